@@ -1,0 +1,1 @@
+"""Private groundwork that knows nothing of reinforcement learning."""

@@ -1,0 +1,84 @@
+"""Errors for a caller's mistakes, and the argument checks that raise them."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import math
+import numbers
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+class MistakeError(Exception):
+    """An error whose message names the fix, so the command line shows it with no traceback."""
+
+
+class UsageError(MistakeError, ValueError):
+    """A value that can't be used."""
+
+
+class UsageTypeError(MistakeError, TypeError):
+    """An object of the wrong kind."""
+
+
+class MissingExtraError(MistakeError, ImportError):
+    """An optional dependency that is not installed."""
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    """Return `value` as an int. Whole floats such as `1e5` pass."""
+    wanted = f"{name} must be a whole number of at least {minimum}, got {value!r}."
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise UsageTypeError(wanted)
+    if not math.isfinite(value) or value % 1 or value < minimum:
+        raise UsageError(wanted)
+    return math.floor(value)
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """Return `value` as a float within `[low, high]`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise UsageTypeError(f"{name} must be a number, got {value!r}.")
+    if not low <= float(value) <= high:
+        raise UsageError(f"{name} must be between {low:g} and {high:g}, got {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """Return `value` as a float above zero."""
+    if (checked := number(name, value)) <= 0:
+        raise UsageError(f"{name} must be above 0, got {value!r}.")
+    return checked
+
+
+def function(name: str, value: Any, call: str) -> None:
+    """Check that `value` is callable; `call` shows the caller how it will be called."""
+    if not callable(value):
+        raise UsageTypeError(f"{name} must be a function {call}, got {value!r}.")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean …?" with the nearest known words, or nothing."""
+    by_lower = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower(), by_lower, n=3, cutoff=0.6)
+    return f" Did you mean {' or '.join(repr(by_lower[name]) for name in near)}?" if near else ""
+
+
+def name_of(thing: Any) -> str:
+    """The name that a message uses for a function, class or instance."""
+    return str(getattr(thing, "__name__", None) or type(thing).__name__)
+
+
+def extra_hint(extra: str) -> str:
+    """How to install one of the package's extras."""
+    return f'install the "{extra}" extra: pip install ".[{extra}]" in rlcore\'s checkout'
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(f"{module} is missing; {extra_hint(extra)}.") from error

@@ -1,0 +1,377 @@
+"""The `state_dict` / `load_state_dict` protocol, and its default over plain data.
+
+A captured state is a tree of scalars, arrays, tensors and built-in containers. Anything else
+that has state becomes a tagged dict, `{"@": kind, "state": ...}`.
+"""
+
+from __future__ import annotations
+
+import copy
+import enum
+import random
+import sys
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlcore._base.checks import UsageError
+
+TAG = "@"
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_SKIP = {TAG: "skip"}
+
+# Objects met so far in the outermost call, which ends cycles and stores a shared part once.
+_met: ContextVar[dict[Any, Any] | None] = ContextVar("met", default=None)
+_borrowing: ContextVar[bool] = ContextVar("borrowing", default=False)
+
+
+class Stateful:
+    """Gives a class `state_dict` and `load_state_dict` over its attributes."""
+
+    _unsaved: ClassVar[tuple[str, ...]] = ()
+    """Attributes that are limits, caches or handles, not progress. Subclasses add to them."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of this object's plain data.
+
+        That is numbers, strings, arrays, tensors, generators, modules, optimisers, other objects
+        with a `state_dict`, and containers of them. Functions and open files are left out.
+        """
+        return capture_attributes(self, _unsaved(type(self)))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go back to what `state_dict` returned."""
+        restore_attributes(self, state)
+
+
+class Seeded(Stateful):
+    """Gives a class a generator of its own."""
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """The generator to draw all randomness from, so that one seed fixes a run."""
+        return np.random.default_rng()
+
+    def seed(self, seed: int) -> None:
+        """Restart `self.rng` from `seed`."""
+        self.rng = np.random.default_rng(seed)
+
+
+@cache
+def _unsaved(cls: type) -> frozenset[str]:
+    return frozenset(name for base in cls.__mro__ for name in vars(base).get("_unsaved", ()))
+
+
+@contextmanager
+def borrowing() -> Iterator[None]:
+    """Capture arrays without copying them, for a state that is written out at once."""
+    token = _borrowing.set(True)
+    try:
+        yield
+    finally:
+        _borrowing.reset(token)
+
+
+@contextmanager
+def one_pass(*owners: Any) -> Iterator[dict[Any, Any]]:
+    """Treat the captures in the block as one, in which `owners` count as already taken."""
+    met = _met.get()
+    token = _met.set(met := {}) if met is None else None
+    met.update((id(owner), owner) for owner in owners)
+    try:
+        yield met
+    finally:
+        if token is not None:
+            _met.reset(token)
+
+
+def capture_attributes(owner: Any, leave_out: frozenset[str] = frozenset()) -> dict[str, Any]:
+    """The plain data among an object's attributes."""
+    with one_pass(owner):
+        taken = ((k, capture(v)) for k, v in attributes(owner).items() if k not in leave_out)
+        return {name: node for name, node in taken if node is not _SKIP}
+
+
+def restore_attributes(owner: Any, state: Mapping[str, Any]) -> None:
+    """Set an object's attributes from `capture_attributes`."""
+    current = attributes(owner)
+    with one_pass():
+        for name, node in state.items():
+            object.__setattr__(owner, name, restore(current.get(name), node))
+
+
+def attributes(owner: Any) -> dict[str, Any]:
+    """An object's instance attributes, slots included."""
+    found = dict(getattr(owner, "__dict__", ()))
+    for base in type(owner).__mro__:
+        if "__slots__" in vars(base):
+            for name, slot in vars(base).items():
+                if isinstance(slot, types.MemberDescriptorType) and hasattr(owner, name):
+                    found[name] = getattr(owner, name)
+    return found
+
+
+def capture(value: Any) -> Any:
+    """A copy of `value` as a state tree."""
+    if type(value) in SCALARS or isinstance(value, np.generic):
+        return value
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject:
+            return _tagged("objects", (value.shape, capture(value.ravel().tolist())))
+        return value if _borrowing.get() else value.copy()
+    if isinstance(value, enum.Enum):
+        return _tagged("enum", value.name, value)
+    if is_tensor(value):
+        return value.detach() if _borrowing.get() else value.detach().clone()
+    if isinstance(value, list | tuple | dict | set | frozenset | deque):
+        return _capture_container(value)
+    if (generator := _capture_generator(value)) is not None:
+        return generator
+    return _capture_object(value)
+
+
+def is_left_out(value: Any) -> bool:
+    """Whether `value` has no plain data to capture."""
+    return capture(value) is _SKIP
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is a torch tensor, without importing torch."""
+    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
+
+
+def _tagged(kind: str, state: Any, instance: Any = None) -> dict[str, Any]:
+    node = {TAG: kind, "state": state}
+    if instance is not None:
+        node["class"] = class_name(type(instance))
+    return node
+
+
+def _capture_container(value: Any) -> Any:
+    items = list(value.values() if isinstance(value, dict) else value)
+    if not SCALARS.issuperset(map(type, items)):
+        with one_pass() as met:
+            if id(value) in met:
+                return _SKIP
+            met[id(value)] = value
+            items = [capture(item) for item in items]
+            del met[id(value)]
+        if all(item is _SKIP for item in items):
+            return _SKIP
+    if isinstance(value, dict):
+        if TAG not in value and SCALARS.issuperset(map(type, value)):
+            return dict(zip(value, items, strict=True))
+        keys = [capture(key) for key in value]
+        return _SKIP if any(key is _SKIP for key in keys) else _tagged("dict", (keys, items))
+    if isinstance(value, list):
+        return items
+    if isinstance(value, deque):
+        return _tagged("deque", (items, value.maxlen))
+    if isinstance(value, tuple):
+        return _tagged("record", items, value) if hasattr(value, "_fields") else tuple(items)
+    return _tagged(("set", "frozenset")[isinstance(value, frozenset)], items)
+
+
+def _capture_generator(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return _tagged("generator", value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return _tagged("random_state", value.get_state())
+    if type(value) is random.Random:
+        return _tagged("random", value.getstate())
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Generator):
+        return _tagged("torch_generator", value.get_state())
+    return None
+
+
+def _capture_object(value: Any) -> Any:
+    with one_pass() as met:
+        if ("label", id(value)) in met:
+            return _tagged("same", met["label", id(value)])
+        if id(value) in met or isinstance(value, type):
+            return _SKIP
+        if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
+            met[id(value)] = value
+            label = met["labels"] = met["label", id(value)] = met.get("labels", 0) + 1
+            state = value.state_dict()
+            if type(value).state_dict.__module__.startswith("rlcore."):
+                return _tagged("part", state, value) | {"label": label}
+            # Others' state dicts, torch's among them, may hold live references.
+            return _tagged("foreign", capture(state), value) | {"label": label}
+        if type(value).__module__.startswith("gymnasium.") and not _is_statistics(value):
+            return _capture_space(value)
+        library = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+        if library and not isinstance(value, types.SimpleNamespace):
+            return _SKIP
+        fields = attributes(value)
+        state = capture_attributes(value)
+        # An object that also holds a file, a thread or the like is a handle, not data.
+        rest = (field for name, field in fields.items() if name not in state)
+        if not state or not all(callable(field) or id(field) in met for field in rest):
+            return _SKIP
+        return _tagged("object", state, value)
+
+
+def _is_statistics(value: Any) -> bool:
+    return type(value).__name__ == "RunningMeanStd"
+
+
+def _capture_space(value: Any) -> Any:
+    """A Gymnasium space is a setting, but its `sample()` draws from a generator."""
+    rng = getattr(value, "_np_random", None)
+    if rng is None or not hasattr(value, "sample"):
+        return _SKIP
+    return _tagged("space", capture([rng, getattr(value, "spaces", None)]))
+
+
+def restore(current: Any, node: Any) -> Any:
+    """The value that `node` was captured from, reusing `current` where identity matters."""
+    if isinstance(node, np.ndarray):
+        return node if _borrowing.get() else node.copy()
+    if is_tensor(node):
+        if is_tensor(current) and current.requires_grad and current.shape == node.shape:
+            current.detach().copy_(node)
+            return current
+        return node.clone().to(current.device) if is_tensor(current) else node.clone()
+    if isinstance(node, dict):
+        if TAG in node:
+            return _restore_tagged(current, node)
+        return _restore_dict(current, node.items())
+    if isinstance(node, tuple):
+        return tuple(_restore_items(current, node))
+    if isinstance(node, list):
+        items = _restore_items(current, node)
+        # An empty list is often one that the script passed in to have filled.
+        if isinstance(current, list) and not current:
+            current.extend(items)
+            return current
+        return items
+    return node
+
+
+def _restore_items(current: Any, nodes: Any) -> list[Any]:
+    if SCALARS.issuperset(map(type, nodes)):
+        return list(nodes)
+    old = list(current) if isinstance(current, list | tuple | deque) else []
+    return [restore(old[i] if i < len(old) else None, node) for i, node in enumerate(nodes)]
+
+
+def _restore_dict(current: Any, pairs: Any) -> dict[Any, Any]:
+    old = current if isinstance(current, dict) else {}
+    restored = {key: restore(old.get(key), node) for key, node in pairs}
+    if old:  # A copy keeps the type, such as a defaultdict's.
+        old = copy.copy(old)
+        old.clear()
+    old.update(restored)
+    return old
+
+
+def _restore_tagged(current: Any, node: dict[str, Any]) -> Any:
+    kind, state = node[TAG], node.get("state", ())
+    match kind:
+        case "skip":
+            return current
+        case "dict":
+            return _restore_dict(current, zip(restore(None, state[0]), state[1], strict=True))
+        case "deque":
+            limit = current.maxlen if isinstance(current, deque) else state[1]
+            return deque(_restore_items(current, state[0]), limit)
+        case "set" | "frozenset":
+            return (set if kind == "set" else frozenset)(_restore_items(None, state))
+        case "objects":
+            array = np.empty(int(np.prod(state[0])), dtype=object)
+            for index, item in enumerate(state[1] if isinstance(state[1], list) else ()):
+                array[index] = restore(None, item)
+            return array.reshape(state[0])
+        case "enum":
+            return find_class(node["class"], enum.Enum)[state]
+        case "record":
+            return tuple.__new__(find_class(node["class"], tuple), _restore_items(current, state))
+        case "space":
+            if current is not None:
+                parts = getattr(current, "spaces", None)
+                current._np_random = restore([current._np_random, parts], state)[0]
+            return current
+        case "object":
+            if class_name(type(current)) != node["class"] or _is_frozen(current):
+                cls = find_class(node["class"], object)
+                current = cls.__new__(cls)
+            restore_attributes(current, state)
+            return current
+        case "same":
+            return (_met.get() or {}).get(("part", state), current)
+        case "part" | "foreign":
+            with one_pass() as met:
+                if not hasattr(type(current), "load_state_dict"):
+                    current = _blank(node["class"], met)
+                met["part", node["label"]] = current
+                current.load_state_dict(state if kind == "part" else restore(None, state))
+            return current
+    return _restore_generator(current, kind, state)
+
+
+def _is_frozen(value: Any) -> bool:
+    return bool(getattr(getattr(value, "__dataclass_params__", None), "frozen", False))
+
+
+def _blank(name: str, met: dict[Any, Any]) -> Any:
+    """A new object to load a part into, for one that the run itself had created."""
+    for other in met.values():
+        if class_name(type(other)) == name and hasattr(type(other), "_blank_copy"):
+            return other._blank_copy()
+    cls = find_class(name, object)
+    if getattr(cls, "load_state_dict", None) is not Stateful.load_state_dict:
+        raise UsageError(
+            f"The saved state holds a {name} that does not exist yet. Create it in __init__ or "
+            "pre_experiment, or pass the one that it copies to Checkpoint(also=...)."
+        )
+    return cls.__new__(cls)
+
+
+def _restore_generator(current: Any, kind: str, state: Any) -> Any:
+    if kind == "generator":
+        bits = find_class(f"numpy.random:{state['bit_generator']}", np.random.BitGenerator)
+        if not isinstance(getattr(current, "bit_generator", None), bits):
+            current = np.random.Generator(bits(0))
+        current.bit_generator.state = state
+    elif kind == "random":
+        current = current if isinstance(current, random.Random) else random.Random(0)
+        current.setstate(state)
+    elif kind == "random_state":
+        is_one = isinstance(current, np.random.RandomState)
+        current = current if is_one else np.random.RandomState(0)
+        current.set_state(state)
+    elif kind == "torch_generator":
+        current = sys.modules["torch"].Generator() if current is None else current
+        current.set_state(state)
+    else:
+        raise UsageError(f"The saved state has a part of unknown kind {kind!r}; upgrade rlcore.")
+    return current
+
+
+def class_name(cls: type) -> str:
+    """The name under which `find_class` finds `cls`."""
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def find_class(name: str, base: type) -> Any:
+    """Find a subclass of `base` among those already imported: a file never causes an import."""
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if isinstance(found, type) and issubclass(found, base):
+        return found
+    unseen = [base]  # Defined inside a function, or in a module that is not registered.
+    while unseen:
+        cls = unseen.pop()
+        if class_name(cls) == name:
+            return cls
+        unseen.extend(type.__subclasses__(cls))
+    raise UsageError(f"The saved state needs the class {name}; import its module first.")

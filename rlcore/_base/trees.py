@@ -1,0 +1,69 @@
+"""Observations as trees: arrays, possibly nested in dicts and tuples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply `f` to each leaf of `tree`, together with the matching leaves of `others`."""
+    if isinstance(tree, dict):
+        return {key: tree_map(f, part, *(o[key] for o in others)) for key, part in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(tree_map(f, *parts) for parts in zip(tree, *others, strict=True))
+    return f(tree, *others)
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """The leaves, in order."""
+    if isinstance(tree, dict | tuple):
+        for part in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves(part)
+    else:
+        yield tree
+
+
+def take(tree: Any, index: Any) -> Any:
+    """Index every leaf along its first axis."""
+    if type(tree) is np.ndarray:
+        return tree[index]
+    return None if tree is None else tree_map(lambda leaf: leaf[index], tree)
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """Join trees of one shape along a new first axis."""
+    return tree_map(lambda *parts: np.array(parts), *trees)
+
+
+def concatenate(trees: Sequence[Any]) -> Any:
+    """Join trees of one shape along their first axis."""
+    return tree_map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def where(rows: np.ndarray, new: Any, old: Any) -> np.ndarray:
+    """A leaf with `new` in the marked rows and `old` in the others."""
+    return np.where(rows.reshape(-1, *[1] * (max(np.ndim(new), np.ndim(old)) - 1)), new, old)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two trees hold equal values."""
+    first, second = list(leaves(a)), list(leaves(b))
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
+
+
+def has_nan(tree: Any) -> bool:
+    """Whether any number in the tree is NaN. It runs on every step, hence the shortcuts."""
+    if type(tree) is np.ndarray:
+        if tree.dtype.kind != "f":
+            return False
+        if tree.size <= 32 and tree.ndim == 1 and (total := sum(tree.tolist())) == total:
+            return False
+        return bool(np.isnan(tree).any())
+    if isinstance(tree, dict):
+        return any(map(has_nan, tree.values()))
+    if isinstance(tree, tuple | list):
+        return any(map(has_nan, tree))
+    return isinstance(tree, float | np.floating) and bool(tree != tree)

@@ -1,0 +1,37 @@
+"""The env interface, lanes, adapters to other libraries, the checker and small games."""
+
+from rlcore.envs.adapt import as_env, make, to_pettingzoo
+from rlcore.envs.base import (
+    FULL_ACTION_SET,
+    MINIMAL_ACTION_SET,
+    SEQUENTIAL,
+    SIMULTANEOUS,
+    AbstractEnv,
+)
+from rlcore.envs.checker import EnvCheckError, check_env
+from rlcore.envs.games import KuhnPokerEnv, RockPaperScissorsEnv, TicTacToeEnv, TwoStepGameEnv
+from rlcore.envs.gymnasium_export import to_gymnasium
+from rlcore.envs.lanes import make_vec
+from rlcore.envs.masks import IllegalActionError
+from rlcore.envs.vector import VectorEnv
+
+__all__ = [
+    "FULL_ACTION_SET",
+    "MINIMAL_ACTION_SET",
+    "SEQUENTIAL",
+    "SIMULTANEOUS",
+    "AbstractEnv",
+    "EnvCheckError",
+    "IllegalActionError",
+    "KuhnPokerEnv",
+    "RockPaperScissorsEnv",
+    "TicTacToeEnv",
+    "TwoStepGameEnv",
+    "VectorEnv",
+    "as_env",
+    "check_env",
+    "make",
+    "make_vec",
+    "to_gymnasium",
+    "to_pettingzoo",
+]

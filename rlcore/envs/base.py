@@ -1,0 +1,312 @@
+"""The env interface."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from rlcore._base.checks import MistakeError, UsageError, suggestion
+from rlcore._base.state import Seeded
+from rlcore.envs import masks
+from rlcore.envs.ledger import Ledger, keep_ledger
+from rlcore.envs.spaces import AnySpace
+
+if TYPE_CHECKING:
+    from rlcore.envs.views import PlayerView
+
+T = TypeVar("T")
+Player = Hashable
+Seat = tuple[int, Player]
+"""A lane and a player (None in a single-agent env): one stream of experience."""
+
+
+class ActionStyle(enum.Enum):
+    """Whether every action is always legal (minimal) or the env restricts them (full)."""
+
+    MINIMAL_ACTION_SET = enum.auto()
+    FULL_ACTION_SET = enum.auto()
+
+
+class DynamicStyle(enum.Enum):
+    """Whether players take turns or all act at once."""
+
+    SEQUENTIAL = enum.auto()
+    SIMULTANEOUS = enum.auto()
+
+
+MINIMAL_ACTION_SET, FULL_ACTION_SET = ActionStyle
+SEQUENTIAL, SIMULTANEOUS = DynamicStyle
+
+
+class MissingMethodError(MistakeError, NotImplementedError):
+    """A subclass lacks a method that it must define."""
+
+
+class NoSuchAttributeError(MistakeError, AttributeError):
+    """No layer of an env has the attribute."""
+
+
+def query(method: Callable[..., T]) -> Callable[..., T]:
+    """Loosen a method's type, so that an override may take `player` or leave it out."""
+    return method
+
+
+def ask(method: Callable[..., T], player: Player) -> T:
+    """Call a query method, without ever passing `player` to a single-agent env."""
+    return method() if player is None else method(player)
+
+
+class AbstractEnv(Seeded):
+    """An environment. Define the seven methods from `reset` to `action_space`; inherit the rest.
+
+    To restrict the actions, define `legal_action_space`, `legal_action_space_mask` or both.
+    For several players, define `players`, and `current_player` if they take turns; every query
+    method then takes `player=None`, meaning the current one.
+    Draw randomness from `self.rng`. There is no need to call `super().__init__()`.
+    """
+
+    lane = 0
+    """Which lane of a `VectorEnv` this is a view of."""
+
+    # The library's own names for these, since a user's env may well have a `lane` or a `player`.
+    _seat: Seat = (0, None)
+    _vector = False
+    _multiplayer = False
+    _masked = False
+    _steps_taken = 1
+    _head_start = 0.0
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _derive_missing_legal_method(cls)
+        if cls.players is not AbstractEnv.players and callable(cls.players):
+            if not cls._multiplayer:
+                cls._multiplayer = True
+            keep_ledger(cls)
+
+    def reset(self) -> None:
+        """Start a new episode."""
+        raise self._missing("reset(self)")
+
+    def act(self, action: Any) -> None:
+        """Take one step. With simultaneous players, `action` is a dict by player."""
+        raise self._missing("act(self, action)")
+
+    @query
+    def state(self, player: Player = None) -> Any:
+        """The current observation, a member of `state_space()`. Reading it changes nothing."""
+        raise self._missing("state(self)")
+
+    @query
+    def reward(self, player: Player = None) -> Any:
+        """What the latest `act` paid."""
+        raise self._missing("reward(self)")
+
+    @query
+    def is_terminated(self, player: Player = None) -> Any:
+        """Whether the task itself has ended, so that no value lies beyond this state."""
+        raise self._missing("is_terminated(self)")
+
+    @query
+    def state_space(self, player: Player = None) -> AnySpace:
+        """The Gymnasium space of observations."""
+        raise self._missing("state_space(self)")
+
+    @query
+    def action_space(self, player: Player = None) -> AnySpace:
+        """The Gymnasium space of all actions, legal now or not."""
+        raise self._missing("action_space(self)")
+
+    @query
+    def is_truncated(self, player: Player = None) -> Any:
+        """Whether the episode was cut off, as by a time limit. Learners bootstrap through it."""
+        return False
+
+    @query
+    def is_done(self, player: Player = None) -> Any:
+        """Whether the episode is over: for `player`, or with none given, for everyone."""
+        if player is not None:
+            return self.is_terminated(player) or self.is_truncated(player)
+        if self._multiplayer:
+            return not self.active_players()
+        return self.is_terminated() or self.is_truncated()
+
+    @query
+    def info(self, player: Player = None) -> Any:
+        """A dict of extra facts about the latest step."""
+        return {}
+
+    @query
+    def legal_action_space(self, player: Player = None) -> Any:
+        """The legal actions in order; for a space that no mask covers, a smaller space."""
+        space = ask(self.action_space, player)
+        size = sum(masks.part_sizes(space))
+        return masks.legal_from_mask(space, np.ones(size, bool)) if size else space
+
+    @query
+    def legal_action_space_mask(self, player: Player = None) -> Any:
+        """A bool array over `action_space()`; for MultiDiscrete, the parts' masks end to end."""
+        return np.ones(masks.mask_size(ask(self.action_space, player)), bool)
+
+    @property
+    def action_style(self) -> ActionStyle:
+        """`FULL_ACTION_SET` if the env restricts its actions, else `MINIMAL_ACTION_SET`."""
+        return FULL_ACTION_SET if self._masked else MINIMAL_ACTION_SET
+
+    def players(self) -> Sequence[Player]:
+        """Every possible player, in a fixed order. A single-agent env has none."""
+        return ()
+
+    def active_players(self) -> Sequence[Player]:
+        """The players in the game now. By default, those that are not done."""
+        return [player for player in self.players() if not self.is_done(player)]
+
+    @property
+    def dynamic_style(self) -> DynamicStyle:
+        """`SIMULTANEOUS` if there are players and no `current_player()`, else `SEQUENTIAL`."""
+        takes_turns = not self._multiplayer or hasattr(self, "current_player")
+        return SEQUENTIAL if takes_turns else SIMULTANEOUS
+
+    def view(self, player: Player) -> PlayerView | Any:
+        """The game as a single-agent env for `player`."""
+        from rlcore.envs.views import PlayerView
+
+        return PlayerView(self, self._known(player))
+
+    def copy(self) -> Self:
+        """An independent twin, which goes on exactly as this env would."""
+        return copy.deepcopy(self)
+
+    def child(self, action: Any) -> Self:
+        """A copy in which `action` has been taken."""
+        twin = self.copy()
+        twin.act(action)
+        return twin
+
+    def render(self) -> Any:
+        """A picture of the current state as an RGB array, or None."""
+        return None
+
+    def close(self) -> None:
+        """Release whatever the env holds."""
+
+    @property
+    def unwrapped(self) -> AbstractEnv:
+        """The env under all rlcore wrappers."""
+        return self
+
+    def get_attr(self, name: str) -> Any:
+        """Read an attribute from the layer that owns it."""
+        return getattr(self._require_owner(name), name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set an existing attribute on the layer that owns it."""
+        setattr(self._require_owner(name), name, value)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        """Call a method on the layer that owns it."""
+        owner = self if hasattr(AbstractEnv, name) else self._require_owner(name)
+        return getattr(owner, name)(*args, **kwargs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def _layers(self) -> list[Any]:
+        """This env and all that it wraps, outermost first."""
+        return [self]
+
+    def _owner(self, name: str) -> Any:
+        """The outermost layer with its own `name`, or None."""
+        layers = self._layers()
+        if hasattr(AbstractEnv, name):  # Gymnasium's envs often keep data in `state`.
+            layers.sort(key=lambda layer: name not in vars(layer))
+        owners = (layer for layer in layers if name in vars(layer) or hasattr(type(layer), name))
+        return next(owners, None)
+
+    def _require_owner(self, name: str) -> Any:
+        if (owner := self._owner(name)) is None:
+            known = {n for layer in self._layers() for n in dir(layer) if not n.startswith("_")}
+            raise NoSuchAttributeError(
+                f"No layer of {self!r} has an attribute {name!r}.{suggestion(name, known)}"
+            )
+        return owner
+
+    def _known(self, player: Player) -> Player:
+        if not self._multiplayer:
+            raise UsageError(f"{self!r} has no players, so leave out the player {player!r}.")
+        if player not in self.players():
+            raise UsageError(f"{self!r} has no player {player!r}; it has {list(self.players())}.")
+        return player
+
+    def _movers(self) -> Sequence[Player]:
+        """The players whose actions the next `act` takes."""
+        active = self.active_players()
+        if self.dynamic_style is SIMULTANEOUS or not active:
+            return active
+        return [self.current_player()]  # type: ignore[attr-defined]
+
+    def _payouts(self) -> Iterable[tuple[Seat, float]]:
+        """What the latest step paid to each seat."""
+        if self._multiplayer:
+            return [((self._seat[0], p), float(self.reward(p))) for p in self.players()]
+        return ((self._seat, float(self.reward())),)
+
+    @functools.cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger()
+
+    def _missing(self, signature: str) -> MissingMethodError:
+        return MissingMethodError(f"{type(self).__name__} must define `def {signature}`.")
+
+
+_LEGAL_METHODS: dict[str, tuple[str, Callable[[AnySpace, Any], Any]]] = {
+    "legal_action_space": ("legal_action_space_mask", masks.mask_from_legal),
+    "legal_action_space_mask": ("legal_action_space", masks.legal_from_mask),
+}
+
+
+def _derive_missing_legal_method(cls: type[AbstractEnv]) -> None:
+    """If the nearest class that restricts actions defines one method, make the other follow it."""
+    for author in cls.__mro__:
+        written = [
+            name
+            for name in _LEGAL_METHODS
+            if name in vars(author) and not hasattr(vars(author)[name], "derived")
+        ]
+        if written:
+            break
+    if author is AbstractEnv:
+        return
+    if "_masked" not in vars(author):
+        cls._masked = True
+    if len(written) == 1 and (author is cls or not issubclass(author, AbstractEnv)):
+        missing, convert = _LEGAL_METHODS[written[0]]
+        setattr(cls, missing, _derived(vars(author)[written[0]], convert, getattr(cls, missing)))
+
+
+def _derived(source: Any, convert: Any, inherited: Any) -> Callable[..., Any]:
+    busy: set[int] = set()
+
+    def method(self: AbstractEnv, player: Player = None) -> Any:
+        args = () if player is None else (player,)
+        if id(self) in busy:  # `source` is built on this very method, so it means the parent's.
+            return inherited(self, *args)
+        busy.add(id(self))
+        try:
+            return convert(self.action_space(*args), source(self, *args))
+        finally:
+            busy.discard(id(self))
+
+    method.derived = True  # type: ignore[attr-defined]
+    return method

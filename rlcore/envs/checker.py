@@ -1,0 +1,175 @@
+"""`check_env`: play an env and report the first thing that would spoil training."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Space
+
+from rlcore._base import checks, trees
+from rlcore._base.checks import MistakeError, UsageError
+from rlcore.envs import masks, spaces
+from rlcore.envs.adapt import as_env
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask
+from rlcore.envs.queries import choices_of, random_action, require_methods
+
+
+class EnvCheckError(UsageError):
+    """`check_env` found a fault. The message names the method and the fix."""
+
+
+def check_env(env: Any, steps: int = 300, seed: int = 0) -> None:
+    """Play `steps` random legal steps twice, and raise `EnvCheckError` at the first fault.
+
+    It checks spaces, values, masks and players, that reading changes nothing, that a seed fixes
+    the episodes, and that a copy is an independent twin. Of a `VectorEnv` it checks one lane.
+    """
+    steps = checks.count("steps", steps)
+    env = as_env(env)
+    checker = _Checker(env._copy_lane(0) if env._vector else env)  # type: ignore[attr-defined]
+    checker.check_definition()
+    first, second = checker.play(steps, seed), checker.play(steps, seed)
+    for step, (a, b) in enumerate(zip(first, second, strict=True)):
+        if not trees.same(a, b):
+            raise checker.fault(
+                "seed()",
+                f"does not fix the episodes: two plays with one seed differ at step {step}",
+                "Draw all randomness from self.rng, and let reset() restore everything",
+            )
+    checker.check_copy(seed)
+
+
+class _Checker:
+    def __init__(self, env: AbstractEnv) -> None:
+        self.env: Any = env
+
+    def fault(self, method: str, problem: str, fix: str) -> EnvCheckError:
+        return EnvCheckError(f"{self.env!r}: {method} {problem}. {fix}.")
+
+    def attempt(self, method: str, function: Any, *args: Any) -> Any:
+        try:
+            return function(*args)
+        except MistakeError as error:
+            raise EnvCheckError(f"{self.env!r}: in {method}: {error}") from error
+        except Exception as error:
+            problem = f"raised {type(error).__name__}: {error}"
+            raise self.fault(method, problem, "Fix that error") from error
+
+    def get(self, name: str, player: Player = None) -> Any:
+        return self.attempt(f"{name}()", ask, getattr(self.env, name), player)
+
+    def check_definition(self) -> None:
+        self.attempt("the class", require_methods, self.env)
+        players = self.get("players") if self.env._multiplayer else [None]
+        if not isinstance(players, list | tuple | range) or not 0 < len(players) == len({*players}):
+            raise self.fault("players()", f"gave {players!r}", "Return a list of distinct players")
+        self.players = list(players)
+        self.attempt("reset()", self.env.reset)
+        for player in players:
+            for name in ("state_space", "action_space"):
+                if not isinstance(space := self.get(name, player), Space):
+                    fix = "Return a Gymnasium space, such as Discrete or Box"
+                    raise self.fault(f"{name}()", f"gave {space!r}", fix)
+
+    def play(self, steps: int, seed: int) -> list[Any]:
+        env, rng, seen = self.env, np.random.default_rng(seed), []
+        self.attempt("seed()", env.seed, seed)
+        done = True
+        for _ in range(steps):
+            if done:
+                self.attempt("reset()", env.reset)
+                seen.append(self.look(paid=False))
+                if self.get("is_done"):
+                    fix = "Let reset() clear whatever is_terminated() and is_truncated() read"
+                    raise self.fault("reset()", "leaves the episode already over", fix)
+            present = self.present()
+            self.attempt("act()", env.act, self.pick(rng))
+            seen.append(self.look(paid=True, present=present))
+            done = self.get("is_done")
+        return seen
+
+    def present(self) -> list[Player]:
+        return list(self.get("active_players")) if self.env._multiplayer else [None]
+
+    def pick(self, rng: np.random.Generator) -> Any:
+        env = self.env
+        movers = self.attempt("current_player()", env._movers) if env._multiplayer else [None]
+        if not set(movers) <= set(self.present()):
+            fix = f"Return one of the players still in the game, {self.present()}"
+            raise self.fault("current_player()", f"gave {movers[0]!r}", fix)
+        for player in movers:
+            self.check_legal_actions(player)
+        method = "legal_action_space()"
+        actions = {p: self.attempt(method, random_action, env, rng, p) for p in movers}
+        return actions[movers[0]] if env.dynamic_style is SEQUENTIAL else actions
+
+    def check_legal_actions(self, player: Player) -> None:
+        mask = self.attempt("legal_action_space_mask()", choices_of, self.env, player)
+        if mask is None:
+            return
+        space, legal = self.get("action_space", player), self.get("legal_action_space", player)
+        implied = self.attempt("legal_action_space()", masks.mask_from_legal, space, legal)
+        if not np.array_equal(mask, implied):
+            problem = f"gave {legal}, which disagrees with legal_action_space_mask(), {mask}"
+            raise self.fault("legal_action_space()", problem, "Define just one of the two")
+
+    def look(self, paid: bool, present: Any = ()) -> Any:
+        if self.env._multiplayer and list(self.get("players")) != self.players:
+            raise self.fault("players()", "changed", "List every possible player in a fixed order")
+        present = {*present, *self.present()}
+        seen = {}
+        for player in self.players:
+            for name in ("is_terminated", "is_truncated"):
+                if not isinstance(flag := self.get(name, player), bool | np.bool_):
+                    raise self.fault(f"{name}()", f"gave {flag!r}", "Return True or False")
+            state = self.check_state(player) if player in present else 0
+            seen[player] = state, self.check_reward(player) if paid else 0, self.get("is_done")
+        return seen
+
+    def check_state(self, player: Player) -> Any:
+        state, space = copy.deepcopy(self.get("state", player)), self.get("state_space", player)
+        whose = "" if player is None else f" for player {player!r}"
+        if trees.has_nan(state):
+            raise self.fault("state()", f"holds NaN{whose}: {state!r}", "Return finite numbers")
+        if not spaces.contains(space, state):
+            problem = f"gave {state!r}{whose}, which is not in state_space(), {space}"
+            raise self.fault("state()", problem, "Match its shape and bounds, or widen the space")
+        if not trees.same(state, self.get("state", player)):
+            fix = "Compute it in reset() and act(), and only return it here"
+            raise self.fault("state()", "changes when it is read twice", fix)
+        if not isinstance(info := self.get("info", player), Mapping):
+            raise self.fault("info()", f"gave {info!r}", "Return a dict")
+        return state
+
+    def check_reward(self, player: Player) -> float:
+        reward = self.get("reward", player)
+        is_number = isinstance(reward, numbers.Real | np.bool_ | np.ndarray) and not np.ndim(reward)
+        if not is_number or not math.isfinite(reward):
+            raise self.fault("reward()", f"gave {reward!r}", "Return one finite number")
+        if reward != self.get("reward", player):
+            fix = "Compute it in act(), and only return it here"
+            raise self.fault("reward()", "changes when it is read twice", fix)
+        return float(reward)
+
+    def check_copy(self, seed: int) -> None:
+        env, rng = self.env, np.random.default_rng(seed)
+        env.reset()
+        for _ in range(3):
+            before, action, present = self.look(paid=False), self.pick(rng), self.present()
+            twin = _Checker(self.attempt("copy()", env.copy))
+            twin.players = self.players
+            twin.attempt("act() on a copy", twin.env.act, action)
+            independent = trees.same(before, self.look(paid=False))
+            env.act(action)
+            if not independent or not trees.same(
+                self.look(True, present), twin.look(True, present)
+            ):
+                fix = "Keep all state on the instance, or define a copy() that duplicates it"
+                raise self.fault("copy()", "does not give an independent twin", fix)
+            if env.is_done():
+                return

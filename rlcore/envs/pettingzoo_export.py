@@ -1,0 +1,122 @@
+"""An `AbstractEnv` with several players as a PettingZoo env. Importing this needs PettingZoo."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
+
+from rlcore.envs import spaces
+from rlcore.envs.base import AbstractEnv, Player
+from rlcore.envs.queries import mask_of
+
+
+class _Exported:
+    def __init__(self, env: AbstractEnv) -> None:
+        self.env: Any = env
+        self.render_mode = "rgb_array"
+        self.metadata = {"name": type(env.unwrapped).__name__, "render_modes": ["rgb_array"]}
+        self.possible_agents = list(env.players())
+        self.agents: list[Player] = []
+        # PettingZoo wants the very same space object each time.
+        self.observation_spaces = {p: env.state_space(p) for p in self.possible_agents}
+        self.action_spaces = {p: env.action_space(p) for p in self.possible_agents}
+
+    def observation_space(self, agent: Player) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: Player) -> Any:
+        return self.action_spaces[agent]
+
+    def observe(self, agent: Player) -> Any:
+        return spaces.conform(self.observation_spaces[agent], self.env.state(agent))
+
+    def state(self) -> Any:
+        if not hasattr(self.env, "global_state"):
+            raise NotImplementedError(f"{self.env!r} defines no global_state().")
+        return self.env.global_state()
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _restart(self, seed: int | None) -> None:
+        if seed is not None:
+            self.env.seed(seed)
+        self.env.reset()
+        self.agents = list(self.env.active_players())
+
+    def _admit(self) -> None:
+        self.agents += [p for p in self.env.active_players() if p not in self.agents]
+
+    def _by_agent(self, ask: Any, kind: Any) -> dict[Player, Any]:
+        return {player: kind(ask(player)) for player in self.agents}
+
+    def _infos(self) -> dict[Player, Any]:
+        infos = self._by_agent(self.env.info, lambda info: copy.deepcopy(dict(info)))
+        for player, mask in self._by_agent(functools.partial(mask_of, self.env), _int8).items():
+            if mask is not None:
+                infos[player]["action_mask"] = mask
+        return infos
+
+
+def _int8(mask: np.ndarray | None) -> np.ndarray | None:
+    return None if mask is None else mask.astype(np.int8)
+
+
+class AsParallel(_Exported, ParallelEnv):  # type: ignore[misc]
+    """For players that act at once."""
+
+    def reset(self, seed: int | None = None, options: Any = None) -> Any:
+        self._restart(seed)
+        return {player: self.observe(player) for player in self.agents}, self._infos()
+
+    def step(self, actions: dict[Player, Any]) -> Any:
+        env = self.env
+        env.act(actions)
+        self._admit()
+        result = (
+            {player: self.observe(player) for player in self.agents},
+            self._by_agent(env.reward, float),
+            self._by_agent(env.is_terminated, bool),
+            self._by_agent(env.is_truncated, bool),
+            self._infos(),
+        )
+        self.agents = list(env.active_players())
+        return result
+
+
+class AsTurnBased(_Exported, AECEnv):  # type: ignore[misc]
+    """For players that take turns."""
+
+    def reset(self, seed: int | None = None, options: Any = None) -> None:
+        self._restart(seed)
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self._skip_agent_selection = None
+        self._read()
+
+    def step(self, action: Any) -> None:
+        mover = self.agent_selection
+        if self.terminations[mover] or self.truncations[mover]:
+            self._was_dead_step(action)
+            return
+        self.env.act(action)
+        self._admit()
+        self.rewards = self._by_agent(self.env.reward, float)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0) | self._cumulative_rewards
+        self._cumulative_rewards[mover] = 0.0
+        self._accumulate_rewards()
+        self._read()
+        self._deads_step_first()
+
+    def _read(self) -> None:
+        self.terminations = self._by_agent(self.env.is_terminated, bool)
+        self.truncations = self._by_agent(self.env.is_truncated, bool)
+        self.infos = self._infos()
+        self.agent_selection: Player = (self.env._movers() or self.agents)[0]

@@ -1,0 +1,166 @@
+"""Checked questions that the loop, policies and wrappers put to any env."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete, Space
+
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.envs import masks, spaces
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask
+from rlcore.envs.masks import IllegalActionError
+
+T = TypeVar("T")
+
+
+_METHODS = ("reset", "act", "state", "reward", "is_terminated", "state_space", "action_space")
+
+
+def require_methods(env: AbstractEnv) -> None:
+    """Check that the env defines the seven methods, and that no attribute hides one."""
+    for layer in env._layers():
+        if not isinstance(layer, AbstractEnv):
+            continue
+        for name in (*_METHODS, "is_truncated", "is_done", "seed"):
+            if not callable(vars(layer).get(name, getattr(type(layer), name))):
+                raise UsageTypeError(
+                    f"{type(layer).__name__}.{name} must be a method, but an attribute or property "
+                    f"hides it. Keep the value under another name, such as self._{name}."
+                )
+            if name in _METHODS and getattr(type(layer), name) is getattr(AbstractEnv, name):
+                raise layer._missing(f"{name}(self{', action' * (name == 'act')})")
+
+
+def mask_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
+    """The env's mask, or None if all is legal or no mask covers its actions. It may be empty."""
+    if not env._masked:
+        return None
+    space = ask(env.action_space, player)
+    if not isinstance(space, Discrete | MultiDiscrete):
+        return None
+    mask: np.ndarray = ask(env.legal_action_space_mask, player)
+    return mask if env._vector else masks.as_mask(space, mask)
+
+
+def choices_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
+    """Like `mask_of`, for a state in which an action must be picked: an empty mask is an error."""
+    mask = mask_of(env, player)
+    if mask is None:
+        return None
+    usable = masks.has_choice(ask(env.action_space, player), mask)
+    if not env._vector:
+        if not usable:
+            raise masks.empty_mask_error(_for(env._seat[1] if player is None else player))
+    elif not usable.all():
+        if (stuck := ~usable & env.active).any():  # type: ignore[attr-defined]
+            raise masks.empty_mask_error(f" in lane {stuck.argmax()}")
+        mask = mask | ~usable[:, None]
+    return mask
+
+
+def legal_set(env: AbstractEnv, player: Player = None) -> Any:
+    """The legal set of an env whose actions no mask covers: a space or a collection."""
+    space = ask(env.action_space, player)
+    if not env._masked:
+        return space
+    legal = ask(env.legal_action_space, player)
+    masks.check_subset(space, legal)
+    return legal
+
+
+def is_legal(env: AbstractEnv, action: Any, player: Player = None) -> bool:
+    """Whether one player of a single env may take `action` now."""
+    if (mask := mask_of(env, player)) is not None:
+        return masks.allows(ask(env.action_space, player), mask, action)
+    legal = legal_set(env, player)
+    if isinstance(legal, Space):
+        return spaces.contains(legal, action)
+    return any(np.array_equal(action, other) for other in legal)
+
+
+def require_legal(env: AbstractEnv, action: Any) -> None:
+    """Raise `IllegalActionError` unless `action` may be passed to a single env's `act` now."""
+    if not env._multiplayer:
+        _require_legal(env, action, None)
+    elif env.dynamic_style is SEQUENTIAL:
+        _require_legal(env, action, env._movers()[0])
+    else:
+        movers = env._movers()
+        if not isinstance(action, Mapping) or not all(player in action for player in movers):
+            raise IllegalActionError(
+                f"These players act at once, so the action must be a dict with an entry for each "
+                f"of {list(movers)}, got {action!r}."
+            )
+        for player in movers:
+            _require_legal(env, action[player], player)
+
+
+def _require_legal(env: AbstractEnv, action: Any, player: Player) -> None:
+    if is_legal(env, action, player):
+        return
+    choices_of(env, player)
+    space = ask(env.action_space, player)
+    what = f"The action {action!r}{_for(player)}" + (f" in lane {env.lane}" * bool(env._seat[0]))
+    if action is None:
+        raise IllegalActionError(f"{what} is not in {space}. Does plan() return its action?")
+    if not spaces.contains(space, action):
+        raise IllegalActionError(
+            f"{what} is not in the action space {space}. Give it that space's shape and type, "
+            "and keep it within bounds."
+        )
+    raise IllegalActionError(
+        f"{what} is not legal now; the legal actions are {ask(env.legal_action_space, player)}. "
+        "Pick from env.legal_action_space()."
+    )
+
+
+def _for(player: Player) -> str:
+    return "" if player is None else f" for player {player!r}"
+
+
+def random_action(env: AbstractEnv, rng: np.random.Generator, player: Player = None) -> Any:
+    """A uniformly drawn legal action for one player of a single env."""
+    space = ask(env.action_space, player)
+    if (mask := choices_of(env, player)) is not None:
+        if isinstance(space, MultiDiscrete):
+            picks = [rng.choice(values) for values in masks.Combinations(space, mask).values]
+            return np.array(picks, space.dtype).reshape(space.shape)
+        legal = masks.legal_from_mask(space, mask)
+    else:
+        legal = legal_set(env, player)
+    if isinstance(legal, Space):
+        return spaces.sample(legal, rng)
+    if not len(legal):
+        raise masks.empty_mask_error(_for(player))
+    return legal[int(rng.integers(len(legal)))]
+
+
+def per_player(method: Callable[[Any, Any], T]) -> Callable[..., T]:
+    """Resolve `player=None` for a query: the current player, or all of them as a dict."""
+
+    @functools.wraps(method)
+    def resolved(self: Any, player: Player = None) -> Any:
+        if player is not None or not self._multiplayer:
+            return method(self, player)
+        if self.dynamic_style is SEQUENTIAL:
+            return method(self, self.current_player())
+        return {p: method(self, p) for p in self.active_players() or self.players()}
+
+    return resolved
+
+
+def agent_spaces(env: AbstractEnv) -> tuple[spaces.AnySpace, spaces.AnySpace]:
+    """The state and action space of an agent that may take any seat of `env`."""
+    seats = env.players() if env._multiplayer else [None]
+    found = [(ask(env.state_space, p), ask(env.action_space, p)) for p in seats]
+    for player, (states, actions) in zip(seats, found, strict=True):
+        if spaces.layout(states) != spaces.layout(found[0][0]) or actions != found[0][1]:
+            raise UsageError(
+                f"Players {seats[0]!r} and {player!r} have different spaces, so one agent can't "
+                "play both. Build an agent for each from env.view(player)."
+            )
+    return found[0]

@@ -1,0 +1,195 @@
+"""Calling methods on a list of objects, kept in this process or spread over workers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from rlcore._base.checks import MistakeError, UsageError
+
+Calls = Sequence[tuple[Any, ...]]
+
+
+class WorkerError(MistakeError, RuntimeError):
+    """A worker process has died, or raised an error that can't be sent back as it is."""
+
+
+class WorkerTracebackError(Exception):
+    """Holds a worker's traceback, as the cause of the error that it raised."""
+
+
+class InProcess:
+    """The objects live here."""
+
+    def __init__(self, factories: Sequence[Callable[[], Any]]) -> None:
+        self.items = [factory() for factory in factories]
+
+    def send(self, method: str, indices: Iterable[int], calls: Calls) -> list[Any]:
+        """Call `method` on each indexed object with its arguments, and return the results."""
+        items = self.items
+        return [getattr(items[i], method)(*args) for i, args in zip(indices, calls, strict=True)]
+
+    def send_all(self, method: str) -> list[Any]:
+        """Call `method` on every object."""
+        return [getattr(item, method)() for item in self.items]
+
+    def close(self) -> None:
+        """Close every object."""
+        self.send_all("close")
+
+
+class Workers:
+    """Object `i` lives in worker `i % workers`.
+
+    Workers are new interpreters that get their factories by value. Unlike multiprocessing's, they
+    neither fork a process that has threads nor import the user's script again, so a script needs
+    no `__main__` guard.
+    """
+
+    def __init__(self, factories: Sequence[Callable[[], Any]], workers: int) -> None:
+        self._size, self._busy = len(factories), False
+        self._links: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        self._stop = weakref.finalize(self, _stop, self._links)
+        try:
+            shares = [cloudpickle.dumps(factories[worker::workers]) for worker in range(workers)]
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"The env's function can't be sent to a worker ({error}). Let it create what it "
+                "needs itself, or use processes=False."
+            ) from error
+        self._links += [_start() for _ in range(workers)]
+        try:
+            self._exchange(dict(enumerate(shares)))
+        except BaseException:
+            self.close()
+            raise
+
+    def send(self, method: str, indices: Iterable[int], calls: Calls) -> list[Any]:
+        """Call `method` on each indexed object with its arguments, and return the results."""
+        count, indices = len(self._links), list(indices)
+        work: dict[int, list[Any]] = {}
+        for index, args in zip(indices, calls, strict=True):
+            work.setdefault(index % count, []).append((index // count, args))
+        replies = self._exchange({w: cloudpickle.dumps((method, jobs)) for w, jobs in work.items()})
+        return [replies[index % count].pop(0) for index in indices]
+
+    def send_all(self, method: str) -> list[Any]:
+        """Call `method` on every object."""
+        return self.send(method, range(self._size), [()] * self._size)
+
+    def _exchange(self, messages: dict[int, bytes]) -> dict[int, Any]:
+        if not self._stop.alive or self._busy:
+            why = "was interrupted in the middle of a step" if self._stop.alive else "is closed"
+            raise WorkerError(f"This env {why}. Make a new one with make_vec.")
+        self._busy, replies = True, {}
+        try:
+            for worker, message in messages.items():
+                self._links[worker][1].send_bytes(message)
+            for worker in messages:
+                replies[worker] = self._links[worker][1].recv_bytes()
+        except (EOFError, OSError):
+            self.close()
+            lanes = list(range(worker, self._size, len(self._links)))
+            raise WorkerError(
+                f"The worker process for lanes {lanes} died with exit status "
+                f"{self._links[worker][0].returncode}: it crashed, was killed or ran out of "
+                "memory. To find out why, use processes=False."
+            ) from None
+        self._busy = False
+        return {worker: _result(reply) for worker, reply in replies.items()}
+
+    def close(self) -> None:
+        """Close every object and end the workers."""
+        self._stop()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("Worker processes can't be pickled; use the env's copy().")
+
+
+def _result(reply: bytes) -> Any:
+    result, trace = pickle.loads(reply)
+    if trace is None:
+        return result
+    raise result from WorkerTracebackError(f"in a worker process:\n{trace}")
+
+
+def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+    ours, theirs = socket.socketpair()
+    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve()"
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-c", code, str(theirs.fileno())],
+            stdin=subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+            # Ctrl-C goes to the terminal's whole group; it is for the parent to act on it.
+            start_new_session=True,
+        )
+    return process, Connection(ours.detach())
+
+
+def _stop(links: list[tuple[subprocess.Popen[bytes], Connection]]) -> None:
+    for _, connection in links:
+        connection.close()
+    for process, _ in links:
+        try:
+            process.wait(timeout=3)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        assert process.stdin is not None
+        process.stdin.close()
+
+
+def serve() -> None:
+    """A worker's life: build the objects, then answer calls until the parent hangs up."""
+    # A scheduler signals every process of a job, and the parent needs us for its checkpoint.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    connection = Connection(int(sys.argv[1]))
+    os.set_inheritable(connection.fileno(), False)
+    pool: InProcess | None = None
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            message = connection.recv_bytes()
+            try:
+                if pool is None:
+                    pool, result = InProcess(pickle.loads(message)), None
+                else:
+                    method, jobs = pickle.loads(message)
+                    result = pool.send(method, *zip(*jobs, strict=True))
+                reply = cloudpickle.dumps((result, None))
+            except Exception as error:
+                reply = _pickled_error(error)
+            connection.send_bytes(reply)
+    if pool is not None:
+        pool.close()
+
+
+def _pickled_error(error: Exception) -> bytes:
+    trace = traceback.format_exc()
+    try:
+        reply: bytes = cloudpickle.dumps((error, trace))
+        pickle.loads(reply)
+    except Exception:
+        reply = pickle.dumps((WorkerError(f"{type(error).__name__}: {error}"), trace))
+    return reply
+
+
+def _exit_with_parent() -> None:
+    """The parent holds our stdin open for as long as it lives, even if an env is stuck."""
+    while os.read(0, 1):
+        pass
+    os._exit(1)
