@@ -1,0 +1,111 @@
+"""Reinforcement-learning experiments as one loop: `run(agent, env, stop_condition, hook)`."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# In a checkout, hooks/, wrappers/ and experiments/ stand beside this package, not inside it.
+if not os.path.isdir(os.path.join(__path__[0], "hooks")):
+    __path__.append(os.path.dirname(__path__[0]))
+
+if TYPE_CHECKING:
+    from rlcore.algorithms.loading import load
+    from rlcore.context import current_run
+    from rlcore.envs import FULL_ACTION_SET, MINIMAL_ACTION_SET, AbstractEnv, IllegalActionError
+    from rlcore.evaluation import evaluate
+    from rlcore.experiment import Experiment
+    from rlcore.hook import AbstractHook, ComposedHook, on
+    from rlcore.loop import run
+    from rlcore.per_lane import PerLane
+    from rlcore.players import MultiAgentPolicy
+    from rlcore.policies import Agent, RandomPolicy
+    from rlcore.policy import AbstractPolicy
+    from rlcore.stages import (
+        PostActStage,
+        PostEpisodeStage,
+        PostExperimentStage,
+        PreActStage,
+        PreEpisodeStage,
+        PreExperimentStage,
+    )
+    from rlcore.stop import (
+        AbstractStopCondition,
+        StopAfterNEpisodes,
+        StopAfterNoImprovement,
+        StopAfterNSeconds,
+        StopAfterNSteps,
+        StopIfAll,
+        StopIfAny,
+        StopIfEnvTerminated,
+        StopOnReturn,
+        StopSignal,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FULL_ACTION_SET",
+    "MINIMAL_ACTION_SET",
+    "AbstractEnv",
+    "AbstractHook",
+    "AbstractPolicy",
+    "AbstractStopCondition",
+    "Agent",
+    "ComposedHook",
+    "Experiment",
+    "IllegalActionError",
+    "MultiAgentPolicy",
+    "PerLane",
+    "PostActStage",
+    "PostEpisodeStage",
+    "PostExperimentStage",
+    "PreActStage",
+    "PreEpisodeStage",
+    "PreExperimentStage",
+    "RandomPolicy",
+    "StopAfterNEpisodes",
+    "StopAfterNSeconds",
+    "StopAfterNSteps",
+    "StopAfterNoImprovement",
+    "StopIfAll",
+    "StopIfAny",
+    "StopIfEnvTerminated",
+    "StopOnReturn",
+    "StopSignal",
+    "current_run",
+    "evaluate",
+    "load",
+    "on",
+    "run",
+]
+
+# Names are imported on first use, lightest module first, so that `rlcore --help` starts at once.
+_HOMES = (
+    "stages",
+    "context",
+    "envs",
+    "hook",
+    "policy",
+    "stop",
+    "players",
+    "per_lane",
+    "loop",
+    "evaluation",
+    "experiment",
+    "policies",
+    "algorithms.loading",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__:
+            for home in _HOMES:
+                module = importlib.import_module(f"rlcore.{home}")
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
+        raise AttributeError(f"module 'rlcore' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

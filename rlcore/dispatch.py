@@ -1,0 +1,109 @@
+"""Calling a policy or hook on an env that may have lanes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rlcore._base.checks import UsageError
+from rlcore.envs import spaces
+from rlcore.envs.queries import require_legal
+from rlcore.hook import AbstractHook, handler
+from rlcore.policy import AbstractPolicy
+from rlcore.stages import EPISODE_STAGES, STAGES, STEP_STAGES, overrides
+
+Call = Callable[..., None]
+Part = AbstractPolicy | AbstractHook
+
+
+def stage_call(part: Part, name: str, lanes: bool) -> Call | None:
+    """A function `(agent, env[, action])` for one stage of `part`, or None if it ignores it."""
+    if isinstance(part, AbstractHook):
+        call = handler(part, name)
+    elif overrides(part, AbstractPolicy, name):
+        method = getattr(part, name)
+        call = lambda agent, *args: method(*args)  # noqa: E731
+    else:
+        call = None
+    if call is not None and lanes and name in STEP_STAGES and not part.batched:
+        return for_each_lane(call)
+    return call
+
+
+def tell(part: Part, name: str, agent: Any, env: Any, *action: Any) -> None:
+    """Pass one stage on to `part`."""
+    if (call := stage_call(part, name, env._vector)) is not None:
+        call(agent, env, *action)
+
+
+def for_each_lane(call: Call) -> Call:
+    """`call`, made once for each active lane."""
+
+    def each(agent: Any, env: Any, *action: Any) -> None:
+        rows = env._lane_actions(*action) if action else None
+        for lane in env._active_lanes():
+            call(agent, env[lane]) if rows is None else call(agent, env[lane], rows[lane])
+
+    return each
+
+
+def fuse(calls: Iterable[Call | None]) -> Call:
+    """One function that makes each call in turn."""
+    real = [call for call in calls if call is not None]
+    if len(real) == 1:
+        return real[0]
+
+    def in_turn(*args: Any) -> None:
+        for call in real:
+            call(*args)
+
+    return in_turn
+
+
+def plan(policy: AbstractPolicy, env: Any) -> Any:
+    """The policy's action, or one for each lane."""
+    if policy.batched or not env._vector:
+        return policy.plan(env)
+    return plan_each_lane(policy.plan, env)
+
+
+def plan_each_lane(plan_one: Callable[[Any], Any], env: Any) -> Any:
+    """A batch of actions from a function of one lane."""
+    space = env.action_space()
+    actions = [spaces.placeholder(space)] * env.n
+    for lane in env._active_lanes():
+        actions[lane] = plan_one(env[lane])
+        require_legal(env[lane], actions[lane])  # Stacking would cast 1.5 to a legal 1.
+    return spaces.stack(space, actions)
+
+
+def require_lane_safety(part: Part, env: Any, stages: Iterable[str] = STAGES) -> None:
+    """Refuse a class whose per-episode state would mix the lanes."""
+    if not env._vector or env.n == 1 or part.batched or part.lane_aware:
+        return
+    used = {name for name in stages if stage_call(part, name, False) is not None}
+    if used & EPISODE_STAGES and (used & STEP_STAGES or isinstance(part, AbstractPolicy)):
+        name = type(part).__name__
+        raise UsageError(
+            f"{part!r} has both episode and step stages, so on {env.n} lanes it would mix their "
+            f"episodes. Give each lane its own with rlcore.PerLane({name}), or keep its state by "
+            "env.lane and set lane_aware = True."
+        )
+
+
+def finish_all(calls: Sequence[Callable[[], None]], failed: bool = False) -> None:
+    """Make every call, even if some raise. Then raise the first error, unless already `failed`."""
+    errors: list[BaseException] = []
+    for call in calls:
+        try:
+            call()
+        except BaseException as error:
+            errors.append(error)
+    first = None if failed or not errors else errors.pop(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")  # As an error, the warning would hide the real one.
+        for other in errors:
+            warnings.warn(f"While closing a failed run: {other!r}", RuntimeWarning, stacklevel=2)
+    if first is not None:
+        raise first

@@ -1,0 +1,128 @@
+"""`PerLane`: a hook or policy of its own for each lane."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rlcore import dispatch
+from rlcore._base import seeds
+from rlcore._base.checks import UsageTypeError, name_of
+from rlcore.hook import AbstractHook, check_hook
+from rlcore.policy import AbstractPolicy, as_policy
+from rlcore.stages import AbstractStage
+
+
+class PerLane:
+    """Gives each lane its own hook or policy, made by `factory()`, so one written for a single
+    env works on lanes. Index it by lane to get them.
+
+    ```python
+    hook = run(agent, make_vec("CartPole-v1", 4), stop, PerLane(MyHook))
+    hook[0].results
+    ```
+    """
+
+    batched = True
+    instances: list[Any]
+
+    def __new__(cls, factory: Callable[[], Any] | None = None) -> Any:
+        if cls is not PerLane:
+            return super().__new__(cls)
+        if not callable(factory) or isinstance(factory, AbstractHook):
+            raise UsageTypeError(
+                f"PerLane takes a class or function that makes a hook or policy, not {factory!r}."
+            )
+        first = factory()
+        self = super().__new__(_PerLaneHook if isinstance(first, AbstractHook) else _PerLanePolicy)
+        self.instances = [self._checked(first)]
+        return self
+
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        self.factory = factory
+
+    def __getitem__(self, lane: int) -> Any:
+        return self.instances[lane]
+
+    def __len__(self) -> int:
+        return len(self.instances)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.instances)
+
+    def __repr__(self) -> str:
+        return f"PerLane({name_of(self.factory)})"
+
+    def _checked(self, instance: Any) -> Any:
+        raise NotImplementedError
+
+    def _of(self, env: Any) -> Any:
+        while len(self.instances) <= env._seat[0]:
+            self.instances.append(self._checked(self.factory()))
+        return self.instances[env._seat[0]]
+
+    def _relay(self, name: str, agent: Any, env: Any, *action: Any) -> None:
+        if not env._vector:
+            dispatch.tell(self._of(env), name, agent, env, *action)
+        elif name.endswith("experiment"):
+            calls = [functools.partial(self._relay, name, agent, lane) for lane in env]
+            dispatch.finish_all(calls)
+        else:
+            dispatch.for_each_lane(functools.partial(self._relay, name))(agent, env, *action)
+
+
+class _PerLaneHook(PerLane, AbstractHook):
+    def __call__(self, stage: AbstractStage, agent: Any, env: Any, *args: Any) -> None:
+        self._relay(stage.method, agent, env, *args)
+
+    def _checked(self, instance: Any) -> Any:
+        check_hook(instance)
+        return instance
+
+    def _members(self) -> Sequence[AbstractHook]:
+        return self.instances
+
+
+class _PerLanePolicy(PerLane, AbstractPolicy):
+    _seed: int | None = None
+
+    def _checked(self, instance: Any) -> Any:
+        policy = as_policy(instance)
+        self._seed_one(policy, len(vars(self).get("instances", ())))
+        return policy
+
+    def _seed_one(self, policy: AbstractPolicy, lane: int) -> None:
+        if self._seed is not None:
+            policy.seed(seeds.derive(self._seed, seeds.Stream.LANE, lane))
+
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+        for lane, policy in enumerate(self.instances):
+            self._seed_one(policy, lane)
+
+    def plan(self, env: Any) -> Any:
+        return dispatch.plan_each_lane(self.plan, env) if env._vector else self._of(env).plan(env)
+
+    def pre_experiment(self, env: Any) -> None:
+        self._relay("pre_experiment", None, env)
+
+    def pre_episode(self, env: Any) -> None:
+        self._relay("pre_episode", None, env)
+
+    def pre_act(self, env: Any, action: Any) -> None:
+        self._relay("pre_act", None, env, action)
+
+    def post_act(self, env: Any) -> None:
+        self._relay("post_act", None, env)
+
+    def post_episode(self, env: Any) -> None:
+        self._relay("post_episode", None, env)
+
+    def post_experiment(self, env: Any) -> None:
+        self._relay("post_experiment", None, env)
+
+    def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
+        view = _PerLanePolicy(lambda: as_policy(self.factory()).for_evaluation(greedy=greedy))
+        view.instances = [policy.for_evaluation(greedy=greedy) for policy in self.instances]
+        return view

@@ -1,0 +1,27 @@
+"""A policy that picks uniformly among the legal actions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from rlcore.dispatch import plan_each_lane
+from rlcore.envs.queries import choices_of, random_action
+from rlcore.policy import AbstractPolicy
+
+
+class RandomPolicy(AbstractPolicy):
+    """Picks uniformly among the legal actions."""
+
+    batched = True
+
+    def plan(self, env: Any) -> Any:
+        if not env._vector:
+            return random_action(env, self.rng)
+        space = env.action_space()
+        if not isinstance(space, Discrete):
+            return plan_each_lane(self.plan, env)
+        draws, mask = self.rng.random((env.n, space.n)), choices_of(env)
+        return (draws if mask is None else np.where(mask, draws, -1.0)).argmax(axis=1) + space.start

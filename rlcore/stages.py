@@ -1,0 +1,132 @@
+"""The stages of a run, and the check that a class's stage methods are spelt right."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+from rlcore._base.checks import UsageTypeError
+
+
+class AbstractStage:
+    """A point in the loop. `method` names the hook method that handles it."""
+
+    method: ClassVar[str]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class PreExperimentStage(AbstractStage):
+    """Once, before the first reset."""
+
+    method = "pre_experiment"
+
+
+class PreEpisodeStage(AbstractStage):
+    """After each reset."""
+
+    method = "pre_episode"
+
+
+class PreActStage(AbstractStage):
+    """Between choosing an action and taking it."""
+
+    method = "pre_act"
+
+
+class PostActStage(AbstractStage):
+    """After each step."""
+
+    method = "post_act"
+
+
+class PostEpisodeStage(AbstractStage):
+    """When an episode has ended, with its final state still in place."""
+
+    method = "post_episode"
+
+
+class PostExperimentStage(AbstractStage):
+    """Once, when the run stops or fails."""
+
+    method = "post_experiment"
+
+
+STAGES: dict[str, AbstractStage] = {cls.method: cls() for cls in AbstractStage.__subclasses__()}
+STEP_STAGES = frozenset({"plan", "pre_act", "post_act"})
+EPISODE_STAGES = frozenset({"pre_episode", "post_episode"})
+
+_WHEN = {"before": "pre", "start": "pre", "begin": "pre", "after": "post", "end": "post"}
+_WHAT = {"step": "act", "action": "act", "training": "experiment", "run": "experiment"}
+
+
+def overrides(part: Any, base: type, name: str) -> bool:
+    """Whether `part` has its own version of `base`'s method."""
+    return name in vars(part) or getattr(type(part), name) is not getattr(base, name)
+
+
+def check_methods(part: Any, base: type, lead: Sequence[str]) -> None:
+    """Refuse near-miss method names and wrong parameters. `lead` are those before `env`."""
+    for name, meant in _near_misses(type(part)):
+        if not overrides(part, base, meant):
+            parameters = ", ".join(["self", *stage_parameters(meant, lead)])
+            raise UsageTypeError(
+                f"{type(part).__name__}.{name} would never be called. Rename it: "
+                f"`def {meant}({parameters})`."
+            )
+    for name in STAGES:
+        if overrides(part, base, name):
+            label = f"{type(part).__name__}.{name}"
+            check_parameters(getattr(part, name), label, stage_parameters(name, lead))
+
+
+def stage_parameters(name: str, lead: Sequence[str]) -> list[str]:
+    """The parameters of a stage method, less `self`."""
+    return [*lead, "env", *(["action"] if name == "pre_act" else [])]
+
+
+def check_parameters(function: Callable[..., Any], label: str, wanted: Sequence[str]) -> None:
+    """Refuse a function that can't be called with `wanted`, or has them in another order."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some functions written in C have none.
+        return
+    names = list(signature.parameters)[: len(wanted)]
+    try:
+        signature.bind(*wanted)
+        fits = names == list(wanted) or set(names) != set(wanted)
+    except TypeError:
+        fits = False
+    if not fits:
+        raise UsageTypeError(
+            f"{label} takes ({', '.join(signature.parameters)}), but is called with "
+            f"({', '.join(wanted)}). Give it those parameters."
+        )
+
+
+@cache
+def _near_misses(cls: type) -> list[tuple[str, str]]:
+    names = [n for n in dir(cls) if n not in STAGES and inspect.isfunction(getattr(cls, n, None))]
+    public = (name for name in names if not name.startswith("_") or name.startswith("_on_"))
+    return [(name, meant) for name in public if (meant := _meant(name))]
+
+
+def _meant(name: str) -> str | None:
+    words = re.findall("[a-z]+", re.sub("([A-Z])", r"_\1", name).lower())
+    if words in (["on", "step"], ["on", "episode"]):
+        words = ["post", words[1]]
+    words = [_WHEN.get(w, _WHAT.get(w, w)) for w in words if w not in ("on", "stage")]
+    words.sort(key=lambda word: word not in ("pre", "post"))
+    near = difflib.get_close_matches("_".join(words), STAGES, n=1, cutoff=0.88)
+    return near[0] if near else None
