@@ -300,6 +300,8 @@ def _derived(source: Any, convert: Any, inherited: Any) -> Callable[..., Any]:
 
     def method(self: AbstractEnv, player: Player = None) -> Any:
         args = () if player is None else (player,)
+        if player is None and self.dynamic_style is SIMULTANEOUS and id(self) not in busy:
+            return {p: method(self, p) for p in self.active_players() or self.players()}
         if id(self) in busy:  # `source` is built on this very method, so it means the parent's.
             return inherited(self, *args)
         busy.add(id(self))

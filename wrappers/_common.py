@@ -1,0 +1,136 @@
+"""What several wrappers share: holding a user's function, and finding each player's space."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import pickle
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from gymnasium.spaces import Space
+
+from rlcore._base import checks, seeds
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.envs import spaces
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask
+from rlcore.envs.foreign import copies_will_be_reset
+from rlcore.envs.spaces import AnySpace
+from rlcore.envs.views import PlayerView
+from rlcore.envs.wrapper import AbstractEnvWrapper
+
+
+class FunctionWrapper(AbstractEnvWrapper):
+    """A wrapper built round a function. Like all its attributes, that hides none of the env's."""
+
+    def __init__(self, env: Any, f: Callable[..., Any], call: str) -> None:
+        super().__init__(env)
+        checks.function(f"{type(self).__name__}'s second argument", f, call)
+        self._f = f
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_f": picklable(self._f)}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.env!r}, {checks.name_of(self._f)})"
+
+
+def picklable(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, or a stand-in that pickles it by value if it is a lambda or a local function."""
+    return _ByValue(f) if isinstance(f, types.FunctionType) and "<" in f.__qualname__ else f
+
+
+class _ByValue:
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self.f = f
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.f(*args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.f
+
+    def __reduce__(self) -> Any:
+        return pickle.loads, (cloudpickle.dumps(self.f),)
+
+
+def seats(env: AbstractEnv) -> Sequence[Player]:
+    """The players, or None alone for a single agent."""
+    return env.players() or (None,)
+
+
+def whose(env: Any, player: Player) -> Player:
+    """The player whose space is meant: by default the current one, or else the first."""
+    if player is not None:
+        return env._known(player)
+    if env._multiplayer and env.dynamic_style is SEQUENTIAL:
+        with contextlib.suppress(AttributeError):  # Before a reset, nobody is to move.
+            return env.current_player()
+    return seats(env)[0]
+
+
+def for_player(player: Player) -> str:
+    """The words that name a player in a message, if there are several."""
+    return "" if player is None else f" for player {player!r}"
+
+
+def given_spaces(name: str, given: Any, env: AbstractEnv) -> dict[Player, AnySpace]:
+    """Each player's space from an argument: None, one space for all, or a dict by player."""
+    if given is None:
+        return {}
+    by_player = isinstance(given, Mapping) and not isinstance(given, Space) and env._multiplayer
+    if by_player and (missing := [player for player in env.players() if player not in given]):
+        raise UsageError(f"{name} has no entry for player {missing[0]!r}. Give each player one.")
+    found = {player: given[player] if by_player else given for player in seats(env)}
+    if not all(isinstance(space, Space) for space in found.values()):
+        raise UsageTypeError(
+            f"{name} must be a Gymnasium space, or a dict of them by player, got {given!r}."
+        )
+    return found
+
+
+def seat_env(env: AbstractEnv, player: Player) -> AbstractEnv:
+    """What a user's `f(env)` is given: the env, or with several players, one player's view."""
+    return env if player is None else _StepView(env, player)
+
+
+class _StepView(PlayerView):
+    """Its reward is the latest step's alone, so that `f` can build on it without counting twice."""
+
+    def reward(self) -> float:
+        return float(self.game.reward(self.player))
+
+
+def try_out(env: AbstractEnv, f: Any, use: Callable[[Any, Any, dict[Player, Any]], Any]) -> Any:
+    """Return `use(f, env, first states by player)`, on copies so that nothing is disturbed."""
+    generators = seeds.global_state()
+    try:
+        with contextlib.suppress(TypeError):
+            f = copy.deepcopy(f)
+        try:
+            with copies_will_be_reset():
+                twin = env.copy()
+        except Exception:  # Copying runs the env's own code, which may raise anything.
+            return use(f, env, _sampled_states(env))
+        twin.seed(0)
+        twin.reset()
+        present = twin.active_players() if twin._multiplayer else [None]
+        return use(f, twin, _sampled_states(env) | {p: ask(twin.state, p) for p in present})
+    finally:
+        seeds.set_global_state(generators)
+
+
+def _sampled_states(env: Any) -> dict[Player, Any]:
+    rng, states = np.random.default_rng(0), {}
+    for player in seats(env):
+        state = spaces.sample(space := ask(env.state_space, player), rng)
+        states[player] = spaces.stack(space, [state] * env.n) if env._vector else state
+    return states
+
+
+def detached(state: Any) -> Any:
+    """A copy of a state, since envs reuse their arrays and functions change their arguments."""
+    return state.copy() if type(state) is np.ndarray else copy.deepcopy(state)

@@ -1,0 +1,124 @@
+"""Wrappers that change the actions, or which of them are legal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import MultiDiscrete
+
+from rlcore._base.checks import UsageError
+from rlcore.envs import masks
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask, query
+from rlcore.envs.masks import IllegalActionError
+from rlcore.envs.queries import is_legal, mask_of, per_player
+from rlcore.envs.spaces import AnySpace
+from rlcore.wrappers._common import (
+    FunctionWrapper,
+    for_player,
+    given_spaces,
+    seat_env,
+    seats,
+    whose,
+)
+
+MAX_ACTIONS = 100_000
+"""The most actions that are put through `f` to find one mask."""
+
+
+class ActionTransformedEnv(FunctionWrapper):
+    """Passes `f(action)` to the env. An action is legal exactly when `f(action)` is.
+
+    Args:
+        env: The env to wrap.
+        f: Turns one player's action into the env's. It is also called to work out masks, so it
+            should keep no state.
+        action_space: The space of the actions that `f` takes, or a dict of them by player. By
+            default, the env's.
+    """
+
+    _unsaved = ("_spaces",)
+
+    def __init__(self, env: Any, f: Callable[[Any], Any], action_space: Any = None) -> None:
+        super().__init__(env, f, "f(action)")
+        self._spaces = given_spaces("action_space", action_space, self.env)
+
+    def act(self, action: Any) -> None:
+        env = self.env
+        if env.dynamic_style is SEQUENTIAL:
+            env.act(self._inner(action, whose(env, None)))
+        else:
+            env.act({player: self._inner(action[player], player) for player in env._movers()})
+
+    def _inner(self, action: Any, player: Player) -> Any:
+        inner = self._f(action)
+        if not is_legal(self.env, inner, player):
+            raise IllegalActionError(
+                f"{self!r} turned the action {action!r}{for_player(player)} into {inner!r}, which "
+                f"is not among the env's legal actions, {ask(self.env.legal_action_space, player)}."
+                " Make f return one of those, or pass the action_space= that f is meant for."
+            )
+        return inner
+
+    @query
+    def action_space(self, player: Player = None) -> AnySpace:
+        if self._spaces:
+            return self._spaces[whose(self.env, player)]
+        return ask(self.env.action_space, player)
+
+    @per_player
+    def legal_action_space(self, player: Player) -> Any:
+        if not self._masked:
+            return AbstractEnv.legal_action_space(self, player)
+        return masks.legal_from_mask(
+            self.action_space(player), self.legal_action_space_mask(player)
+        )
+
+    @per_player
+    def legal_action_space_mask(self, player: Player) -> Any:
+        if not self._masked:
+            return AbstractEnv.legal_action_space_mask(self, player)
+        env, space = self.env, self.action_space(player)
+        actions = self._every_action(space)
+        if (mask := mask_of(env, player)) is None:
+            allowed = [is_legal(env, self._f(action), player) for action in actions]
+        else:
+            inner = ask(env.action_space, player)
+            allowed = [masks.allows(inner, mask, self._f(action)) for action in actions]
+        if isinstance(space, MultiDiscrete):
+            return masks.mask_from_legal(space, [actions[i] for i in np.flatnonzero(allowed)])
+        return np.array(allowed, bool)
+
+    def _every_action(self, space: AnySpace) -> Sequence[Any]:
+        sizes = masks.part_sizes(space)
+        if not sizes or np.prod(sizes, dtype=float) > MAX_ACTIONS:
+            raise UsageError(
+                f"{self.env!r} restricts its actions, and {space} has too many to try each with f. "
+                "Pass a Discrete action_space=, or write a wrapper with its own "
+                "legal_action_space() or legal_action_space_mask()."
+            )
+        return masks.legal_from_mask(space, np.ones(sum(sizes), bool))
+
+    @property
+    def _masked(self) -> bool:  # type: ignore[override]
+        return self.env._masked
+
+
+class LegalActionsEnv(FunctionWrapper):
+    """Allows only the actions that are legal in the env and true in the mask `f(env)`.
+
+    With several players, `f` is called with one player's view.
+    """
+
+    def __init__(self, env: Any, f: Callable[[Any], Any]) -> None:
+        super().__init__(env, f, "f(env) that returns a mask")
+        for player in seats(self.env):
+            masks.mask_size(ask(self.env.action_space, player))
+
+    @per_player
+    def legal_action_space_mask(self, player: Player) -> Any:
+        space, source = ask(self.action_space, player), f"The mask from {self!r}"
+        mask = masks.as_mask(space, self._f(seat_env(self.env, player)), source)
+        inner = mask_of(self.env, player)
+        return mask if inner is None else mask & inner

@@ -1,0 +1,194 @@
+"""`ObservationFunctionEnv`, round a single env and round lanes."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from rlcore._base import checks, trees
+from rlcore.envs import spaces
+from rlcore.envs.adapt import as_env
+from rlcore.envs.base import AbstractEnv, Player, ask, query
+from rlcore.envs.queries import per_player
+from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector import Lanes, VectorEnv
+from rlcore.wrappers import observation_function as functions
+from rlcore.wrappers._common import FunctionWrapper, picklable, seats, whose
+
+
+class ObservationFunctionEnv(FunctionWrapper):
+    """Shows each player its entry of `fn(agent_obs, **kw)`, worked out once for each step.
+
+    `agent_obs` holds every player's observation (a placeholder for one that is not in the game),
+    and `"global_state"` if the env has one. A single agent's key is None. `kw` holds `env`; `fn`
+    need not take it. Round a `VectorEnv`, the result is itself a `VectorEnv`.
+
+    Args:
+        env: The env to wrap, which may have lanes.
+        fn: A function or an `ObservationFunction`. If its `batched` is true, it gets all lanes
+            in one call.
+        state_space: The space of the results, or a dict of them by player. By default, what `fn`
+            supplies, or else the widest space of their shape.
+    """
+
+    _unsaved = ("_spaces", "_pass_env")
+
+    def __new__(cls, env: Any = None, fn: Any = None, state_space: Any = None, *_: Any) -> Any:
+        if env is not None and isinstance(lanes := as_env(env), VectorEnv):
+            return ObservedLanes(lanes, fn, state_space)
+        return super().__new__(cls)
+
+    def __init__(self, env: Any, fn: Any, state_space: Any = None) -> None:
+        super().__init__(env, functions.as_function(fn), "fn(agent_obs, **kw)")
+        self._pass_env = functions.takes_env(self._f)
+        self._spaces = functions.known_spaces(self._f, self.env, state_space)
+        self._before: list[Player] = []
+        self._shown: dict[Player, Any] = {}
+
+    def reset(self) -> None:
+        self.env.reset()
+        self._before = []
+        self._observe()
+
+    def act(self, action: Any) -> None:
+        self._before = list(self.env.active_players())
+        self.env.act(action)
+        self._observe()
+
+    def set_attr(self, name: str, value: Any) -> None:
+        super().set_attr(name, value)
+        self._shown = {}
+
+    def _observe(self) -> None:
+        env, self._shown = self.env, {}
+        present = {*self._before, *env.active_players()} or set(seats(env))
+        states = {
+            p: ask(env.state, p) if p in present else spaces.placeholder(env.state_space(p))
+            for p in seats(env)
+        }
+        shown = functions.observe(self._f, self._pass_env, env, states)
+        self._spaces = self._spaces or {p: spaces.infer(state) for p, state in shown.items()}
+        for player, state in shown.items():
+            functions.require_shape(self._f, player, self._spaces[player], state)
+        self._shown = shown
+
+    @per_player
+    def state(self, player: Player) -> Any:
+        if not self._shown:
+            self._observe()
+        return self._shown[player]
+
+    @query
+    def state_space(self, player: Player = None) -> AnySpace:
+        self._spaces = self._spaces or functions.inferred_spaces(self._f, self.env)
+        return self._spaces[whose(self.env, player)]
+
+
+class ObservedLanes(VectorEnv):
+    """What `ObservationFunctionEnv` makes of a `VectorEnv`."""
+
+    _unsaved = ("_pass_env",)
+
+    def __init__(self, env: VectorEnv, fn: Any, state_space: Any) -> None:
+        self.env, self._f = env, functions.as_function(fn)
+        self._pass_env = functions.takes_env(self._f)
+        known = functions.known_spaces(self._f, env, state_space)
+        found = known or functions.inferred_spaces(self._f, env)
+        super().__init__(env.n, env._outline._replace(state_spaces=found))
+        if env._now:
+            self._observe(range(self.n))
+
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        self.env.seed(seed)
+
+    def reset(self, lanes: Lanes = None) -> None:
+        # Some lanes restart together although only a few were asked for; those show a change.
+        before = {player: now.state for player, now in self.env._now.items()}
+        self.env.reset(lanes)
+        asked = set(self._indices(lanes))
+        self._observe([i for i in range(self.n) if i in asked or self._changed(before, i)])
+
+    def _changed(self, before: dict[Player, Any], lane: int) -> bool:
+        return not self._now or not all(
+            trees.same(trees.take(state, lane), trees.take(self.env._now[player].state, lane))
+            for player, state in before.items()
+        )
+
+    def act(self, action: Any) -> None:
+        self.env.act(action)
+        self._observe(range(self.n))
+
+    def _observe(self, lanes: Sequence[int]) -> None:
+        """Take over the inner env's columns, with new observations in `lanes`."""
+        env = self.env
+        self.active, self._global_states = env.active, env._global_states
+        self._last_actions = env._last_actions
+        batched = getattr(self._f, "batched", False)
+        states = self._all_at_once() if batched else self._one_by_one(lanes)
+        if len(lanes) < self.n:
+            new = np.isin(np.arange(self.n), lanes)
+            old = {player: now.state for player, now in self._now.items()}
+            states = trees.tree_map(lambda a, b: trees.where(new, a, b), states, old)
+        self._now = {p: dataclasses.replace(now, state=states[p]) for p, now in env._now.items()}
+
+    def _all_at_once(self) -> dict[Player, Any]:
+        env, by_player = self.env, self._outline.state_spaces
+        inputs = functions.with_global(env, {p: env.state(p) for p in by_player})
+        results = functions.call(self._f, self._pass_env, env, inputs)
+        for player, space in by_player.items():
+            functions.require_shape(self._f, player, space, results[player], (self.n,))
+        return {p: spaces.conform(space, results[p]) for p, space in by_player.items()}
+
+    def _one_by_one(self, lanes: Sequence[int]) -> dict[Player, Any]:
+        by_player = self._outline.state_spaces
+        rows = {p: [spaces.placeholder(space)] * self.n for p, space in by_player.items()}
+        for lane in lanes:
+            view = self.env[lane]
+            states = {player: view.state(player) for player in by_player}
+            for player, state in functions.observe(self._f, self._pass_env, view, states).items():
+                functions.require_shape(self._f, player, by_player[player], state)
+                rows[player][lane] = spaces.conform(by_player[player], state)
+        return {player: spaces.stack(space, rows[player]) for player, space in by_player.items()}
+
+    def _truncate(self, lanes: np.ndarray) -> None:
+        self.env._truncate(lanes)
+        super()._truncate(lanes)
+
+    def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
+        return self.env._reach(method, args, lanes)
+
+    def _copy_lane(self, lane: int) -> AbstractEnv:
+        by_player = self._outline.state_spaces
+        given = by_player if self._multiplayer else by_player[None]
+        twin = ObservationFunctionEnv(self.env._copy_lane(lane), copy.deepcopy(self._f), given)
+        if self._now:
+            twin._shown = {player: copy.deepcopy(self[lane].state(player)) for player in by_player}
+        return twin
+
+    @property
+    def _masked(self) -> bool:  # type: ignore[override]
+        return self.env._masked
+
+    def copy(self) -> Self:
+        return copy.deepcopy(self, {id(self.env): self.env.copy()})
+
+    def close(self) -> None:
+        self.env.close()
+
+    @property
+    def unwrapped(self) -> AbstractEnv:
+        return self.env.unwrapped
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_f": picklable(self._f)}
+
+    def __repr__(self) -> str:
+        return f"ObservationFunctionEnv({self.env!r}, {checks.name_of(self._f)})"
+
+    def _layers(self) -> list[Any]:
+        return [self, *self.env._layers()]

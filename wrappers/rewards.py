@@ -1,0 +1,64 @@
+"""Wrappers that change what a step pays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rlcore.envs.base import Player, ask
+from rlcore.envs.queries import per_player
+from rlcore.wrappers._common import FunctionWrapper, seat_env
+
+
+class _RewardWrapper(FunctionWrapper):
+    """Works out each step's reward once, so the function may be noisy or keep state."""
+
+    def __init__(self, env: Any, f: Callable[[Any], Any], call: str) -> None:
+        super().__init__(env, f, call)
+        self._paid: dict[Player, Any] = {}
+
+    def _argument(self, player: Player) -> Any:
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        self.env.reset()
+        self._paid = {}
+
+    def act(self, action: Any) -> None:
+        env = self.env
+        before = list(env.active_players())
+        env.act(action)
+        # A step cost must not go on charging a player that has left, or has yet to join.
+        present = {*before, *env.active_players()} or {None}
+        self._paid = {
+            player: self._f(self._argument(player)) if player in present else env.reward(player)
+            for player in env.players() or (None,)
+        }
+
+    @per_player
+    def reward(self, player: Player) -> Any:
+        return self._paid.get(player, 0.0)
+
+
+class RewardTransformedEnv(_RewardWrapper):
+    """Pays `f(reward)` for each step, to each player in the game."""
+
+    def __init__(self, env: Any, f: Callable[[Any], Any]) -> None:
+        super().__init__(env, f, "f(reward)")
+
+    def _argument(self, player: Player) -> Any:
+        return ask(self.env.reward, player)
+
+
+class RewardOverriddenEnv(_RewardWrapper):
+    """Pays `f(env)` for each step, where `env` is the wrapped env after the step.
+
+    With several players, `f` is called with the view of each player in the game; the view's
+    `reward()` is what that one step paid.
+    """
+
+    def __init__(self, env: Any, f: Callable[[Any], Any]) -> None:
+        super().__init__(env, f, "f(env)")
+
+    def _argument(self, player: Player) -> Any:
+        return seat_env(self.env, player)
