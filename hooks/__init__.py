@@ -1,1 +1,33 @@
-"""."""
+"""Hooks that record, log, evaluate and save while a run goes on."""
+
+from rlcore.hook import AbstractHook
+from rlcore.hooks.evaluating import Evaluate, EvaluationRecord
+from rlcore.hooks.logs import CSVLog, TensorBoard
+from rlcore.hooks.multi_agent import MultiAgentHook
+from rlcore.hooks.periodic import DoEveryNEpisodes, DoEveryNSteps, DoOnExit
+from rlcore.hooks.progress import Progress
+from rlcore.hooks.records import (
+    RewardsPerEpisode,
+    StepsPerEpisode,
+    TimePerStep,
+    TotalRewardPerEpisode,
+)
+from rlcore.hooks.video import RecordVideo
+
+__all__ = [
+    "AbstractHook",
+    "CSVLog",
+    "DoEveryNEpisodes",
+    "DoEveryNSteps",
+    "DoOnExit",
+    "Evaluate",
+    "EvaluationRecord",
+    "MultiAgentHook",
+    "Progress",
+    "RecordVideo",
+    "RewardsPerEpisode",
+    "StepsPerEpisode",
+    "TensorBoard",
+    "TimePerStep",
+    "TotalRewardPerEpisode",
+]

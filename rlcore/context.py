@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlcore._base.checks import UsageError, UsageTypeError
@@ -44,7 +44,7 @@ class Run:
         self.error: BaseException | None = None
         self._seed = seed
         self._nested = (0, 0)  # A step, and how many runs have been started within it.
-        self._loggers: list[Callable[[str, float, int], None]] = []
+        self._replaying = False
         self._session: Any = None
 
     def log(self, name: str, value: Any) -> None:
@@ -52,17 +52,20 @@ class Run:
 
         It is logged at the outermost run's step. From a nested run, the name gains `eval/`.
         """
-        try:
-            number = float(value.detach() if hasattr(value, "detach") else value)
-        except (TypeError, ValueError, RuntimeError):
-            raise UsageTypeError(f"log({name!r}, ...) takes one number, got {value!r}.") from None
-        runs = list(self._outwards())
-        for run in runs:
-            for logger in run._loggers:
-                logger(self._logged_name(name), number, runs[-1].step)
+        if not isinstance(name, str):
+            raise UsageTypeError(f"log takes a name and then a number, got {name!r} first.")
+        number, step = as_number(name, value), self._outermost().step
+        if self._session is None:
+            raise UsageError(f"This run has ended, so {name!r} would be logged nowhere.")
+        for run in self._outwards():
+            for hook in run._session.loggers():
+                hook.on_log(self._logged_name(name), number, step)
 
     def _logged_name(self, name: str) -> str:
         return name if self.parent is None or name.startswith("eval/") else f"eval/{name}"
+
+    def _outermost(self) -> Run:
+        return self if self.parent is None else self.parent._outermost()
 
     def _outwards(self) -> Iterator[Run]:
         run: Run | None = self
@@ -72,6 +75,16 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run(step={self.step}, episodes={self.episodes}, learning={self.learning})"
+
+
+def as_number(name: str, value: Any) -> float:
+    """A logged value as a float."""
+    try:
+        if not isinstance(value, str):
+            return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise UsageTypeError(f"{name} must be one number, got {value!r}.")
 
 
 class _Active(threading.local):
@@ -86,3 +99,8 @@ def current_run() -> Run:
     if (run := active.run) is None:
         raise UsageError("No run is under way. Call current_run() from a hook, policy or env.")
     return run
+
+
+def is_replaying() -> bool:
+    """Whether a resumed script is passing through a run it had finished, whose files must stay."""
+    return active.run is not None and active.run._outermost()._replaying

@@ -78,11 +78,16 @@ def plan_each_lane(plan_one: Callable[[Any], Any], env: Any) -> Any:
     return spaces.stack(space, actions)
 
 
-def require_lane_safety(part: Part, env: Any, stages: Iterable[str] = STAGES) -> None:
+def has_experiment_stages(part: Part) -> bool:
+    """Whether `part` does anything when a run starts or ends."""
+    return any(stage_call(part, name, False) for name in ("pre_experiment", "post_experiment"))
+
+
+def require_lane_safety(part: Part, env: Any, stages: Iterable[str] | None = None) -> None:
     """Refuse a class whose per-episode state would mix the lanes."""
     if not env._vector or env.n == 1 or part.batched or part.lane_aware:
         return
-    used = {name for name in stages if stage_call(part, name, False) is not None}
+    used = {name for name in stages or STAGES if stage_call(part, name, False) is not None}
     if used & EPISODE_STAGES and (used & STEP_STAGES or isinstance(part, AbstractPolicy)):
         name = type(part).__name__
         raise UsageError(

@@ -28,6 +28,7 @@ class AbstractHook(Stateful):
 
     batched = False
     lane_aware = False
+    _waits_for_episodes = False
 
     def pre_experiment(self, agent: Any, env: Any) -> None:
         """Called once, before the first reset."""
@@ -164,8 +165,9 @@ def flatten(hook: Any) -> list[AbstractHook]:
 
 
 def walk(hooks: Sequence[AbstractHook]) -> list[AbstractHook]:
-    """These hooks and all that they pass stages on to."""
-    return [found for hook in hooks for found in (hook, *walk(hook._members()))]
+    """These hooks and all that they pass stages on to, each once."""
+    found = (member for hook in hooks for member in (hook, *walk(hook._members())))
+    return list({id(hook): hook for hook in found}.values())
 
 
 def check_hook(hook: AbstractHook) -> None:

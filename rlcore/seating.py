@@ -84,16 +84,19 @@ class Seating(Stateful):
 class Relay:
     """Reaches the policies or hooks in a game's seats. `agent_of` gives a hook its agent."""
 
-    def __init__(self, occupant: Occupant, agent_of: Callable[[Seat], Any] | None = None) -> None:
+    def __init__(
+        self, occupant: Occupant, agent_of: Callable[[Seat], Any] = lambda seat: None
+    ) -> None:
         self.occupant, self.agent_of = occupant, agent_of
 
     def views(self, env: Any, seats: Sequence[Seat]) -> Iterator[tuple[Any, Any]]:
         """Each occupant with its player's view; on lanes, active where it holds the seat."""
-        groups: dict[tuple[int, Player], tuple[Part, list[int]]] = {}
+        groups: dict[tuple[int, int, Player], tuple[Part, list[int]]] = {}
         for seat in seats:
             if (part := self.occupant(seat)) is not None:
-                groups.setdefault((id(part), seat[1]), (part, []))[1].append(seat[0])
-        for (_, player), (part, lanes) in groups.items():
+                key = id(part), id(self.agent_of(seat)), seat[1]
+                groups.setdefault(key, (part, []))[1].append(seat[0])
+        for (_, _, player), (part, lanes) in groups.items():
             view = env.view(player)
             if env._vector:
                 view.active = np.zeros(env.n, bool)
@@ -102,12 +105,18 @@ class Relay:
 
     def tell(self, part: Part, name: str, view: Any, *action: Any) -> None:
         """Pass a stage on to one occupant."""
-        tell(part, name, self.agent_of and self.agent_of(view._seat), view, *action)
+        seat = (int(view.active.argmax()), view.player) if view._vector else view._seat
+        tell(part, name, self.agent_of(seat), view, *action)
 
     def tell_seat(self, env: Any, seat: Seat, name: str) -> None:
         """Pass an episode stage on to whoever is in `seat`."""
         if (part := self.occupant(seat)) is not None:
             self.tell(part, name, (env[seat[0]] if env._vector else env).view(seat[1]))
+
+
+def whole_env(env: Any) -> Any:
+    """The game with all its lanes, of which `env` may be one."""
+    return env if active.run is None else active.run._session.env
 
 
 def _playing(env: Any) -> list[Seat]:

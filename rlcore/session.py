@@ -91,8 +91,6 @@ class Session:
         self.policy = self._acting_policy()
         for hook in walk(self.hooks):
             check_hook(hook)
-            if overrides(hook, AbstractHook, "on_log"):
-                self.run._loggers.append(hook.on_log)
         for hook in self.hooks:
             dispatch.require_lane_safety(hook, self.env)
         if len({id(hook) for hook in self.hooks}) < len(self.hooks):
@@ -137,6 +135,10 @@ class Session:
         parts = [self.policy, *self.hooks] if name in self._policy_stages else self.hooks
         calls = (dispatch.stage_call(part, name, self.env._vector) for part in parts)
         return [call for call in calls if call is not None]
+
+    def loggers(self) -> list[AbstractHook]:
+        """The logging hooks. Line-ups and lanes may add some while the run goes on."""
+        return [hook for hook in walk(self.hooks) if overrides(hook, AbstractHook, "on_log")]
 
     def _start(self) -> None:
         """Let the hooks that work between steps take their place, now that all are set up."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
+from rlcore._base import checks
 from rlcore._base.checks import UsageTypeError
 
 
@@ -113,6 +114,28 @@ def check_parameters(function: Callable[..., Any], label: str, wanted: Sequence[
             f"{label} takes ({', '.join(signature.parameters)}), but is called with "
             f"({', '.join(wanted)}). Give it those parameters."
         )
+
+
+def check_optional(function: Any, label: str, wanted: Sequence[str]) -> None:
+    """Refuse what is not a function of either `wanted` or nothing."""
+    checks.function(label, function, f"of ({', '.join(wanted)}) or of nothing")
+    if _needs_arguments(function):
+        check_parameters(function, label, wanted)
+
+
+def call_with_optional(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that takes either `args` or nothing."""
+    return function(*args) if _needs_arguments(function) else function()
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except ValueError:  # Some functions written in C have no signature.
+        return False
+    except TypeError:
+        return True
+    return False
 
 
 @cache

@@ -76,6 +76,10 @@ class AbstractStopCondition(Stateful):
         """Whether a signal or deadline has come, which ends nested runs too."""
         return False
 
+    def _share_done(self) -> float | None:
+        """How far the run is towards this limit, from 0 to 1, if that can be known."""
+        return None
+
 
 def name_or_value(value: Any) -> str:
     """How a printed tree shows a setting."""
@@ -133,6 +137,10 @@ class _UsersCondition(AbstractStopCondition):
     def _interrupts(self) -> bool:
         return isinstance(self.condition, AbstractStopCondition) and self.condition._interrupts()
 
+    def _share_done(self) -> float | None:
+        condition = self.condition
+        return condition._share_done() if isinstance(condition, AbstractStopCondition) else None
+
 
 def as_condition(condition: Any) -> AbstractStopCondition:
     """Return any stop condition as a batched one, which gives one answer or one for each lane."""
@@ -183,6 +191,9 @@ class _Combined(AbstractStopCondition):
         for part in self._parts:
             part._check_env(env)
 
+    def _shares(self) -> list[float]:
+        return [share for part in self._parts if (share := part._share_done()) is not None]
+
 
 class StopIfAny(_Combined):
     """Stops when any part does; `a | b` makes one. Every part is asked at every step."""
@@ -199,6 +210,9 @@ class StopIfAny(_Combined):
     def _interrupts(self) -> bool:
         return any(part._interrupts() for part in self._parts)
 
+    def _share_done(self) -> float | None:
+        return max(self._shares(), default=None)
+
 
 class StopIfAll(_Combined):
     """Stops when all parts do on one step; `a & b` makes one. Every part is asked at every step."""
@@ -213,6 +227,9 @@ class StopIfAll(_Combined):
 
     def _interrupts(self) -> bool:
         return all(part._interrupts() for part in self._parts)
+
+    def _share_done(self) -> float | None:
+        return min(self._shares(), default=None)
 
 
 def _truth(answer: Any) -> Any:
@@ -229,6 +246,9 @@ class _Counter(AbstractStopCondition):
 
     def reset(self) -> None:
         self.count = 0
+
+    def _share_done(self) -> float:
+        return self.count / self.n
 
 
 class StopAfterNSteps(_Counter):
@@ -268,6 +288,9 @@ class StopAfterNSeconds(AbstractStopCondition):
 
     def _interrupts(self) -> bool:
         return self(None, None)
+
+    def _share_done(self) -> float:
+        return (time.monotonic() - self._start) / self.s
 
     def state_dict(self) -> dict[str, Any]:
         return {"elapsed": time.monotonic() - self._start}

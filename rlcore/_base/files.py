@@ -5,15 +5,36 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rlcore._base.checks import UsageError
+from rlcore._base.checks import UsageError, UsageTypeError
 
 PathLike = str | os.PathLike[str]
+
+
+def as_path(name: str, value: Any) -> Path:
+    """Return `value` as a path, with `~` expanded."""
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise UsageTypeError(f"{name} must be a path, got {value!r}.")
+    return Path(value).expanduser()
+
+
+def require_writable(path: Path) -> None:
+    """Make a file's folder and check that it can be written, before any work depends on it."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; give the path of a file inside it.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UsageError(
+            f"Can't write in {path.parent} ({error.strerror}). Choose another place."
+        ) from None
 
 
 @contextmanager

@@ -1,0 +1,235 @@
+"""Hooks that write logged numbers to a file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import struct
+import time
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlcore._base import checks, files
+from rlcore._base.checks import UsageError
+from rlcore._base.files import PathLike
+from rlcore.context import as_number, current_run, is_replaying
+from rlcore.hooks.tally import Tally
+from rlcore.players import MultiAgentPolicy
+
+_FLUSH_SECONDS = 1.0
+
+
+class _FileLog(Tally):
+    """Appends records to `_file`, and cuts it back to where it was when a state is loaded."""
+
+    _unsaved = ("every", "_started", "_flushed", "_pending")
+
+    def __init__(self, file: Path, every: int) -> None:
+        super().__init__()
+        self.every = checks.count("every", every)
+        self._file = file
+        self._steps = 0
+        self._earlier_steps = 0
+        self._earlier_seconds = 0.0
+        self._started: float | None = None
+        self._flushed = time.monotonic()
+        self._pending = bytearray()
+
+    def _header(self) -> bytes:
+        raise NotImplementedError
+
+    def _encode(self, name: str, value: float, step: int) -> bytes:
+        raise NotImplementedError
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        files.require_writable(self._file)
+        self._started = self._flushed = time.monotonic()
+
+    def on_log(self, name: str, value: float, step: int) -> None:
+        self._pending += self._encode(name, value, self._earlier_steps + step)
+        if time.monotonic() - self._flushed >= _FLUSH_SECONDS:
+            self._flush()
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        Tally.post_act(self, agent, env)
+        steps = env._steps_taken
+        self._steps += steps
+        if self._steps % self.every < steps:
+            self._log_learning(agent)
+        if self._pending and time.monotonic() - self._flushed >= _FLUSH_SECONDS:
+            self._flush()
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        returns, length = self._outcome(env)
+        for player, total in returns.items():
+            self._log(with_player("episode/return", player), total)
+        self._log("episode/length", length)
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        if self._started is None:  # The file was refused, or never looked at.
+            return
+        run = current_run()
+        if run.parent is None:
+            self._earlier_steps += run.step
+        self._earlier_seconds, self._started = self._seconds(), None
+        self._flush()
+
+    def _log(self, name: str, value: Any) -> None:
+        """Log to this hook alone, since any other logging hook logs the same for itself."""
+        run = current_run()
+        self.on_log(run._logged_name(name), as_number(name, value), run._outermost().step)
+
+    def _log_learning(self, agent: Any) -> None:
+        if not current_run().learning:
+            return
+        learners = list(_learners(agent))
+        for player, learner in learners:
+            if getattr(learner, "loss", None) is not None:
+                for name, value in {"loss": learner.loss, **learner.metrics}.items():
+                    if value is not None:
+                        owner = player if len(learners) > 1 else None
+                        self._log(with_player(f"train/{name}", owner), value)
+
+    def _seconds(self) -> float:
+        running = 0.0 if self._started is None else time.monotonic() - self._started
+        return self._earlier_seconds + running
+
+    def _size(self) -> int:
+        return self._file.stat().st_size if self._file.exists() else 0
+
+    def _flush(self) -> None:
+        if not is_replaying():
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("ab") as file:
+                file.write(self._pending if file.tell() else self._header() + self._pending)
+        self._pending.clear()
+        self._flushed = time.monotonic()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "_earlier_seconds": self._seconds(),
+            "size": self._size(),
+            "pending": bytes(self._pending),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = dict(state)
+        size, self._pending = own.pop("size"), bytearray(own.pop("pending"))
+        super().load_state_dict(own)
+        self._started = None if self._started is None else time.monotonic()
+        if self._size() < size:
+            warnings.warn(
+                f"{self._file} has lost rows since it was checkpointed; the log will have a gap.",
+                stacklevel=2,
+            )
+        elif self._size() > size and not is_replaying():
+            with self._file.open("rb+") as file:
+                file.truncate(size)
+
+
+def with_player(name: str, player: Any) -> str:
+    """The logged name of one player's number."""
+    return name if player is None else f"{name}/{player}"
+
+
+def _learners(agent: Any) -> Iterator[tuple[Any, Any]]:
+    """The learner of each learning agent, with a player whose seat it has held."""
+    seated = agent._learning_agents() if isinstance(agent, MultiAgentPolicy) else [(None, agent)]
+    for player, one in seated:
+        if (learner := getattr(getattr(one, "policy", None), "learner", None)) is not None:
+            yield player, learner
+
+
+class CSVLog(_FileLog):
+    """Appends every logged number to a CSV file with the header `step,time,name,value`.
+
+    By itself it logs `episode/return` (in a game, `episode/return/<player>`), `episode/length`,
+    and the learner's `train/loss` and `train/<metric>`. `time` is in seconds of running.
+    Rows reach the file within about a second.
+
+    Args:
+        path: The file. An existing log is appended to.
+        every: The env steps between two logs of the learner's numbers.
+    """
+
+    _unsaved = ("path",)
+
+    def __init__(self, path: PathLike, every: int = 1_000) -> None:
+        self.path = files.as_path("CSVLog's path", path)
+        super().__init__(self.path, every)
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        if self.path.is_file() and self._size():
+            self._adopt_file()
+        super().pre_experiment(agent, env)
+
+    def _adopt_file(self) -> None:
+        with self.path.open("rb+") as file:
+            if file.readline(100).removeprefix(b"\xef\xbb\xbf").strip() != self._header().strip():
+                raise UsageError(
+                    f"{self.path} exists and is not a log with the header step,time,name,value. "
+                    "Give CSVLog another path."
+                )
+            file.seek(-1, io.SEEK_END)
+            if file.read() != b"\n":  # A killed run may leave half a row.
+                file.write(b"\n")
+
+    def _header(self) -> bytes:
+        return b"step,time,name,value\n"
+
+    def _encode(self, name: str, value: float, step: int) -> bytes:
+        row = io.StringIO()
+        csv.writer(row, lineterminator="\n").writerow([step, f"{self._seconds():.3f}", name, value])
+        return row.getvalue().encode()
+
+    def __repr__(self) -> str:
+        return f"CSVLog({str(self.path)!r})"
+
+
+class TensorBoard(_FileLog):
+    """Writes every logged number as a TensorBoard scalar, and by itself what `CSVLog` does.
+
+    Args:
+        logdir: The folder for the event file.
+        every: The env steps between two logs of the learner's numbers.
+    """
+
+    _unsaved = ("logdir",)
+
+    def __init__(self, logdir: PathLike, every: int = 1_000) -> None:
+        self.logdir = files.as_path("TensorBoard's logdir", logdir)
+        name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
+        super().__init__(self.logdir / name, every)
+
+    def _header(self) -> bytes:
+        return _event(file_version="brain.Event:2")
+
+    def _encode(self, name: str, value: float, step: int) -> bytes:
+        return _event(step=step, summary={"value": [{"tag": name, "simple_value": value}]})
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"file": self._file.name}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = dict(state)
+        file = self.logdir / Path(own.pop("file")).name
+        if file != self._file and "tfevents" in file.name:
+            self._file.unlink(missing_ok=True)  # What it holds is in the saved run's file too.
+            self._file = file
+        super().load_state_dict(own)
+
+    def __repr__(self) -> str:
+        return f"TensorBoard({str(self.logdir)!r})"
+
+
+def _event(**fields: Any) -> bytes:
+    """One framed event. tensorboardX's writer thread could not be cut back on a resume."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    event: bytes = Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = struct.pack("<Q", len(event)), event
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

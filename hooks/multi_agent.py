@@ -1,0 +1,139 @@
+"""`MultiAgentHook`: a hook for each player."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rlcore import dispatch
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore.context import active
+from rlcore.envs.base import Player, Seat
+from rlcore.hook import AbstractHook, ComposedHook, check_hook, flatten, walk
+from rlcore.players import MultiAgentPolicy
+from rlcore.seating import Relay, Seating, whole_env
+from rlcore.stages import call_with_optional, check_optional
+
+
+class MultiAgentHook(AbstractHook):
+    """Hands each player's hook its view of the game, so single-agent hooks work unchanged.
+
+    A player's `post_act` comes when it is next to move, or is done. If the run's agent is a
+    `MultiAgentPolicy`, each hook gets its player's policy as `agent`.
+
+    Args:
+        hooks: A hook, or a list of them, by player; players may be left out. Or a function, of
+            the env or of nothing, that returns such a dict for each episode.
+    """
+
+    batched = True
+
+    def __init__(self, hooks: Mapping[Any, Any] | Callable[..., Mapping[Any, Any]]) -> None:
+        self.hooks: Any
+        if callable(hooks) and not isinstance(hooks, AbstractHook):
+            check_optional(hooks, "MultiAgentHook's function", ["env"])
+            self.hooks = hooks
+        else:
+            self.hooks = _as_line_up(hooks)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._seating = Seating()
+        self._line_ups: dict[int, dict[Player, AbstractHook]] = {}
+        self._regulars: list[tuple[Player, AbstractHook]] = []  # Those owed a post_experiment.
+
+    def __getitem__(self, player: Player) -> Any:
+        """The hook of `player`, in the first lane's latest line-up."""
+        return (self.hooks if isinstance(self.hooks, dict) else self._line_ups[0])[player]
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        if not env._multiplayer:
+            raise UsageError(f"{env!r} has no players; pass the hook itself, not {self!r}.")
+        self._start_afresh()
+        if isinstance(self.hooks, dict):
+            self._welcome(self.hooks, agent, env)
+
+    def pre_episode(self, agent: Any, env: Any) -> None:
+        line_up = self.hooks
+        if not isinstance(line_up, dict):
+            line_up = _as_line_up(call_with_optional(line_up, env))
+            self._welcome(line_up, agent, env)
+        self._line_ups[env._seat[0]] = line_up
+        self._seating.start(env, self._relay(agent))
+
+    def pre_act(self, agent: Any, env: Any, action: Any) -> None:
+        self._seating.pre_act(env, action, self._relay(agent))
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        self._seating.post_act(env, self._relay(agent))
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        self._seating.end(env, self._relay(agent))
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        calls = [functools.partial(self._seating.cut, env, self._relay(agent))]
+        for player, hook in self._regulars:
+            arguments = _agent_in(agent, (0, player)), env.view(player)
+            calls.append(functools.partial(dispatch.tell, hook, "post_experiment", *arguments))
+        try:
+            dispatch.finish_all(calls)
+        finally:
+            self._regulars = []
+
+    def _welcome(self, line_up: dict[Player, AbstractHook], agent: Any, env: Any) -> None:
+        """Check the line-up, and give `pre_experiment` to the hooks that are new in it."""
+        whole, known = whole_env(env), {id(hook) for _, hook in self._regulars}
+        arrivals = []
+        for player, hooks in line_up.items():
+            env._known(player)
+            for hook in flatten(hooks):
+                if id(hook) not in known:
+                    known.add(id(hook))
+                    for member in walk([hook]):
+                        check_hook(member)
+                    dispatch.require_lane_safety(hook, whole)
+                    if dispatch.has_experiment_stages(hook):
+                        arrivals.append((player, hook))
+        self._regulars += arrivals
+        self._begin(arrivals, agent, whole)
+
+    def _begin(self, seated: list[tuple[Player, AbstractHook]], agent: Any, env: Any) -> None:
+        for player, hook in seated:
+            dispatch.tell(hook, "pre_experiment", _agent_in(agent, (0, player)), env.view(player))
+
+    def _relay(self, agent: Any) -> Relay:
+        return Relay(
+            lambda seat: self._line_ups[seat[0]].get(seat[1]), functools.partial(_agent_in, agent)
+        )
+
+    def _members(self) -> Sequence[AbstractHook]:
+        line_ups = [self.hooks] if isinstance(self.hooks, dict) else self._line_ups.values()
+        seated = [hook for line_up in line_ups for hook in line_up.values()]
+        return seated + [hook for _, hook in self._regulars]
+
+    def __repr__(self) -> str:
+        fixed = isinstance(self.hooks, dict)
+        return f"MultiAgentHook({self.hooks if fixed else name_of(self.hooks)})"
+
+
+def _as_line_up(hooks: Any) -> dict[Player, AbstractHook]:
+    if not isinstance(hooks, Mapping):
+        raise UsageTypeError(
+            "MultiAgentHook takes a dict of hooks by player, or a function that returns one for "
+            f"each episode, but got {hooks!r}."
+        )
+    return {
+        player: hook if isinstance(hook, AbstractHook) else ComposedHook(hook)
+        for player, hook in hooks.items()
+    }
+
+
+def _agent_in(agent: Any, seat: Seat) -> Any:
+    """The agent that the hook in `seat` gets."""
+    if not isinstance(agent, MultiAgentPolicy):
+        return agent
+    # An evaluation picks its line-ups on a view of the agent.
+    acting = agent if active.run is None else active.run._session.policy
+    chosen = (agent if isinstance(agent.policies, dict) else acting)._chosen(seat)
+    return agent if chosen is None else chosen

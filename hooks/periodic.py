@@ -1,0 +1,86 @@
+"""Hooks that call a function of yours now and then."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore.hook import AbstractHook
+from rlcore.stages import call_with_optional, check_optional, check_parameters
+
+Action = Callable[[int, Any, Any], Any]
+
+
+class _DoEvery(AbstractHook):
+    batched = True
+    _unsaved = ("n",)
+
+    def __init__(self, n: int = 1, f: Action | None = None) -> None:
+        name = type(self).__name__
+        if callable(n):
+            raise UsageTypeError(f"{name} takes the count first: {name}(n, f), or @{name}(n).do.")
+        self.n = checks.count(f"{name}'s n", n)
+        self.t = 0
+        self.f: Any = None
+        if f is not None:
+            self.do(f)
+
+    def do(self, f: Action) -> Self:
+        """The decorator form: the decorated name becomes the hook."""
+        if self.f is not None:
+            return type(self)(self.n, f)
+        checks.function("f", f, "(t, agent, env)")
+        check_parameters(f, name_of(f), ["t", "agent", "env"])
+        self.f = f
+        return self
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        if self.f is None:
+            raise UsageError(f"{self!r} has no function. Pass one, or decorate with @{self!r}.do.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n}{'' if self.f is None else f', {name_of(self.f)}'})"
+
+
+class DoEveryNSteps(_DoEvery):
+    """Calls `f(t, agent, env)` each time the count of env steps, `t`, passes a multiple of `n`.
+
+    ```python
+    @DoEveryNSteps(1_000).do
+    def report(t, agent, env):
+        print(t, agent.policy.learner.loss)
+    ```
+    """
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        steps = env._steps_taken
+        self.t = t = self.t + steps
+        if t % self.n < steps:
+            self.f(t, agent, env)
+
+
+class DoEveryNEpisodes(_DoEvery):
+    """Calls `f(t, agent, env)` at the end of every `n`th episode; `t` counts the episodes."""
+
+    _waits_for_episodes = True
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        self.t += 1
+        if not self.t % self.n:
+            self.f(self.t, agent, env)
+
+
+class DoOnExit(AbstractHook):
+    """Calls `f()` or `f(agent, env)` when the run ends, even by an exception."""
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        check_optional(f, "DoOnExit's f", ["agent", "env"])
+        self.f = f
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        call_with_optional(self.f, agent, env)
+
+    def __repr__(self) -> str:
+        return f"DoOnExit({name_of(self.f)})"

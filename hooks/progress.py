@@ -1,0 +1,132 @@
+"""`Progress`: how far a run has come."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from collections import deque
+from typing import Any, TextIO
+
+from rlcore._base import checks
+from rlcore.context import current_run, is_replaying
+from rlcore.envs.base import Player
+from rlcore.hooks.tally import Tally
+from rlcore.stop import StopAfterNSteps
+
+_RECENT_EPISODES = 20
+_REDRAW_SECONDS = 0.1
+
+
+class Progress(Tally):
+    """Shows the steps so far, steps a second, the recent return and the time left.
+
+    On a terminal it is a bar; elsewhere, such as in a log file, it prints plain lines. The end
+    comes from the run's stop condition. The latest score of an `Evaluate` is shown too.
+
+    Args:
+        seconds: The time between two plain lines.
+        file: Where to write. By default, standard output.
+    """
+
+    _unsaved = ("seconds", "file", "_live", "_origin", "_due")
+
+    def __init__(self, seconds: float = 10, file: TextIO | None = None) -> None:
+        super().__init__()
+        self.seconds = checks.number("seconds", seconds, low=0)
+        self.file = file
+        self._recent: deque[dict[Player, float]] = deque(maxlen=_RECENT_EPISODES)
+        self._score: float | None = None
+        self._live: Any = None
+        self._origin: tuple[float, int, float] | None = None  # Time, step and share done.
+        self._due = 0.0
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        self._recent.clear()
+        self._score, self._origin, self._due = None, None, 0.0
+
+    def on_log(self, name: str, value: float, step: int) -> None:
+        if name == "eval/score":
+            self._score = value
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        Tally.post_act(self, agent, env)
+        if (now := time.monotonic()) >= self._due:
+            # The clock starts at the first step, so that a resumed run's rate is its own.
+            if self._origin is None:
+                self._open_display(now)
+            else:
+                self._show()
+            self._due = now + (self.seconds if self._live is None else _REDRAW_SECONDS)
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        self._recent.append(self._outcome(env)[0])
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        try:
+            if self._origin is not None and not is_replaying():
+                self._show(final=True)
+        finally:
+            if self._live is not None:
+                self._live.stop()
+            self._live = self._origin = None
+
+    def _open_display(self, now: float) -> None:
+        run, file = current_run(), self.file or sys.stdout
+        self._origin = now, run.step, run._session.condition._share_done() or 0.0
+        if file.isatty() and run.parent is None:
+            from rich.console import Console
+            from rich.live import Live
+
+            console = Console(file=file)
+            if console.is_interactive:
+                self._live = Live(console=console, auto_refresh=False)
+                self._live.start()
+                self._show()
+
+    def _show(self, final: bool = False) -> None:
+        share = current_run()._session.condition._share_done()
+        share = None if share is None else min(share, 1.0)
+        text = "  ".join(self._fields(share, final))
+        if self._live is None:
+            print(text, file=self.file or sys.stdout, flush=True)
+            return
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        row, room = Table.grid(padding=(0, 1)), self._live.console.width - len(text) - 1
+        bar = [] if share is None or room < 5 else [ProgressBar(1, share, width=min(room, 30))]
+        row.add_row(*bar, Text(text))
+        self._live.update(row, refresh=True)
+
+    def _fields(self, share: float | None, final: bool) -> list[str]:
+        assert self._origin is not None
+        run, (began, first_step, first_share) = current_run(), self._origin
+        elapsed = time.monotonic() - began
+        budgets = [c.n for c in run._session.condition._leaves() if isinstance(c, StopAfterNSteps)]
+        fields = [] if share is None else [f"{int(share * 100):3}%"]
+        fields.append(f"step {run.step:,}" + (f"/{budgets[0]:,}" if len(budgets) == 1 else ""))
+        if run.step > first_step and elapsed > 0:
+            fields.append(f"{(run.step - first_step) / elapsed:,.0f} steps/s")
+        if self._recent:
+            means = {p: statistics.fmean(r[p] for r in self._recent) for p in self._recent[0]}
+            shown = [_short(m) if p is None else f"{p}={_short(m)}" for p, m in means.items()]
+            fields.append(" ".join(["return", *shown[:3], *["..."] * (len(shown) > 3)]))
+        if self._score is not None:
+            fields.append(f"eval {_short(self._score)}")
+        if final:
+            fields.append(f"took {_clock(elapsed)}")
+        elif share is not None and share > first_share:
+            fields.append(f"{_clock(elapsed * (1 - share) / (share - first_share))} left")
+        return fields
+
+
+def _short(number: float) -> str:
+    return f"{number:,.1f}" if abs(number) >= 10 else f"{number:.3g}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"

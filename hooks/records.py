@@ -1,0 +1,132 @@
+"""Hooks that keep a list of what happened."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from typing import Any
+
+from rlcore._base.checks import UsageError
+from rlcore.envs.base import Player, Seat
+from rlcore.hook import AbstractHook
+from rlcore.hooks.tally import Tally, seats_of
+
+
+class _Rewards(AbstractHook):
+    """Keeps `rewards` as one list, or for a whole game as a list for each player."""
+
+    batched = True
+    _waits_for_episodes = True
+    _unsaved = ("player",)
+
+    def __init__(self, player: Player = None) -> None:
+        super().__init__()
+        self.player = player
+        self.rewards: Any = []
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        if self.player is not None and self.player != env._seat[1]:
+            env._known(self.player)
+        players = list(env.players()) if self.player is None else []
+        if players != (list(self.rewards) if isinstance(self.rewards, dict) else []):
+            if self.rewards:
+                raise UsageError(
+                    f"{self!r} holds the rewards of other players than {env!r} has. Use a new one."
+                )
+            self.rewards = {player: [] for player in players}
+
+    def _record(self, by_player: dict[Player, Any]) -> None:
+        if isinstance(self.rewards, dict):
+            for player, entry in by_player.items():
+                self.rewards[player].append(entry)
+        else:
+            self.rewards.append(by_player[None if None in by_player else self.player])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'' if self.player is None else f'player={self.player!r}'})"
+
+
+class TotalRewardPerEpisode(_Rewards, Tally):
+    """Records each finished episode's return.
+
+    Args:
+        player: Whose return to record, in an env with several players.
+
+    Attributes:
+        rewards: The returns, in the order the episodes ended. For a game with no `player`,
+            a dict of such lists by player.
+    """
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        self._record(self._outcome(env)[0])
+
+
+class RewardsPerEpisode(_Rewards):
+    """Records every reward of each finished episode.
+
+    Args:
+        player: Whose rewards to record, in an env with several players.
+
+    Attributes:
+        rewards: A list of rewards for each episode. For a game with no `player`, a dict of such
+            lists by player.
+    """
+
+    def __init__(self, player: Player = None) -> None:
+        super().__init__(player)
+        self._open: dict[Seat, list[float]] = defaultdict(list)
+
+    def pre_episode(self, agent: Any, env: Any) -> None:
+        for seat in seats_of(env).values():
+            self._open.pop(seat, None)
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        for seat, reward in env._payouts():
+            self._open[seat].append(reward)
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        by_player = {player: self._open.pop(seat, []) for player, seat in seats_of(env).items()}
+        if head_start := env._head_start:
+            by_player[None][:1] = [head_start + sum(by_player[None][:1])]
+        self._record(by_player)
+
+
+class StepsPerEpisode(Tally):
+    """Records each finished episode's length. In a `MultiAgentHook`, that is the player's moves.
+
+    Attributes:
+        steps: The lengths, in the order the episodes ended.
+    """
+
+    _waits_for_episodes = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[int] = []
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        self.steps.append(self._outcome(env)[1])
+
+
+class TimePerStep(AbstractHook):
+    """Records the seconds that each step took, learning and hooks included.
+
+    Attributes:
+        times: One entry for each env step. Lanes that step together share the time equally.
+    """
+
+    batched = True
+    _unsaved = ("_last",)
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+        self._last = time.perf_counter()
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        self._last = time.perf_counter()
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        if steps := env._steps_taken:
+            now = time.perf_counter()
+            self.times += [(now - self._last) / steps] * steps
+            self._last = now

@@ -1,0 +1,50 @@
+"""The base of hooks that need each episode's return and length."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from rlcore.envs.base import Player, Seat
+from rlcore.hook import AbstractHook
+
+
+def seats_of(env: Any) -> dict[Player, Seat]:
+    """The seats in one lane: by player for a whole game, else the one seat under None."""
+    if env._multiplayer:
+        return {player: (env._seat[0], player) for player in env.players()}
+    return {None: env._seat}
+
+
+def _nothing_yet() -> list[Any]:
+    return [0.0, 0]
+
+
+class Tally(AbstractHook):
+    """Adds up rewards and steps by seat, so it works on lanes, games and players' views alike."""
+
+    batched = True
+
+    def __init__(self) -> None:
+        self._open: dict[Seat, list[Any]] = defaultdict(_nothing_yet)
+
+    def pre_episode(self, agent: Any, env: Any) -> None:
+        for seat in seats_of(env).values():
+            self._open.pop(seat, None)
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        if env._vector or env._multiplayer:
+            for seat, reward in env._payouts():
+                tally = self._open[seat]
+                tally[0] += reward
+                tally[1] += 1
+        else:
+            tally = self._open[env._seat]
+            tally[0] += float(env.reward())
+            tally[1] += 1
+
+    def _outcome(self, env: Any) -> tuple[dict[Player, float], int]:
+        """The returns, keyed as in `seats_of`, and the length of the episode that just ended."""
+        tallies = {player: self._open[seat] for player, seat in seats_of(env).items()}
+        returns = {player: env._head_start + total for player, (total, _) in tallies.items()}
+        return returns, max(length for _, length in tallies.values())

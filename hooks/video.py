@@ -1,0 +1,130 @@
+"""`RecordVideo`: episodes as mp4 or gif files."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore._base import checks, files
+from rlcore._base.checks import UsageError
+from rlcore._base.files import PathLike
+from rlcore.context import is_replaying
+from rlcore.hook import AbstractHook
+from rlcore.hooks.video_formats import Gif, Mp4
+
+_DEFAULT_FPS = 10.0
+_OTHER_FORMATS = {".avi", ".mkv", ".mov", ".webm", ".webp", ".png", ".m4v", ".mpg", ".mpeg"}
+
+
+class RecordVideo(AbstractHook):
+    """Records what `env.render()` shows. On lanes, it films the first.
+
+    Args:
+        path: One ending in `.mp4` or `.gif` gets all recorded episodes when a run ends. Any
+            other is a folder, which gets an mp4 for each. mp4 needs the "video" extra.
+        every: Record the first episode, and every `every`th after it.
+        fps: Frames a second. By default the env's own rate, or else 10.
+
+    Attributes:
+        files: The paths written so far.
+    """
+
+    batched = True
+    _unsaved = ("path", "every", "fps")
+
+    def __init__(self, path: PathLike, every: int = 1, fps: float | None = None) -> None:
+        self.path = files.as_path("RecordVideo's path", path)
+        if self.path.suffix.lower() in _OTHER_FORMATS:
+            raise UsageError(f"RecordVideo writes .mp4, .gif or a folder, not {self.path.suffix}.")
+        self.every = checks.count("every", every)
+        self.fps = None if fps is None else checks.positive("fps", fps)
+        self._rate = _DEFAULT_FPS
+        self._episodes = 0
+        self._size: tuple[int, int] | None = None
+        self._frames: list[bytes] = []  # The episode being filmed, compressed.
+        self._clips: list[bytes] = []  # The finished episodes of a single file, encoded.
+        self._names: list[str] = []
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path / name if self._is_folder else self.path for name in self._names]
+
+    @property
+    def _is_folder(self) -> bool:
+        return self.path.suffix.lower() not in (".mp4", ".gif")
+
+    @property
+    def _format(self) -> type[Gif | Mp4]:
+        return Gif if self.path.suffix.lower() == ".gif" else Mp4
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        self._format.library()
+        files.require_writable(self.path / "episode" if self._is_folder else self.path)
+        if not self._clips:
+            self._rate = self.fps or _own_rate(env[0] if env._vector else env)
+
+    def pre_episode(self, agent: Any, env: Any) -> None:
+        if env._seat[0] == 0:
+            self._finish_episode()
+            self._episodes += 1
+            if (self._episodes - 1) % self.every == 0:
+                self._film(env)
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        if self._frames and (env.active[0] if env._vector else env._seat[0] == 0):
+            self._film(env)
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        if env._seat[0] == 0:
+            self._finish_episode()
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        self._finish_episode()
+        if self._clips:
+            if not is_replaying():
+                with files.replacing(self.path) as scratch:
+                    self._format.join(self._clips, scratch)
+            self._names = [self.path.name]
+
+    def _film(self, env: Any) -> None:
+        picture = env.render()
+        frame = np.asarray(picture)
+        if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
+            what = f"a {frame.dtype} array of shape {frame.shape}" if frame.ndim else repr(picture)
+            raise UsageError(
+                f"RecordVideo needs render() to return a uint8 array of shape (height, width, 3), "
+                f"but {env!r} gave {what[:80]}. Define render(), or make a Gymnasium env with no "
+                'render_mode or with "rgb_array".'
+            )
+        size = frame.shape[1], frame.shape[0]
+        if (self._frames or self._clips) and size != self._size:
+            raise UsageError(
+                f"{env!r} rendered {self._size} pixels, then {size}. Keep to one size."
+            )
+        self._size = size
+        self._frames.append(zlib.compress(frame[..., :3].tobytes(), 1))
+
+    def _finish_episode(self) -> None:
+        frames, self._frames = self._frames, []
+        if not frames or self._size is None:
+            return
+        clip = self._format.encode(map(zlib.decompress, frames), self._size, self._rate)
+        if not self._is_folder:
+            self._clips.append(clip)
+            return
+        self._names.append(f"episode-{self._episodes:06}.mp4")
+        with files.replacing(self.path / self._names[-1]) as scratch:
+            scratch.write_bytes(clip)
+
+    def __repr__(self) -> str:
+        return f"RecordVideo({str(self.path)!r})"
+
+
+def _own_rate(env: Any) -> float:
+    with contextlib.suppress(AttributeError):
+        return float(env.get_attr("metadata").get("render_fps") or _DEFAULT_FPS)
+    return _DEFAULT_FPS
