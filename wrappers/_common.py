@@ -62,13 +62,14 @@ def seats(env: AbstractEnv) -> Sequence[Player]:
     return env.players() or (None,)
 
 
-def whose(env: Any, player: Player) -> Player:
+def whose(env: AbstractEnv, player: Player) -> Player:
     """The player whose space is meant: by default the current one, or else the first."""
     if player is not None:
         return env._known(player)
     if env._multiplayer and env.dynamic_style is SEQUENTIAL:
         with contextlib.suppress(AttributeError):  # Before a reset, nobody is to move.
-            return env.current_player()
+            current: Player = env.current_player()  # type: ignore[attr-defined]
+            return current
     return seats(env)[0]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
 from rlcore._base.checks import UsageError
-from rlcore.envs import masks
+from rlcore.envs import masks, spaces
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask, query
 from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.queries import is_legal, mask_of, per_player
@@ -53,11 +54,11 @@ class ActionTransformedEnv(FunctionWrapper):
 
     def _inner(self, action: Any, player: Player) -> Any:
         inner = self._f(action)
-        if not is_legal(self.env, inner, player):
+        if not spaces.contains(space := ask(self.env.action_space, player), inner):
             raise IllegalActionError(
                 f"{self!r} turned the action {action!r}{for_player(player)} into {inner!r}, which "
-                f"is not among the env's legal actions, {ask(self.env.legal_action_space, player)}."
-                " Make f return one of those, or pass the action_space= that f is meant for."
+                f"is not in the env's action space, {space}. Make f return a member of that, or "
+                "pass the action_space= that f is meant for."
             )
         return inner
 
@@ -87,7 +88,7 @@ class ActionTransformedEnv(FunctionWrapper):
             inner = ask(env.action_space, player)
             allowed = [masks.allows(inner, mask, self._f(action)) for action in actions]
         if isinstance(space, MultiDiscrete):
-            return masks.mask_from_legal(space, [actions[i] for i in np.flatnonzero(allowed)])
+            return masks.mask_from_legal(space, itertools.compress(actions, allowed))
         return np.array(allowed, bool)
 
     def _every_action(self, space: AnySpace) -> Sequence[Any]:

@@ -37,9 +37,9 @@ class ObservationFunctionEnv(FunctionWrapper):
 
     _unsaved = ("_spaces", "_pass_env")
 
-    def __new__(cls, env: Any = None, fn: Any = None, state_space: Any = None, *_: Any) -> Any:
-        if env is not None and isinstance(lanes := as_env(env), VectorEnv):
-            return ObservedLanes(lanes, fn, state_space)
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if cls is ObservationFunctionEnv and env is not None and as_env(env)._vector:
+            return ObservedLanes(as_env(env), *args, **kwargs)
         return super().__new__(cls)
 
     def __init__(self, env: Any, fn: Any, state_space: Any = None) -> None:
@@ -93,8 +93,9 @@ class ObservedLanes(VectorEnv):
 
     _unsaved = ("_pass_env",)
 
-    def __init__(self, env: VectorEnv, fn: Any, state_space: Any) -> None:
-        self.env, self._f = env, functions.as_function(fn)
+    def __init__(self, env: Any, fn: Any, state_space: Any = None) -> None:
+        self.env: VectorEnv = env
+        self._f = functions.as_function(fn)
         self._pass_env = functions.takes_env(self._f)
         known = functions.known_spaces(self._f, env, state_space)
         found = known or functions.inferred_spaces(self._f, env)
@@ -170,8 +171,7 @@ class ObservedLanes(VectorEnv):
             twin._shown = {player: copy.deepcopy(self[lane].state(player)) for player in by_player}
         return twin
 
-    @property
-    def _masked(self) -> bool:  # type: ignore[override]
+    def _will_be_masked(self) -> bool:
         return self.env._masked
 
     def copy(self) -> Self:

@@ -84,7 +84,8 @@ def inferred_spaces(fn: Any, env: AbstractEnv) -> dict[Player, AnySpace]:
         if not env._vector:
             results = observe(fn, takes_env(fn), env, states)
         elif getattr(fn, "batched", False):
-            results = first_lane(call(fn, takes_env(fn), env, with_global(env, states)))
+            batches = call(fn, takes_env(fn), env, with_global(env, states))
+            results = first_lane(_with_lanes(fn, env.n, batches))
         else:
             results = observe(fn, takes_env(fn), env[0], first_lane(states))
         return {player: spaces.infer(result) for player, result in results.items()}
@@ -104,14 +105,17 @@ def observe(fn: Any, pass_env: bool, env: AbstractEnv, states: ByPlayer) -> ByPl
         else trees.stack([value])
         for key, value in inputs.items()
     }
-    results = call(fn, pass_env, env, one_lane)
+    return first_lane(_with_lanes(fn, 1, call(fn, pass_env, env, one_lane)))
+
+
+def _with_lanes(fn: Any, n: int, results: ByPlayer) -> ByPlayer:
     for player, result in results.items():
-        if any(np.shape(leaf)[:1] != (1,) for leaf in trees.leaves(result)):
+        if any(np.shape(leaf)[:1] != (n,) for leaf in trees.leaves(result)):
             raise UsageError(
                 f"{checks.name_of(fn)} is batched, but its result{for_player(player)} has no "
                 "leading axis of lanes. Keep that axis, or leave `batched` out."
             )
-    return first_lane(results)
+    return results
 
 
 def with_global(env: Any, states: ByPlayer) -> ByPlayer:

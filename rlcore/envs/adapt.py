@@ -31,6 +31,14 @@ def make(id: str, **kwargs: Any) -> AbstractEnv:
     except gymnasium.error.DependencyNotInstalled as error:
         fix = extra_hint("box2d") if "box2d" in str(error).lower() else str(error).rstrip(".")
         raise MissingExtraError(f"{id} needs another package; {fix}.") from None
+    except ModuleNotFoundError as error:
+        if ":" not in id:
+            raise
+        raise UsageError(f"Can't make {id!r}: {error}") from None
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        raise UsageTypeError(f"Can't make {id!r} with these keywords: {error}") from None
     except gymnasium.error.Error as error:
         if id in gymnasium.registry:
             raise

@@ -17,6 +17,7 @@ from rlcore.envs import masks, spaces
 from rlcore.envs.adapt import as_env
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask
 from rlcore.envs.queries import choices_of, random_action, require_methods
+from rlcore.envs.vector import VectorEnv
 
 
 class EnvCheckError(UsageError):
@@ -31,7 +32,7 @@ def check_env(env: Any, steps: int = 300, seed: int = 0) -> None:
     """
     steps = checks.count("steps", steps)
     env = as_env(env)
-    checker = _Checker(env._copy_lane(0) if env._vector else env)  # type: ignore[attr-defined]
+    checker = _Checker(env._copy_lane(0) if isinstance(env, VectorEnv) else env)
     checker.check_definition()
     first, second = checker.play(steps, seed), checker.play(steps, seed)
     for step, (a, b) in enumerate(zip(first, second, strict=True)):
@@ -47,6 +48,8 @@ def check_env(env: Any, steps: int = 300, seed: int = 0) -> None:
 class _Checker:
     def __init__(self, env: AbstractEnv) -> None:
         self.env: Any = env
+        self.players: list[Player] = []
+        self.spaces: dict[tuple[str, Player], Any] = {}
 
     def fault(self, method: str, problem: str, fix: str) -> EnvCheckError:
         return EnvCheckError(f"{self.env!r}: {method} {problem}. {fix}.")
@@ -75,6 +78,7 @@ class _Checker:
                 if not isinstance(space := self.get(name, player), Space):
                     fix = "Return a Gymnasium space, such as Discrete or Box"
                     raise self.fault(f"{name}()", f"gave {space!r}", fix)
+                self.spaces[name, player] = space
 
     def play(self, steps: int, seed: int) -> list[Any]:
         env, rng, seen = self.env, np.random.default_rng(seed), []
@@ -121,6 +125,12 @@ class _Checker:
     def look(self, paid: bool, present: Any = ()) -> Any:
         if self.env._multiplayer and list(self.get("players")) != self.players:
             raise self.fault("players()", "changed", "List every possible player in a fixed order")
+        for (name, player), space in self.spaces.items():
+            if (now := self.get(name, player)) is not space and now != space:
+                fix = "Keep it fixed; to restrict actions, define legal_action_space()"
+                raise self.fault(f"{name}()", f"changed from {space} to {now}", fix)
+        if self.env._multiplayer and hasattr(self.env, "global_state"):
+            self.check_global_state()
         present = {*present, *self.present()}
         seen = {}
         for player in self.players:
@@ -146,9 +156,14 @@ class _Checker:
             raise self.fault("info()", f"gave {info!r}", "Return a dict")
         return state
 
+    def check_global_state(self) -> None:
+        if trees.has_nan(state := self.get("global_state")):
+            raise self.fault("global_state()", f"holds NaN: {state!r}", "Return finite numbers")
+
     def check_reward(self, player: Player) -> float:
         reward = self.get("reward", player)
-        is_number = isinstance(reward, numbers.Real | np.bool_ | np.ndarray) and not np.ndim(reward)
+        is_scalar = isinstance(reward, np.ndarray) and not reward.ndim
+        is_number = is_scalar or isinstance(reward, numbers.Real | np.bool_)
         if not is_number or not math.isfinite(reward):
             raise self.fault("reward()", f"gave {reward!r}", "Return one finite number")
         if reward != self.get("reward", player):
@@ -162,6 +177,8 @@ class _Checker:
         for _ in range(3):
             before, action, present = self.look(paid=False), self.pick(rng), self.present()
             twin = _Checker(self.attempt("copy()", env.copy))
+            if not isinstance(twin.env, AbstractEnv):
+                raise self.fault("copy()", f"gave {twin.env!r}", "Return the new env")
             twin.players = self.players
             twin.attempt("act() on a copy", twin.env.act, action)
             independent = trees.same(before, self.look(paid=False))

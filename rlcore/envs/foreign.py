@@ -18,6 +18,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Space
 from gymnasium.utils import EzPickle
+from gymnasium.wrappers import PassiveEnvChecker
 
 from rlcore._base import state as states
 from rlcore._base import trees
@@ -27,7 +28,7 @@ from rlcore.envs.wrapper import Layer
 MAX_REPLAY = 200_000
 """The longest episode whose actions are kept, so that an endless one does not fill the memory."""
 
-_SETTINGS = frozenset({"env", "aec_env", "render_mode", "_saved_kwargs", "_previous_data"})
+_SETTINGS = frozenset({"env", "aec_env", "render_mode", "_saved_kwargs"})
 _will_reset: ContextVar[bool] = ContextVar("will_reset", default=False)
 
 
@@ -65,7 +66,11 @@ def foreign_layers(env: Any) -> list[Any]:
 def capture_layers(layers: list[Any]) -> list[dict[str, Any]]:
     """The plain attributes of each layer."""
     with states.one_pass(*layers):
-        return [states.capture_attributes(layer, _SETTINGS) for layer in layers]
+        # Gymnasium's checker tracks what that one object has checked, which is no state of the env.
+        return [
+            {} if type(layer) is PassiveEnvChecker else states.capture_attributes(layer, _SETTINGS)
+            for layer in layers
+        ]
 
 
 def restore_layers(layers: list[Any], saved: list[dict[str, Any]]) -> None:
@@ -77,6 +82,8 @@ def restore_layers(layers: list[Any], saved: list[dict[str, Any]]) -> None:
         )
     for layer, attributes in zip(layers, saved, strict=True):
         states.restore_attributes(layer, attributes)
+        if type(layer) is PassiveEnvChecker:  # It would compare a step with a reset it never saw.
+            vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
 
 
 class ForeignEnv(Layer):
@@ -112,13 +119,15 @@ class ForeignEnv(Layer):
         seed = self._next_seed
         if self._replays:
             getattr(self._stack[-1], "np_random", None)  # Gymnasium makes it on first use.
-            layers = [*capture_layers(self._stack[:-1]), _light_attributes(self._stack[-1])]
-            self._start, self._events = {"seed": seed, "layers": layers}, []
+            self._start, self._events = {"seed": seed, "layers": self._light_layers()}, []
         self._reset(seed)
         if seed is not None or not self._started:
             if not self._started and not _hides_state(self._stack[-1]):
                 self._replays, self._start, self._events = False, None, None
             self._next_seed, self._started = None, True
+
+    def _light_layers(self) -> list[dict[str, Any]]:
+        return [*capture_layers(self._stack[:-1]), _light_attributes(self._stack[-1])]
 
     def _note(self, event: Any) -> None:
         if self._events is not None and len(self._events) < MAX_REPLAY:
@@ -151,17 +160,25 @@ class ForeignEnv(Layer):
         )
 
     def state_dict(self) -> dict[str, Any]:
+        self._observation()  # Some adapters observe only when asked, and a replay needs it.
         state = super().state_dict()
+        if not self._started and isinstance(self._stack[-1], EzPickle):
+            return state | {"layers": self._light_layers()}
         if self._replays and self._started:
             # Its own attributes come back by replay, but a policy may sample from its spaces.
             spaces = {k: v for k, v in vars(self._stack[-1]).items() if isinstance(v, Space)}
-            return state | {"spaces": states.capture(spaces)}
+            physics = {k: array.copy() for k, array in _physics(self._stack[-1]).items()}
+            return state | {"spaces": states.capture(spaces), "physics": physics}
         return state | {"layers": capture_layers(self._stack)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         own = dict(state)
         layers, spaces = own.pop("layers", None), own.pop("spaces", {})
+        physics = own.pop("physics", {})
         super().load_state_dict(own)
+        for name, array in _physics(self._stack[-1]).items():
+            if name in physics and physics[name].shape == array.shape:
+                array[...] = physics[name]
         if layers is not None:
             restore_layers(self._stack, layers)
             self._replays = not self._started
@@ -170,6 +187,7 @@ class ForeignEnv(Layer):
             states.restore_attributes(self._stack[-1], spaces)
 
     def __getstate__(self) -> dict[str, Any]:
+        self._observation()
         state = {k: v for k, v in vars(self).items() if k != "_stack"}
         core = self._stack[-1]
         if isinstance(core, EzPickle):
@@ -244,9 +262,27 @@ def without_display(layers: list[Any]) -> Any:
     return top
 
 
+def renew_box2d_world(core: Any) -> None:
+    """Replace a world that resets reuse: its past orders its contacts, and so spoils a replay."""
+    if type(vars(core).get("world")).__name__ == "b2World":
+        reuses = {"BipedalWalker", "CarRacing"} & {cls.__name__ for cls in type(core).__mro__}
+        if reuses and type(core).reset.__module__.startswith("gymnasium."):
+            core._destroy()
+            core.world = type(core.world)(gravity=tuple(core.world.gravity))
+
+
 def _mujoco_model(core: Any) -> Any:
     model = vars(core).get("model")
     return model if type(model).__name__ == "MjModel" else None
+
+
+def _physics(core: Any) -> dict[str, np.ndarray]:
+    """A MuJoCo model's masses, frictions, gravity and the like, which a run may have changed."""
+    if (model := _mujoco_model(core)) is None:
+        return {}
+    parts = ((name, getattr(owner, name)) for owner in (model, model.opt) for name in dir(owner))
+    arrays = ((name, value) for name, value in parts if isinstance(value, np.ndarray))
+    return {name: a for name, a in arrays if a.dtype == float and a.size and a.flags.writeable}
 
 
 def _adopt_mujoco_model(core: Any, model: Any) -> None:

@@ -13,7 +13,7 @@ from rlcore._base import seeds
 from rlcore._base.checks import UsageError
 from rlcore.envs import masks
 from rlcore.envs.base import AbstractEnv
-from rlcore.envs.foreign import ForeignEnv, copies_will_be_reset, find_mask
+from rlcore.envs.foreign import ForeignEnv, copies_will_be_reset, find_mask, renew_box2d_world
 from rlcore.envs.spaces import AnySpace
 
 
@@ -33,6 +33,7 @@ class GymnasiumEnv(ForeignEnv):
         self.env.action_space.seed(seeds.derive(seed, seeds.Stream.SPACE))
 
     def _reset(self, seed: int | None) -> None:
+        renew_box2d_world(self._stack[-1])
         observation, info = self.env.reset(seed=seed)
         self._now[:] = observation, 0.0, False, False, info
         if not self._shows_mask:

@@ -16,7 +16,8 @@ from rlcore._base.checks import UsageError
 from rlcore.envs import foreign, masks, spaces
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError
 from rlcore.envs.from_gymnasium import GymnasiumEnv
-from rlcore.envs.vector import Columns, Lanes, LaneView, Outline, VectorEnv, reach
+from rlcore.envs.lane_views import LaneView
+from rlcore.envs.vector import Columns, Lanes, Outline, VectorEnv, reach
 
 
 class GymnasiumLanes(VectorEnv):
@@ -80,7 +81,9 @@ class GymnasiumLanes(VectorEnv):
         legal = None
         if new.legal is not None or old.legal is not None:
             legal = trees.where(lanes, *(True if c.legal is None else c.legal for c in (new, old)))
-        infos = _Mixed(lanes, new.info, old.info)
+        # Resets with no step between them must not build a chain of old infos.
+        nested = isinstance(old.info, _Mixed) and isinstance(old.info.old, _Mixed)
+        infos = _Mixed(lanes, new.info, list(old.info) if nested else old.info)
         keep = ~lanes
         ends = old.terminated & keep, old.truncated & keep
         self._now = {None: Columns(state, old.reward * keep, *ends, new.playing, legal, infos)}
@@ -89,6 +92,7 @@ class GymnasiumLanes(VectorEnv):
         if isinstance(action, list):
             action = spaces.stack(self.action_space(), self._lane_actions(action))
         state, reward, terminated, truncated, info = self.env.step(action)
+        self._last_actions = action
         ended = np.logical_or(terminated, truncated)
         now = self._upcoming = self._read(state, info)
         if self._mode is AutoresetMode.SAME_STEP:
@@ -176,6 +180,14 @@ class GymnasiumLanes(VectorEnv):
         picked = [values[lane] for lane in indices]
         return [(callable(v), v) for v in picked] if method == "peek" else picked
 
+    def _will_be_masked(self) -> bool:
+        if self._has_mask_method or not masks.part_sizes(self.action_space()):
+            return self._has_mask_method
+        if isinstance(core := self.env.unwrapped, AsyncVectorEnv):
+            with GymnasiumEnv(core.env_fns[0]()) as env:
+                return env._masked
+        return foreign.find_mask(*self.copy().env.reset()) is not None
+
     def _copy_lane(self, lane: int) -> AbstractEnv:
         if isinstance(self.env, SyncVectorEnv):
             with foreign.copies_will_be_reset():
@@ -237,7 +249,7 @@ class _Infos(Sequence[Any]):
     def __len__(self) -> int:
         return self.n
 
-    def __getitem__(self, lane: Any) -> dict[str, Any]:
+    def __getitem__(self, lane: Any) -> Any:
         return _lane_info(self.info, range(self.n)[lane], self.n)
 
 

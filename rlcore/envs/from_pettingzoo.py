@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Dict
 
 from rlcore._base import seeds
+from rlcore._base.checks import UsageError
 from rlcore.envs import masks, spaces
 from rlcore.envs.base import AbstractEnv, Player, ask
 from rlcore.envs.foreign import ForeignEnv, find_mask
@@ -24,6 +26,7 @@ class _PettingZooEnv(ForeignEnv):
         self._forget()
         observed = (env.observation_space(player) for player in env.possible_agents)
         self._shows_mask = any(isinstance(s, Dict) and "action_mask" in s.spaces for s in observed)
+        self._probed = False
 
     def _forget(self) -> None:
         self._observations: dict[Player, Any] = {}
@@ -65,6 +68,8 @@ class _PettingZooEnv(ForeignEnv):
 
     @per_player
     def state(self, player: Player) -> Any:
+        if not self._started:
+            raise UsageError(f"{self!r} has no state yet; call reset() first.")
         observation = self._observe(player)
         return spaces.placeholder(self.state_space(player)) if observation is None else observation
 
@@ -113,6 +118,12 @@ class _PettingZooEnv(ForeignEnv):
 
     @property
     def _masked(self) -> bool:  # type: ignore[override]
+        if not (self._shows_mask or self._started or self._probed):
+            self._probed = True  # Only a reset shows a mask in the infos, so a copy takes one.
+            with suppress(TypeError, ValueError):
+                twin = self.copy()
+                twin.reset()
+                self._shows_mask = twin._shows_mask
         return self._shows_mask
 
     @property
@@ -181,13 +192,14 @@ class TurnBasedPettingZooEnv(_PettingZooEnv):
         env = self.env
         self._current = env.agent_selection
         while env.agents:
+            # A finished player's last observation is kept; all others' are out of date.
+            for player in self.active_players():
+                self._observations.pop(player, None)
             self._terminated.update(env.terminations)
             self._truncated.update(env.truncations)
             self._take_infos(env.infos)
             for player in env.agents:
-                if self._is_playing(player):
-                    self._observations.pop(player, None)
-                elif player not in self._observations:
+                if not self._is_playing(player) and player not in self._observations:
                     self._observations[player] = copy.deepcopy(env.observe(player))
             if self._is_playing(env.agent_selection):
                 self._current = env.agent_selection

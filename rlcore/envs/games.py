@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from rlcore._base.checks import UsageError
 from rlcore.envs.base import AbstractEnv, Player
 from rlcore.envs.masks import IllegalActionError
-from rlcore.envs.queries import per_player
+from rlcore.envs.queries import per_player, require_legal
 
 _ROWS = [(0, 1, 2), (3, 4, 5), (6, 7, 8)]
 _LINES = [*_ROWS, *zip(*_ROWS, strict=True), (0, 4, 8), (2, 4, 6)]
@@ -145,6 +145,13 @@ class KuhnPokerEnv(AbstractEnv):
         return self._ACTIONS
 
 
+def _joint_action(env: AbstractEnv, action: Mapping[int, int]) -> list[int]:
+    if env.is_terminated():
+        raise IllegalActionError(f"{env!r} is over; call reset() before {action!r}.")
+    require_legal(env, action)
+    return [int(action[0]), int(action[1])]
+
+
 class RockPaperScissorsEnv(AbstractEnv):
     """One round for players 0 and 1, who pick rock (0), paper (1) or scissors (2) at once.
 
@@ -163,7 +170,7 @@ class RockPaperScissorsEnv(AbstractEnv):
         self.picks: list[int] = []
 
     def act(self, action: Mapping[int, int]) -> None:
-        self.picks = [int(action[0]), int(action[1])]
+        self.picks = _joint_action(self, action)
 
     @per_player
     def state(self, player: int) -> int:
@@ -206,8 +213,9 @@ class TwoStepGameEnv(AbstractEnv):
         self.stage, self.paid = 0, 0.0
 
     def act(self, action: Mapping[int, int]) -> None:
-        self.paid = float(self._PAYOFFS[self.stage][action[0]][action[1]])
-        self.stage = 1 + int(action[0]) if self.stage == 0 else 3
+        first, second = _joint_action(self, action)
+        self.paid = float(self._PAYOFFS[self.stage][first][second])
+        self.stage = 1 + first if self.stage == 0 else 3
 
     @per_player
     def state(self, player: int) -> int:
@@ -215,7 +223,7 @@ class TwoStepGameEnv(AbstractEnv):
 
     def global_state(self) -> np.ndarray:
         """The stage, one-hot."""
-        return np.eye(4, dtype=np.float32)[self.stage].copy()
+        return np.array([stage == self.stage for stage in range(4)], np.float32)
 
     @per_player
     def reward(self, player: int) -> float:

@@ -45,6 +45,8 @@ def make_vec(env: str | Callable[[], Any], n: int, processes: bool | int = False
     lane = functools.partial(Lane, functools.partial(make, env) if isinstance(env, str) else env)
     if processes is False:
         return EnvLanes(InProcess([lane] * n))
+    if os.name != "posix":
+        raise UsageError("Worker processes need Linux or macOS. Use processes=False.")
     workers = os.cpu_count() or 1 if processes is True else checks.count("processes", processes)
     return EnvLanes(Workers([lane] * n, min(workers, n)))
 
@@ -110,6 +112,10 @@ class Lane:
         mask = mask_of(self.env, player)
         return legal_set(self.env, player) if mask is None else mask
 
+    def is_masked(self) -> bool:
+        """Whether the env restricts its actions."""
+        return self.env._masked
+
     def reach(self, method: str, args: tuple[Any, ...]) -> Any:
         """Get, set or call something on the env."""
         return reach(self.env, method, args)
@@ -167,6 +173,8 @@ class EnvLanes(VectorEnv):
         self._gather()
 
     def act(self, action: Any) -> None:
+        if not self._readings:
+            raise UsageError(f"{self!r} can't act yet; call reset() first.")
         actions = [(row,) for row in self._lane_actions(action)]
         self._readings = self._pool.send("act", range(self.n), actions)
         self._last_actions = action
@@ -177,14 +185,30 @@ class EnvLanes(VectorEnv):
         for index, (player, space) in enumerate(self._outline.state_spaces.items()):
             rows = zip(*[reading[0][index] for reading in self._readings], strict=True)
             state, reward, terminated, truncated, playing, legal, info = rows
-            flags = np.array((terminated, truncated, playing), bool)
+            ended, cut, live = np.array((terminated, truncated, playing), bool)
             legal_column = _legal_column(self._outline.action_spaces[player], legal)
-            now[player] = Columns(
-                spaces.stack(space, state), np.array(reward, float), *flags, legal_column, info
-            )
+            try:
+                states, rewards = spaces.stack(space, state), np.array(reward, float)
+            except (TypeError, ValueError, KeyError, IndexError) as error:
+                raise self._misshapen(space, state, reward) from error
+            if rewards.ndim != 1:
+                raise self._misshapen(space, state, reward)
+            now[player] = Columns(states, rewards, ended, cut, live, legal_column, list(info))
         self._now = now
         if self._outline.has_global_state:
             self._global_states = trees.stack([reading[1] for reading in self._readings])
+
+    def _misshapen(self, space: spaces.AnySpace, states: Any, rewards: Any) -> UsageError:
+        for lane, state in enumerate(states):
+            if not spaces.contains(space, state):
+                return UsageError(
+                    f"Lane {lane} of {self!r} gave the state {state!r}, which is not in {space}. "
+                    "Make state() match state_space()."
+                )
+        return UsageError(f"{self!r} gave the rewards {rewards}. reward() must return one number.")
+
+    def _will_be_masked(self) -> bool:
+        return any(self._pool.send_all("is_masked"))
 
     def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
         indices = self._indices(lanes)

@@ -75,7 +75,7 @@ def _tracked_reset(reset: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reset)
     def tracked(self: Any, *args: Any, **kwargs: Any) -> Any:
         if self._multiplayer and not self._vector:
-            _require_player_parameters(type(self))
+            _require_player_parameters(self.__class__)
             vars(self)["_ledger"] = Ledger()
         return reset(self, *args, **kwargs)
 

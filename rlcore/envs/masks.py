@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,8 @@ def positions(space: AnySpace, actions: Any) -> np.ndarray:
 def as_mask(space: AnySpace, mask: Any, source: str = "legal_action_space_mask()") -> np.ndarray:
     """Return one state's mask as a bool array, or say what is wrong with it."""
     size = int(space.n) if type(space) is Discrete else mask_size(space)
-    if isinstance(mask, tuple | list) and isinstance(space, MultiDiscrete) and np.ndim(mask[0]):
+    listed = isinstance(mask, tuple | list) and len(mask) > 0
+    if listed and isinstance(space, MultiDiscrete) and np.ndim(mask[0]):
         mask = np.concatenate(mask)  # Gymnasium's form, a mask for each part.
     array = np.asarray(mask)
     if array.shape != (size,):
@@ -87,6 +88,7 @@ def empty_mask_error(where: str = "") -> UsageError:
 
 def check_subset(space: AnySpace, legal: Any) -> None:
     """Check that a legal set, which is a space or a collection, lies within `space`."""
+    _require_legal_set(legal)
     if isinstance(legal, Space):
         strays = [] if is_subset(legal, space) else [legal]
     else:
@@ -95,6 +97,13 @@ def check_subset(space: AnySpace, legal: Any) -> None:
         raise UsageError(
             f"legal_action_space() gave {strays[0]!r}, which is not within the action space "
             f"{space}. Return only members of action_space(), or widen it."
+        )
+
+
+def _require_legal_set(legal: Any) -> None:
+    if not isinstance(legal, Space | Iterable):
+        raise UsageError(
+            f"legal_action_space() gave {legal!r}. Return a list of the legal actions, or a space."
         )
 
 
@@ -109,6 +118,7 @@ def mask_from_legal(space: AnySpace, legal: Any) -> np.ndarray:
         for first, size in zip(positions(space, legal.start)[0], part_sizes(legal), strict=True):
             mask[first : first + size] = True
         return mask
+    _require_legal_set(legal)
     legal = list(legal)
     if legal and isinstance(legal[0], bool | np.bool_):
         raise UsageError(

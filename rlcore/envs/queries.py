@@ -144,8 +144,10 @@ def per_player(method: Callable[[Any, Any], T]) -> Callable[..., T]:
 
     @functools.wraps(method)
     def resolved(self: Any, player: Player = None) -> Any:
-        if player is not None or not self._multiplayer:
-            return method(self, player)
+        if player is not None:
+            return method(self, self._known(player))
+        if not self._multiplayer:
+            return method(self, None)
         if self.dynamic_style is SEQUENTIAL:
             return method(self, self.current_player())
         return {p: method(self, p) for p in self.active_players() or self.players()}

@@ -59,6 +59,8 @@ class PlayerView(Layer):
         return self.game.action_space(self.player)
 
     def legal_action_space(self) -> Any:
+        if self.is_truncated() and masks.part_sizes(self.action_space()):
+            return masks.legal_from_mask(self.action_space(), self.legal_action_space_mask())
         return self.game.legal_action_space(self.player)
 
     def legal_action_space_mask(self) -> Any:

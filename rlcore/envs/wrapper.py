@@ -105,12 +105,12 @@ class AbstractEnvWrapper(Layer):
 
     @query
     def legal_action_space(self, player: Player = None) -> Any:
-        source = self.env if self._keeps_actions(player) else super()
+        source: Any = self.env if self._keeps_actions(player) else super()
         return ask(source.legal_action_space, player)
 
     @query
     def legal_action_space_mask(self, player: Player = None) -> Any:
-        source = self.env if self._keeps_actions(player) else super()
+        source: Any = self.env if self._keeps_actions(player) else super()
         return ask(source.legal_action_space_mask, player)
 
     @property

@@ -1,0 +1,319 @@
+"""`make_vec` in one process, and Gymnasium's vector envs."""
+
+import functools
+import gc
+import pickle
+import tracemalloc
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import vector as gym
+
+from rlcore import AbstractHook, RandomPolicy, StopAfterNEpisodes, StopAfterNSteps, evaluate, run
+from rlcore._base import trees
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.envs import (
+    FULL_ACTION_SET,
+    MINIMAL_ACTION_SET,
+    IllegalActionError,
+    TicTacToeEnv,
+    as_env,
+    check_env,
+    make_vec,
+)
+from rlcore.envs.foreign import NotRestoredError
+from rlcore.wrappers import MaxTimeoutEnv, ObservationFunctionEnv
+from tests.envs import zoo
+from tests.envs.toys import SPACES, TAXI, Counter, GymCounter, Masked, Noise, Shifts, restored
+
+MODES = list(AutoresetMode)
+
+
+class Record(AbstractHook):
+    """Each finished episode as a lane and a list of (state, action, reward, next state)."""
+
+    lane_aware = True
+
+    def __init__(self, read=lambda env: env.state()):
+        self.read, self.open, self.episodes = read, {}, []
+
+    def pre_episode(self, agent, env):
+        self.open[env.lane] = []
+
+    def pre_act(self, agent, env, action):
+        self.open[env.lane].append((self.read(env), action))
+
+    def post_act(self, agent, env):
+        self.open[env.lane][-1] += (env.reward(), self.read(env))
+
+    def post_episode(self, agent, env):
+        self.episodes.append((env.lane, self.open.pop(env.lane)))
+
+
+def counters(mode, lengths=(3, 2, 3), kind=SyncVectorEnv, mask_in=None):
+    return kind([functools.partial(GymCounter, n, mask_in) for n in lengths], autoreset_mode=mode)
+
+
+def assert_counted(env, lengths=(3, 2, 3), masked=False):
+    def read(lane):
+        t = int(
+            next(trees.leaves(lane.state() if "t" not in lane.state() else lane.state()["t"]))[0]
+        )
+        assert lane.info()["t"] == t
+        assert not masked or lane.is_done() or lane.legal_action_space() == [t % 3]
+        return t
+
+    for _ in range(2):
+        episodes = run(RandomPolicy(), env, StopAfterNSteps(40), Record(read), seed=0).episodes
+        assert {lane for lane, _ in episodes} == {0, 1, 2}
+        for lane, steps in episodes:
+            expected = [(t, 1, t + 1) for t in range(lengths[lane])]
+            assert [(state, reward, after) for state, _, reward, after in steps] == expected
+
+
+@pytest.mark.parametrize("lengths", [(3, 3, 3), (3, 2, 3), (1, 1, 4)])
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("mode", MODES)
+def test_no_transition_spans_a_reset_in_any_autoreset_mode(mode, wrapped, lengths):
+    env = counters(mode, lengths)
+    assert_counted(gym.ClipReward(env, -5, 5) if wrapped else env, lengths)
+
+
+@pytest.mark.parametrize("mask_in", ["info", "observation", "method"])
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("mode", MODES)
+def test_masks_come_through_gymnasiums_lanes(mode, wrapped, mask_in):
+    env = counters(mode, mask_in=mask_in)
+    env = as_env(gym.ClipReward(env, -5, 5) if wrapped else env)
+    assert env.action_style is FULL_ACTION_SET
+    assert_counted(env, masked=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("mode", MODES)
+def test_gymnasiums_async_lanes(mode):
+    with as_env(counters(mode, kind=AsyncVectorEnv, mask_in="info")) as env:
+        assert_counted(env, masked=True)
+        env.set_attr("gravity", 4, lanes=[0])
+        assert env.call("scaled", 2) == [8, 2, 2] and env[0].copy().gravity == 4
+        with pytest.raises(AttributeError, match="nothing"):
+            env.get_attr("nothing")
+        with pytest.raises(NotRestoredError, match="make_vec's can"):
+            env.load_state_dict(env.state_dict())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_observation_function_keeps_gymnasiums_episodes(mode):
+    inner = gym.ClipReward(counters(mode), -5, 5)
+    assert_counted(ObservationFunctionEnv(inner, lambda obs: obs))
+
+
+def test_our_own_lanes_keep_episodes_apart():
+    lengths = iter((3, 2, 3))
+    assert_counted(make_vec(lambda: GymCounter(next(lengths), "info"), 3), masked=True)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda e: e, gym.RecordEpisodeStatistics, gym.NormalizeObservation]
+)
+def test_native_cartpole_spends_a_step_on_a_reset_that_counts_nowhere(wrap):
+    env = wrap(gymnasium.make_vec("CartPole-v1", 3))
+    hook = Record(lambda lane: lane.get_attr("steps"))
+    run(RandomPolicy(), env, StopAfterNSteps(300), hook, seed=0)
+    played = [steps for _, steps in hook.episodes] + [*hook.open.values()]
+    assert 300 <= sum(map(len, played)) < 303 and len(hook.episodes) > 5
+    for steps in played:
+        assert [(s[0], *s[2:]) for s in steps] == [(t, 1, t + 1) for t in range(len(steps))]
+
+
+def test_a_lane_of_native_cartpole_plays_alone():
+    env = as_env(gymnasium.make_vec("CartPole-v1", 3))
+    check_env(env, steps=40)
+    assert all(7 < n < 12 for n in evaluate(lambda env: 0, env[1].copy(), 4, seed=0).lengths)
+
+
+LANES = {
+    "ours": lambda: make_vec("CartPole-v1", 3),
+    "ours, masked": lambda: make_vec(TAXI, 2),
+    "ours, box2d": lambda: make_vec("LunarLander-v3", 2),
+    "ours, dicts": lambda: make_vec(lambda: Noise(SPACES["dict"]), 2),
+    "native": lambda: as_env(gymnasium.make_vec("CartPole-v1", 3)),
+    "normalised": lambda: as_env(gym.NormalizeObservation(gymnasium.make_vec("CartPole-v1", 3))),
+    **{
+        mode.value: lambda mode=mode: as_env(
+            gymnasium.make_vec("CartPole-v1", 3, "sync", {"autoreset_mode": mode})
+        )
+        for mode in MODES
+    },
+}
+
+
+def drive(env, steps):
+    seen = []
+    for _ in range(steps):
+        if (idle := env.is_done() | ~env.active).any():
+            env.reset(idle)
+        env.act(env.legal_action_space_mask().argmax(axis=1))
+        seen.append((env.state(), env.reward(), env.is_done(), env.active, tuple(env.info())))
+    return tuple(seen)
+
+
+def driven(env, steps, seed=0):
+    env.seed(seed)
+    env.reset()
+    drive(env, steps)
+    return env
+
+
+@pytest.mark.parametrize("steps", [4, 9, 10])
+@pytest.mark.parametrize("kind", LANES)
+def test_lanes_are_copied_and_restored(kind, steps, tmp_path):
+    env = driven(LANES[kind](), steps)
+    twins = [env.copy(), restored(env, LANES[kind](), tmp_path)]
+    if kind.startswith(("ours", "native")):
+        twins.append(pickle.loads(pickle.dumps(env)))
+    futures = [drive(twin, 14) for twin in twins]
+    expected = drive(env, 14)
+    assert all(trees.same(expected, future) for future in futures)
+
+
+@pytest.mark.parametrize("kind", ["ours", "native", "NextStep"])
+def test_a_seed_fixes_the_lanes_and_neighbouring_seeds_share_none(kind):
+    firsts = [{*map(tuple, driven(LANES[kind](), 0, seed).state())} for seed in (0, 0, 1)]
+    assert firsts[0] == firsts[1] and len(firsts[0] | firsts[2]) == 6
+
+
+def test_values_have_a_leading_axis_and_views_do_not():
+    env = make_vec(lambda: Masked([1, 0, 1], [0, 1, 0], length=1), 2)
+    assert env.action_style is FULL_ACTION_SET
+    assert make_vec(Counter, 2).action_style is MINIMAL_ACTION_SET
+    env.reset()
+    env.act([0, 2])
+    env.reset(1)
+    assert (env.state().tolist(), env.reward().tolist()) == ([1, 0], [1, 0])
+    assert env.is_done().tolist() == [True, False] and env.info() == [{}, {}]
+    assert env.legal_action_space() == [[1], [0, 2]] and env.state_space().shape == ()
+    assert [(lane.lane, lane.state(), lane.is_done()) for lane in env] == [
+        (0, 1, True),
+        (1, 0, False),
+    ]
+    assert env[1].child(2).received == [2] and env[1].received == []
+    with pytest.raises(UsageError, match="is a view"):
+        env[0].act(0)
+    with pytest.raises(UsageError, match="lanes 0 to 1"):
+        env.reset([2])
+    with pytest.raises(IllegalActionError, match="each of its 2 lanes"):
+        env.act([0])
+
+
+def test_earlier_states_survive_an_env_that_reuses_its_array():
+    class InPlace(Noise):
+        def act(self, action):
+            self.shown += 1
+
+    env = driven(make_vec(lambda: InPlace(Box(0, 0, (1,))), 2), 0)
+    assert [step[0].tolist() for step in drive(env, 2)] == [[[1], [1]], [[2], [2]]]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: make_vec(lambda: MaxTimeoutEnv(Counter(), 9), 3),
+        lambda: make_vec(GymCounter, 3),
+        lambda: as_env(gym.ClipReward(counters(AutoresetMode.NEXT_STEP), -5, 5)),
+        lambda: ObservationFunctionEnv(make_vec(Counter, 3), lambda obs: obs),
+    ],
+)
+def test_attributes_reach_the_lanes(build):
+    env = build()
+    env.gravity = 2
+    env.set_attr("gravity", 3, lanes=1)
+    env[2].gravity += 2
+    assert env.get_attr("gravity") == [2, 3, 4] and "gravity" not in vars(env)
+    assert env.call("scaled", by=2) == [4, 6, 8] and env[1].scaled(2) == 6
+    with pytest.raises(AttributeError, match="Did you mean 'gravity'"):
+        env.get_attr("gravty")
+    with pytest.raises(AttributeError, match=r"env.get_attr\('gravity'\)"):
+        _ = env.gravity
+
+
+def different_bounds():
+    highs = iter([1, 2])
+    return make_vec(lambda: Counter(actions=Box(0, next(highs), (1,))), 2)
+
+
+def ragged_states():
+    env = make_vec(Counter, 2)
+    env.set_attr("first", np.zeros(2, int), lanes=1)
+    env.reset()
+
+
+def one_env_twice():
+    env = Counter()
+    return make_vec(lambda: MaxTimeoutEnv(env, 3), 2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (different_bounds, "action space of lane 1"),
+        (ragged_states, "Lane 1 of .* not in Discrete"),
+        (one_env_twice, "same env twice"),
+        (lambda: make_vec(Counter, 0), "at least 1"),
+        (lambda: make_vec(Counter(), 2), "a function that makes a new env"),
+        (lambda: make_vec(TicTacToeEnv, 2), "take turns"),
+        (lambda: make_vec(lambda: make_vec(Counter, 2), 2), "a single env"),
+        (lambda: make_vec("Cartpole", 2, processes=True), "Did you mean"),
+        (lambda: make_vec(Counter, 2).state(), r"call reset\(\) first"),
+        (lambda: make_vec(Counter, 2).act([0, 0]), r"call reset\(\) first"),
+        (lambda: make_vec(Shifts, 2).is_done(), r"call reset\(\) first"),
+        (
+            lambda: make_vec(Counter, 2).load_state_dict(make_vec(Counter, 3).state_dict()),
+            "3 lanes",
+        ),
+    ],
+)
+def test_mistakes_name_the_fix(mistake, message):
+    with pytest.raises((UsageError, UsageTypeError), match=message):
+        mistake()
+
+
+def test_players_come_and_go_in_each_lane():
+    ends = iter([2, 3])
+    env, moves = make_vec(lambda: Shifts(a=(0, next(ends)), b=(1, 4)), 2), []
+    run(lambda view: moves.append((view.lane, view.player)) or 0, env, StopAfterNEpisodes(2))
+    assert {m: moves.count(m) for m in moves} == {
+        (0, "a"): 2,
+        (1, "a"): 3,
+        (0, "b"): 3,
+        (1, "b"): 3,
+    }
+
+
+def test_pettingzoos_parallel_envs_make_lanes():
+    env = make_vec(lambda: zoo.spread(max_cycles=2), 2)
+    run(RandomPolicy(), env, StopAfterNEpisodes(2), seed=0)
+    assert env.global_state().shape == (2, 54) and env[1].global_state().shape == (54,)
+    assert env.is_truncated().all() and env.view("agent_1").state().shape == (2, 18)
+    with pytest.raises(IllegalActionError, match="a dict with a batch of actions"):
+        env.act([0, 0])
+
+
+@pytest.mark.parametrize("kind", ["ours", "native", "SameStep", "Disabled"])
+def test_memory_is_flat(kind):
+    env = driven(LANES[kind](), 50)
+    tracemalloc.start()
+    try:
+        sizes = []
+        for steps in (20, 200):
+            drive(env, steps)
+            for _ in range(steps):
+                env.reset(0)
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 20_000

@@ -1,0 +1,103 @@
+"""Lanes in worker processes."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+
+import pytest
+
+from rlcore import RandomPolicy, StopAfterNSteps, run
+from rlcore._base import trees
+from rlcore._base.checks import UsageError
+from rlcore.envs import make, make_vec
+from rlcore.envs.workers import WorkerError
+from rlcore.wrappers import RewardTransformedEnv
+from tests.envs.toys import TAXI, Counter, restored
+
+
+class Fragile(Counter):
+    def act(self, action):
+        if action == 1:
+            raise KeyError("a loose screw")
+        if action == 2:
+            os._exit(7)
+
+    def pid(self):
+        return os.getpid()
+
+    def a_lock(self):
+        return threading.Lock()
+
+
+def test_workers_give_what_one_process_gives(tmp_path):
+    def build():
+        return RewardTransformedEnv(make(TAXI), lambda reward: reward / 2)
+
+    def seen(env):
+        return env.state(), env.reward(), env.legal_action_space_mask()
+
+    here = make_vec(build, 3)
+    with make_vec(build, 3, processes=2) as there:
+        for env in (here, there):
+            run(RandomPolicy(), env, StopAfterNSteps(60), seed=0)
+        assert trees.same(seen(here), seen(there))
+        assert there[2].copy().state() == here[2].state()
+        twins = there.copy(), restored(there, make_vec(build, 3), tmp_path)
+        there.reset()
+        for env in (here, restored(here, there, tmp_path), *twins):
+            env.reset(1)
+            assert trees.same(seen(here), seen(env))
+    with pytest.raises(WorkerError, match="is closed"):
+        there.reset()
+
+
+def test_a_worker_gives_its_own_traceback_and_its_death_an_error():
+    env = make_vec(Fragile, 2, processes=2)
+    pids = env.call("pid")
+    env.reset()
+    with pytest.raises(KeyError, match="a loose screw") as caught:
+        env.act([0, 1])
+    assert 'raise KeyError("a loose screw")' in "".join(traceback.format_exception(caught.value))
+    with pytest.raises(TypeError, match="pickle"):
+        env.call("a_lock")
+    env[1].gravity = 5
+    assert env.call("scaled", 2) == [2, 10] and len({*pids, os.getpid()}) == 3
+    with pytest.raises(WorkerError, match=r"lanes \[1\] died with exit status 7"):
+        env.act([0, 2])
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+
+def test_a_factory_that_fails_or_can_not_travel_is_reported():
+    with pytest.raises(ZeroDivisionError):
+        make_vec(lambda: 1 / 0, 1, processes=True)
+    lock = threading.Lock()
+    with pytest.raises(UsageError, match="can't be sent to a worker"):
+        make_vec(lambda: lock, 1, processes=True)
+
+
+SCRIPT = """
+import os, time
+from rlcore.envs import TwoStepGameEnv, make_vec
+
+class Stuck(TwoStepGameEnv):
+    def hang(self):
+        os.write(1, b"stuck")
+        time.sleep(60)
+
+make_vec(Stuck, 1, processes=True).call("hang")
+"""
+
+
+def test_a_script_needs_no_main_guard_and_no_worker_outlives_it(tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, bufsize=0) as parent:
+        assert parent.stdout.read(5) == b"stuck"
+        parent.send_signal(signal.SIGKILL)
+        # The worker shares the pipe, so that ends only when the worker has gone too.
+        assert select.select([parent.stdout], [], [], 30)[0] and parent.stdout.read() == b""
