@@ -59,7 +59,7 @@ class _ByValue:
 
 def seats(env: AbstractEnv) -> Sequence[Player]:
     """The players, or None alone for a single agent."""
-    return env.players() or (None,)
+    return env.players() if env._multiplayer else (None,)
 
 
 def whose(env: AbstractEnv, player: Player) -> Player:

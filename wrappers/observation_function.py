@@ -68,7 +68,7 @@ def takes_env(fn: Any) -> bool:
 
 def known_spaces(fn: Any, env: AbstractEnv, given: Any) -> dict[Player, AnySpace]:
     """The spaces that the caller or the function names; empty if they must be inferred."""
-    if GLOBAL in env.players():
+    if GLOBAL in seats(env):
         raise UsageError(f"An observation function can't tell a player {GLOBAL!r} from the state.")
     if given is None and callable(supply := getattr(fn, "state_space", None)):
         supplied = {player: supply(env, player) for player in seats(env)}

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlcore.envs.base import Player, ask
 from rlcore.envs.queries import per_player
-from rlcore.wrappers._common import FunctionWrapper, seat_env
+from rlcore.wrappers._common import FunctionWrapper, seat_env, seats
 
 
 class _RewardWrapper(FunctionWrapper):
@@ -32,7 +32,7 @@ class _RewardWrapper(FunctionWrapper):
         present = {*before, *env.active_players()} or {None}
         self._paid = {
             player: self._f(self._argument(player)) if player in present else env.reward(player)
-            for player in env.players() or (None,)
+            for player in seats(env)
         }
 
     @per_player

@@ -164,7 +164,8 @@ class AbstractEnv(Seeded):
 
     def active_players(self) -> Sequence[Player]:
         """The players in the game now. By default, those that are not done."""
-        return [player for player in self.players() if not self.is_done(player)]
+        players = self.players() if self._multiplayer else ()
+        return [player for player in players if not self.is_done(player)]
 
     @property
     def dynamic_style(self) -> DynamicStyle:

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import DictInfoToList
 
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError
@@ -30,6 +31,8 @@ class GymnasiumLanes(VectorEnv):
     _unsaved = ("env", "_mode", "_resets_lanes", "_has_mask_method", "_changes")
 
     def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        if isinstance(env, DictInfoToList):  # We give a list by lane ourselves.
+            env = env.env
         self.env: Any = env
         core = env.unwrapped
         self._mode = AutoresetMode(

@@ -22,6 +22,8 @@ class _PettingZooEnv(ForeignEnv):
     """Remembers each player's last step, since PettingZoo forgets a player that is done."""
 
     def __init__(self, env: Any) -> None:
+        if not getattr(env, "possible_agents", None):
+            raise UsageError(f"{env} must list all its players in `possible_agents`.")
         super().__init__(env)
         self._forget()
         observed = (env.observation_space(player) for player in env.possible_agents)
@@ -129,7 +131,8 @@ class _PettingZooEnv(ForeignEnv):
     @property
     def global_state(self) -> Any:
         """PettingZoo's `state()`. The attribute is absent if the env does not define that."""
-        if type(self._stack[-1]).state.__module__ == "pettingzoo.utils.env":
+        state = self._stack[-1].state
+        if not callable(state) or getattr(state, "__module__", "") == "pettingzoo.utils.env":
             raise AttributeError(f"{self!r} has no global state.")
         return self.env.state
 

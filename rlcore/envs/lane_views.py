@@ -128,6 +128,10 @@ class PlayerLanes(VectorEnv):
         outline = Outline({None: game.state_space(player)}, {None: game.action_space(player)})
         super().__init__(game.n, outline._replace(has_global_state=hasattr(game, "global_state")))
 
+    def __getitem__(self, lane: int) -> LaneView:
+        # This view lives for one stage, so making all its lanes to get one would be quadratic.
+        return LaneView(self, range(self.n)[lane])
+
     def _columns(self, player: Player) -> Columns:
         now = self.game._columns(self.player)
         if self._cut:

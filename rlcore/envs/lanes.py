@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import gymnasium
 import numpy as np
 
 from rlcore._base import checks, seeds, trees
@@ -40,9 +41,12 @@ def make_vec(env: str | Callable[[], Any], n: int, processes: bool | int = False
             f"make_vec takes an id or a function that makes a new env for each lane, not {env!r}. "
             "For example: make_vec(lambda: MyEnv(), 4)."
         )
+    factory = functools.partial(make, env) if isinstance(env, str) else env
     if isinstance(env, str) and processes:
-        make(env).close()  # A mistyped id is reported here, not from a worker.
-    lane = functools.partial(Lane, functools.partial(make, env) if isinstance(env, str) else env)
+        with make(env) as probe:  # A mistyped id is reported here, not from a worker.
+            # The spec travels, since a worker has not seen what the script registered.
+            factory = functools.partial(gymnasium.make, probe.get_attr("spec"))
+    lane = functools.partial(Lane, factory)
     if processes is False:
         return EnvLanes(InProcess([lane] * n))
     if os.name != "posix":
@@ -69,7 +73,7 @@ class Lane:
     def describe(self) -> tuple[Outline, str, tuple[int, int]]:
         """The env's spaces, its name, and what tells it from any other env."""
         env: Any = self.env
-        players = env.players() or (None,)
+        players = env.players() if env._multiplayer else (None,)
         states = {player: ask(env.state_space, player) for player in players}
         actions = {player: ask(env.action_space, player) for player in players}
         identity = os.getpid(), id(env._layers()[-1])

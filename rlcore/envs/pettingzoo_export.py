@@ -24,6 +24,8 @@ class _Exported:
         # PettingZoo wants the very same space object each time.
         self.observation_spaces = {p: env.state_space(p) for p in self.possible_agents}
         self.action_spaces = {p: env.action_space(p) for p in self.possible_agents}
+        if hasattr(env, "global_state"):  # Otherwise PettingZoo's own says that there is none.
+            self.state = self._global_state
 
     def observation_space(self, agent: Player) -> Any:
         return self.observation_spaces[agent]
@@ -34,9 +36,7 @@ class _Exported:
     def observe(self, agent: Player) -> Any:
         return spaces.conform(self.observation_spaces[agent], self.env.state(agent))
 
-    def state(self) -> Any:
-        if not hasattr(self.env, "global_state"):
-            raise NotImplementedError(f"{self.env!r} defines no global_state().")
+    def _global_state(self) -> Any:
         return self.env.global_state()
 
     def render(self) -> Any:

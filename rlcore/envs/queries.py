@@ -25,7 +25,7 @@ def require_methods(env: AbstractEnv) -> None:
     for layer in env._layers():
         if not isinstance(layer, AbstractEnv):
             continue
-        for name in (*_METHODS, "is_truncated", "is_done", "seed"):
+        for name in (*_METHODS, "is_truncated", "is_done", "info", "seed"):
             if not callable(vars(layer).get(name, getattr(type(layer), name))):
                 raise UsageTypeError(
                     f"{type(layer).__name__}.{name} must be a method, but an attribute or property "

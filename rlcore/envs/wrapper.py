@@ -130,7 +130,7 @@ class AbstractEnvWrapper(Layer):
         return inner == outer
 
     def players(self) -> Sequence[Player]:
-        return self.env.players()
+        return self.env.players() if self._multiplayer else ()
 
     def active_players(self) -> Sequence[Player]:
         return [player for player in self.env.active_players() if not self.is_done(player)]

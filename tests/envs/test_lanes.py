@@ -20,9 +20,11 @@ from rlcore.envs import (
     MINIMAL_ACTION_SET,
     IllegalActionError,
     TicTacToeEnv,
+    TwoStepGameEnv,
     as_env,
     check_env,
     make_vec,
+    to_pettingzoo,
 )
 from rlcore.envs.foreign import NotRestoredError
 from rlcore.wrappers import MaxTimeoutEnv, ObservationFunctionEnv
@@ -317,3 +319,41 @@ def test_memory_is_flat(kind):
     finally:
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 20_000
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_infos_as_a_list_and_tuple_states_come_through(mode):
+    assert_counted(gym.DictInfoToList(counters(mode)))
+    env = gymnasium.make_vec("Blackjack-v1", 3, "sync", {"autoreset_mode": mode})
+    episodes = run(RandomPolicy(), env, StopAfterNEpisodes(20), Record(), seed=0).episodes
+    for _, steps in episodes:
+        assert steps[-1][1] == 0 or steps[-1][3][0] > 21  # It ends by sticking or going bust.
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
+def test_a_vector_wrapper_transforms_final_states_too(mode):
+    env = gym.TransformObservation(counters(mode), lambda state: state + 50)
+    episodes = run(RandomPolicy(), env, StopAfterNSteps(20), Record(), seed=0).episodes
+    assert all(step[3] == step[0] + 1 >= 51 for _, steps in episodes for step in steps)
+
+
+@pytest.mark.parametrize("kind", LANES)
+def test_a_nested_evaluation_leaves_the_lanes_alone(kind):
+    class Evaluating(Record):
+        def post_episode(self, agent, env):
+            super().post_episode(agent, env)
+            evaluate(agent, env, 1, max_episode_steps=3)
+
+    def trained(hook):
+        env = LANES[kind]()
+        run(RandomPolicy(), env, StopAfterNEpisodes(2), hook, seed=0)
+        return env.state()
+
+    assert trees.same(trained(Evaluating()), trained(Record()))
+
+
+def test_an_exported_game_has_a_global_state_only_if_the_game_does():
+    assert not hasattr(make_vec(lambda: to_pettingzoo(Shifts()), 2), "global_state")
+    env = make_vec(lambda: to_pettingzoo(TwoStepGameEnv()), 2)
+    env.reset()
+    assert env.global_state().tolist() == [[1, 0, 0, 0]] * 2

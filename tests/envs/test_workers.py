@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 
+import gymnasium
 import pytest
 
 from rlcore import RandomPolicy, StopAfterNSteps, run
@@ -16,7 +17,7 @@ from rlcore._base.checks import UsageError
 from rlcore.envs import make, make_vec
 from rlcore.envs.workers import WorkerError
 from rlcore.wrappers import RewardTransformedEnv
-from tests.envs.toys import TAXI, Counter, restored
+from tests.envs.toys import TAXI, Counter, GymCounter, restored
 
 
 class Fragile(Counter):
@@ -79,6 +80,14 @@ def test_a_factory_that_fails_or_can_not_travel_is_reported():
     lock = threading.Lock()
     with pytest.raises(UsageError, match="can't be sent to a worker"):
         make_vec(lambda: lock, 1, processes=True)
+
+
+def test_an_id_that_only_this_process_registered_reaches_the_workers(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Local-v0", GymCounter, max_episode_steps=2)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with make_vec(spec.id, 1, processes=True) as env:
+        run(RandomPolicy(), env)
+        assert env.is_truncated().tolist() == [True] and env.get_attr("t") == [2]
 
 
 SCRIPT = """

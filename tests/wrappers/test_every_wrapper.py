@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env as gymnasium_check
 
-from rlcore import RandomPolicy, StopAfterNSteps, run, wrappers
+from rlcore import PostActStage, RandomPolicy, StopAfterNSteps, evaluate, run, wrappers
+from rlcore import on as at
 from rlcore._base import trees
 from rlcore._base.checks import UsageTypeError
 from rlcore.envs import (
@@ -132,3 +133,24 @@ def test_hides_none_of_the_envs_attributes(name):
     env = started(wrap(name, inner), steps=1)
     assert (env.n, env.f, env.fn, env.steps, env.scaled(3)) == ("n", "f", "fn", "steps", 3)
     assert env.unwrapped is inner
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_single_agent_env_may_keep_data_in_players(name):
+    inner = Counter()
+    inner.players = ["a dealer", "us"]
+    run(RandomPolicy(), wrap(name, inner))
+    run(RandomPolicy(), make_vec(lambda: inner, 1))
+    assert len(inner.received) == 3
+
+
+@on(["cartpole", "tictactoe", "twostep"])
+def test_a_nested_evaluation_leaves_it_alone(name, kind):
+    @at(PostActStage)
+    def evaluation(agent, env):
+        evaluate(agent, env, 1)
+
+    envs = [wrap(name, ENVS[kind]()) for _ in range(2)]
+    for env, hook in zip(envs, (evaluation, None), strict=True):
+        run(RandomPolicy(), env, StopAfterNSteps(3), hook, seed=0)
+    assert_twins(*envs)
