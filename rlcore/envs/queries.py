@@ -104,7 +104,8 @@ def _require_legal(env: AbstractEnv, action: Any, player: Player) -> None:
         return
     choices_of(env, player)
     space = ask(env.action_space, player)
-    what = f"The action {action!r}{_for(player)}" + (f" in lane {env.lane}" * bool(env._seat[0]))
+    where = f" in lane {env.lane}" if "_lanes" in vars(env) else ""
+    what = f"The action {action!r}{_for(player)}{where}"
     if action is None:
         raise IllegalActionError(f"{what} is not in {space}. Does plan() return its action?")
     if not spaces.contains(space, action):
