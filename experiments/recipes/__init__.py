@@ -1,0 +1,37 @@
+"""The built-in recipes. They are imported only when run, so that listing them needs no torch."""
+
+_BY_MODULE = {
+    "dqn": {
+        "dqn-cartpole": "DQN balances the pole, in under a minute",
+        "dqn-acrobot": "DQN swings the acrobot up",
+        "dqn-taxi": "DQN drives the taxi, with its action mask",
+        "dqn": "DQN on any Gymnasium env with Discrete actions (--env ID)",
+    },
+    "ppo": {
+        "ppo-cartpole": "PPO balances the pole, on 8 lanes",
+        "ppo-lunarlander": "PPO lands on the moon (needs the box2d extra)",
+        "ppo-taxi": "PPO drives the taxi, with its action mask",
+        "ppo": "PPO on any Gymnasium env (--env ID, --lanes N)",
+    },
+    "continuous": {
+        "sac-pendulum": "SAC swings the pendulum up",
+        "sac": "SAC on any Gymnasium env with bounded Box actions (--env ID, --lanes N)",
+        "td3-pendulum": "TD3 swings the pendulum up",
+        "td3": "TD3 on any Gymnasium env with bounded Box actions (--env ID, --lanes N)",
+    },
+    "tabular": {"qlearning-cliffwalking": "Tabular Q-learning walks along the cliff"},
+    "games": {
+        "selfplay-tictactoe": "DQN learns tic-tac-toe against itself and its snapshots",
+        "central-critic-twostep": "PPO with a central critic on the two-step game",
+        "mappo-spread": "MAPPO covers the landmarks of simple_spread (needs the multiagent extra)",
+    },
+}
+
+RECIPES: dict[str, tuple[str, str]] = {
+    name: (f"{__name__}.{module}:{name.replace('-', '_')}", description)
+    for module, recipes in _BY_MODULE.items()
+    for name, description in recipes.items()
+}
+"""Each recipe's "module:function" and description, by name."""
+
+__all__ = ["RECIPES"]

@@ -1,0 +1,84 @@
+"""Recipes for PPO. CartPole and LunarLander use the settings that rl-baselines3-zoo publishes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rlcore import Experiment
+from rlcore.algorithms import PPO, Linear, PPOSettings
+from rlcore.experiments.recipes.training import GymnasiumTraining
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(PPOSettings, GymnasiumTraining):
+    """PPO on any env."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CartPole(Config):
+    """PPO on CartPole."""
+
+    lanes: int = 8
+    eval_every: int = 10_000
+    n_steps: int = 32
+    batch_size: int = 256
+    n_epochs: int = 20
+    gamma: float = 0.98
+    gae_lambda: float = 0.8
+    learning_rate: float | Linear = Linear(1e-3, 0, 100_000)
+    clip_range: float | Linear = Linear(0.2, 0, 100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LunarLander(Config):
+    """PPO on LunarLander."""
+
+    env: str = "LunarLander-v3"
+    steps: int = 1_000_000
+    lanes: int = 16
+    eval_every: int = 100_000
+    n_steps: int = 1024
+    n_epochs: int = 4
+    gamma: float = 0.999
+    gae_lambda: float = 0.98
+    ent_coef: float | Linear = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Taxi(Config):
+    """PPO on Taxi."""
+
+    env: str = "Taxi-v4"
+    steps: int = 400_000
+    lanes: int = 16
+    eval_every: int = 40_000
+    eval_episodes: int = 50
+    hidden: tuple[int, ...] = (64,)
+    n_steps: int = 128
+    batch_size: int = 256
+    n_epochs: int = 6
+    gamma: float = 0.95
+    gae_lambda: float = 0.8
+    learning_rate: float | Linear = 3e-3
+    ent_coef: float | Linear = 0.02
+    normalize_returns: bool = True
+
+
+def ppo(config: Config) -> Experiment:
+    """PPO on any env."""
+    return config.train(PPO)
+
+
+def ppo_cartpole(config: CartPole) -> Experiment:
+    """PPO on CartPole."""
+    return config.train(PPO)
+
+
+def ppo_lunarlander(config: LunarLander) -> Experiment:
+    """PPO on LunarLander."""
+    return config.train(PPO)
+
+
+def ppo_taxi(config: Taxi) -> Experiment:
+    """PPO on Taxi, whose mask applies to sampling, log-probabilities and entropy."""
+    return config.train(PPO)

@@ -1,0 +1,35 @@
+"""Assembled agents, each built as `Name(env, seed=None, **settings)`."""
+
+from rlcore.algorithms.base import Algorithm, configured_by
+from rlcore.algorithms.central_critic import FillInActions
+from rlcore.algorithms.dqn import DQN, DQNSettings
+from rlcore.algorithms.epsilon import EpsilonSettings
+from rlcore.algorithms.mappo import MAPPO, MAPPOSettings
+from rlcore.algorithms.ppo import PPO, PPOSettings
+from rlcore.algorithms.replay import ReplaySettings
+from rlcore.algorithms.sac import SAC, SACSettings
+from rlcore.algorithms.tabular import SARSA, QLearning, TabularSettings
+from rlcore.algorithms.td3 import TD3, TD3Settings
+from rlcore.policies import Linear
+
+__all__ = [
+    "DQN",
+    "MAPPO",
+    "PPO",
+    "SAC",
+    "SARSA",
+    "TD3",
+    "Algorithm",
+    "DQNSettings",
+    "EpsilonSettings",
+    "FillInActions",
+    "Linear",
+    "MAPPOSettings",
+    "PPOSettings",
+    "QLearning",
+    "ReplaySettings",
+    "SACSettings",
+    "TD3Settings",
+    "TabularSettings",
+    "configured_by",
+]

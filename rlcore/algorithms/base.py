@@ -1,0 +1,131 @@
+"""`Algorithm`: an agent assembled from spaces and settings, which is what lets it be loaded."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from rlcore._base.checks import UsageError, UsageTypeError, name_of, suggestion
+from rlcore._base.state import class_name
+from rlcore.learning.settings import Settings
+from rlcore.policies import AbstractTrajectory, Agent, Spaces
+
+P = ParamSpec("P")
+S = TypeVar("S", bound=Settings)
+A = TypeVar("A", bound="Algorithm")
+
+# Stable-Baselines3's names for what is said differently here.
+_INSTEAD = {
+    "exploration_fraction": "exploration_steps, a number of steps",
+    "policy_kwargs": "hidden, activation or network",
+    "net_arch": "hidden",
+    "tensorboard_log": "the TensorBoard hook",
+    "verbose": "the Progress hook",
+}
+_SUITED = {Box: "SAC, TD3 or PPO", Discrete: "DQN or PPO", MultiDiscrete: "PPO"}
+
+
+class Algorithm(Agent):
+    """An `Agent` built as `Name(env, seed=None, **settings)`.
+
+    A subclass decorates its `__init__(self, spaces, settings)` with `configured_by`, and passes
+    a policy and a trajectory to `super().__init__`. `rlcore.load` can then rebuild it.
+
+    Attributes:
+        settings: What it was built with.
+        spaces: What it was built for.
+    """
+
+    settings: Any
+    spaces: Spaces
+    settings_class: ClassVar[type[Settings]]
+    _unsaved = ("settings", "spaces")
+
+    def __init__(self, policy: Any, trajectory: AbstractTrajectory) -> None:
+        super().__init__(policy, trajectory, self.settings.reward_transform)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if hasattr(cls.__init__, "settings_class"):
+            cls.settings_class = cls.__init__.settings_class
+
+    @classmethod
+    def spaces_for(cls, env: Any) -> Spaces:
+        """The spaces that this algorithm works in, given the env."""
+        return Spaces.of(env)
+
+    def require_actions(self, *kinds: type, bounded: bool = False) -> None:
+        """Refuse an action space that is not of one of these kinds, or lacks finite bounds."""
+        space, name = self.spaces.action, type(self).__name__
+        if not isinstance(space, kinds):
+            others = _SUITED.get(type(space), "another space")
+            raise UsageError(
+                f"{name} needs {' or '.join(kind.__name__ for kind in kinds)} actions, but the "
+                f"action space is {space}{' (continuous)' * isinstance(space, Box)}. Use "
+                f"{others}, or convert the actions with ActionTransformedEnv."
+            )
+        if isinstance(space, Box) and space.low.dtype.kind != "f":
+            raise UsageError(f"{name} needs a Box of floats, not {space}. Use MultiDiscrete.")
+        if bounded and isinstance(space, Box) and max(space.high.max(), -space.low.min()) > 1e30:
+            raise UsageError(
+                f"{name} needs finite bounds on its actions, but the action space is {space}. Set "
+                "them in the env, or with ActionTransformedEnv(env, f, action_space=Box(...))."
+            )
+
+    def _description(self) -> dict[str, Any]:
+        fields = dataclasses.fields(self.settings)
+        settings = {f.name: _as_json(getattr(self.settings, f.name)) for f in fields}
+        built = {"class": class_name(type(self)), "settings": settings}
+        return super()._description() | built
+
+    def __repr__(self) -> str:
+        pairs = ((f, getattr(self.settings, f.name)) for f in dataclasses.fields(self.settings))
+        changed = (
+            f"{field.name}={name_of(value) if field.metadata.get('code') else repr(value)}"
+            for field, value in pairs
+            if value != field.default
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def _as_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("rlcore."):
+        return {"data": type(value).__name__, "fields": vars(value)}
+    return {"code": name_of(value)} if callable(value) else value
+
+
+def configured_by(
+    settings_class: Callable[P, S],
+) -> Callable[[Callable[[A, Spaces, S], None]], Callable[Concatenate[A, Any, P], None]]:
+    """Turn `__init__(self, spaces, settings)` into `__init__(self, env, seed=None, **settings)`.
+
+    The keywords are the fields of `settings_class`, for type checkers and `help()` too.
+    """
+    parameters = inspect.signature(settings_class).parameters
+
+    def decorate(assemble: Callable[[A, Spaces, S], None]) -> Any:
+        def __init__(self: A, env: Any, *args: Any, **keywords: Any) -> None:
+            name = type(self).__name__
+            if isinstance(env, str) and args:
+                raise UsageTypeError(
+                    f"{name} takes the env first, and no policy name: {name}(env)."
+                )
+            for key in keywords.keys() - parameters.keys():
+                hint = f" Use {_INSTEAD[key]}." if key in _INSTEAD else suggestion(key, parameters)
+                raise UsageTypeError(f"{name} has no setting {key!r}.{hint}")
+            settings = self.settings = settings_class(*args, **keywords)
+            self.spaces = self.spaces_for(env)
+            assemble(self, self.spaces, settings)
+            if settings.seed is not None:
+                self.seed(settings.seed)
+
+        lead = list(inspect.signature(__init__).parameters.values())[:2]
+        signature = inspect.Signature([*lead, *parameters.values()])
+        vars(__init__).update(__signature__=signature, settings_class=settings_class)
+        return __init__
+
+    return decorate

@@ -1,0 +1,100 @@
+"""DQN (Mnih et al. 2015), with double, dueling, n-step and prioritised replay as options."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor
+
+from rlcore.algorithms.base import Algorithm, configured_by
+from rlcore.algorithms.epsilon import EpsilonSettings
+from rlcore.algorithms.replay import ReplaySettings
+from rlcore.learning import (
+    Dueling,
+    Learner,
+    Network,
+    Target,
+    best_value,
+    huber_loss,
+    td_target,
+    value_of,
+)
+from rlcore.policies import Batch, LearnedPolicy, Linear, PrioritizedSampler, Spaces
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNSettings(EpsilonSettings, ReplaySettings):
+    """The settings of `DQN`."""
+
+    learning_rate: float | Linear = 1e-3
+    hidden: tuple[int, ...] = (128, 128)
+    max_grad_norm: float | None = 10.0
+    buffer_size: int = 100_000
+    batch_size: int = 64
+    learning_starts: int = 1_000
+    train_freq: int = 2
+    target_update_interval: int = 100
+    """Steps between copies of the network to its target."""
+    tau: float = 1.0
+    """The share of the way that the target moves at each copy."""
+    double: bool = True
+    """Let the online network pick the next action, and the target value it."""
+    dueling: bool = False
+    """Learn a state's value and the actions' advantages apart."""
+    prioritized: bool = False
+    """Replay transitions with large errors more often."""
+    priority_alpha: float = 0.6
+    """How strongly errors decide what is replayed."""
+    priority_beta: float | Linear = 0.4
+    """How fully importance weights correct for that."""
+
+    limits = {"tau": (0, 1), "priority_beta": (0, 1)}
+
+
+class DQNLearner(Learner):
+    """`model.actor` gives Q values, and `model.target` is its delayed copy."""
+
+    settings: DQNSettings
+
+    def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
+        super().__init__(spaces, settings)
+        q = self.network(spaces.n_actions + settings.dueling)
+        self.model.actor = Network(q, Dueling()) if settings.dueling else q
+        self.model.target = Target(self.model.actor)
+        self.step = self.gradient_step(self.model.actor)
+
+    def observe(self, batch: Batch) -> None:
+        super().observe(batch)
+        if self.steps % self.settings.target_update_interval < len(batch):
+            self.model.target.follow(self.settings.tau)
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        return self.step(self.td_loss, batch, learning_rate=self.learning_rate)
+
+    def td_loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The Huber loss between Q values and their bootstrapped targets."""
+        q, target = self.model.actor, self.model.target
+        with torch.no_grad():
+            chooser = q(batch.next_observations) if self.settings.double else None
+            next_values = best_value(target(batch.next_observations), batch.next_masks, chooser)
+            targets = td_target(batch.rewards, batch.discounts, next_values)
+        values = value_of(q(batch.observations), batch.actions)
+        loss = huber_loss(values, targets, batch.weights)
+        return loss, {"q": values, "errors": targets - values.detach()}
+
+
+class DQN(Algorithm):
+    """Deep Q-learning, for Discrete actions. Its keywords are those of `DQNSettings`."""
+
+    @configured_by(DQNSettings)
+    def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
+        self.require_actions(Discrete)
+        s, sampler = settings, None
+        if s.prioritized:
+            sampler = PrioritizedSampler(
+                s.batch_size, s.n_steps, s.gamma, s.priority_alpha, s.priority_beta
+            )
+        trajectory = s.trajectory(spaces, sampler)
+        super().__init__(LearnedPolicy(DQNLearner(spaces, s), s.explorer()), trajectory)

@@ -1,0 +1,82 @@
+"""`load`: an agent from the file that its `save` wrote."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NoReturn
+
+from rlcore._base import archive
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.files import PathLike
+from rlcore._base.state import find_class
+from rlcore.algorithms.base import Algorithm
+from rlcore.algorithms.central_critic import FillInActions
+from rlcore.policies import Agent, Linear, Spaces
+from rlcore.policies.agent import FILE_VERSION
+
+_DATA = {cls.__name__: cls for cls in (Linear, FillInActions)}
+_ONLY_FOR_LEARNING = ("reward_transform", "postprocess")
+
+
+def load(path: PathLike, *, into: Agent | None = None, **settings: Any) -> Any:
+    """Load an agent. No code is run from the file, so code that it was built with is passed again.
+
+    It comes with an empty replay buffer, on the CPU unless `device` is given, and goes on learning
+    where it left off.
+
+    Args:
+        path: A file that `agent.save` wrote.
+        into: Load into this agent and return it, as one assembled by hand needs.
+        **settings: Replace saved settings, or supply those that are code, such as `network=`.
+    """
+    header, state = archive.read(path, "agent", FILE_VERSION)
+    if into is None:
+        agent = _build(path, header, settings)
+    elif settings or not isinstance(into, Agent):
+        raise UsageTypeError("into= takes an Agent that is already built, and no other settings.")
+    else:
+        agent = into
+        saved = header.get("class", "").rpartition(":")[2].rpartition(".")[2]
+        if isinstance(into, Algorithm) and saved not in (
+            "",
+            *(c.__name__ for c in type(into).__mro__),
+        ):
+            raise UsageError(f"{path} holds a {saved}, which can't be loaded into {into!r}.")
+    agent._require_spaces(header["spaces"])
+    explorer = getattr(agent.policy, "explorer", None)
+    if settings and explorer is not None:
+        state.pop("explorer", None)  # It was built from the settings, which may be new.
+    agent.policy.load_state_dict(state)
+    if "learning_rate" in settings:
+        agent.policy.learner.learning_rate = settings["learning_rate"]
+    return agent
+
+
+def _build(path: PathLike, header: dict[str, Any], given: dict[str, Any]) -> Agent:
+    if "class" not in header:
+        raise UsageError(
+            f"{path} holds an agent that was assembled by hand. Build it again the same way, and "
+            "call load(path, into=agent)."
+        )
+    cls, settings = find_class(header["class"], Algorithm), {}
+    for name, value in header["settings"].items():
+        if name in given or name == "device":
+            continue
+        if not isinstance(value, dict):
+            settings[name] = value
+        elif "data" in value:
+            settings[name] = _DATA[value["data"]](**value["fields"])
+        else:
+            message = (
+                f"{path} was saved with {name}={value['code']}, and a file holds no code. "
+                f"Pass it again: load(path, {name}=...)."
+            )
+            if name not in _ONLY_FOR_LEARNING:
+                raise UsageError(message)
+            settings[name] = functools.partial(_refuse, message)
+    agent: Agent = cls(Spaces.from_json(header["spaces"]), **settings, **given)
+    return agent
+
+
+def _refuse(message: str, *args: Any) -> NoReturn:
+    raise UsageError(message)

@@ -1,0 +1,179 @@
+"""PPO (Schulman et al. 2017)."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor
+
+from rlcore._base import trees
+from rlcore.algorithms.base import Algorithm, configured_by
+from rlcore.algorithms.central_critic import OTHERS_ACTIONS, OWN, FillInActions, has_central_critic
+from rlcore.learning import (
+    Learner,
+    Network,
+    NeuralSettings,
+    Normalizer,
+    Pick,
+    WithLogStd,
+    categorical,
+    clipped_surrogate,
+    code,
+    explained_variance,
+    gae,
+    gaussian,
+    td_target,
+)
+from rlcore.policies import Batch, Gaussian, LearnedPolicy, Linear, Rollout, Softmax, Spaces
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOSettings(NeuralSettings):
+    """The settings of `PPO`."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    activation: Literal["relu", "tanh"] = "tanh"
+    max_grad_norm: float | None = 0.5
+    n_steps: int = 2048
+    """The steps that each lane (and each seat, in a game) collects for an update."""
+    batch_size: int = 64
+    """Transitions in each gradient step, at most."""
+    n_epochs: int = 10
+    """Passes over each rollout."""
+    gae_lambda: float = 0.95
+    """How far advantages look ahead: 0 is one step, 1 the whole episode."""
+    clip_range: float | Linear = 0.2
+    """How far an update may change an action's probability, as a share of it."""
+    ent_coef: float | Linear = 0.0
+    """The weight of the entropy bonus."""
+    vf_coef: float = 0.5
+    """The weight of the critic's loss."""
+    target_kl: float | None = None
+    """End an update early once the policy's KL divergence passes 1.5 times this."""
+    normalize_advantage: bool = True
+    """Standardise the advantages in each gradient step."""
+    normalize_returns: bool = False
+    """Let the critic predict returns scaled by their running statistics."""
+    log_std_init: float = 0.0
+    """The first log deviation of continuous actions, whose bounds count as -1 and 1."""
+    postprocess: Callable[[Batch], Batch] | None = code()
+    """Changes each rollout, in NumPy and the env's units, before values are computed."""
+
+    limits = {"gae_lambda": (0, 1), "log_std_init": (-20, 2)}
+
+
+class PPOLearner(Learner):
+    """`model.actor` gives logits, or means and log deviations; `model.critic` a state's value."""
+
+    settings: PPOSettings
+
+    def __init__(self, spaces: Spaces, settings: PPOSettings) -> None:
+        super().__init__(spaces, settings, raw=[OTHERS_ACTIONS])
+        actor = self.build_actor()
+        if not spaces.sizes:
+            actor = Network(actor, WithLogStd(spaces.n_actions, settings.log_std_init))
+        self.model.actor = actor
+        self.model.critic = self.network(1, gain=1.0)
+        self.model.returns = Normalizer(clip=math.inf)  # Changes nothing unless it is fed.
+        self.step = self.gradient_step(self.model.actor, self.model.critic, eps=1e-5)
+
+    def build_actor(self) -> Network:
+        """The network for logits or means. Beside a central critic, it reads its own part alone."""
+        state: Any = self.spaces.state
+        if has_central_critic(state):
+            return Network(Pick(OWN), self.network(self.spaces.n_actions, 0.01, state[OWN]))
+        return self.network(self.spaces.n_actions, gain=0.01)
+
+    def note(self, env: Any, earlier: Any) -> Any:
+        note = getattr(self.settings.postprocess, "note", None)
+        return None if note is None else note(env, earlier)
+
+    def prepare(self, batch: Batch) -> Batch:
+        postprocess = self.settings.postprocess
+        return super().prepare(batch if postprocess is None else postprocess(batch))
+
+    def update(self, batch: Batch) -> dict[str, Any]:
+        s, scale = self.settings, self.model.returns
+        with torch.no_grad():
+            values = scale.inverse(self.model.critic(batch.observations).squeeze(1))
+            next_values = scale.inverse(self.model.critic(batch.next_observations).squeeze(1))
+            errors = td_target(batch.rewards, batch.discounts, next_values) - values
+            advantages = gae(errors, batch.discounts * s.gae_lambda, batch.followers)
+            returns = values + advantages
+            if s.normalize_returns:
+                scale.observe(returns.cpu().numpy())
+            rollout = {"observations": batch.observations, "actions": batch.actions}
+            rollout |= {} if batch.masks is None else {"masks": batch.masks}
+            # The weights have not changed since these actions were drawn.
+            log_probs, _ = self.log_prob_and_entropy(rollout)
+            rollout |= {"log_probs": log_probs, "advantages": advantages, "returns": scale(returns)}
+        rates, reports = (self.current(s.clip_range), self.current(s.ent_coef)), []
+        for rows in self.minibatches(rollout, len(batch)):
+            reports.append(self.step(self.ppo_loss, rows, *rates, learning_rate=self.learning_rate))
+            if s.target_kl is not None and reports[-1]["approx_kl"] > 1.5 * s.target_kl:
+                break
+        means = {name: torch.stack([r[name] for r in reports]).mean() for name in reports[0]}
+        fit = explained_variance(values, returns)
+        return {**means, "explained_variance": fit, "gradient_steps": len(reports)}
+
+    def minibatches(self, rollout: dict[str, Any], size: int) -> Iterator[dict[str, Any]]:
+        """Each epoch's shuffled rows, in parts of nearly equal size."""
+        parts = math.ceil(size / self.settings.batch_size)
+        for _ in range(self.settings.n_epochs):
+            if parts == 1:
+                yield rollout
+                continue
+            for rows in self.tensor(self.rng.permutation(size)).tensor_split(parts):
+                yield trees.tree_map(
+                    lambda column, rows=rows: column.index_select(0, rows), rollout
+                )
+
+    def log_prob_and_entropy(self, rows: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """Of the rows' actions under the current policy."""
+        outputs = self.model.actor(rows["observations"])
+        if not self.spaces.sizes:
+            return gaussian(outputs, rows["actions"])
+        return categorical(outputs, rows["actions"], rows.get("masks"), self.spaces.sizes)
+
+    def ppo_loss(
+        self, rows: dict[str, Any], clip: float, ent_coef: float
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The clipped policy loss, plus the critic's, less the entropy bonus."""
+        log_probs, entropies = self.log_prob_and_entropy(rows)
+        advantages = rows["advantages"]
+        if self.settings.normalize_advantage and len(advantages) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        log_ratios = log_probs - rows["log_probs"]
+        ratios, entropy = log_ratios.exp(), entropies.mean()
+        policy_loss = clipped_surrogate(ratios, advantages, clip)
+        values = self.model.critic(rows["observations"]).squeeze(1)
+        value_loss = torch.nn.functional.mse_loss(values, rows["returns"])
+        change = ratios.detach() - 1
+        return policy_loss + self.settings.vf_coef * value_loss - ent_coef * entropy, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "approx_kl": (change - log_ratios.detach()).mean(),
+            "clip_fraction": (change.abs() > clip).float().mean(),
+        }
+
+
+class PPO(Algorithm):
+    """Proximal policy optimisation, for Discrete, MultiDiscrete and Box actions.
+
+    Its keywords are those of `PPOSettings`.
+    """
+
+    @configured_by(PPOSettings)
+    def __init__(self, spaces: Spaces, settings: PPOSettings) -> None:
+        self.require_actions(Discrete, MultiDiscrete, Box)
+        if isinstance(settings.postprocess, FillInActions):
+            settings.postprocess.require_fields(spaces.state)
+        explorer = Softmax() if spaces.sizes else Gaussian()
+        policy = LearnedPolicy(PPOLearner(spaces, settings), explorer)
+        super().__init__(policy, Rollout(settings.n_steps))

@@ -1,0 +1,96 @@
+"""SAC with a tuned temperature (Haarnoja et al. 2018)."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Literal
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from rlcore.algorithms.base import Algorithm, configured_by
+from rlcore.algorithms.replay import ActorCriticSettings
+from rlcore.learning import Learner, Target, squashed_gaussian, td_target
+from rlcore.policies import Batch, Gaussian, LearnedPolicy, Spaces
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SACSettings(ActorCriticSettings):
+    """The settings of `SAC`."""
+
+    ent_coef: float | Literal["auto"] = "auto"
+    """The temperature, which weighs entropy against reward; "auto" tunes it, starting from 1."""
+    target_entropy: float | Literal["auto"] = "auto"
+    """The entropy that tuning aims for; "auto" is minus the number of action dimensions."""
+
+    limits = {"target_entropy": (-math.inf, math.inf)}
+
+
+class _Temperature(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.zeros(()))
+
+
+class SACLearner(Learner):
+    """`model.actor` gives a Gaussian that tanh squashes; `model.critics` are twin Q functions."""
+
+    settings: SACSettings
+
+    def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
+        super().__init__(spaces, settings)
+        self.model.actor = self.network(2 * spaces.n_actions)
+        self.model.critics = self.critics()
+        self.model.target = Target(self.model.critics)
+        self.model.temperature = _Temperature()
+        self.critic_step = self.gradient_step(self.model.critics)
+        self.actor_step = self.gradient_step(self.model.actor, self.model.temperature)
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        rate, shape = self.learning_rate, batch.actions.shape
+        report = self.critic_step(self.critic_loss, batch, self.noise(*shape), learning_rate=rate)
+        args = batch.observations, self.noise(*shape)
+        actor_report = self.actor_step(self.actor_loss, *args, learning_rate=rate)
+        self.model.target.follow(self.settings.tau)
+        return actor_report | report
+
+    def temperature(self) -> Tensor:
+        """The current weight of entropy."""
+        log: Tensor = self.model.temperature.log.detach()
+        fixed = self.settings.ent_coef
+        return log.exp() if fixed == "auto" else torch.full_like(log, fixed)
+
+    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Each critic's squared error against the soft value of the next state."""
+        with torch.no_grad():
+            actions, log_probs = squashed_gaussian(self.model.actor(batch.next_observations), noise)
+            next_values = self.model.target(batch.next_observations, actions).amin(0)
+            soft_values = next_values - self.temperature() * log_probs
+            targets = td_target(batch.rewards, batch.discounts, soft_values)
+        values = self.model.critics(batch.observations, batch.actions)
+        return (values - targets).square().mean(), {"q": values}
+
+    def actor_loss(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The actor's loss and the temperature's, which share no parameters."""
+        actions, log_probs = squashed_gaussian(self.model.actor(observations), noise)
+        values = self.model.critics(observations, actions).min(0).values
+        temperature, entropy = self.temperature(), -log_probs.detach().mean()
+        loss = actor_loss = (temperature * log_probs - values).mean()
+        if self.settings.ent_coef == "auto":
+            aim = self.settings.target_entropy
+            surplus = entropy - (-self.spaces.n_actions if aim == "auto" else aim)
+            loss = loss + self.model.temperature.log * surplus
+        return loss, {"actor_loss": actor_loss, "temperature": temperature, "entropy": entropy}
+
+
+class SAC(Algorithm):
+    """Soft actor-critic, for bounded Box actions. Its keywords are those of `SACSettings`."""
+
+    @configured_by(SACSettings)
+    def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
+        self.require_actions(Box, bounded=True)
+        trajectory, learner = settings.trajectory(spaces), SACLearner(spaces, settings)
+        policy = LearnedPolicy(learner, Gaussian(squash=True), settings.learning_starts)
+        super().__init__(policy, trajectory)

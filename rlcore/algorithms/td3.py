@@ -1,0 +1,86 @@
+"""TD3 (Fujimoto et al. 2018)."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from rlcore.algorithms.base import Algorithm, configured_by
+from rlcore.algorithms.replay import ActorCriticSettings
+from rlcore.learning import Learner, Network, Tanh, Target, td_target
+from rlcore.policies import Batch, GaussianNoise, LearnedPolicy, Linear, Spaces
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3Settings(ActorCriticSettings):
+    """The settings of `TD3`. Noise is on the scale where the action bounds are -1 and 1."""
+
+    learning_rate: float | Linear = 1e-3
+    learning_starts: int = 1_000
+    action_noise: float | Linear = 0.1
+    """The deviation of the exploration noise."""
+    policy_delay: int = 2
+    """Critic updates for each update of the actor and the targets."""
+    target_policy_noise: float = 0.2
+    """The deviation of the noise that smooths the targets."""
+    target_noise_clip: float = 0.5
+    """The bound on that noise."""
+
+
+class TD3Learner(Learner):
+    """`model.actor` gives an action in [-1, 1]; `model.critics` are twin Q functions."""
+
+    settings: TD3Settings
+
+    def __init__(self, spaces: Spaces, settings: TD3Settings) -> None:
+        super().__init__(spaces, settings)
+        self.model.actor = Network(self.network(spaces.n_actions), Tanh())
+        self.model.critics = self.critics()
+        self.model.target_actor = Target(self.model.actor)
+        self.model.target = Target(self.model.critics)
+        self.critic_step = self.gradient_step(self.model.critics)
+        self.actor_step = self.gradient_step(self.model.actor)
+        self.actor_report: dict[str, Tensor] = {}
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        rate, noise = self.learning_rate, self.noise(*batch.actions.shape)
+        report = self.critic_step(self.critic_loss, batch, noise, learning_rate=rate)
+        if (self.updates + 1) % self.settings.policy_delay == 0:
+            actor_loss = self.actor_step(self.actor_loss, batch, learning_rate=rate)["loss"]
+            self.actor_report = {"actor_loss": actor_loss}
+            self.model.target_actor.follow(self.settings.tau)
+            self.model.target.follow(self.settings.tau)
+        return report | self.actor_report
+
+    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Each critic's squared error against the lower target value of a noisy next action."""
+        with torch.no_grad():
+            bound = self.settings.target_noise_clip
+            noise = (noise * self.settings.target_policy_noise).clamp(-bound, bound)
+            actions = (self.model.target_actor(batch.next_observations) + noise).clamp(-1, 1)
+            next_values = self.model.target(batch.next_observations, actions).amin(0)
+            targets = td_target(batch.rewards, batch.discounts, next_values)
+        values = self.model.critics(batch.observations, batch.actions)
+        return (values - targets).square().mean(1).sum(), {"q": values}
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """Minus the first critic's value of the actor's actions."""
+        actions = self.model.actor(batch.observations)
+        values: Tensor = self.model.critics.first(batch.observations, actions)
+        return -values.mean()
+
+
+class TD3(Algorithm):
+    """Twin delayed DDPG, for bounded Box actions. Its keywords are those of `TD3Settings`."""
+
+    @configured_by(TD3Settings)
+    def __init__(self, spaces: Spaces, settings: TD3Settings) -> None:
+        self.require_actions(Box, bounded=True)
+        trajectory, learner = settings.trajectory(spaces), TD3Learner(spaces, settings)
+        policy = LearnedPolicy(
+            learner, GaussianNoise(settings.action_noise), settings.learning_starts
+        )
+        super().__init__(policy, trajectory)

@@ -1,0 +1,49 @@
+"""Learners and their parts: networks, distributions, losses and the one gradient step."""
+
+from rlcore.learning.distributions import categorical, gaussian, masked, squashed_gaussian
+from rlcore.learning.inputs import Normalizer
+from rlcore.learning.layers import Dueling, Pick, Tanh, WithLogStd
+from rlcore.learning.learner import AbstractLearner, Learner
+from rlcore.learning.losses import (
+    best_value,
+    clipped_surrogate,
+    explained_variance,
+    gae,
+    huber_loss,
+    td_target,
+    value_of,
+)
+from rlcore.learning.networks import Network, Target, cnn, encoder, mlp
+from rlcore.learning.settings import NeuralSettings, Settings, code
+from rlcore.learning.step import DivergedError, GradientStep
+
+__all__ = [
+    "AbstractLearner",
+    "DivergedError",
+    "Dueling",
+    "GradientStep",
+    "Learner",
+    "Network",
+    "NeuralSettings",
+    "Normalizer",
+    "Pick",
+    "Settings",
+    "Tanh",
+    "Target",
+    "WithLogStd",
+    "best_value",
+    "categorical",
+    "clipped_surrogate",
+    "cnn",
+    "code",
+    "encoder",
+    "explained_variance",
+    "gae",
+    "gaussian",
+    "huber_loss",
+    "masked",
+    "mlp",
+    "squashed_gaussian",
+    "td_target",
+    "value_of",
+]

@@ -1,0 +1,167 @@
+"""From raw observations to what a network reads."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor, nn
+
+from rlcore._base import trees
+from rlcore.envs.masks import part_sizes
+from rlcore.envs.spaces import AnySpace
+from rlcore.policies.signature import image_layout, space_tree, stored_dtype
+
+
+class Normalizer(nn.Module):
+    """Scales values by their running mean and deviation. A constant one scales to 0."""
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0) -> None:
+        super().__init__()
+        self.clip = clip
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+
+    def observe(self, rows: np.ndarray) -> None:
+        """Take a batch into the statistics."""
+        mean, variance, count = self.mean, self.variance, self.count
+        x: Any = rows.astype(np.float64)
+        if mean.is_cpu:
+            mean, variance, count = mean.numpy(), variance.numpy(), count.numpy()  # type: ignore[assignment]
+        else:
+            x = torch.from_numpy(x).to(mean.device)
+        before, n = float(count), len(x)
+        centre = x.sum(0) / n
+        shift, spread = centre - mean, ((x - centre) ** 2).sum(0)
+        variance[...] = (variance * before + spread + shift**2 * (before * n / (before + n))) / (
+            before + n
+        )
+        mean[...] = mean + shift * (n / (before + n))
+        count[...] = before + n
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Scale and clip."""
+        return (
+            ((x - self.mean) / (self.variance + 1e-8).sqrt()).clamp(-self.clip, self.clip).float()
+        )
+
+    def infer(self, x: np.ndarray) -> np.ndarray:
+        """`forward`, in NumPy."""
+        scaled = (x - self.mean.numpy()) / np.sqrt(self.variance.numpy() + 1e-8)
+        return np.asarray(np.minimum(np.maximum(scaled, -self.clip), self.clip), np.float32)
+
+    def inverse(self, x: Tensor) -> Tensor:
+        """Back to the original units."""
+        return (x * (self.variance + 1e-8).sqrt() + self.mean).float()
+
+
+class _Floats(nn.Module):
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float() if self.scale == 1 else x.float() * self.scale
+
+    def infer(self, x: np.ndarray) -> np.ndarray:
+        x = x.astype(np.float32, copy=False)
+        return x if self.scale == 1 else x * np.float32(self.scale)
+
+
+class _OneHot(nn.Module):
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        sizes = part_sizes(space)
+        self.width = sum(sizes)
+        self.offsets = np.cumsum(sizes) - sizes - np.ravel(space.start)
+        self.register_buffer("shift", torch.from_numpy(self.offsets.copy()), persistent=False)
+
+    shift: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        places = x.reshape(x.shape[0], len(self.offsets)).long() + self.shift
+        return torch.zeros(x.shape[0], self.width, device=x.device).scatter(1, places, 1.0)
+
+    def infer(self, x: np.ndarray) -> np.ndarray:
+        hot = np.zeros((len(x), self.width), np.float32)
+        hot[np.arange(len(x))[:, None], x.reshape(len(x), -1) + self.offsets] = 1
+        return hot
+
+
+class _Image(nn.Module):
+    def __init__(self, layout: str, scale: float) -> None:
+        super().__init__()
+        self.order = [0, *(1 + layout.index(axis) for axis in "kchw" if axis in layout)]
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.permute(self.order)
+        return x.reshape(x.shape[0], -1, *x.shape[-2:]).float() * self.scale
+
+
+class Inputs(nn.Module):
+    """Turns a batch of raw observations into float tensors, nested as the space is.
+
+    Discrete values become one-hot, and images (rows, channels, height, width), with bytes scaled
+    to [0, 1]. A Box keeps its shape, and is normalised if asked, except for the fields in `raw`.
+    """
+
+    def __init__(self, space: AnySpace, normalize: bool = False, raw: Collection[str] = ()) -> None:
+        super().__init__()
+        self.tree = space_tree(space)
+        fields = self.tree.items() if isinstance(self.tree, dict) else [("", self.tree)]
+        self.parts = nn.ModuleList(
+            _converter(leaf, normalize and name not in raw)
+            for name, field in fields
+            for leaf in trees.leaves(field)
+        )
+        self._each: list[Any] = list(self.parts)
+        self.normalizes = any(isinstance(part, Normalizer) for part in self._each)
+        self.in_numpy = all(hasattr(part, "infer") for part in self._each)
+
+    def observe(self, observations: Any) -> None:
+        """Take a batch of NumPy observations into the running statistics."""
+        for part, leaf in zip(self._each, trees.leaves(observations), strict=True):
+            if isinstance(part, Normalizer):
+                part.observe(leaf)
+
+    def forward(self, observations: Any) -> Any:
+        """Convert a batch."""
+        parts = iter(self._each)
+        return trees.tree_map(lambda _, leaf: next(parts).forward(leaf), self.tree, observations)
+
+    def infer(self, observations: Any) -> Any:
+        """`forward`, in NumPy."""
+        if type(observations) is np.ndarray:
+            return self._each[0].infer(observations)
+        parts = iter(self._each)
+        return trees.tree_map(lambda _, leaf: next(parts).infer(leaf), self.tree, observations)
+
+
+def _converter(space: Any, normalize: bool) -> nn.Module:
+    stored_dtype(space)
+    if isinstance(space, Discrete | MultiDiscrete):
+        return _OneHot(space)
+    is_box = isinstance(space, Box)
+    scale = 1 / 255 if is_box and space.dtype == np.uint8 and (space.high == 255).all() else 1.0
+    if layout := image_layout(space):
+        return _Image(layout, scale)
+    return Normalizer(space.shape) if normalize and is_box else _Floats(scale)
+
+
+def example_inputs(space: AnySpace, rows: int = 2) -> Any:
+    """A batch shaped like what `Inputs` makes of `space`."""
+
+    def zeros(leaf: Any) -> Tensor:
+        first = getattr(leaf, "start", np.zeros(leaf.shape))
+        return torch.from_numpy(np.array([first] * rows, stored_dtype(leaf)))
+
+    return Inputs(space)(trees.tree_map(zeros, space_tree(space)))

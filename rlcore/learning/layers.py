@@ -1,0 +1,179 @@
+"""Layers that draw on no global generator, and that can also run in NumPy.
+
+Acting on one observation costs torch far more in overhead than in arithmetic, so each simple
+layer has `infer`, the same function on NumPy views of the same weights.
+"""
+
+from __future__ import annotations
+
+import math
+import uuid
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class SelfSeeding(nn.Module):
+    """A layer whose first weights are provisional, until `seed_weights` draws them from a seed.
+
+    `gain` makes them orthogonal with that gain; without it they are uniform, as torch's are.
+    """
+
+    weight: Tensor
+    bias: Any
+    gain: float | None = None
+    _provisional: tuple[str, int] | None = None  # What its copies share, and the weights' checksum.
+
+    def reset_parameters(self) -> None:
+        """Draw provisional weights."""
+        self.draw(np.random.default_rng())
+        self._provisional = uuid.uuid4().hex, self.checksum()
+
+    def fan_in(self) -> int:
+        """How many inputs each output has."""
+        return math.prod(self.weight.shape[1:])
+
+    def draw(self, rng: np.random.Generator) -> None:
+        """Draw the weights from `rng`."""
+        shape, bound = self.weight.shape, self.fan_in() ** -0.5
+        if self.gain is None:
+            weight, bias = (
+                rng.uniform(-bound, bound, shape),
+                rng.uniform(-bound, bound, self.bias.shape),
+            )
+        else:
+            rows, columns = shape[0], math.prod(shape[1:])
+            q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+            q = self.gain * q * np.sign(np.diag(r))
+            weight, bias = (q if rows >= columns else q.T).reshape(shape), np.zeros(self.bias.shape)
+        self.weight.detach().copy_(torch.from_numpy(weight))
+        self.bias.detach().copy_(torch.from_numpy(bias))
+
+    def checksum(self) -> int:
+        """Tells whether the weights have been changed."""
+        return zlib.crc32(b"".join(p.detach().cpu().numpy().tobytes() for p in self.parameters()))
+
+
+def seed_weights(model: nn.Module, seed: int) -> None:
+    """Draw the provisional weights from `seed`, unless any have been loaded, trained or set.
+
+    Copies of a layer, as in a target network, get the same weights. Users' layers keep theirs.
+    """
+    layers = [m for m in model.modules() if isinstance(m, SelfSeeding) and m._provisional]
+    marks = [layer._provisional or ("", 0) for layer in layers]
+    untouched = all(mark[1] == layer.checksum() for layer, mark in zip(layers, marks, strict=True))
+    order: dict[str, int] = {}
+    for layer, (origin, _) in zip(layers, marks, strict=True):
+        if untouched:
+            layer.draw(np.random.default_rng([seed, order.setdefault(origin, len(order))]))
+        layer._provisional = None
+
+
+class Dense(SelfSeeding, nn.Linear):
+    """A fully connected layer."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float | None = None) -> None:
+        self.gain = gain
+        super().__init__(inputs, outputs)
+        self._views: tuple[Any, ...] = (None, None, None)
+
+    def infer(self, x: np.ndarray) -> np.ndarray:
+        """`forward`, in NumPy."""
+        parameters: Any = self._parameters
+        weight, bias = parameters["weight"], parameters["bias"]
+        if (where := (weight.data_ptr(), bias.data_ptr())) != self._views[0]:
+            self._views = where, weight.detach().numpy().T, bias.detach().numpy()
+        y: np.ndarray = x.dot(self._views[1])
+        y += self._views[2]
+        return y
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_views": (None, None, None)}
+
+
+class EnsembleDense(SelfSeeding):
+    """`members` fully connected layers as one batched product. Outputs are (members, rows, n)."""
+
+    def __init__(self, inputs: int, outputs: int, members: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs))
+        self.reset_parameters()
+
+    def fan_in(self) -> int:
+        return self.weight.shape[1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Apply every member to the same rows, or each to its own."""
+        weight = self.weight
+        return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1) if x.ndim == 2 else x, weight)
+
+
+class Conv(SelfSeeding, nn.Conv2d):
+    """A two-dimensional convolution."""
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int, stride: int, gain: float | None
+    ) -> None:
+        self.gain = gain
+        super().__init__(inputs, outputs, size, stride)
+
+
+class ReLU(nn.ReLU):
+    """max(x, 0)."""
+
+    def infer(self, x: np.ndarray) -> Any:
+        """`forward`, in NumPy."""
+        return np.maximum(x, 0)
+
+
+class Tanh(nn.Tanh):
+    """The hyperbolic tangent."""
+
+    def infer(self, x: np.ndarray) -> Any:
+        """`forward`, in NumPy."""
+        return np.tanh(x)
+
+
+class Dueling(nn.Module):
+    """Turns a state's value, followed by each action's advantage, into Q values."""
+
+    def forward(self, x: Any) -> Any:
+        """(rows, 1 + n) to (rows, n)."""
+        advantages = x[:, 1:]
+        return x[:, :1] + advantages - advantages.mean(-1)[:, None]
+
+    infer = forward
+
+
+class WithLogStd(nn.Module):
+    """Follows a Gaussian's means with learned log deviations that don't depend on the state."""
+
+    def __init__(self, size: int, initial: float = 0.0) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.full((size,), initial))
+
+    def forward(self, mean: Tensor) -> Tensor:
+        """(rows, n) to (rows, 2n)."""
+        return torch.cat([mean, self.log_std.expand_as(mean)], dim=-1)
+
+    def infer(self, mean: np.ndarray) -> np.ndarray:
+        """`forward`, in NumPy."""
+        return np.concatenate([mean, self.log_std.detach().numpy()[None].repeat(len(mean), 0)], 1)
+
+
+class Pick(nn.Module):
+    """Keeps some fields of a Dict observation: one as it is, or several as a dict."""
+
+    def __init__(self, *fields: str) -> None:
+        super().__init__()
+        self.fields = fields
+
+    def forward(self, x: Any) -> Any:
+        """The chosen fields."""
+        return x[self.fields[0]] if len(self.fields) == 1 else {key: x[key] for key in self.fields}
+
+    infer = forward

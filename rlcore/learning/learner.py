@@ -1,0 +1,269 @@
+"""The bases of learners."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlcore._base import seeds, trees
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.state import Seeded
+from rlcore.envs.base import MissingMethodError
+from rlcore.envs.spaces import AnySpace
+from rlcore.learning import networks
+from rlcore.learning.inputs import Inputs, example_inputs
+from rlcore.learning.layers import seed_weights
+from rlcore.learning.networks import Critics, Network
+from rlcore.learning.settings import NeuralSettings, Settings
+from rlcore.learning.step import GradientStep
+from rlcore.policies.batch import Batch
+from rlcore.policies.schedules import Rate, check_rate, rate_at
+from rlcore.policies.signature import Spaces
+
+
+class Model(nn.Module):
+    """Holds a learner's networks. One that is assigned goes to the device, in evaluation mode."""
+
+    def __init__(self, device: torch.device | str = "cpu") -> None:
+        super().__init__()
+        self.device = device
+        self.eval()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_module = isinstance(value, nn.Module)
+        super().__setattr__(name, value.to(self.device).eval() if is_module else value)
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Load, having first checked that all of it fits, so that a refusal changes nothing."""
+        if not args and kwargs.get("strict", True):
+            mine, saved = (
+                {name: tuple(getattr(value, "shape", ())) for name, value in state.items()}
+                for state in (self.state_dict(), state_dict)
+            )
+            for name in mine | saved:
+                if mine.get(name) != saved.get(name):
+                    raise UsageError(
+                        f"The saved network differs from this one: {name} is "
+                        f"{saved.get(name, 'absent')} there and {mine.get(name, 'absent')} here. "
+                        "Use the same hidden, network and other settings."
+                    )
+        return super().load_state_dict(state_dict, *args, **kwargs)
+
+
+class AbstractLearner(Seeded):
+    """What `Agent` and `LearnedPolicy` need from a learner. Most learners extend `Learner`.
+
+    Attributes:
+        model: One `nn.Module` that holds all that is learned.
+        steps: The transitions seen so far, which is what schedules go by.
+        updates: The calls of `update` so far.
+        loss: The last loss; None before the first update.
+    """
+
+    _unsaved = ("spaces", "settings")
+
+    def __init__(self, env: Any, settings: Settings) -> None:
+        self.spaces, self.settings = Spaces.of(env), settings
+        self.model = Model()
+        self.steps = self.updates = 0
+        self.loss: float | None = None
+        self._report: dict[str, Any] = {}
+        self._learning_rate: Rate | None = None
+
+    def update(self, batch: Batch) -> Any:
+        """Learn from a batch.
+
+        Return the loss, or a dict with "loss" and other numbers to log. Under "errors" it may
+        hold each row's error, for prioritised replay.
+        """
+        raise MissingMethodError(f"{type(self).__name__} must define `def update(self, batch)`.")
+
+    def outputs(self, observations: Any) -> np.ndarray:
+        """What the explorer picks actions from, for a batch of raw observations."""
+        raise NotImplementedError
+
+    def observe(self, batch: Batch) -> None:
+        """Hear of each step's transitions, before any update. Extend it to act by the step."""
+        self.steps += len(batch)
+
+    def note(self, env: Any, earlier: Any) -> Any:
+        """Read more from the env, for `batch.notes`: a dict of arrays with a row for each lane.
+
+        It is called before an action with None; and, unless it returned None, after it with that.
+        """
+        return None
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Turn a batch from a trajectory into what `update` takes."""
+        return batch
+
+    def learn(self, batch: Batch) -> Any:
+        """Update on a batch from a trajectory, and return each row's error if there is one."""
+        result = self.update(self.prepare(batch))
+        report = dict(result) if isinstance(result, Mapping) else {"loss": result}
+        if report.get("loss") is None:
+            raise UsageTypeError(
+                f'{type(self).__name__}.update must return the loss, or a dict with "loss" in it.'
+            )
+        errors = report.pop("errors", None)
+        report = {k: v.detach() if isinstance(v, Tensor) else v for k, v in report.items()}
+        self.loss, self._report = float(report.pop("loss")), report
+        self.updates += 1
+        return errors
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """What the last update reported besides its loss. A tensor is reported by its mean."""
+        report = self._report.items()
+        return {k: float(v.float().mean() if isinstance(v, Tensor) else v) for k, v in report}
+
+    @property
+    def learning_rate(self) -> float:
+        """The current step size. Set it to a number or a schedule at any time."""
+        rate = self.settings.learning_rate if self._learning_rate is None else self._learning_rate
+        return self.current(rate)
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Rate) -> None:
+        self._learning_rate = check_rate("learning_rate", rate)
+
+    def current(self, rate: Rate) -> float:
+        """The value that a number or schedule has now."""
+        return rate_at(rate, self.steps)
+
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        seed_weights(self.model, seeds.derive(seed, seeds.Stream.WEIGHTS))
+
+
+class Learner(AbstractLearner):
+    """A learner with networks. Put them in `self.model`, and define `update(batch)`.
+
+    `self.model.actor` is the one that acts: the explorer picks from its outputs.
+
+    Args:
+        env: An env, or its `Spaces`.
+        raw: Fields of a Dict observation that are never normalised.
+    """
+
+    settings: NeuralSettings
+    _unsaved = ("device", "_on_cpu", "_feature_width")
+    _feature_width = 0
+
+    def __init__(
+        self, env: Any, settings: NeuralSettings | None = None, raw: Collection[str] = ()
+    ) -> None:
+        super().__init__(env, settings or NeuralSettings())
+        self.device = _device(self.settings.device)
+        self._on_cpu = self.device.type == "cpu"
+        self.model = Model(self.device)
+        self.model.inputs = Inputs(self.spaces.state, self.settings.normalize_observations, raw)
+
+    def network(
+        self, outputs: int, gain: float | None = None, space: AnySpace | None = None
+    ) -> Network:
+        """A network from observations to `outputs` numbers, built as the settings say.
+
+        The first one, the actor, is built on the user's `network` itself, and later ones on copies.
+
+        Args:
+            gain: Makes the weights orthogonal, with this gain in the last layer.
+            space: The part of the observation that it reads, if not all.
+        """
+        features, width, is_users = self._features(outputs, gain, space)
+        if is_users and width == outputs and "actor" not in self.model._modules:
+            return Network(features)
+        hidden = () if is_users else self.settings.hidden
+        return Network(
+            features, networks.mlp(width, hidden, outputs, self.settings.activation, gain)
+        )
+
+    def critics(self, members: int = 2) -> Critics:
+        """Q functions of an observation and a continuous action. Build the actor first."""
+        features, width, _ = self._features(1, None, None)
+        return Critics(features, width + self.spaces.n_actions, self.settings.hidden, members)
+
+    def _features(
+        self, outputs: int, gain: float | None, space: AnySpace | None
+    ) -> tuple[nn.Module, int, bool]:
+        space, users = self.spaces.state if space is None else space, self.settings.network
+        if users is not None and "actor" not in self.model._modules:
+            width = networks.output_width(users, example_inputs(space))
+            # A critic can't be built on a whole actor, or on one that reads something else.
+            self._feature_width = width if width != outputs and space is self.spaces.state else 0
+            return users, width, True
+        if users is not None and self._feature_width:
+            return copy.deepcopy(users), self._feature_width, True
+        return *networks.encoder(space, None if gain is None else 2**0.5), False
+
+    def gradient_step(self, *modules: nn.Module, eps: float = 1e-8) -> GradientStep:
+        """A `GradientStep` over `modules`, clipped and compiled as the settings say."""
+        clip, compile = self.settings.max_grad_norm, self.settings.compile
+        return GradientStep(*modules, max_grad_norm=clip, eps=eps, compile=compile)
+
+    def noise(self, *shape: int) -> Tensor:
+        """Standard normal noise from the learner's own generator."""
+        return self.tensor(self.rng.standard_normal(shape, np.float32))
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """An array on the learner's device, with floats as float32."""
+        if array.dtype.kind != "f":
+            return (
+                torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self.device)
+            )
+        # Always a copy: torch aligns its own memory, and rounding can depend on alignment.
+        return torch.from_numpy(array).to(self.device, torch.float32, copy=True)
+
+    def observe(self, batch: Batch) -> None:
+        self.steps += len(batch.rewards)
+        if self.settings.normalize_observations:
+            self.model.inputs.observe(batch.observations)
+
+    def prepare(self, batch: Batch) -> Batch:
+        raw = copy.copy(batch)
+        raw.actions = self.spaces.encode(batch.actions)
+        if batch.next_actions is not None:
+            raw.next_actions = self.spaces.encode(batch.next_actions)
+        if batch.discounts is None:
+            raw.discounts = np.where(batch.terminated, 0.0, self.settings.gamma)
+        ready, inputs = raw.map(self.tensor), self.model.inputs
+        ready.observations = inputs.forward(ready.observations)
+        ready.next_observations = inputs.forward(ready.next_observations)
+        return ready
+
+    def outputs(self, observations: Any) -> np.ndarray:
+        modules: Any = self.model._modules
+        inputs, actor = modules["inputs"], modules["actor"]
+        if self._on_cpu and inputs.in_numpy and type(actor) is Network:
+            if (outputs := actor.infer(inputs.infer(observations))) is not None:
+                return outputs
+        training = [module for module in actor.modules() if module.training]
+        try:
+            for module in training:
+                module.training = False
+            with torch.no_grad():
+                result = actor(inputs(trees.tree_map(self.tensor, observations)))
+            return np.asarray(result.detach().cpu().numpy())
+        finally:
+            for module in training:
+                module.training = True
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UsageError(f'The device {name!r} is not available ({reason}). Use "cpu".') from None
+    return device

@@ -1,0 +1,186 @@
+"""Networks built from spaces."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlcore._base import trees
+from rlcore._base.checks import UsageError
+from rlcore.envs.spaces import AnySpace
+from rlcore.learning.inputs import example_inputs
+from rlcore.learning.layers import Conv, Dense, EnsembleDense, ReLU, Tanh
+from rlcore.policies.signature import image_layout, space_tree
+
+
+class Network(nn.Sequential):
+    """Layers in sequence. If each has a NumPy `infer`, acting skips torch altogether."""
+
+    def __init__(self, *layers: Any) -> None:
+        parts = (layer if type(layer) is Network else [layer] for layer in layers)
+        super().__init__(*itertools.chain.from_iterable(parts))
+
+    def __getitem__(self, index: Any) -> Any:
+        layers = list(self)[index]
+        return Network(*layers) if isinstance(index, slice) else layers
+
+    def infer(self, x: Any) -> np.ndarray | None:
+        """The outputs for NumPy inputs, or None if some layer needs torch."""
+        layers: Any = self._modules.values()
+        for layer in layers:
+            if (infer := getattr(type(layer), "infer", None)) is None:
+                return None
+            x = infer(layer, x)
+        return x  # type: ignore[no-any-return]
+
+
+def mlp(
+    inputs: int,
+    hidden: Sequence[int],
+    outputs: int,
+    activation: str = "relu",
+    gain: float | None = None,
+    members: int | None = None,
+) -> Network:
+    """Fully connected layers.
+
+    Args:
+        activation: "relu" or "tanh".
+        gain: Makes the weights orthogonal, with this gain in the last layer.
+        members: Makes it that many networks in one, whose outputs are (members, rows, outputs).
+    """
+    sizes, layers = [inputs, *hidden, outputs], []
+    for index, (before, after) in enumerate(itertools.pairwise(sizes)):
+        own_gain = gain if gain is None or index == len(hidden) else 2**0.5
+        dense = (
+            Dense(before, after, own_gain)
+            if members is None
+            else EnsembleDense(before, after, members)
+        )
+        layers += [dense, {"relu": ReLU, "tanh": Tanh}[activation]()]
+    return Network(*layers[:-1])
+
+
+def cnn(shape: Sequence[int], gain: float | None = None) -> Network:
+    """The network of Mnih et al. (2015) for (channels, height, width); a smaller one below 36."""
+    large = min(shape[1:]) >= 36
+    plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1), (32, 3, 2)]
+    channels, height, width = shape
+    layers: list[nn.Module] = []
+    for outputs, size, stride in plan:
+        layers += [Conv(channels, outputs, size, stride, gain), ReLU()]
+        channels, height, width = (
+            outputs,
+            (height - size) // stride + 1,
+            (width - size) // stride + 1,
+        )
+    dense = Dense(channels * height * width, 512 if large else 128, gain)
+    return Network(*layers, nn.Flatten(), dense, ReLU())
+
+
+class Join(nn.Module):
+    """Flattens every part of an observation, and puts them side by side."""
+
+    def forward(self, x: Any) -> Tensor:
+        """(rows, features)."""
+        flat = [
+            leaf if leaf.ndim == 2 else leaf.reshape(leaf.shape[0], -1) for leaf in trees.leaves(x)
+        ]
+        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+
+    def infer(self, x: Any) -> Any:
+        """`forward`, in NumPy."""
+        if type(x) is np.ndarray:
+            return x if x.ndim == 2 else x.reshape(len(x), -1)
+        return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in trees.leaves(x)], axis=1)
+
+
+class _EachPart(nn.ModuleList):
+    def forward(self, x: Any) -> tuple[Tensor, ...]:
+        return tuple(part(leaf) for part, leaf in zip(self, trees.leaves(x), strict=True))
+
+
+def encoder(space: AnySpace, gain: float | None = None) -> tuple[Network, int]:
+    """Layers that make one vector of an observation, with a CNN for each image; and its width."""
+    example = example_inputs(space)
+    is_image = [image_layout(leaf) is not None for leaf in trees.leaves(space_tree(space))]
+    layers = Network(Join())
+    if any(is_image):
+        leaves = zip(trees.leaves(example), is_image, strict=True)
+        parts = [cnn(x.shape[1:], gain) if image else nn.Identity() for x, image in leaves]
+        layers = Network(_EachPart(parts), Join())
+    return layers, output_width(layers, example)
+
+
+def output_width(network: nn.Module, example: Any) -> int:
+    """Try a network, which may be a user's, and say what it should take or give if that fails."""
+    device = next((parameter.device for parameter in network.parameters()), None)
+    try:
+        with torch.no_grad():
+            output = network.eval()(trees.tree_map(lambda x: x.to(device), example))
+    except (RuntimeError, TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
+        shapes = trees.tree_map(lambda x: ["rows", *x.shape[1:]], example)
+        raise UsageError(
+            f"The network failed on observations ({error}). It must take float tensors shaped "
+            f"{shapes}."
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise UsageError(f"The network must return one tensor of shape (rows, n), got {got}.")
+    return output.shape[1]
+
+
+class Critics(nn.Module):
+    """Several Q functions of an observation and a continuous action, as one batched product."""
+
+    def __init__(
+        self, features: nn.Module, inputs: int, hidden: Sequence[int], members: int
+    ) -> None:
+        super().__init__()
+        self.features, self.body = features, mlp(inputs, hidden, 1, members=members)
+
+    def forward(self, observations: Any, actions: Tensor) -> Tensor:
+        """(members, rows)."""
+        values: Tensor = self.body(torch.cat([self.features(observations), actions], dim=1))
+        return values.squeeze(-1)
+
+    def first(self, observations: Any, actions: Tensor) -> Tensor:
+        """The first member's values alone, (rows,), at that much less cost."""
+        x = torch.cat([self.features(observations), actions], dim=1)
+        for layer in self.body:
+            is_dense = isinstance(layer, EnsembleDense)
+            x = torch.addmm(layer.bias[0], x, layer.weight[0]) if is_dense else layer(x)  # type: ignore[index]
+        return x.squeeze(-1)
+
+
+class Target(nn.Module):
+    """A copy of `source` that gets no gradients, and follows it when told to."""
+
+    def __init__(self, source: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(source).requires_grad_(False).eval()
+        self._source = [source]  # In a list, so that it does not become a submodule.
+        self._pairs = list(self.network.parameters()), list(source.parameters())
+        self._has_buffers = any(True for _ in source.buffers())
+
+    def forward(self, *inputs: Any) -> Any:
+        """The copy's outputs."""
+        return self.network(*inputs)
+
+    def follow(self, tau: float = 1.0) -> None:
+        """Move the share `tau` of the way to the source. Buffers, as in batch norm, are copied."""
+        mine, theirs = self._pairs
+        with torch.no_grad():
+            if tau == 1:
+                torch._foreach_copy_(mine, theirs)  # type: ignore[arg-type]
+            else:
+                torch._foreach_lerp_(mine, theirs, tau)  # type: ignore[arg-type]
+            if self._has_buffers:
+                for own, other in zip(self.buffers(), self._source[0].buffers(), strict=True):
+                    own.copy_(other)

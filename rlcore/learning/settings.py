@@ -1,0 +1,107 @@
+"""Typed, checked settings, which can be saved as JSON and given on the command line."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.policies.schedules import Linear, check_rate
+
+
+def code(default: Any = None) -> Any:
+    """A setting that is code, so that it stays out of files and off the command line."""
+    return dataclasses.field(default=default, metadata={"code": True})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every algorithm takes. Subclass it as a frozen dataclass to add settings.
+
+    Values are checked against their types. Whole numbers must be at least 1 and other numbers at
+    least 0, unless `limits` says otherwise.
+    """
+
+    seed: int | None = dataclasses.field(default=None, kw_only=False)
+    """Fixes the first weights. Without it they follow from the first learning run's seed."""
+    gamma: float = 0.99
+    """The discount."""
+    learning_rate: float | Linear = 3e-4
+    """The step size."""
+    reward_transform: Callable[[float], float] | None = code()
+    """A function of one reward that shapes what is learned from, not the scores."""
+
+    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
+
+    def __post_init__(self) -> None:
+        hints, limits = typing.get_type_hints(type(self)), {}
+        for base in reversed(type(self).__mro__):
+            limits.update(vars(base).get("limits", {}))
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if not field.metadata.get("code"):
+                object.__setattr__(self, name, _checked(name, value, hints[name], limits.get(name)))
+            elif value is not None:
+                checks.function(name, value, "or module")
+
+
+def _checked(name: str, value: Any, hint: Any, limits: tuple[float, float] | None) -> Any:
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    kinds = typing.get_args(hint) if is_union else (hint,)
+    words = [
+        w for kind in kinds if typing.get_origin(kind) is Literal for w in typing.get_args(kind)
+    ]
+    if (value is None and type(None) in kinds) or (isinstance(value, str) and value in words):
+        return value
+    if Linear in kinds:
+        return check_rate(name, value, limits[1] if limits else math.inf)
+    if float in kinds:
+        return checks.number(name, value, *(limits or (0, math.inf)))
+    if int in kinds:
+        return checks.count(name, value, int(limits[0]) if limits else 1)
+    if hint == tuple[int, ...]:
+        if not isinstance(value, tuple | list):
+            raise UsageTypeError(
+                f"{name} must be a tuple of sizes such as (64, 64), got {value!r}."
+            )
+        return tuple(checks.count(f"Each size in {name}", size) for size in value)
+    if words:
+        raise UsageError(f"{name} must be one of {words}, got {value!r}.")
+    if hint is bool and not isinstance(value, bool):
+        raise UsageTypeError(f"{name} must be True or False, got {value!r}.")
+    return str(value) if hint is str else value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NeuralSettings(Settings):
+    """What every algorithm with networks takes."""
+
+    hidden: tuple[int, ...] = (256, 256)
+    """The sizes of the hidden layers."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """The hidden layers' activation."""
+    network: nn.Module | None = code()
+    """Your own module, from observations to (rows, n). If n is what the actor needs, it is the
+    actor; otherwise it gives features, and the actor and critics add their last layers."""
+    normalize_observations: bool = False
+    """Scale Box observations by running statistics, which are saved with the agent."""
+    max_grad_norm: float | None = None
+    """Longer gradients are scaled down to this."""
+    device: str = "cpu"
+    """Where the networks live, such as "cuda"."""
+    compile: bool = False
+    """Compile the gradient step. It takes some seconds and a C++ compiler."""
+
+    def __post_init__(self) -> None:
+        if self.network is not None and not isinstance(self.network, nn.Module):
+            raise UsageTypeError(f"network must be an nn.Module instance, got {self.network!r}.")
+        super().__post_init__()
+        if self.max_grad_norm is not None:
+            checks.positive("max_grad_norm (None turns clipping off)", self.max_grad_norm)

@@ -1,0 +1,125 @@
+"""The one gradient step: loss, gradient, clipping and Adam."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlcore._base.checks import MistakeError, UsageError, name_of
+from rlcore._base.state import Stateful
+from rlcore.learning.compiled import Compiled
+
+Loss = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
+"""Returns the loss, or the loss and a dict of other tensors to report."""
+
+
+class DivergedError(MistakeError, FloatingPointError, ValueError):
+    """A loss or its gradient is NaN or infinite."""
+
+
+class GradientStep(Stateful):
+    """Takes Adam steps on the parameters of `modules`.
+
+    The parameters become views of one flat tensor, so that clipping and Adam are one operation
+    each. Users' layers are in training mode during the step, and in evaluation mode otherwise.
+
+    Args:
+        max_grad_norm: Longer gradients are scaled down to this.
+        eps: Adam's epsilon.
+        compile: Trace each loss with its gradient, and compile them. The loss must then depend
+            only on tensors, its arguments and constants, and draw no random numbers itself.
+    """
+
+    _unsaved = ("max_grad_norm", "eps", "_parameters", "_modal", "_flat", "_places", "_compiled")
+
+    def __init__(
+        self,
+        *modules: nn.Module,
+        max_grad_norm: float | None = None,
+        eps: float = 1e-8,
+        compile: bool = False,
+    ) -> None:
+        together = nn.ModuleList(modules)
+        self._parameters = [p for p in together.parameters() if p.requires_grad]
+        if not self._parameters or any(p.dtype != torch.float32 for p in self._parameters):
+            raise UsageError("The network needs trainable parameters, all of them float32.")
+        self._modal = [m for module in modules for m in module.modules() if not _is_ours(m)]
+        self.max_grad_norm, self.eps = max_grad_norm, eps
+        self._compiled = Compiled() if compile and not self._modal else None
+        size = sum(p.numel() for p in self._parameters)
+        self.momentum, self.velocity, self.count = (
+            torch.zeros(size),
+            torch.zeros(size),
+            torch.zeros(()),
+        )
+        self._flatten()
+
+    def __call__(self, loss: Loss, *args: Any, learning_rate: float) -> dict[str, Tensor]:
+        """Take one step down `loss(*args)`. Return "loss" and whatever else it reported."""
+        # Copying a module, or moving it to another device, gives its parameters new storage.
+        if [p.data_ptr() for p in self._parameters] != self._places:
+            self._flatten()
+        result = None if self._compiled is None else self._compiled(self._gradient, loss, args)
+        gradient, norm, report = result or self._gradient(loss, *args)
+        if not math.isfinite(report["loss"].item() + norm.item()):
+            raise DivergedError(
+                f"The loss {name_of(loss)} or its gradient is NaN or infinite at update "
+                f"{int(self.count) + 1}; the weights are as they were before it. Lower "
+                "learning_rate, or scale the rewards and observations."
+            )
+        self.count.add_(1)
+        state = [self._flat], [gradient], [self.momentum], [self.velocity], [], [self.count]
+        torch._fused_adam_(
+            *state,  # type: ignore[arg-type]
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self.eps,
+            amsgrad=False,
+            maximize=False,
+        )
+        return report
+
+    def _gradient(self, loss: Loss, *args: Any) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The flat, clipped gradient; its norm before clipping; and the loss's report."""
+        self._set_training(True)
+        try:
+            with torch.enable_grad():  # type: ignore[no-untyped-call]
+                result = loss(*args)
+        finally:
+            self._set_training(False)
+        value, extras = result if isinstance(result, tuple) else (result, {})
+        wanted = [p for p in self._parameters if p.requires_grad]
+        found = iter(torch.autograd.grad(value, wanted, allow_unused=True, materialize_grads=True))
+        parts = (next(found) if p.requires_grad else torch.zeros_like(p) for p in self._parameters)
+        gradient = torch.cat([part.reshape(-1) for part in parts])
+        norm = gradient.dot(gradient).sqrt()
+        if self.max_grad_norm is not None:
+            gradient.mul_((self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0))
+        return gradient, norm, {k: v.detach() for k, v in {"loss": value, **extras}.items()}
+
+    def _set_training(self, training: bool) -> None:
+        for module in self._modal:
+            module.training = training
+
+    def _flatten(self) -> None:
+        self._flat = torch.cat([p.detach().reshape(-1) for p in self._parameters])
+        pieces = self._flat.split([p.numel() for p in self._parameters])  # type: ignore[no-untyped-call]
+        for parameter, piece in zip(self._parameters, pieces, strict=True):
+            parameter.data = piece.view(parameter.shape)
+        self._places = [p.data_ptr() for p in self._parameters]
+        for name in ("momentum", "velocity", "count"):
+            setattr(self, name, getattr(self, name).to(self._flat.device))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_flat": None, "_places": None}
+
+
+def _is_ours(module: nn.Module) -> bool:
+    plain = type(module) in (nn.ModuleList, nn.Flatten, nn.Identity)
+    return plain or type(module).__module__.startswith("rlcore.")

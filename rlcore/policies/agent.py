@@ -1,0 +1,226 @@
+"""`Agent`: a policy that records its experience, and lets its learner learn from it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from rlcore import dispatch
+from rlcore._base import archive, seeds
+from rlcore._base.checks import UsageError, UsageTypeError, number
+from rlcore._base.files import PathLike
+from rlcore.context import active
+from rlcore.envs import masks
+from rlcore.envs.base import Seat
+from rlcore.envs.queries import mask_of
+from rlcore.policies.batch import Batch
+from rlcore.policies.learned import LearnedPolicy, require_finite
+from rlcore.policies.signature import Spaces, as_rows, stored_dtype
+from rlcore.policies.trajectories import AbstractTrajectory
+from rlcore.policy import AbstractPolicy, as_policy
+
+FILE_VERSION = 1
+
+
+class Agent(AbstractPolicy):
+    """Acts through `policy`, records transitions in `trajectory`, and has `policy.learner` learn.
+
+    It takes any number of lanes and seats. A policy with no learner only records.
+
+    Args:
+        reward_transform: A function of one reward. It shapes what is learned from, not the scores.
+    """
+
+    batched = True
+    _unsaved = ("reward_transform", "_outer", "_is_fixed", "_spaces")
+
+    def __init__(
+        self,
+        policy: Any,
+        trajectory: AbstractTrajectory,
+        reward_transform: Callable[[float], float] | None = None,
+    ) -> None:
+        if not isinstance(trajectory, AbstractTrajectory):
+            raise UsageTypeError(
+                f"An Agent's trajectory is a Trajectory, Rollout or OneStep, not {trajectory!r}."
+            )
+        self.policy: Any = as_policy(policy)
+        self.trajectory: Any = trajectory
+        self.reward_transform = reward_transform
+        self._open: dict[Any, tuple[Any, ...]] = {}  # By player: a step that awaits its outcome.
+        self._outer: list[Any] = []
+        self._spaces: Spaces | None = getattr(self._learner, "spaces", None)
+
+    @property
+    def _learner(self) -> Any:
+        return getattr(self.policy, "learner", None)
+
+    def seed(self, seed: int) -> None:
+        self.policy.seed(seed)
+        if self._is_fixed:
+            return
+        self.trajectory.seed(seeds.derive(seed, seeds.Stream.TRAJECTORY))
+        if self._learner is not None and not isinstance(self.policy, LearnedPolicy):
+            self._learner.seed(seeds.derive(seed, seeds.Stream.LEARNER))
+
+    def plan(self, env: Any) -> Any:
+        return dispatch.plan(self.policy, env)
+
+    def predict(self, observation: Any, mask: Any = None) -> Any:
+        """The greedy action in the env's units, for one observation or for each of a batch."""
+        return self.policy.predict(observation, mask)
+
+    def pre_experiment(self, env: Any) -> None:
+        dispatch.require_lane_safety(self.policy, env)
+        if not self._is_fixed:
+            self._spaces = self._spaces or Spaces.of(env)
+            self._outer.append(self._open)
+            self._open = {}
+            self.trajectory.cut()  # In case this run is nested in another of ours.
+            self.policy.pre_experiment(env)
+
+    def pre_episode(self, env: Any) -> None:
+        if not self._is_fixed:
+            self.trajectory.cut([env._seat])
+        self.policy.pre_episode(env)
+
+    def pre_act(self, env: Any, action: Any) -> None:
+        if self._is_fixed:
+            return
+        policy = self.policy
+        actions = np.array(
+            action if env._vector else [action], stored_dtype(self._action_space(env))
+        )
+        if type(policy) is not LearnedPolicy:
+            dispatch.tell(policy, "pre_act", None, env, action)
+        if isinstance(policy, LearnedPolicy):
+            actions = policy.recorded(env, actions)
+        learner = self._learner
+        notes = None if learner is None else learner.note(env, None)
+        self._open[env._seat[1]] = self._observe(env), actions, _masks(env), notes
+
+    def post_act(self, env: Any) -> None:
+        if self._is_fixed:
+            return
+        if type(self.policy) is not LearnedPolicy:
+            dispatch.tell(self.policy, "post_act", None, env)
+        batch, streams = self._close(env)
+        if not streams:
+            return
+        self.trajectory.push(batch, streams)
+        if (learner := self._learner) is not None:
+            learner.observe(batch)
+            self._learn(learner)
+
+    def _close(self, env: Any) -> tuple[Batch, list[Seat]]:
+        """The transitions that this step completes, and whose they are."""
+        observations, actions, mask, notes = self._open.pop(env._seat[1])
+        outcome = env.reward(), env.is_terminated(), env.is_truncated()
+        rewards, terminated, truncated = outcome if env._vector else ([x] for x in outcome)
+        batch = Batch(
+            observations,
+            actions,
+            np.array(rewards, float),
+            self._observe(env),
+            np.array(terminated, bool),
+            np.array(truncated, bool),
+            mask,
+            _masks(env),
+            notes=None if notes is None else self._learner.note(env, notes),
+        )
+        streams = [env._seat]
+        if env._vector:
+            lanes = env._active_lanes()
+            streams = [(lane, env._seat[1]) for lane in lanes]
+            batch = batch if len(lanes) == env.n else batch[lanes]
+        require_finite(batch.next_observations)
+        if batch.next_masks is not None:
+            if not (
+                masks.has_choice(env.action_space(), batch.next_masks) | batch.terminated
+            ).all():
+                raise masks.empty_mask_error()
+        if (transform := self.reward_transform) is not None:
+            shaped = (float(transform(reward)) for reward in batch.rewards.tolist())
+            batch.rewards[:] = [number("reward_transform's result", r, -1e38, 1e38) for r in shaped]
+        return batch, streams
+
+    def _action_space(self, env: Any) -> Any:
+        return env.action_space() if self._spaces is None else self._spaces.action
+
+    def _observe(self, env: Any) -> Any:
+        if isinstance(self.policy, LearnedPolicy):
+            return self.policy.observe(env)
+        return as_rows(env.state_space(), env.state(), env._vector)
+
+    def _learn(self, learner: Any) -> None:
+        for batch in self.trajectory.batches():
+            if (errors := learner.learn(batch)) is not None:
+                self.trajectory.reprioritize(batch, errors)
+
+    def post_episode(self, env: Any) -> None:
+        if not self._is_fixed:
+            self.policy.post_episode(env)
+
+    def post_experiment(self, env: Any) -> None:
+        if self._is_fixed or not self._outer:
+            return
+        self._open = self._outer.pop()
+        self.trajectory.cut()
+        if self._learner is not None and (active.run is None or active.run.error is None):
+            self._learn(self._learner)
+        self.policy.post_experiment(env)
+
+    def for_evaluation(self, greedy: bool = True) -> Self:
+        """A view that shares the weights, records nothing and changes nothing."""
+        view = copy.copy(self)
+        view.policy = self.policy.for_evaluation(greedy=greedy)
+        view.trajectory, view._is_fixed, view._open, view._outer = None, True, {}, []
+        vars(view).pop("rng", None)
+        return view
+
+    def snapshot(self, greedy: bool = True) -> Self:
+        return copy.deepcopy(self.for_evaluation(greedy))
+
+    def _blank_copy(self) -> Self:
+        return self.snapshot()
+
+    def save(self, path: PathLike) -> None:
+        """Write the policy and its learner, but not the replay buffer, to one safetensors file.
+
+        The file is replaced whole or not at all. `rlcore.load` reads it.
+        """
+        archive.write(path, "agent", FILE_VERSION, self._description(), self.policy.state_dict())
+
+    def _description(self) -> dict[str, Any]:
+        """What `rlcore.load` needs to build this agent again."""
+        return {"spaces": self._spaces and self._spaces.to_json()}
+
+    def state_dict(self) -> dict[str, Any]:
+        greedy = getattr(self.policy, "greedy", None)
+        spaces = self._spaces and self._spaces.to_json()
+        return super().state_dict() | {"spaces": spaces, "greedy": greedy}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = dict(state)
+        self._require_spaces(own.pop("spaces"))
+        if (greedy := own.pop("greedy")) is not None and self._is_fixed:
+            self.policy.greedy = greedy
+        if self._is_fixed != (own["trajectory"] is None):
+            raise UsageError("A snapshot's state and a learning agent's are not interchangeable.")
+        super().load_state_dict(own)
+
+    def _require_spaces(self, saved: Mapping[str, Any] | None) -> None:
+        if saved is not None and self._spaces is not None:
+            self._spaces.require_fit(Spaces.from_json(saved), "the saved one")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.policy!r}, {type(self.trajectory).__name__})"
+
+
+def _masks(env: Any) -> np.ndarray | None:
+    if (mask := mask_of(env)) is None:
+        return None
+    return mask.copy() if env._vector else mask[None].copy()

@@ -1,0 +1,71 @@
+"""`Batch`: some transitions, as columns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rlcore._base import trees
+
+
+@dataclasses.dataclass
+class Batch:
+    """Transitions, one to a row.
+
+    Stores hold NumPy arrays in the env's units. A learner's `update` gets tensors: observations
+    ready for a network, discrete actions as indices from 0, and bounded ones scaled to [-1, 1].
+
+    Attributes:
+        masks: The legal actions in `observations`; None if the env has no masks.
+        next_masks: The same for `next_observations`.
+        discounts: What the next state's value is multiplied by: 0 after termination, else gamma
+            (to the power n, for n-step returns). Always there in `update`.
+        weights: Importance weights, from prioritised replay.
+        indices: The rows' places in the replay buffer.
+        next_actions: The actions that followed, from `OneStep(with_next_action=True)`.
+        followers: In a rollout, the row that continues each row's episode, or -1.
+        notes: Whatever the learner's `note` returned.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    terminated: Any
+    truncated: Any
+    masks: Any = None
+    next_masks: Any = None
+    discounts: Any = None
+    weights: Any = None
+    indices: Any = None
+    next_actions: Any = None
+    followers: Any = None
+    notes: Any = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, rows: Any) -> Batch:
+        """Some rows, by a slice or an array of indices."""
+        return self.map(lambda column: column[rows])
+
+    def map(self, f: Callable[[Any], Any]) -> Batch:
+        """A batch of `f` applied to every array."""
+        columns = vars(self).items()
+        return Batch(**{k: None if v is None else trees.tree_map(f, v) for k, v in columns})
+
+    @staticmethod
+    def join(batches: Sequence[Batch]) -> Batch:
+        """The rows of all `batches`, in order."""
+        joined = {}
+        for name in vars(batches[0]):
+            parts = [getattr(batch, name) for batch in batches]
+            if (some := next((part for part in parts if part is not None), None)) is None:
+                continue
+            if name.endswith("masks"):  # An env may show its first mask late.
+                ones = (some[[0] * len(batch)] | True for batch in batches)
+                if any(part is None for part in parts):
+                    parts = [one if p is None else p for p, one in zip(parts, ones, strict=True)]
+            joined[name] = trees.concatenate(parts)
+        return Batch(**joined)

@@ -1,0 +1,130 @@
+"""Explorers turn a network's outputs into actions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rlcore._base import checks
+from rlcore._base.state import Stateful
+from rlcore.policies.schedules import Rate, check_rate, rate_at
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class AbstractExplorer(Stateful):
+    """Picks an action for each row of `outputs`.
+
+    For discrete actions the outputs are a score for each action, and the result is an index.
+    For continuous ones the result is a vector in which [-1, 1] spans the action space.
+    """
+
+    def greedy(self, outputs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """The best action. By default, the legal one with the highest score."""
+        best: np.ndarray = _legal_scores(outputs, mask).argmax(axis=-1)
+        return best
+
+    def explore(
+        self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, step: int
+    ) -> np.ndarray:
+        """The action to take in training, after `step` env steps. By default, the best."""
+        return self.greedy(outputs, mask)
+
+
+def _legal_scores(scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    if mask is None:
+        return scores
+    # A legal action that scores -inf must still beat an illegal one.
+    return np.where(mask, np.maximum(scores, np.float32(-3e38)), -np.inf)
+
+
+def uniform_choice(allowed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row, the index of one of its true entries."""
+    choice: np.ndarray = np.where(allowed, rng.random(allowed.shape), -1.0).argmax(axis=-1)
+    return choice
+
+
+class Greedy(AbstractExplorer):
+    """Always takes the best legal action."""
+
+
+class EpsilonGreedy(AbstractExplorer):
+    """Takes a random legal action with probability `epsilon`, else the best.
+
+    Args:
+        epsilon: A number or a schedule.
+        random_ties: Draw among equally good actions, as a table of zeros needs.
+    """
+
+    def __init__(self, epsilon: Rate = 0.1, random_ties: bool = False) -> None:
+        self.epsilon = check_rate("epsilon", epsilon, high=1)
+        self.random_ties = random_ties
+
+    _unsaved = ("random_ties",)
+
+    def explore(
+        self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, step: int
+    ) -> np.ndarray:
+        if self.random_ties:
+            scores = _legal_scores(outputs, mask)
+            actions = uniform_choice(scores == scores.max(axis=-1, keepdims=True), rng)
+        else:
+            actions = self.greedy(outputs, mask)
+        epsilon, draws = rate_at(self.epsilon, step), rng.random(len(outputs))
+        if min(draws.tolist()) < epsilon:
+            allowed = np.ones(outputs.shape, bool) if mask is None else mask
+            actions = np.where(draws < epsilon, uniform_choice(allowed, rng), actions)
+        return actions
+
+
+class Softmax(AbstractExplorer):
+    """Samples legal actions in proportion to `exp(score / temperature)`."""
+
+    def __init__(self, temperature: Rate = 1.0) -> None:
+        self.temperature = check_rate("temperature", temperature)
+
+    def explore(
+        self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, step: int
+    ) -> np.ndarray:
+        noise = rng.gumbel(0.0, rate_at(self.temperature, step), outputs.shape)
+        return self.greedy(outputs + noise, mask)
+
+
+class GaussianNoise(AbstractExplorer):
+    """For outputs that are a continuous action: adds noise of deviation `sigma`, and clips."""
+
+    def __init__(self, sigma: Rate = 0.1) -> None:
+        self.sigma = check_rate("sigma", sigma)
+
+    def greedy(self, outputs: Any, mask: np.ndarray | None = None) -> Any:
+        return outputs
+
+    def explore(
+        self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, step: int
+    ) -> np.ndarray:
+        noisy = outputs + rng.normal(0.0, rate_at(self.sigma, step), outputs.shape)
+        return np.asarray(noisy.clip(-1.0, 1.0))
+
+
+class Gaussian(AbstractExplorer):
+    """For outputs that are means, then log deviations: samples, and with `squash` applies tanh."""
+
+    _unsaved = ("squash",)
+
+    def __init__(self, squash: bool = False) -> None:
+        if not isinstance(squash, bool):
+            raise checks.UsageTypeError(f"squash must be True or False, got {squash!r}.")
+        self.squash = squash
+
+    def greedy(self, outputs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        mean = outputs[:, : outputs.shape[1] // 2]
+        return np.tanh(mean) if self.squash else mean
+
+    def explore(
+        self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator, step: int
+    ) -> np.ndarray:
+        half = outputs.shape[1] // 2
+        mean, log_std = outputs[:, :half], outputs[:, half:].clip(*LOG_STD_RANGE)
+        sample: np.ndarray = mean + np.exp(log_std) * rng.standard_normal(mean.shape)
+        return np.tanh(sample) if self.squash else sample

@@ -1,0 +1,146 @@
+"""`LearnedPolicy`: a learner's outputs, turned into the env's actions by an explorer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from rlcore._base import seeds, trees
+from rlcore._base.checks import UsageError
+from rlcore.envs import masks
+from rlcore.envs.queries import choices_of
+from rlcore.policies.explorers import AbstractExplorer, Greedy, uniform_choice
+from rlcore.policies.signature import Spaces, as_rows, has_rows
+from rlcore.policy import AbstractPolicy
+
+
+class LearnedPolicy(AbstractPolicy):
+    """Acts on what a learner's network puts out. It honours masks and takes all lanes at once.
+
+    Args:
+        learner: A `rlcore.learning.Learner`, or another `AbstractLearner`.
+        explorer: Picks the actions.
+        random_steps: In training, act uniformly at random for the learner's first so many steps.
+    """
+
+    batched = True
+    _unsaved = ("spaces", "random_steps", "greedy", "_is_fixed", "_fits", "_drawn")
+
+    def __init__(
+        self, learner: Any, explorer: AbstractExplorer | None = None, random_steps: int = 0
+    ) -> None:
+        self.learner, self.random_steps = learner, random_steps
+        self.explorer = Greedy() if explorer is None else explorer
+        self.spaces: Spaces = learner.spaces
+        self.greedy = False
+        self._fits: tuple[Any, Any] = (None, None)
+        self._drawn: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+
+    def seed(self, seed: int) -> None:
+        super().seed(seeds.derive(seed, seeds.Stream.POLICY))
+        if not self._is_fixed:
+            self.learner.seed(seeds.derive(seed, seeds.Stream.LEARNER))
+
+    def pre_episode(self, env: Any) -> None:
+        seen = env.state_space(), env.action_space()
+        if seen[0] is not self._fits[0] or seen[1] is not self._fits[1]:
+            self.spaces.require_fit(self.spaces_of(env), repr(env))
+            self._fits = seen
+
+    def spaces_of(self, env: Any) -> Spaces:
+        """The spaces of what `observe` reads from `env`, and of its actions."""
+        return Spaces(env.state_space(), env.action_space())
+
+    def observe(self, env: Any) -> Any:
+        """A copy of the observation, with a batch axis."""
+        return as_rows(self.spaces.state, env.state(), env._vector)
+
+    def plan(self, env: Any) -> Any:
+        mask = choices_of(env)
+        if mask is not None and not env._vector:
+            mask = mask[None]
+        if self.greedy:
+            encoded = self.choose(self.observe(env), mask, self.explorer.greedy)
+        elif self.learner.steps < self.random_steps and not self._is_fixed:
+            encoded = self._random(env.n if env._vector else 1, mask)
+        else:
+            encoded = self.choose(self.observe(env), mask, self._explore)
+        actions = self.spaces.decode(encoded)
+        if not self.spaces.sizes and not self._is_fixed:
+            self._drawn[env._seat[1]] = actions, encoded
+        return actions if env._vector else _first(self.spaces, actions)
+
+    def choose(self, observations: Any, mask: Any, pick: Callable[[Any, Any], Any]) -> Any:
+        """Encoded actions for a batch, with `pick` applied to each part of the action."""
+        return self._by_part(pick, self.learner.outputs(observations), mask)
+
+    def _by_part(self, pick: Callable[[Any, Any], Any], outputs: np.ndarray, mask: Any) -> Any:
+        space = self.spaces.action
+        if type(space) is Discrete or not self.spaces.sizes:
+            return pick(outputs, mask)
+        parts = masks.split(space, outputs)
+        legal = [None] * len(parts) if mask is None else masks.split(space, mask)
+        return np.stack(list(map(pick, parts, legal)), axis=1)
+
+    def _explore(self, outputs: np.ndarray, mask: Any) -> np.ndarray:
+        return self.explorer.explore(outputs, mask, self.rng, self.learner.steps)
+
+    def _random(self, rows: int, mask: Any) -> Any:
+        shape = rows, self.spaces.n_actions
+        if not self.spaces.sizes:
+            return self.rng.uniform(-1.0, 1.0, shape)
+        allowed = np.ones(shape, bool) if mask is None else mask
+        return self._by_part(lambda part, _: uniform_choice(part, self.rng), allowed, None)
+
+    def recorded(self, env: Any, actions: np.ndarray) -> np.ndarray:
+        """The actions to learn from: a sample that was clipped to the bounds counts as drawn."""
+        if (drawn := self._drawn.pop(env._seat[1], None)) is None or abs(drawn[1]).max() <= 1:
+            return actions
+        return np.where(actions == drawn[0], self.spaces.decode(drawn[1], clip=False), actions)
+
+    def predict(self, observation: Any, mask: Any = None) -> Any:
+        """The greedy action for one observation, or for each of a batch."""
+        rows = has_rows(self.spaces.state, observation)
+        observations = as_rows(self.spaces.state, observation, rows)
+        require_finite(observations)
+        if mask is not None:
+            space, size = self.spaces.action, len(next(trees.leaves(observations)))
+            each = mask if rows and np.ndim(mask[0]) else [mask] * size
+            mask = np.array([masks.as_mask(space, row, "The mask") for row in each])
+            if len(mask) != size:
+                raise UsageError(f"Got {len(mask)} masks for {size} observations; give one each.")
+            if not np.all(masks.has_choice(space, mask)):
+                raise UsageError("The mask is empty. Allow at least one action.")
+        actions = self.spaces.decode(self.choose(observations, mask, self.explorer.greedy))
+        return actions if rows else _first(self.spaces, actions)
+
+    def for_evaluation(self, greedy: bool = True) -> LearnedPolicy:
+        view = copy.copy(self)
+        view.explorer, view.greedy = copy.deepcopy(self.explorer), greedy
+        view._is_fixed, view._drawn = True, {}
+        view.rng = np.random.default_rng(self.learner.steps)
+        return view
+
+    def snapshot(self, greedy: bool = True) -> LearnedPolicy:
+        return copy.deepcopy(self.for_evaluation(greedy))
+
+    def __repr__(self) -> str:
+        parts = type(self.learner).__name__, type(self.explorer).__name__
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def _first(spaces: Spaces, actions: np.ndarray) -> Any:
+    return actions.item() if isinstance(spaces.action, Discrete) else actions[0, ...]
+
+
+def require_finite(observations: Any) -> None:
+    """Refuse what would turn a network's outputs, and then its weights, into NaN."""
+    for leaf in (observations,) if type(observations) is np.ndarray else trees.leaves(observations):
+        if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
+            raise UsageError(
+                f"An observation holds NaN or infinity: {leaf}. Replace or clip such values."
+            )

@@ -1,0 +1,32 @@
+"""Refusing a store that the machine can't hold."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+from rlcore._base.checks import UsageError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def total_memory() -> float:
+    """The bytes of memory that this machine, or its container, has; infinite if unknown."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(ValueError, OSError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def require_memory(needed: float, what: str, fix: str) -> None:
+    """Refuse now what would otherwise be killed hours later, once its pages are touched."""
+    if needed > (available := total_memory()):
+        raise UsageError(
+            f"{what} would take {needed / 1e9:,.1f} GB, and this machine has "
+            f"{available / 1e9:,.1f} GB of memory. {fix}"
+        )
