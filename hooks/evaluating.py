@@ -8,7 +8,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rlcore import nesting
 from rlcore._base import checks, files, seeds
@@ -128,13 +128,15 @@ class Evaluate(AbstractHook):
         if self.keep_best is not None:
             self._require_score(env, "keep_best")
             self._require_saving(agent)
-        nesting.env_to_play(arena, current_run())  # One that can't be copied fails now, not later.
+        with seeds.globals_kept():  # An env that can't be copied fails now, not an hour in.
+            nesting.env_to_play(arena, current_run())
         self._running = True
 
     def post_act(self, agent: Any, env: Any) -> None:
         self._steps += env._steps_taken
         if self._steps // self.every > self._evaluated_at // self.every:
-            self._evaluate(agent, env)
+            with seeds.globals_kept():  # `agent` and `score` are the user's code too.
+                self._evaluate(agent, env)
 
     def post_experiment(self, agent: Any, env: Any) -> None:
         self._running = False
@@ -189,7 +191,7 @@ class Evaluate(AbstractHook):
         self.history.append(record)
         self._evaluated_at = self._steps
         if self.keep_best is not None and self.best is record:
-            agent.save(self.keep_best)
+            agent.save(files.as_path("keep_best", self.keep_best))
         for name, value in (("eval/return", record.mean), ("eval/return_std", record.std)):
             for owner, number in (value if isinstance(value, dict) else {None: value}).items():
                 run.log(with_player(name, owner), number)
@@ -199,7 +201,11 @@ class Evaluate(AbstractHook):
 
     def state_dict(self) -> dict[str, Any]:
         # A later evaluation may overwrite the file before the run is killed.
-        path = None if self.keep_best is None or self.best is None else Path(self.keep_best)
+        path = (
+            None
+            if self.keep_best is None or self.best is None
+            else Path(self.keep_best).expanduser()
+        )
         return super().state_dict() | {"kept": path and path.is_file() and path.read_bytes()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -210,7 +216,7 @@ class Evaluate(AbstractHook):
                 super().load_state_dict({"env": env})
         super().load_state_dict(own)
         if kept and self.keep_best is not None and not is_replaying():
-            with files.replacing(self.keep_best) as scratch:
+            with files.replacing(Path(self.keep_best).expanduser()) as scratch:
                 scratch.write_bytes(kept)
 
     def __repr__(self) -> str:
@@ -221,7 +227,7 @@ class _OnScores(AbstractStopCondition):
     """Judges the scores that an `Evaluate` records during this run."""
 
     batched = True
-    _unsaved = ("hook", "_seen", "_fired")  # So a resumed run judges by the script's limits.
+    _unsaved: ClassVar[tuple[str, ...]] = ("hook", "_seen", "_fired")
 
     def __init__(self, hook: Evaluate) -> None:
         self.hook = hook

@@ -10,7 +10,7 @@ import uuid
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rlcore._base import checks, files
 from rlcore._base.checks import UsageError
@@ -25,7 +25,7 @@ _FLUSH_SECONDS = 1.0
 class _FileLog(Tally):
     """Appends records to `_file`, and cuts it back to where it was when a state is loaded."""
 
-    _unsaved = ("every", "_started", "_flushed", "_pending")
+    _unsaved: ClassVar[tuple[str, ...]] = ("every", "_started", "_flushed", "_pending")
 
     def __init__(self, file: Path, every: int) -> None:
         super().__init__()

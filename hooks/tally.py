@@ -45,6 +45,6 @@ class Tally(AbstractHook):
 
     def _outcome(self, env: Any) -> tuple[dict[Player, float], int]:
         """The returns, keyed as in `seats_of`, and the length of the episode that just ended."""
-        tallies = {player: self._open[seat] for player, seat in seats_of(env).items()}
+        tallies = {p: self._open.pop(seat, _nothing_yet()) for p, seat in seats_of(env).items()}
         returns = {player: env._head_start + total for player, (total, _) in tallies.items()}
         return returns, max(length for _, length in tallies.values())

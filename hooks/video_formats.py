@@ -25,8 +25,8 @@ class Mp4:
     def encode(cls, frames: Iterable[bytes], size: tuple[int, int], fps: float) -> bytes:
         """One clip. `size` is the width and height."""
         source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps} -i -"
-        # Players want yuv420p, which wants even sides.
-        output = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p"
+        # Players want yuv420p, which wants even sides. B-frames would stall where clips join.
+        output = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -bf 0 -pix_fmt yuv420p"
         with tempfile.TemporaryDirectory() as folder:
             clip = Path(folder, "clip.mp4")
             cls._ffmpeg([*source.split(), *output.split(), str(clip)], frames)
@@ -46,7 +46,10 @@ class Mp4:
     def _ffmpeg(cls, arguments: list[str], frames: Iterable[bytes] = ()) -> None:
         command = [cls.library().get_ffmpeg_exe(), "-y", "-loglevel", "error", *arguments]
         with tempfile.TemporaryFile() as errors:
-            process = subprocess.Popen(command, bufsize=-1, stdin=subprocess.PIPE, stderr=errors)
+            # In a session of its own, so that Ctrl-C is the run's to handle.
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=errors, start_new_session=True
+            )
             assert process.stdin is not None
             try:
                 with process.stdin as pipe:

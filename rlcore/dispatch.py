@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -106,9 +107,8 @@ def finish_all(calls: Sequence[Callable[[], None]], failed: bool = False) -> Non
         except BaseException as error:
             errors.append(error)
     first = None if failed or not errors else errors.pop(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")  # As an error, the warning would hide the real one.
-        for other in errors:
+    for other in errors:
+        with contextlib.suppress(RuntimeWarning):  # Made an error, it would hide the real one.
             warnings.warn(f"While closing a failed run: {other!r}", RuntimeWarning, stacklevel=2)
     if first is not None:
         raise first

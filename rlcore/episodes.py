@@ -38,13 +38,14 @@ class Episodes(Stateful):
         self.ended: Sequence[Any] = ()
         self.length: Any = 0
         self.total: Any = 0.0
-        self._choices = range(0)
+        self._choices: Any = None  # The actions that need no check; known after a reset.
 
     def reset(self) -> Sequence[Any]:
         """Reset what is idle, and return the lanes that have started an episode."""
         env = self.env
         env.reset()
-        if not self.run.step:
+        if self._choices is None:
+            self._choices = range(0)
             require_methods(env)  # reset() is where `self.state = ...` is usually written.
             if type(space := env.action_space()) is Discrete and not env._multiplayer:
                 self._choices = range(space.start, space.start + space.n)
@@ -55,7 +56,7 @@ class Episodes(Stateful):
     def act(self, action: Any) -> Any:
         """Take a step. Return the env as the rest of this step should see it."""
         env, run = self.env, self.run
-        if type(action) is not int or action not in self._choices or env._masked:
+        if type(action) is not int or action not in (self._choices or ()) or env._masked:
             require_legal(env, action)
         env.act(action)
         run.step += 1
@@ -225,7 +226,7 @@ class _Truncated(AbstractEnvWrapper):
         return True
 
     @property
-    def _ledger(self) -> Any:  # type: ignore[override]
+    def _ledger(self) -> Any:
         return self.env._ledger
 
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from rlcore._base import checks
 from rlcore._base.checks import UsageTypeError, name_of
 from rlcore._base.state import Stateful
 from rlcore.stages import (
@@ -116,15 +117,18 @@ class ComposedHook(AbstractHook):
 
 
 class _FunctionHook(AbstractHook):
+    lane_aware = True
+    _unsaved = ("_label",)
+
     def __init__(self, function: Callable[..., Any], names: Sequence[str]) -> None:
         self._label = (
             f"on({', '.join(type(STAGES[n]).__name__ for n in names)})({name_of(function)})"
         )
+        self.batched = getattr(function, "batched", False)
+        checks.function("What on() decorates", function, "(agent, env)")
         for name in names:
             check_parameters(function, name_of(function), stage_parameters(name, ["agent"]))
             setattr(self, name, function)
-
-    _unsaved = ("_label",)
 
     def __repr__(self) -> str:
         return self._label
@@ -172,6 +176,8 @@ def walk(hooks: Sequence[AbstractHook]) -> list[AbstractHook]:
 
 def check_hook(hook: AbstractHook) -> None:
     """Refuse a hook whose methods would be missed or called wrongly."""
+    if overrides(hook, AbstractHook, "on_log"):
+        check_parameters(hook.on_log, f"{type(hook).__name__}.on_log", ["name", "value", "step"])
     if type(hook).__call__ is AbstractHook.__call__:
         check_methods(hook, AbstractHook, ["agent"])
     else:

@@ -8,10 +8,10 @@ from typing import Any
 
 from rlcore import dispatch
 from rlcore._base import seeds
-from rlcore._base.checks import UsageTypeError, name_of
-from rlcore.hook import AbstractHook, check_hook
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore.hook import AbstractHook, ComposedHook, check_hook, walk
 from rlcore.policy import AbstractPolicy, as_policy
-from rlcore.stages import AbstractStage
+from rlcore.stages import AbstractStage, check_parameters
 
 
 class PerLane:
@@ -34,7 +34,7 @@ class PerLane:
             raise UsageTypeError(
                 f"PerLane takes a class or function that makes a hook or policy, not {factory!r}."
             )
-        first = factory()
+        first = _made_by(factory)
         self = super().__new__(_PerLaneHook if isinstance(first, AbstractHook) else _PerLanePolicy)
         self.instances = [self._checked(first)]
         return self
@@ -59,7 +59,12 @@ class PerLane:
 
     def _of(self, env: Any) -> Any:
         while len(self.instances) <= env._seat[0]:
-            self.instances.append(self._checked(self.factory()))
+            made = _made_by(self.factory)
+            if any(made is other for other in self.instances):
+                raise UsageError(
+                    f"{self!r} made the same {made!r} twice. Build a new one each call."
+                )
+            self.instances.append(self._checked(made))
         return self.instances[env._seat[0]]
 
     def _relay(self, name: str, agent: Any, env: Any, *action: Any) -> None:
@@ -72,12 +77,19 @@ class PerLane:
             dispatch.for_each_lane(functools.partial(self._relay, name))(agent, env, *action)
 
 
+def _made_by(factory: Callable[[], Any]) -> Any:
+    check_parameters(factory, f"PerLane's {name_of(factory)}", [])
+    made = factory()
+    return ComposedHook(made) if isinstance(made, list | tuple) else made
+
+
 class _PerLaneHook(PerLane, AbstractHook):
     def __call__(self, stage: AbstractStage, agent: Any, env: Any, *args: Any) -> None:
         self._relay(stage.method, agent, env, *args)
 
     def _checked(self, instance: Any) -> Any:
-        check_hook(instance)
+        for hook in walk([instance]):
+            check_hook(hook)
         return instance
 
     def _members(self) -> Sequence[AbstractHook]:

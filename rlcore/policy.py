@@ -122,6 +122,7 @@ def as_policy(agent: Any) -> AbstractPolicy:
             agent.plan(None)
         check_methods(agent, AbstractPolicy, [])
         check_parameters(agent.plan, f"{type(agent).__name__}.plan", ["env"])
+        check_parameters(agent.seed, f"{type(agent).__name__}.seed", ["seed"])
         return agent
     if callable(agent) and not isinstance(agent, type):
         check_parameters(agent, f"The policy {name_of(agent)}", ["env"])

@@ -56,7 +56,7 @@ class Session:
             nesting.require_idle(self.parts, parent)
             derived = nesting.nested_seed(parent)
             self._seed = derived if self._seed is None else self._seed
-        learning = parent is None if learn is None else learn
+        learning = parent is None if learn is None else bool(learn)
         self.run = Run(parent, learning, seeds.fresh() if self._seed is None else self._seed)
         self.run._session = self
 
@@ -104,8 +104,11 @@ class Session:
         if parent is not None:
             self.stop = nesting.interruptible(self.stop, parent)
         elif self.env._vector:
-            self.stop = lambda agent, env: np.any(self.condition(agent, env))
+            self.stop = self._any_lane_stops
         self._bind()
+
+    def _any_lane_stops(self, agent: Any, env: Any) -> bool:
+        return (fired := self.condition(agent, env)) is not False and bool(np.any(fired))
 
     def _nested_env(self, parent: Run) -> Any:
         return nesting.env_to_play(self.env, parent)
@@ -121,7 +124,7 @@ class Session:
         return policy
 
     def _bind(self) -> None:
-        limit = math.inf if self.run.learning else self._limit
+        limit = math.inf if self.run.learning and self.run.parent is None else self._limit
         self.episodes = episodes_of(self.env, self.run, limit)
         whole = self.policy.batched or not self.env._vector
         self.plan = self.policy.plan if whole else functools.partial(dispatch.plan, self.policy)
@@ -132,7 +135,8 @@ class Session:
 
     def _calls(self, name: str) -> list[dispatch.Call]:
         """The agent's handler of a stage, then the hooks'."""
-        parts = [self.policy, *self.hooks] if name in self._policy_stages else self.hooks
+        parts: list[dispatch.Part] = [self.policy] if name in self._policy_stages else []
+        parts += self.hooks
         calls = (dispatch.stage_call(part, name, self.env._vector) for part in parts)
         return [call for call in calls if call is not None]
 

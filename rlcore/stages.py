@@ -79,7 +79,8 @@ def overrides(part: Any, base: type, name: str) -> bool:
 
 def check_methods(part: Any, base: type, lead: Sequence[str]) -> None:
     """Refuse near-miss method names and wrong parameters. `lead` are those before `env`."""
-    for name, meant in _near_misses(type(part)):
+    cls: type = type(part)
+    for name, meant in _near_misses(cls):
         if not overrides(part, base, meant):
             parameters = ", ".join(["self", *stage_parameters(meant, lead)])
             raise UsageTypeError(
@@ -103,6 +104,11 @@ def check_parameters(function: Callable[..., Any], label: str, wanted: Sequence[
         signature = inspect.signature(function)
     except ValueError:  # Some functions written in C have none.
         return
+    except TypeError:
+        raise UsageTypeError(
+            f"{label} must be a method, but the attribute {function!r} hides it. Keep that under "
+            "another name."
+        ) from None
     names = list(signature.parameters)[: len(wanted)]
     try:
         signature.bind(*wanted)

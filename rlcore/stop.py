@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-import threading
 import time
 import warnings
 import weakref
-from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -17,7 +15,7 @@ import numpy as np
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.state import Stateful
-from rlcore.context import current_run
+from rlcore.context import as_number, current_run
 from rlcore.envs.base import MissingMethodError, Player
 from rlcore.stages import check_parameters
 
@@ -62,7 +60,8 @@ class AbstractStopCondition(Stateful):
         )
 
     def __repr__(self) -> str:
-        limits = ", ".join(name_or_value(getattr(self, name)) for name in self._unsaved)
+        values = (getattr(self, name) for name in self._unsaved)
+        limits = ", ".join(name_or_value(value) for value in values if value is not None)
         return f"{type(self).__name__}({limits})"
 
     def _leaves(self) -> list[Any]:
@@ -311,6 +310,7 @@ class StopAfterNoImprovement(AbstractStopCondition):
 
     def __init__(self, fn: Callable[[], float], patience: int, delta: float = 0) -> None:
         checks.function("fn", fn, "that takes nothing and returns a score")
+        check_parameters(fn, "StopAfterNoImprovement's fn", [])
         self.fn = fn
         self.patience = checks.count("patience", patience)
         self.delta = checks.number("delta", delta, low=0)
@@ -321,7 +321,9 @@ class StopAfterNoImprovement(AbstractStopCondition):
 
     def __call__(self, agent: Any, env: Any) -> bool:
         if (done := env.is_done()) is not False and np.any(done):
-            score = float(self.fn())
+            if (value := self.fn()) is None:  # As a learner's loss is before its first update.
+                return False
+            score = as_number("What StopAfterNoImprovement's fn returns", value)
             improved = score > self.best + self.delta
             self.best, self.misses = (score, 0) if improved else (self.best, self.misses + 1)
         return self.misses >= self.patience
@@ -341,15 +343,15 @@ class StopOnReturn(AbstractStopCondition):
         self.reset()
 
     def reset(self) -> None:
-        self.returns: deque[float] = deque(maxlen=self.window)
-        self.reached = False
+        self.returns: tuple[float, ...] = ()
+        self._mean = -math.inf
 
     def __call__(self, agent: Any, env: Any) -> bool:
         if finished := current_run().finished:
-            self.returns.extend(episode.reward_of(self.player) for episode in finished)
-            full = len(self.returns) == self.window
-            self.reached = full and math.fsum(self.returns) / self.window >= self.threshold
-        return self.reached
+            latest = (episode.reward_of(self.player) for episode in finished)
+            self.returns = (*self.returns, *latest)[-self.window :]
+            self._mean = math.fsum(self.returns) / len(self.returns)
+        return len(self.returns) >= self.window and self._mean >= self.threshold
 
     def _check_env(self, env: Any) -> None:
         require_player(env, self.player, "StopOnReturn")
@@ -382,24 +384,28 @@ class StopSignal(AbstractStopCondition):
     """Stops once `set()` has been called, from any thread. It stays set for later runs."""
 
     batched = True
+    _unsaved = ("_is_set",)
 
     def __init__(self) -> None:
-        self._event = threading.Event()
+        self._is_set = False
 
     def set(self) -> None:
         """Stop the run after its current step, and any run nested in it."""
-        self._event.set()
+        self._is_set = True
 
     def clear(self) -> None:
         """Take the signal back, to use it again."""
-        self._event.clear()
+        self._is_set = False
+
+    def __repr__(self) -> str:
+        return "StopSignal()"
 
     def is_set(self) -> bool:
         """Whether the signal is set."""
-        return self._event.is_set()
+        return self._is_set
 
     def __call__(self, agent: Any, env: Any) -> bool:
-        return self._event.is_set()
+        return self._is_set
 
     def _interrupts(self) -> bool:
-        return self._event.is_set()
+        return self._is_set

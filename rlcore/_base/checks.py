@@ -8,7 +8,7 @@ import math
 import numbers
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 
 class MistakeError(Exception):
@@ -34,7 +34,7 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
         raise UsageTypeError(wanted)
     if not math.isfinite(value) or value % 1 or value < minimum:
         raise UsageError(wanted)
-    return math.floor(value)
+    return int(cast(float, value))
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -54,3 +56,13 @@ def set_global_state(state: dict[str, Any]) -> None:
         torch.set_rng_state(state["torch"])
         if "cuda" in state and torch.cuda.is_available():
             torch.cuda.set_rng_state_all(state["cuda"])
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """Leave the global generators as the block found them."""
+    state = global_state()
+    try:
+        yield
+    finally:
+        set_global_state(state)

@@ -43,7 +43,8 @@ class Stateful:
         That is numbers, strings, arrays, tensors, generators, modules, optimisers, other objects
         with a `state_dict`, and containers of them. Functions and open files are left out.
         """
-        return capture_attributes(self, _unsaved(type(self)))
+        cls: type = type(self)
+        return capture_attributes(self, _unsaved(cls))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned."""
@@ -81,8 +82,9 @@ def borrowing() -> Iterator[None]:
 @contextmanager
 def one_pass(*owners: Any) -> Iterator[dict[Any, Any]]:
     """Treat the captures in the block as one, in which `owners` count as already taken."""
-    met = _met.get()
-    token = _met.set(met := {}) if met is None else None
+    met, token = _met.get(), None
+    if met is None:
+        token = _met.set(met := {})
     met.update((id(owner), owner) for owner in owners)
     try:
         yield met
@@ -121,6 +123,11 @@ def capture(value: Any) -> Any:
     """A copy of `value` as a state tree."""
     if type(value) in SCALARS or isinstance(value, np.generic):
         return value
+    if (met := _met.get()) and ("label", id(value)) in met:
+        return _tagged("same", met["label", id(value)])
+    if isinstance(value, complex | bytearray):
+        parts = (value.real, value.imag) if isinstance(value, complex) else (bytes(value),)
+        return _tagged(("bytearray", "complex")[isinstance(value, complex)], parts)
     if isinstance(value, np.ndarray):
         if value.dtype.hasobject:
             return _tagged("objects", (value.shape, capture(value.ravel().tolist())))
@@ -192,30 +199,51 @@ def _capture_generator(value: Any) -> Any:
 
 def _capture_object(value: Any) -> Any:
     with one_pass() as met:
-        if ("label", id(value)) in met:
-            return _tagged("same", met["label", id(value)])
         if id(value) in met or isinstance(value, type):
             return _SKIP
         if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
-            met[id(value)] = value
-            label = met["labels"] = met["label", id(value)] = met.get("labels", 0) + 1
+            label = _label(value, met)
             state = value.state_dict()
             if type(value).state_dict.__module__.startswith("rlcore."):
                 return _tagged("part", state, value) | {"label": label}
             # Others' state dicts, torch's among them, may hold live references.
             return _tagged("foreign", capture(state), value) | {"label": label}
-        if type(value).__module__.startswith("gymnasium.") and not _is_statistics(value):
+        if _module_of(value).startswith("gymnasium.") and not _is_statistics(value):
             return _capture_space(value)
-        library = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+        library = _module_of(value).partition(".")[0] in sys.stdlib_module_names
         if library and not isinstance(value, types.SimpleNamespace):
             return _SKIP
-        fields = attributes(value)
+        fields, known = attributes(value), len(met)
+        label = _label(value, met)
         state = capture_attributes(value)
         # An object that also holds a file, a thread or the like is a handle, not data.
         rest = (field for name, field in fields.items() if name not in state)
-        if not state or not all(callable(field) or id(field) in met for field in rest):
+        if not state or not all(callable(f) or id(f) in met or _is_setting(f) for f in rest):
+            while len(met) > known:  # What it holds was not taken after all.
+                met.popitem()
             return _SKIP
-        return _tagged("object", state, value)
+        return _tagged("object", state, value) | {"label": label}
+
+
+def _label(value: Any, met: dict[Any, Any]) -> int:
+    """Number `value`, so that later references to it in this pass are stored as "same"."""
+    met[id(value)] = value
+    label: int = met.get("labels", 0) + 1
+    met["labels"] = met["label", id(value)] = label
+    return label
+
+
+def _module_of(value: Any) -> str:
+    return getattr(type(value), "__module__", "builtins")  # Some SWIG types have none.
+
+
+def _is_setting(value: Any) -> bool:
+    """Whether `value` is left out because it never changes, not because it is a handle."""
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return all(callable(item) or _is_setting(item) for item in items)
+    module = _module_of(value)
+    return module.startswith(("gymnasium.spaces", "pathlib")) or isinstance(value, range | np.dtype)
 
 
 def _is_statistics(value: Any) -> bool:
@@ -247,12 +275,27 @@ def restore(current: Any, node: Any) -> Any:
         return tuple(_restore_items(current, node))
     if isinstance(node, list):
         items = _restore_items(current, node)
-        # An empty list is often one that the script passed in to have filled.
-        if isinstance(current, list) and not current:
-            current.extend(items)
+        # A list that has only grown is often one that the script passed in to have filled.
+        if isinstance(current, list) and _begins_with(items, current) and _claim(current):
+            current.extend(items[len(current) :])
             return current
         return items
     return node
+
+
+def _claim(container: Any) -> bool:
+    """Whether `container` may be filled in place: two names for it now may have parted since."""
+    with one_pass() as met:
+        is_first = ("filled", id(container)) not in met
+        met["filled", id(container)] = container
+        return is_first
+
+
+def _begins_with(items: list[Any], start: list[Any]) -> bool:
+    try:
+        return items[: len(start)] == start
+    except (ValueError, RuntimeError):  # Arrays and tensors have no one truth value.
+        return False
 
 
 def _restore_items(current: Any, nodes: Any) -> list[Any]:
@@ -264,8 +307,9 @@ def _restore_items(current: Any, nodes: Any) -> list[Any]:
 
 def _restore_dict(current: Any, pairs: Any) -> dict[Any, Any]:
     old = current if isinstance(current, dict) else {}
-    restored = {key: restore(old.get(key), node) for key, node in pairs}
-    if old:  # A copy keeps the type, such as a defaultdict's.
+    template = getattr(old, "default_factory", None) or (lambda: None)
+    restored = {key: restore(old[key] if key in old else template(), node) for key, node in pairs}
+    if old or not _claim(old):  # A copy keeps the type, such as a defaultdict's.
         old = copy.copy(old)
         old.clear()
     old.update(restored)
@@ -284,6 +328,8 @@ def _restore_tagged(current: Any, node: dict[str, Any]) -> Any:
             return deque(_restore_items(current, state[0]), limit)
         case "set" | "frozenset":
             return (set if kind == "set" else frozenset)(_restore_items(None, state))
+        case "complex" | "bytearray":
+            return (complex if kind == "complex" else bytearray)(*state)
         case "objects":
             array = np.empty(int(np.prod(state[0])), dtype=object)
             for index, item in enumerate(state[1] if isinstance(state[1], list) else ()):
@@ -302,7 +348,9 @@ def _restore_tagged(current: Any, node: dict[str, Any]) -> Any:
             if class_name(type(current)) != node["class"] or _is_frozen(current):
                 cls = find_class(node["class"], object)
                 current = cls.__new__(cls)
-            restore_attributes(current, state)
+            with one_pass() as met:
+                met["part", node["label"]] = current
+                restore_attributes(current, state)
             return current
         case "same":
             return (_met.get() or {}).get(("part", state), current)
@@ -357,7 +405,7 @@ def _restore_generator(current: Any, kind: str, state: Any) -> Any:
 
 def class_name(cls: type) -> str:
     """The name under which `find_class` finds `cls`."""
-    return f"{cls.__module__}:{cls.__qualname__}"
+    return f"{getattr(cls, '__module__', '')}:{cls.__qualname__}"
 
 
 def find_class(name: str, base: type) -> Any:

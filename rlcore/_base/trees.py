@@ -45,7 +45,8 @@ def concatenate(trees: Sequence[Any]) -> Any:
 
 def where(rows: np.ndarray, new: Any, old: Any) -> np.ndarray:
     """A leaf with `new` in the marked rows and `old` in the others."""
-    return np.where(rows.reshape(-1, *[1] * (max(np.ndim(new), np.ndim(old)) - 1)), new, old)
+    shape = (-1, *[1] * (max(np.ndim(new), np.ndim(old)) - 1))
+    return np.asarray(np.where(rows.reshape(shape), new, old))
 
 
 def same(a: Any, b: Any) -> bool:

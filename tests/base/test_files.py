@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from rlcore._base import archive, checks, files, seeds, trees
+from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
+
+
+@pytest.fixture
+def path(tmp_path):
+    archive.write(tmp_path / "file", "test", 2, {"step": 1}, {"x": np.arange(8)})
+    return tmp_path / "file"
+
+
+def test_no_changed_or_missing_byte_goes_unnoticed(path):
+    good = path.read_bytes()
+    for at in range(len(good)):
+        for damaged in (good[:at], good[:at] + bytes([good[at] ^ 0x10]) + good[at + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(UsageError):
+                archive.read(path, "test", 2)
+
+
+def test_kind_and_version_are_checked(path):
+    assert archive.read(path, "test", 3)[0] == {"step": 1}
+    with pytest.raises(UsageError, match="version 2.*Upgrade"):
+        archive.read(path, "test", 1)
+    with pytest.raises(UsageError, match="an rlcore test file"):
+        archive.read(path, "agent", 2)
+    safetensors.numpy.save_file({"x": np.ones(1)}, path)
+    with pytest.raises(archive.DamagedFileError, match="another program"):
+        archive.read(path, "test", 2)
+    with pytest.raises(FileNotFoundError):
+        archive.read(path.with_name("none"), "test", 2)
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_scratch(path):
+    good = path.read_bytes()
+    with pytest.raises(UsageTypeError, match="object at x.0"):
+        archive.write(path, "test", 2, {}, {"x": [object()]})
+    with pytest.raises(ZeroDivisionError), files.replacing(path) as scratch:
+        scratch.write_text(f"{scratch.write_text('half')} {1 // 0}")
+    assert path.read_bytes() == good and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_json_is_read_in_any_usual_encoding(tmp_path, encoding):
+    (tmp_path / "a").write_bytes('{"é": 1}'.encode(encoding))
+    assert files.read_json(tmp_path / "a") == {"é": 1}
+
+
+def test_json_round_trip_and_errors(tmp_path):
+    files.write_json(tmp_path / "new" / "a", {"a": [1]})
+    assert files.read_json(tmp_path / "new" / "a") == {"a": [1]}
+    (tmp_path / "b").write_text("{\n  oops")
+    with pytest.raises(UsageError, match="line 2"):
+        files.read_json(tmp_path / "b")
+
+
+def test_counts_and_numbers():
+    assert [repr(checks.count("n", value)) for value in (1, 1e3, np.int8(2))] == ["1", "1000", "2"]
+    for value in (0, 1.5, True, "1", None, np.nan, np.inf):
+        with pytest.raises(MistakeError, match="n must be a whole number"):
+            checks.count("n", value)
+    for value in (-0.1, 1.1, np.nan, "0"):
+        with pytest.raises(MistakeError, match="p must be"):
+            checks.number("p", value, 0, 1)
+    assert checks.suggestion("cartpol", ["CartPole", "Taxi"]) == " Did you mean 'CartPole'?"
+
+
+def test_derived_seeds_differ_by_seed_stream_and_key():
+    derived = {seeds.derive(s, kind, k) for s in (0, 1) for kind in seeds.Stream for k in (0, 1)}
+    assert len(derived) == 4 * len(seeds.Stream)
+
+
+def test_trees():
+    rows = [{"a": np.array([i, i + 0.5]), "b": (i,)} for i in range(3)]
+    assert trees.same(trees.take(trees.stack(rows), 1), rows[1])
+    assert not trees.same(rows[0], rows[1])
+    assert not trees.has_nan([rows, np.array([np.inf, -np.inf])])
+    assert trees.has_nan({"a": (np.full((9, 9), np.nan),)}) and trees.has_nan(np.array([np.nan]))

@@ -1,0 +1,170 @@
+import csv
+import io
+import re
+import types
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rlcore import MultiAgentPolicy, StopAfterNEpisodes, StopAfterNSteps, current_run, run
+from rlcore._base.checks import MistakeError, UsageError
+from rlcore.hooks import (
+    CSVLog,
+    DoEveryNSteps,
+    Evaluate,
+    MultiAgentHook,
+    Progress,
+    TensorBoard,
+    logs,
+)
+from tests.loop_parts import Count, Recorder, Script, lanes_of, zero
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return [(int(r["step"]), r["name"], float(r["value"])) for r in csv.DictReader(file)]
+
+
+def read_events(folder):
+    events = EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
+    tags = events.Tags()["scalars"]
+    return sorted((e.step, tag, e.value) for tag in tags for e in events.Scalars(tag))
+
+
+@pytest.fixture
+def log(tmp_path):
+    """Both logging hooks, and a function that reads them back and checks that they agree."""
+    hook = CSVLog(tmp_path / "a" / "log.csv", every=4) + TensorBoard(tmp_path / "b", every=4)
+
+    def read():
+        rows = read_csv(hook[0].path)
+        assert sorted(rows) == read_events(hook[1].logdir)
+        return rows
+
+    return hook, read
+
+
+class Learning(Recorder):
+    def __init__(self, loss):
+        super().__init__()
+        self.trajectory = []
+        learner = types.SimpleNamespace(loss=loss, metrics={"q": 2.0})
+        self.policy = types.SimpleNamespace(learner=learner)
+
+
+def test_episodes_and_the_learner_are_logged_and_steps_add_up(log):
+    hook, read = log
+    run(Learning(None), Count(), StopAfterNSteps(5), hook)
+    run(Learning(0.5), Count(pay=2), StopAfterNSteps(3), hook)
+    assert read() == [
+        (3, "episode/return", 3),
+        (3, "episode/length", 3),
+        (8, "train/loss", 0.5),
+        (8, "train/q", 2),
+        (8, "episode/return", 6),
+        (8, "episode/length", 3),
+    ]
+
+
+def test_two_lanes_that_end_on_one_step_are_both_logged(log):
+    run(zero, lanes_of(Count(1, 1), Count(1, 3)), None, log[0])
+    assert [row for row in log[1]() if "return" in row[1]] == [
+        (2, "episode/return", 1),
+        (2, "episode/return", 3),
+    ]
+
+
+def test_a_game_is_logged_by_player(log):
+    game = Script(*[("A", {"A": 1}), ("B", {"B": 2})] * 2)
+    run(MultiAgentPolicy({"A": Learning(1.0), "B": Learning(3.0)}), game, None, log[0])
+    assert {name: value for _, name, value in log[1]()} == {
+        **{"train/loss/A": 1, "train/q/A": 2, "train/loss/B": 3, "train/q/B": 2},
+        **{"episode/return/A": 2, "episode/return/B": 4, "episode/length": 4},
+    }
+
+
+def test_self_play_logs_its_one_learner_plainly(log):
+    agent = Learning(1.0)
+    run(MultiAgentPolicy(lambda: {"A": agent, "B": agent}), Script(*[("A", {})] * 4), None, log[0])
+    assert [name for _, name, _ in log[1]()][:2] == ["train/loss", "train/q"]
+
+
+def test_a_players_own_log(log):
+    note = DoEveryNSteps(2, lambda t, agent, env: current_run().log("x", 7))
+    run(zero, Script(("A", {"B": 1}), ("B", {"B": 2})), None, note + MultiAgentHook({"B": log[0]}))
+    assert log[1]() == [(2, "x", 7), (2, "episode/return", 3), (2, "episode/length", 1)]
+
+
+def test_a_log_in_a_nested_run_uses_the_outermost_step(log):
+    nested = DoEveryNSteps(5, lambda t, agent, env: run(agent, env, None, log[0]))
+    run(Learning(1.0), Count(), StopAfterNSteps(10), nested)
+    names = "eval/episode/return", "eval/episode/length"
+    assert log[1]() == [(step, name, 3) for step in (5, 10) for name in names]
+
+
+def test_awkward_names_survive_and_an_error_loses_no_row(log):
+    @DoEveryNSteps(1).do
+    def note(t, agent, env):
+        current_run().log('é,"x"\n', 0.25)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(zero, Count(), None, log[0] + note)
+    assert log[1]() == [(1, 'é,"x"\n', 0.25)]
+
+
+def test_rows_reach_the_file_during_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "_FLUSH_SECONDS", 0)
+    path, seen = tmp_path / "log.csv", []
+    look = DoEveryNSteps(4, lambda t, agent, env: seen.extend(read_csv(path)))
+    run(zero, Count(), StopAfterNSteps(4), CSVLog(path) + look)
+    assert len(seen) == 2
+
+
+def test_an_existing_log_is_appended_to(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("step,time,name,value\n9,0.1,x,1")
+    run(zero, Count(), None, CSVLog(str(path)))
+    assert read_csv(path) == [(9, "x", 1), (3, "episode/return", 3), (3, "episode/length", 3)]
+
+
+def test_a_bad_place_is_refused_before_the_first_step(tmp_path):
+    path, env = tmp_path / "data.csv", Count()
+    path.write_text("a,b\n1,2")
+    for hook in (CSVLog(path), CSVLog(tmp_path), CSVLog(path / "x.csv"), TensorBoard(path)):
+        with pytest.raises(UsageError, match=re.escape(str(tmp_path))):
+            run(zero, env, None, hook)
+    assert path.read_text() == "a,b\n1,2" and env.acts == 0
+    with pytest.raises(MistakeError, match="must be a path"):
+        CSVLog(None)
+
+
+def test_progress_prints_plain_lines_off_a_terminal(capsys):
+    hooks = [Evaluate(every=4, episodes=1), Progress(seconds=0)]
+    run(zero, Count(), StopAfterNSteps(8) | StopAfterNEpisodes(100), hooks)
+    lines = capsys.readouterr().out.splitlines()
+    rest = r"[\d,]+ steps/s  return 3  eval 3"
+    assert re.fullmatch(rf" 50%  step 5/8  {rest}  \d+:\d\d left", lines[3])
+    assert re.fullmatch(rf"100%  step 8/8  {rest}  took \d+:\d\d", lines[-1])
+
+
+def test_progress_with_no_known_end_and_with_players(capsys):
+    game = Script(("A", {"A": 1, "B": -1}))
+    run(zero, game, lambda agent, env: current_run().step == 2, Progress())
+    assert re.fullmatch(r"step 2  .* return A=1 B=-1  took .*\n", capsys.readouterr().out)
+
+
+def test_progress_is_a_bar_on_a_terminal_and_gives_the_cursor_back(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    for name in ("NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    screen = Terminal()
+    with pytest.raises(ZeroDivisionError):
+        run(lambda env: 0 // (5 - env.acts), Count(), StopAfterNSteps(10), Progress(file=screen))
+    assert "━" in screen.getvalue() and "50%  step 5/10" in screen.getvalue()
+    assert screen.getvalue().endswith("\x1b[?25h")

@@ -1,0 +1,65 @@
+import sys
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from PIL import Image, ImageSequence
+
+from rlcore import StopAfterNEpisodes, StopAfterNSteps, run
+from rlcore._base.checks import MissingExtraError, UsageError
+from rlcore.envs import make
+from rlcore.hooks import RecordVideo
+from tests.loop_parts import Count, lanes_of, zero
+
+
+class Grey(Count):
+    def render(self):
+        return np.full((17, 33, 3), 60 * self.t, np.uint8)
+
+
+def decode(path):
+    """Each frame, and the frames a second."""
+    if path.suffix == ".gif":
+        with Image.open(path) as gif:
+            frames = [np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(gif)]
+            return frames, 1000 / gif.info["duration"]
+    about, *raw = imageio_ffmpeg.read_frames(str(path))
+    shape = (*about["size"][::-1], 3)
+    return [np.frombuffer(frame, np.uint8).reshape(shape) for frame in raw], about["fps"]
+
+
+def states(path):
+    return [round(frame[4, 4, 0] / 60) for frame in decode(path)[0]]
+
+
+@pytest.mark.parametrize("name", ["it's here.mp4", "a.gif"])
+def test_one_file_holds_the_episodes_of_all_runs(tmp_path, name):
+    hook = RecordVideo(tmp_path / "new" / name, fps=5)
+    run(zero, Grey(), StopAfterNSteps(4), hook)
+    run(zero, Grey(2), None, hook)
+    assert hook.files == [hook.path] == list(hook.path.parent.iterdir())
+    assert states(hook.path) == [0, 1, 2, 3, 0, 1, 0, 1, 2]
+    assert decode(hook.path)[1] == pytest.approx(5, rel=0.01)
+
+
+def test_a_folder_gets_a_file_for_each_episode_of_the_first_lane(tmp_path):
+    hook = run(zero, lanes_of(Grey(2), Grey(3)), StopAfterNSteps(16), RecordVideo(tmp_path, 2))
+    assert [path.name for path in hook.files] == ["episode-000001.mp4", "episode-000003.mp4"]
+    assert [states(path) for path in hook.files] == [[0, 1, 2]] * 2
+
+
+def test_a_gymnasium_env_is_filmed_at_its_own_rate(tmp_path):
+    run(zero, make("CartPole-v1"), StopAfterNSteps(3), RecordVideo(tmp_path / "a.mp4"), seed=0)
+    frames, fps = decode(tmp_path / "a.mp4")
+    assert (len(frames), frames[0].shape, fps) == (4, (400, 600, 3), 50) and frames[0].std() > 0
+
+
+def test_mistakes(tmp_path, monkeypatch):
+    with pytest.raises(UsageError, match=r"Define render\(\)"):
+        run(zero, Count(), StopAfterNEpisodes(1), RecordVideo(tmp_path / "a.gif"))
+    with pytest.raises(UsageError, match=r"not \.avi"):
+        RecordVideo("a.avi")
+    monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
+    with pytest.raises(MissingExtraError, match="video"):
+        run(zero, Grey(), None, RecordVideo(tmp_path / "a.mp4"))
+    assert list(tmp_path.iterdir()) == []

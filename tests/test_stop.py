@@ -1,0 +1,169 @@
+import copy
+import itertools
+import threading
+
+import pytest
+
+from rlcore import (
+    AbstractStopCondition,
+    PostActStage,
+    StopAfterNEpisodes,
+    StopAfterNoImprovement,
+    StopAfterNSeconds,
+    StopAfterNSteps,
+    StopIfAll,
+    StopIfAny,
+    StopIfEnvTerminated,
+    StopOnReturn,
+    StopSignal,
+    on,
+    run,
+    stop,
+)
+from rlcore._base.checks import MistakeError, UsageError
+from rlcore.envs import TicTacToeEnv
+from rlcore.hooks import DoEveryNEpisodes
+from rlcore.wrappers import MaxTimeoutEnv
+from tests.loop_parts import Count, Script, first_legal, zero
+
+
+def steps(condition, env=None, hook=None):
+    env = Count() if env is None else env
+    run(zero, env, condition, hook)
+    return env.acts
+
+
+def test_either_side_may_be_a_function():
+    def at_two(agent, env):
+        return env.state() == 2
+
+    assert isinstance(at_two | StopAfterNSteps(9), StopIfAny)
+    assert isinstance(at_two & StopAfterNSteps(9), StopIfAll)
+    assert steps(at_two | StopAfterNSteps(9)) == steps(StopAfterNSteps(9) | at_two) == 2
+    assert steps(at_two & StopAfterNSteps(9)) == steps(StopAfterNSteps(9) & at_two) == 11
+
+
+def test_every_part_is_asked_at_every_step():
+    asked = []
+    assert steps(StopAfterNSteps(4) | (lambda agent, env: asked.append(1))) == len(asked) == 4
+    assert steps(StopAfterNEpisodes(1) & StopAfterNSteps(4)) == 4
+
+
+def test_or_and_and_point_to_the_operators():
+    with pytest.raises(TypeError, match=r"\| and &"):
+        _ = StopAfterNSteps(1) or StopAfterNSteps(2)
+
+
+def test_one_counter_twice_is_refused():
+    counter = StopAfterNSteps(4)
+    with pytest.raises(UsageError, match="count double"):
+        _ = (counter & StopIfEnvTerminated()) | counter
+
+
+@pytest.mark.parametrize("base", [AbstractStopCondition, object])
+def test_a_users_condition_is_reset_by_each_run(base):
+    class Four(base):
+        def reset(self):
+            self.count = 0
+
+        def __call__(self, agent, env):
+            self.count += 1
+            return self.count >= 4
+
+    four = Four()
+    assert [steps(four), steps(four), steps(four | StopAfterNSteps(9))] == [4, 4, 4]
+
+
+def test_a_spent_closure_warns():
+    count = itertools.count(1)
+
+    def after_three(agent, env):
+        return next(count) >= 3
+
+    assert steps(after_three) == 3
+    with pytest.warns(UserWarning, match="after_three was used before"):
+        assert steps(after_three | StopAfterNSteps(9)) == 1
+    assert steps(lambda agent, env: True) == 1
+
+
+def test_the_clock_starts_with_each_run(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(stop, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    tick = on(PostActStage)(lambda agent, env: now.append(now.pop() + 1))
+    condition = StopAfterNSeconds(4.5)
+    now[0] = 100
+    assert [steps(condition, hook=tick), steps(condition, hook=tick)] == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("scores", "delta", "episodes"),
+    [([1, 2, 2, 2, 9], 0, 4), ([1, 1.1, 1.2, 9], 0.5, 3), ([None, None, None, 1, 0, 0], 0, 6)],
+)
+def test_no_improvement(scores, delta, episodes):
+    assert steps(StopAfterNoImprovement(iter(scores).__next__, 2, delta)) == 3 * episodes
+
+
+def test_stop_on_return_waits_for_a_full_window():
+    assert steps(StopOnReturn(3, 4)) == 12
+    env = Count(1, pay=0)
+    raise_pay = DoEveryNEpisodes(1, lambda t, agent, env: env.set_attr("pay", t))
+    assert steps(StopOnReturn(2.5, 2), env, raise_pay) == 4
+
+
+def test_stop_on_return_needs_a_player_in_a_game():
+    game = Script(("A", {"B": 1}))
+    run(zero, game, StopOnReturn(1, 2, player="B"))
+    with pytest.raises(UsageError, match="Pass player="):
+        run(zero, game, StopOnReturn(1, 2) | StopAfterNSteps(1))
+    with pytest.raises(UsageError, match="no player 'C'"):
+        run(zero, game, StopOnReturn(1, 2, player="C"))
+
+
+def test_truncation_is_not_termination():
+    assert steps(StopIfEnvTerminated() | StopAfterNSteps(9)) == 3
+    assert steps(StopIfEnvTerminated() | StopAfterNSteps(9), MaxTimeoutEnv(Count(), 2)) == 9
+    game = TicTacToeEnv()
+    run(first_legal, game, StopIfEnvTerminated())
+    assert game.winner == "X"
+
+
+def test_a_signal_comes_from_any_thread_and_stays_set():
+    signal = StopSignal()
+
+    @on(PostActStage)
+    def send(agent, env):
+        if env.acts == 5:
+            thread = threading.Thread(target=signal.set)
+            thread.start()
+            thread.join()
+
+    assert [steps(signal, hook=send), steps(signal)] == [5, 1]
+    assert copy.deepcopy(signal).is_set()
+    signal.clear()
+    assert steps(signal | StopAfterNSteps(3)) == 3
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: StopAfterNSteps(0),
+        lambda: StopAfterNSteps(1.5),
+        lambda: StopAfterNSteps("10"),
+        lambda: StopAfterNEpisodes(-1),
+        lambda: StopAfterNSeconds(0),
+        lambda: StopAfterNSeconds(float("nan")),
+        lambda: StopAfterNoImprovement(3.0, 1),
+        lambda: StopAfterNoImprovement(lambda agent: 0, 1),
+        lambda: StopAfterNoImprovement(lambda: 0, 0),
+        lambda: StopOnReturn(1, 0),
+        lambda: StopAfterNSteps(1) | 5,
+        StopIfAny,
+    ],
+)
+def test_bad_limits_are_refused_when_built(build):
+    with pytest.raises(MistakeError):
+        build()
+
+
+def test_a_whole_float_is_a_count():
+    assert steps(StopAfterNSteps(1e1)) == 10
