@@ -59,7 +59,7 @@ class SelfPlay(Stateful):
             self.pool.append(self.agent.snapshot(greedy=False))
         line_up = dict.fromkeys(env.players(), self.agent)
         if self.pool and env.rng.random() < 0.5:
-            seat = env.players()[env.rng.integers(2)]
+            seat = env.players()[int(env.rng.integers(2))]
             line_up[seat] = self.pool[env.rng.integers(len(self.pool))]
         return line_up
 

@@ -43,7 +43,7 @@ class Algorithm(Agent):
     settings: Any
     spaces: Spaces
     settings_class: ClassVar[type[Settings]]
-    _unsaved = ("settings", "spaces")
+    _unsaved: ClassVar[tuple[str, ...]] = ("settings", "spaces")
 
     def __init__(self, policy: Any, trajectory: AbstractTrajectory) -> None:
         super().__init__(policy, trajectory, self.settings.reward_transform)

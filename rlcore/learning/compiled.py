@@ -87,7 +87,8 @@ def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, l
 
 def _lift_weights(traced: torch.fx.GraphModule) -> list[Tensor]:
     """Turn the tensors that the trace met into inputs, or they would be frozen as constants."""
-    graph, lifted = traced.graph, {}
+    graph = traced.graph
+    lifted: dict[int, tuple[Tensor, torch.fx.Node]] = {}
     first_operation = next(node for node in graph.nodes if node.op != "placeholder")
     reads = [node for node in graph.nodes if node.op == "get_attr"]
     for node in reads:

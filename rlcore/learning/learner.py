@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.state import Seeded
 from rlcore.envs.base import MissingMethodError
-from rlcore.envs.spaces import AnySpace
+from rlcore.envs.spaces import Any
 from rlcore.learning import networks
 from rlcore.learning.inputs import Inputs, example_inputs
 from rlcore.learning.layers import seed_weights
@@ -68,7 +68,7 @@ class AbstractLearner(Seeded):
         loss: The last loss; None before the first update.
     """
 
-    _unsaved = ("spaces", "settings")
+    _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "settings")
 
     def __init__(self, env: Any, settings: Settings) -> None:
         self.spaces, self.settings = Spaces.of(env), settings
@@ -155,7 +155,7 @@ class Learner(AbstractLearner):
     """
 
     settings: NeuralSettings
-    _unsaved = ("device", "_on_cpu", "_feature_width")
+    _unsaved: ClassVar[tuple[str, ...]] = ("device", "_on_cpu", "_feature_width")
     _feature_width = 0
 
     def __init__(

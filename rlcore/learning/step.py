@@ -72,9 +72,9 @@ class GradientStep(Stateful):
                 "learning_rate, or scale the rewards and observations."
             )
         self.count.add_(1)
-        state = [self._flat], [gradient], [self.momentum], [self.velocity], [], [self.count]
+        state: Any = [self._flat], [gradient], [self.momentum], [self.velocity], [], [self.count]
         torch._fused_adam_(
-            *state,  # type: ignore[arg-type]
+            *state,
             lr=learning_rate,
             beta1=0.9,
             beta2=0.999,
@@ -89,7 +89,7 @@ class GradientStep(Stateful):
         """The flat, clipped gradient; its norm before clipping; and the loss's report."""
         self._set_training(True)
         try:
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 result = loss(*args)
         finally:
             self._set_training(False)

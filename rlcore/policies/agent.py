@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Agent(AbstractPolicy):
     """
 
     batched = True
-    _unsaved = ("reward_transform", "_outer", "_is_fixed", "_spaces")
+    _unsaved: ClassVar[tuple[str, ...]] = ("reward_transform", "_outer", "_is_fixed", "_spaces")
 
     def __init__(
         self,

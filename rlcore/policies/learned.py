@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -28,7 +28,14 @@ class LearnedPolicy(AbstractPolicy):
     """
 
     batched = True
-    _unsaved = ("spaces", "random_steps", "greedy", "_is_fixed", "_fits", "_drawn")
+    _unsaved: ClassVar[tuple[str, ...]] = (
+        "spaces",
+        "random_steps",
+        "greedy",
+        "_is_fixed",
+        "_fits",
+        "_drawn",
+    )
 
     def __init__(
         self, learner: Any, explorer: AbstractExplorer | None = None, random_steps: int = 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class UniformSampler(Seeded):
         n_steps: Above 1, each row spans that many steps, with its rewards discounted by `gamma`.
     """
 
-    _unsaved = ("batch_size", "n_steps", "gamma")
+    _unsaved: ClassVar[tuple[str, ...]] = ("batch_size", "n_steps", "gamma")
 
     def __init__(self, batch_size: int, n_steps: int = 1, gamma: float | None = None) -> None:
         self.batch_size = checks.count("batch_size", batch_size)

@@ -101,7 +101,9 @@ class Spaces:
             return np.asarray(encoded.reshape(-1, *space.shape) + space.start, space.dtype)
         centre, radius = self.centre_and_radius
         actions = (encoded * radius + centre).astype(space.dtype).reshape(-1, *space.shape)
-        return np.minimum(np.maximum(actions, space.low), space.high) if clip else actions
+        return np.asarray(
+            np.minimum(np.maximum(actions, space.low), space.high) if clip else actions
+        )
 
 
 def stored_dtype(space: AnySpace) -> Any:
