@@ -14,7 +14,7 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.state import Seeded
 from rlcore.envs.base import MissingMethodError
-from rlcore.envs.spaces import Any
+from rlcore.envs.spaces import AnySpace
 from rlcore.learning import networks
 from rlcore.learning.inputs import Inputs, example_inputs
 from rlcore.learning.layers import seed_weights
