@@ -3,6 +3,7 @@
 from rlcore.policies.agent import Agent
 from rlcore.policies.batch import Batch
 from rlcore.policies.buffer import ReplayBuffer
+from rlcore.policies.dataset import Dataset
 from rlcore.policies.explorers import (
     AbstractExplorer,
     EpsilonGreedy,
@@ -23,6 +24,7 @@ __all__ = [
     "AbstractTrajectory",
     "Agent",
     "Batch",
+    "Dataset",
     "EpsilonGreedy",
     "Gaussian",
     "GaussianNoise",
