@@ -1,1 +1,3 @@
-"""."""
+"""Recipes, the command line, sweeps and reports."""
+
+__all__: list[str] = []

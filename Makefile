@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+# In an install, hooks/, wrappers/ and experiments/ lie inside rlcore, where the tools need them.
+TREE := .build/tree
+
+.PHONY: demo test check docs tree
+
+demo: $(VENV)/.has-core
+	$(BIN)/rlcore run dqn-cartpole
+
+test: $(VENV)/.has-dev
+	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+
+check: tree docs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd $(TREE) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p rlcore
+	cd $(TREE) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+docs: tree
+	$(BIN)/mkdocs build --strict
+
+tree: $(VENV)/.has-dev
+	rm -rf $(TREE)
+	$(PIP) install --no-deps --no-build-isolation --no-compile --target $(TREE) .
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlcore needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-core: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing rlcore in $(VENV); this takes a minute or two."
+	$(PIP) install -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.has-dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing rlcore and its development tools in $(VENV); this takes a few minutes."
+	$(PIP) install -c constraints.txt -e ".[dev]"
+	@touch $@ $(VENV)/.has-core
