@@ -1,6 +1,7 @@
 """Hooks that record, log, evaluate and save while a run goes on."""
 
 from rlcore.hook import AbstractHook
+from rlcore.hooks.checkpoint import Checkpoint
 from rlcore.hooks.evaluating import Evaluate, EvaluationRecord
 from rlcore.hooks.logs import CSVLog, TensorBoard
 from rlcore.hooks.multi_agent import MultiAgentHook
@@ -17,6 +18,7 @@ from rlcore.hooks.video import RecordVideo
 __all__ = [
     "AbstractHook",
     "CSVLog",
+    "Checkpoint",
     "DoEveryNEpisodes",
     "DoEveryNSteps",
     "DoOnExit",

@@ -102,6 +102,12 @@ class MultiAgentHook(AbstractHook):
         for player, hook in seated:
             dispatch.tell(hook, "pre_experiment", _agent_in(agent, (0, player)), env.view(player))
 
+    def _rejoin(self, agent: Any, env: Any) -> bool:
+        """On a resume, set up the hooks that had been picked by then. Were there any?"""
+        late = [] if isinstance(self.hooks, dict) else self._regulars
+        self._begin(late, agent, env)
+        return bool(late)
+
     def _relay(self, agent: Any) -> Relay:
         return Relay(
             lambda seat: self._line_ups[seat[0]].get(seat[1]), functools.partial(_agent_in, agent)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from rlcore.envs.base import Player, Seat
+from rlcore.context import active
+from rlcore.envs.base import AbstractEnv, Player, Seat
 from rlcore.hook import AbstractHook
+from rlcore.stages import overrides
 
 
 def seats_of(env: Any) -> dict[Player, Seat]:
@@ -38,13 +40,21 @@ class Tally(AbstractHook):
                 tally = self._open[seat]
                 tally[0] += reward
                 tally[1] += 1
-        else:
+        elif isinstance(env, AbstractEnv):  # In `fit`, a dataset stands here and pays nothing.
             tally = self._open[env._seat]
             tally[0] += float(env.reward())
             tally[1] += 1
 
+    def _can_skip_steps(self) -> bool:
+        return not overrides(self, Tally, "post_act")  # The run keeps the same tally.
+
     def _outcome(self, env: Any) -> tuple[dict[Player, float], int]:
         """The returns, keyed as in `seats_of`, and the length of the episode that just ended."""
+        run = active.run
+        if run is not None and any(hook is self for hook in run._session.hooks):
+            episode = next(episode for episode in run.finished if episode.lane == env._seat[0])
+            total = episode.total_reward
+            return dict(total) if env._multiplayer else {None: total}, episode.length
         tallies = {p: self._open.pop(seat, _nothing_yet()) for p, seat in seats_of(env).items()}
         returns = {player: env._head_start + total for player, (total, _) in tallies.items()}
         return returns, max(length for _, length in tallies.values())

@@ -54,6 +54,8 @@ def fuse(calls: Iterable[Call | None]) -> Call:
     real = [call for call in calls if call is not None]
     if len(real) == 1:
         return real[0]
+    if not real:
+        return lambda agent, env, action=None: None
 
     def in_turn(*args: Any) -> None:
         for call in real:

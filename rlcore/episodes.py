@@ -56,7 +56,8 @@ class Episodes(Stateful):
     def act(self, action: Any) -> Any:
         """Take a step. Return the env as the rest of this step should see it."""
         env, run = self.env, self.run
-        if type(action) is not int or action not in (self._choices or ()) or env._masked:
+        is_index = type(action) is int or type(action) is np.int64
+        if not is_index or int(action) not in (self._choices or ()) or env._masked:
             require_legal(env, action)
         env.act(action)
         run.step += 1
@@ -70,13 +71,17 @@ class Episodes(Stateful):
         run.finished = self.ended = ()
         return env
 
+    def abandon(self) -> None:
+        """Drop the episodes under way, so that new ones start."""
+        self.idle = True
+
     def _collect(self) -> None:
         reward = self.env.reward()
         if type(reward) is not float or reward - reward:  # Only inf and NaN leave a remainder.
             reward = self._checked(reward)
         self.total += reward
-        if trees.has_nan(self.env.state()):
-            self._check_states()
+        if trees.has_nan(state := self.env.state()):
+            raise self._not_finite("observation", state)
 
     def _check_states(self) -> None:
         if trees.has_nan(state := self.env.state()):
@@ -182,6 +187,9 @@ class LaneEpisodes(Episodes):
         if lanes:
             self.waiting, self.idle = self.waiting | done, True
         return env
+
+    def abandon(self) -> None:
+        self.idle, self.waiting = True, np.ones(self.env.n, bool)
 
     def _episode(self, lane: int) -> Episode:
         totals = {player: float(total[lane]) for player, total in self.total.items()}

@@ -65,6 +65,10 @@ class AbstractHook(Stateful):
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
+    def _can_skip_steps(self) -> bool:
+        """Whether it can do without `post_act` when it stands directly among a run's hooks."""
+        return False
+
     def _members(self) -> Sequence[AbstractHook]:
         """The hooks that this one passes stages on to."""
         return ()

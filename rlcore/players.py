@@ -169,6 +169,13 @@ class MultiAgentPolicy(AbstractPolicy):
             super().load_state_dict(own)
             self._met = weakref.WeakValueDictionary((id(p), p) for p in states.restore(None, met))
 
+    def _rejoin(self, agent: Any, env: Any) -> bool:
+        """On a resume, set up the policies that had been picked by then. Were there any?"""
+        late = [] if isinstance(self.policies, dict) else self._regulars
+        for player, policy in late:
+            policy.pre_experiment(env.view(player))
+        return bool(late)
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_met": list(self._met.values()), "_outer": []}
 

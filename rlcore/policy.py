@@ -111,6 +111,9 @@ class FunctionPolicy(AbstractPolicy):
     def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
         return self
 
+    def _blank_copy(self) -> AbstractPolicy:
+        return FunctionPolicy.__new__(FunctionPolicy)  # Never with another policy's function.
+
     def __repr__(self) -> str:
         return name_of(self.plan)
 

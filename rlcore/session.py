@@ -136,7 +136,7 @@ class Session:
     def _calls(self, name: str) -> list[dispatch.Call]:
         """The agent's handler of a stage, then the hooks'."""
         parts: list[dispatch.Part] = [self.policy] if name in self._policy_stages else []
-        parts += self.hooks
+        parts += [h for h in self.hooks if name != "post_act" or not h._can_skip_steps()]
         calls = (dispatch.stage_call(part, name, self.env._vector) for part in parts)
         return [call for call in calls if call is not None]
 

@@ -75,6 +75,9 @@ class AbstractStopCondition(Stateful):
         """Whether a signal or deadline has come, which ends nested runs too."""
         return False
 
+    def _catch_up(self, steps: int, episodes: int) -> None:
+        """Hear how far a resumed run had come before this condition was added to its script."""
+
     def _share_done(self) -> float | None:
         """How far the run is towards this limit, from 0 to 1, if that can be known."""
         return None
@@ -257,6 +260,9 @@ class StopAfterNSteps(_Counter):
         self.count += getattr(env, "_steps_taken", 1)
         return self.count >= self.n
 
+    def _catch_up(self, steps: int, episodes: int) -> None:
+        self.count = steps
+
 
 class StopAfterNEpisodes(_Counter):
     """Stops once `n` episodes have finished, counted over all lanes."""
@@ -267,6 +273,9 @@ class StopAfterNEpisodes(_Counter):
         if (done := env.is_done()) is not False:
             self.count += int(np.count_nonzero(done))
         return self.count >= self.n
+
+    def _catch_up(self, steps: int, episodes: int) -> None:
+        self.count = episodes
 
 
 class StopAfterNSeconds(AbstractStopCondition):

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike, replacing
 from rlcore._base.state import is_tensor
 
 _TREE = "tree.json"
-_STORABLE = {"bool", "float16", "float32", "float64"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+_STORABLE = {"bool": "BOOL", "float16": "F16", "float32": "F32", "float64": "F64"} | {
+    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
+    for kind in ("int", "uint")
+    for bits in (8, 16, 32, 64)
 }
 _JSON = frozenset({type(None), bool, int, float, str})
 
@@ -34,29 +35,59 @@ def write(path: PathLike, kind: str, version: int, header: Any, state: Any) -> N
     arrays[_TREE] = np.frombuffer(tree.encode(), np.uint8)
     metadata = {"format": f"rlcore.{kind}", "version": str(version), "header": json.dumps(header)}
     metadata["crc32"] = _checksum(metadata["header"], arrays)
-    with replacing(path) as scratch:
-        try:
-            safetensors.numpy.save_file(arrays, scratch, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"Could not write {path}: {error}") from None
+    # Written here, since safetensors' own writer ignores the umask and, if it is killed, leaves a
+    # nameless scratch file. Wide types go first, which aligns every array.
+    names = sorted(arrays, key=lambda name: -arrays[name].itemsize)
+    table: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        array, start = arrays[name], end
+        end += array.nbytes
+        code = _STORABLE[array.dtype.name]
+        table[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
+    head = json.dumps(table, separators=(",", ":")).encode()
+    head += b" " * (-len(head) % 8)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(len(head).to_bytes(8, "little") + head)
+        file.writelines(_bytes_of(arrays[name]) for name in names)
 
 
-def read(path: PathLike, kind: str, version: int) -> tuple[Any, Any]:
-    """Return the header and state of a file of this kind, of `version` or an earlier one."""
+def read(path: PathLike, kind: str, version: int, mapped: bool = False) -> tuple[Any, Any]:
+    """Return the header and state of a file of this kind, of `version` or an earlier one.
+
+    With `mapped`, arrays stay on disk until they are read, so copy those that must last.
+    """
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no {kind} file at {path}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _check_format(path, metadata, kind, version)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, TypeError) as error:
+        arrays = _arrays_in(path, mapped)
+    except (safetensors.SafetensorError, KeyError) as error:
         raise DamagedFileError(
             f"{path} is damaged, or is not an rlcore {kind} file ({error}). Use another copy of it."
         ) from None
     if metadata.get("crc32") != _checksum(metadata.get("header", ""), arrays):
         raise DamagedFileError(f"{path} is damaged: its checksum is wrong. Use another copy of it.")
     return json.loads(metadata["header"]), _decode(json.loads(arrays[_TREE].tobytes()), arrays)
+
+
+def _arrays_in(path: PathLike, mapped: bool) -> dict[str, np.ndarray]:
+    """The arrays of a file whose table safetensors has found sound."""
+    raw = np.asarray(np.memmap(path, np.uint8, "c")) if mapped else np.fromfile(path, np.uint8)
+    body = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+    table = json.loads(raw[8:body].tobytes())
+    del table["__metadata__"]
+    dtypes = {code: name for name, code in _STORABLE.items()}
+    return {
+        name: raw[body:][slice(*at["data_offsets"])].view(dtypes[at["dtype"]]).reshape(at["shape"])
+        for name, at in table.items()
+    }
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 def _check_format(path: PathLike, metadata: dict[str, str], kind: str, version: int) -> None:
@@ -79,12 +110,16 @@ def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:
     for name in sorted(arrays):
         array = arrays[name]
         crc = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+        crc = zlib.crc32(_bytes_of(array), crc)
     return f"{crc:08x}"
 
 
 def _store(array: np.ndarray, where: str, arrays: dict[str, np.ndarray]) -> str:
-    name = where if where not in arrays and where != _TREE else f"{where}#{len(arrays)}"
+    name = (
+        where
+        if where not in arrays and where not in (_TREE, "__metadata__")
+        else f"{where}#{len(arrays)}"
+    )
     arrays[name] = np.require(array, requirements="C")
     return name
 

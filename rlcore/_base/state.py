@@ -20,6 +20,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rlcore._base import settings
 from rlcore._base.checks import UsageError
 
 TAG = "@"
@@ -96,16 +97,24 @@ def one_pass(*owners: Any) -> Iterator[dict[Any, Any]]:
 def capture_attributes(owner: Any, leave_out: frozenset[str] = frozenset()) -> dict[str, Any]:
     """The plain data among an object's attributes."""
     with one_pass(owner):
-        taken = ((k, capture(v)) for k, v in attributes(owner).items() if k not in leave_out)
-        return {name: node for name, node in taken if node is not _SKIP}
+        own = attributes(owner)
+        taken = ((name, capture(value)) for name, value in own.items() if name not in leave_out)
+        state = {name: node for name, node in taken if node is not _SKIP}
+    if (baseline := settings.in_force.get()) is not None and (
+        unchanged := baseline.unchanged(owner, own, list(state))
+    ):
+        state[settings.KEY] = unchanged
+    return state
 
 
 def restore_attributes(owner: Any, state: Mapping[str, Any]) -> None:
     """Set an object's attributes from `capture_attributes`."""
-    current = attributes(owner)
+    current, baseline = attributes(owner), settings.in_force.get()
+    kept = set() if baseline is None else baseline.kept(owner, state.get(settings.KEY, {}))
     with one_pass():
         for name, node in state.items():
-            object.__setattr__(owner, name, restore(current.get(name), node))
+            if name != settings.KEY and name not in kept:
+                object.__setattr__(owner, name, restore(current.get(name), node))
 
 
 def attributes(owner: Any) -> dict[str, Any]:
@@ -141,6 +150,15 @@ def capture(value: Any) -> Any:
     if (generator := _capture_generator(value)) is not None:
         return generator
     return _capture_object(value)
+
+
+def equal(a: Any, b: Any) -> bool:
+    """Whether two captured states hold the same values."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(equal(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(equal, a, b))
+    return bool(np.array_equal(*(x.cpu() if is_tensor(x) else x for x in (a, b))))
 
 
 def is_left_out(value: Any) -> bool:
@@ -261,7 +279,7 @@ def _capture_space(value: Any) -> Any:
 def restore(current: Any, node: Any) -> Any:
     """The value that `node` was captured from, reusing `current` where identity matters."""
     if isinstance(node, np.ndarray):
-        return node if _borrowing.get() else node.copy()
+        return node.copy()
     if is_tensor(node):
         if is_tensor(current) and current.requires_grad and current.shape == node.shape:
             current.detach().copy_(node)
@@ -284,7 +302,7 @@ def restore(current: Any, node: Any) -> Any:
 
 
 def _claim(container: Any) -> bool:
-    """Whether `container` may be filled in place: two names for it now may have parted since."""
+    """Whether `container` may be filled in place. Its two names may have parted by the save."""
     with one_pass() as met:
         is_first = ("filled", id(container)) not in met
         met["filled", id(container)] = container
@@ -345,10 +363,10 @@ def _restore_tagged(current: Any, node: dict[str, Any]) -> Any:
                 current._np_random = restore([current._np_random, parts], state)[0]
             return current
         case "object":
-            if class_name(type(current)) != node["class"] or _is_frozen(current):
-                cls = find_class(node["class"], object)
-                current = cls.__new__(cls)
             with one_pass() as met:
+                if not _can_load_into(current, node) or is_frozen(current):
+                    cls = find_class(node["class"], object)
+                    current = cls.__new__(cls)
                 met["part", node["label"]] = current
                 restore_attributes(current, state)
             return current
@@ -356,15 +374,23 @@ def _restore_tagged(current: Any, node: dict[str, Any]) -> Any:
             return (_met.get() or {}).get(("part", state), current)
         case "part" | "foreign":
             with one_pass() as met:
-                if not hasattr(type(current), "load_state_dict"):
+                if not _can_load_into(current, node):
                     current = _blank(node["class"], met)
+                    met["blank", id(current)] = True
                 met["part", node["label"]] = current
                 current.load_state_dict(state if kind == "part" else restore(None, state))
             return current
     return _restore_generator(current, kind, state)
 
 
-def _is_frozen(value: Any) -> bool:
+def _can_load_into(current: Any, node: dict[str, Any]) -> bool:
+    """Whether what stands in a saved object's place is that object, not one that it replaced."""
+    # A script is `__main__` when run, and has another module name when imported.
+    return type(current).__qualname__ == node["class"].partition(":")[2] and _claim(current)
+
+
+def is_frozen(value: Any) -> bool:
+    """Whether `value` is a frozen dataclass."""
     return bool(getattr(getattr(value, "__dataclass_params__", None), "frozen", False))
 
 

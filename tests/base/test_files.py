@@ -21,6 +21,15 @@ def test_no_changed_or_missing_byte_goes_unnoticed(path):
                 archive.read(path, "test", 2)
 
 
+def test_the_file_is_plain_safetensors_with_the_usual_permissions(path):
+    state = {"a": np.ones(3, bool), "b": np.eye(2), "c": np.arange(3, dtype=np.uint16)}
+    archive.write(path, "test", 1, None, state)
+    assert trees.same(state, {name: safetensors.numpy.load_file(path)[name] for name in state})
+    assert trees.same(state, archive.read(path, "test", 1, mapped=True)[1])
+    path.with_name("other").touch()
+    assert path.stat().st_mode == path.with_name("other").stat().st_mode
+
+
 def test_kind_and_version_are_checked(path):
     assert archive.read(path, "test", 3)[0] == {"step": 1}
     with pytest.raises(UsageError, match="version 2.*Upgrade"):

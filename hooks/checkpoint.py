@@ -1,0 +1,211 @@
+"""`Checkpoint`: saving a whole run, and resuming it exactly."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from rlcore._base import checks, files, roots
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.files import PathLike
+from rlcore.context import current_run
+from rlcore.hook import AbstractHook
+from rlcore.hooks.checkpoint_folder import Entry, Folder
+from rlcore.hooks.checkpoint_state import RunState
+from rlcore.session import Session
+
+
+class Checkpoint(AbstractHook):
+    """Saves the whole run between two steps. The same script, started again, goes on from there.
+
+    It also saves at the start, at the end, and on SIGTERM or Ctrl-C, after which it exits with
+    143 or 130. Progress comes from the checkpoint, and limits and settings from the script, so
+    a larger step budget extends a finished run.
+
+    Args:
+        path: The folder.
+        every: The env steps between two checkpoints.
+        keep: How many to keep. A damaged one falls back to the one before.
+        also: Objects by name that the run changes but does not hold, such as a list in a closure.
+            They are restored in place.
+
+    Attributes:
+        resumed_from: The step at which the latest run was resumed, or None if it began afresh.
+    """
+
+    batched = True
+
+    def __init__(
+        self,
+        path: PathLike,
+        every: int = 10_000,
+        keep: int = 2,
+        also: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path = files.as_path("Checkpoint's path", path)
+        self.every = checks.count("every", every)
+        self.keep = checks.count("keep", keep)
+        if also is not None and not isinstance(also, Mapping):
+            raise UsageTypeError(
+                f'also takes objects by name, as in {{"pool": pool}}, not {also!r}.'
+            )
+        self.also = dict(also or {})
+        self.resumed_from: int | None = None
+        self._calls = 0
+        self._folder: Folder | None = None
+        self._signals = _Signals()
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        run = current_run()
+        mine = [hook for hook in run._session.hooks if isinstance(hook, Checkpoint)]
+        if run.parent is not None or mine != [self]:
+            raise UsageError(
+                "A Checkpoint saves the whole run, so give the outermost run just one, directly "
+                "among its hooks."
+            )
+        for name, value in self.also.items():
+            if not roots.can_be_restored_in_place(value):
+                raise UsageTypeError(
+                    f"also[{name!r}] is {value!r}, which can't be restored in place. Keep the "
+                    "value in a list, a dict or an object's attribute, and pass that."
+                )
+        self._folder = Folder(self.path)
+
+    def _take_place(self, session: Session) -> None:
+        assert self._folder is not None
+        self._signals.catch()
+        self.resumed_from = None
+        keeper = _Keeper(self, session, self._folder, self._calls + 1)
+        self.resumed_from = keeper.start()
+        self._calls += 1
+        session.stop = keeper.stop
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        if self._folder is not None:
+            self._folder.close()
+            self._folder = None
+        came = self._signals.release()
+        if came is not None and current_run().error is None:  # It came after the last step.
+            _exit_on(came)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r}, every={self.every})"
+
+
+class _Keeper:
+    """Saves and restores the `call`th run of a script, standing in for its stop check."""
+
+    def __init__(self, hook: Checkpoint, session: Session, folder: Folder, call: int) -> None:
+        self.hook, self.folder, self.call = hook, folder, call
+        self.session, self.run, self.check = session, session.run, session.stop
+        self.state = RunState(session, hook, hook.also)
+        self.due = hook.every
+        self.on_disk: Entry | None = None  # Set while the run is as that checkpoint has it.
+
+    def start(self) -> int | None:
+        """Resume, or save the start, so that a killed run's log rows can be taken back."""
+        # If the script had got to a later run, this one only passes through, and writes nothing.
+        self.run._replaying = any(entry.call > self.call for entry in self.folder.entries())
+        if not self.folder.entries(self.call):
+            if not self.run._replaying:
+                self._write(self.state.before_check(), is_end=False)
+            return None
+        entry, outline, saved = self.folder.read_latest(self.call)
+        try:
+            self.state.require_fit(outline)
+            self.state.restore(saved, lambda: self.folder.read(entry)[1])
+        except UsageError as error:
+            raise UsageError(
+                f"The checkpoint {self.folder.path / entry.name} does not fit this script. {error} "
+                "Undo that change, or give Checkpoint another folder."
+            ) from error
+        self.session.resumed = self.run.step > 0
+        self.on_disk = entry if self.session.resumed else None
+        self.due = self._next_due()
+        return self.run.step
+
+    def stop(self, agent: Any, env: Any) -> Any:
+        """The stop check, with a save before it when one is due, and after it when it fires."""
+        entry, self.on_disk = self.on_disk, None
+        came = self.hook._signals.came
+        if self.run._replaying:
+            return self._replay(entry, agent, env) if came is None else _exit_on(came)
+        before = self.state.before_check()
+        if came is not None or self.run.step >= self.due:
+            entry = entry or self._save(before, is_end=False)
+            self.due = self._next_due()
+            if came is not None:
+                _exit_on(came)
+        fired = self.check(agent, env)
+        if entry is not None and entry.is_end != bool(fired):
+            self.folder.mark(entry, bool(fired))
+        elif entry is None and fired:
+            self._save(before, is_end=True)
+        return fired
+
+    def _replay(self, entry: Entry | None, agent: Any, env: Any) -> Any:
+        fired = self.check(agent, env)
+        if not fired and entry is not None and entry.is_end:
+            warnings.warn(
+                f"Run {self.call} of this script stays ended at step {entry.step:,}, whatever its "
+                f"stop condition says, because {self.folder.path} holds a later run.",
+                stacklevel=2,
+            )
+            return True
+        return fired
+
+    def _next_due(self) -> int:
+        return (self.run.step // self.hook.every + 1) * self.hook.every
+
+    def _write(self, before: Any, is_end: bool) -> Entry:
+        entry = Entry(self.call, self.run.step, is_end)
+        self.folder.write(entry, self.state.outline, self.state.capture(before), self.hook.keep)
+        return entry
+
+    def _save(self, before: Any, is_end: bool) -> Entry | None:
+        try:
+            return self._write(before, is_end)
+        except OSError as error:  # A full disk must not cost the training too.
+            warnings.warn(
+                f"Could not save a checkpoint at step {self.run.step:,} ({error}). "
+                f"The last good one stays in {self.folder.path}.",
+                stacklevel=2,
+            )
+            return None
+
+
+class _Signals:
+    """Holds SIGTERM and Ctrl-C back until the step ends. A second Ctrl-C does not wait."""
+
+    def __init__(self) -> None:
+        self.came: int | None = None
+        self._handlers: dict[int, Any] = {}
+
+    def catch(self) -> None:
+        """Start holding them back. Python gives signals to the main thread alone."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._handlers[number] = signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: Any) -> None:
+        if number == self.came == signal.SIGINT:
+            _exit_on(number)
+        self.came = number
+
+    def release(self) -> int | None:
+        """Put the earlier handlers back, and return the signal that came, if any."""
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+        came, self.came = self.came, None
+        return came
+
+
+def _exit_on(number: int) -> NoReturn:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,122 @@
+"""A folder of checkpoints: their names, its lock, and which of them to keep."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from rlcore._base import archive, files
+from rlcore._base.checks import UsageError
+
+VERSION = 1
+_NAME = re.compile(r"run-(\d+)-step-(\d+)(-end)?\.safetensors")
+
+
+class Entry(NamedTuple):
+    """A checkpoint: which of the script's runs it is of, its step, and whether the run ended."""
+
+    call: int
+    step: int
+    is_end: bool = False
+
+    @property
+    def name(self) -> str:
+        """Its file's name."""
+        return f"run-{self.call}-step-{self.step:09}{'-end' * self.is_end}.safetensors"
+
+
+class Folder:
+    """Holds the folder's lock until `close()`. The system frees it if the process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        files.require_writable(path / ".lock")
+        self._lock = (path / ".lock").open("a")
+        if not _take(self._lock):
+            self._lock.close()
+            raise UsageError(
+                f"Another run is using {path}. Wait for it to end, or choose another folder."
+            )
+        _held.add(self._lock)
+        for scratch in path.glob(".partial-*-run-*.safetensors"):  # From a kill during a save.
+            scratch.unlink()
+
+    def close(self) -> None:
+        """Free the lock."""
+        _held.discard(self._lock)
+        self._lock.close()
+
+    def entries(self, call: int | None = None) -> list[Entry]:
+        """The checkpoints of one run, or of all, oldest first."""
+        found = (_NAME.fullmatch(name) for name in os.listdir(self.path))
+        entries = sorted(Entry(int(m[1]), int(m[2]), bool(m[3])) for m in found if m)
+        return [entry for entry in entries if call in (None, entry.call)]
+
+    def read(self, entry: Entry) -> tuple[Any, Any]:
+        """A checkpoint's header and state, mapped so that a large buffer is not held twice."""
+        return archive.read(self.path / entry.name, "checkpoint", VERSION, mapped=True)
+
+    def read_latest(self, call: int) -> tuple[Entry, Any, Any]:
+        """The newest sound checkpoint of a run. Damaged ones after it are set aside."""
+        damaged: list[tuple[Entry, Exception]] = []
+        for entry in reversed(self.entries(call)):
+            try:
+                header, state = self.read(entry)
+            except archive.DamagedFileError as error:
+                damaged.append((entry, error))
+                continue
+            for bad, _ in damaged:
+                path = self.path / bad.name
+                warnings.warn(f"{path} is damaged; resuming from {entry.name}.", stacklevel=2)
+                path.replace(path.with_suffix(".damaged"))
+            return entry, header, state
+        raise archive.DamagedFileError(
+            f"{damaged[0][1]} No earlier checkpoint in {self.path} is sound. To start again, "
+            "empty the folder or choose another."
+        )
+
+    def write(self, entry: Entry, header: Any, state: Any, keep: int) -> None:
+        """Add a checkpoint, and only then drop those of its run beyond the newest `keep`."""
+        archive.write(self.path / entry.name, "checkpoint", VERSION, header, state)
+        older = [other for other in self.entries(entry.call) if other != entry]
+        for other in older[::-1][keep - 1 :]:
+            (self.path / other.name).unlink(missing_ok=True)
+
+    def mark(self, entry: Entry, is_end: bool) -> Entry:
+        """Rename a checkpoint to say whether its run ended there."""
+        marked = entry._replace(is_end=is_end)
+        (self.path / entry.name).replace(self.path / marked.name)
+        return marked
+
+
+_held: set[IO[str]] = set()
+
+
+def _drop_in_child() -> None:
+    """A forked child shares the lock, and would keep it after its parent's death."""
+    while _held:
+        _held.pop().close()
+
+
+if sys.platform == "win32":
+
+    def _take(lock: IO[str]) -> bool:
+        return True
+
+else:
+    import fcntl
+
+    os.register_at_fork(after_in_child=_drop_in_child)
+
+    def _take(lock: IO[str]) -> bool:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:  # Some network file systems have no locks.
+            warnings.warn(f"Can't lock {lock.name} ({error}); going on without.", stacklevel=2)
+        return True

@@ -1,0 +1,265 @@
+"""Everything that a run is between two steps, as one state tree."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from rlcore._base import roots, seeds, state
+from rlcore._base.checks import UsageError, name_of
+from rlcore._base.settings import Baseline
+from rlcore.context import Episode
+from rlcore.envs.base import AbstractEnv, ask
+from rlcore.envs.foreign import NotRestoredError
+from rlcore.envs.lanes import EnvLanes
+from rlcore.hook import AbstractHook, walk
+from rlcore.hooks.multi_agent import MultiAgentHook
+from rlcore.hooks.progress import Progress
+from rlcore.players import MultiAgentPolicy
+from rlcore.policy import AbstractPolicy, FunctionPolicy
+from rlcore.session import Session
+from rlcore.stop import AbstractStopCondition
+
+
+class RunState:
+    """Captures and restores one run. Build it once every `pre_experiment` has been called."""
+
+    def __init__(self, session: Session, checkpoint: AbstractHook, also: Mapping[str, Any]) -> None:
+        self.session = session
+        hooks = [hook for hook in session.hooks if hook is not checkpoint]
+        self._has_env = isinstance(session.env, AbstractEnv)  # A dataset never changes.
+        self._opaque = [checkpoint, session, session.run, *[session.env] * (not self._has_env)]
+        self._teams = [
+            part
+            for part in (session.policy, *walk(hooks))
+            if isinstance(part, MultiAgentPolicy | MultiAgentHook)
+        ]
+        # `also` comes first, so that what a line-up takes from a pool is restored in the pool.
+        self._roots = {f"also {name}": value for name, value in also.items()}
+        for index, team in enumerate(self._teams):
+            picker = team.policies if isinstance(team, MultiAgentPolicy) else team.hooks
+            self._roots |= {f"line-up {index} {name}": part for name, part in _within_reach(picker)}
+        self._roots |= {"agent": session.agent, "policy": session.policy}
+        if self._has_env:
+            self._roots |= {"env": session.env, "episodes": session.episodes}
+        self._roots |= _by_name("hook", hooks)
+        self._stops = _by_name("stop", session.condition._leaves())
+        self.outline = _outline(session, hooks, also)
+
+        self._lost: str | None = None  # Why the episode under way could not be restored.
+        self._strangers: set[str] = set()
+        self._baseline = Baseline()
+        with self._baseline.applied(), state.borrowing():
+            with state.one_pass(*self._opaque) as met:
+                roots.capture_roots(self._roots)
+                self._known = roots.objects_in(met, less=self._stops.values())
+            self._capture_stops(self._stops)
+        self._built_in = {n: s for n, s in self._stops.items() if _is_built_in(s)}
+        self._users = {
+            name: stop
+            for name, stop in self._stops.items()
+            if name not in self._built_in and not inspect.isroutine(stop)
+        }
+
+    def before_check(self) -> Any:
+        """What the stop check is about to change. It is called at every step."""
+        # Built-in conditions replace their attributes and never change one in place.
+        built_in = [vars(stop).copy() for stop in self._built_in.values()]
+        users = None
+        if self._users:
+            with self._baseline.applied():
+                users = self._capture_stops(self._users)
+        return built_in, users, self.session.run._nested
+
+    def _capture_stops(self, stops: Mapping[str, Any]) -> dict[str, Any]:
+        with state.one_pass(*self._known):
+            return roots.capture_roots(stops)
+
+    def capture(self, before_check: Any) -> dict[str, Any]:
+        """The run's state. It shares the live arrays, so write it out at once."""
+        run, (attributes, users, nested) = self.session.run, before_check
+        twins = {name: copy.copy(stop) for name, stop in self._built_in.items()}
+        for twin, old in zip(twins.values(), attributes, strict=True):
+            vars(twin).update(old)
+        finished = [dataclasses.astuple(episode) for episode in run.finished]
+        saved = {
+            "run": state.capture((run.step, run.episodes, finished, run._seed, nested)),
+            "observation": state.capture(self._observation()),
+            "stops": {name: twin.state_dict() for name, twin in twins.items()},
+            "users' stops": users or {},
+            "generators": seeds.global_state(),
+        }
+        with self._baseline.applied(), state.borrowing(), state.one_pass(*self._opaque):
+            return saved | {"parts": roots.capture_roots(self._roots)}
+
+    def require_fit(self, outline: Mapping[str, Any]) -> None:
+        """Refuse a checkpoint of another experiment, before anything is changed."""
+        for name in {**outline, **self.outline}:
+            if (old := outline.get(name)) != (new := self.outline.get(name)):
+                raise UsageError(f"Its {name} was {old}, and is now {new}.")
+
+    def restore(self, saved: dict[str, Any], read_again: Callable[[], dict[str, Any]]) -> None:
+        """Bring the run back to `saved`, which is used up."""
+        session, run = self.session, self.session.run
+        run.step, run.episodes, finished, run._seed, run._nested = state.restore(None, saved["run"])
+        run.finished = tuple(Episode(*episode) for episode in finished)
+        parts = saved.pop("parts")
+        if not run.step:
+            # All is as the script made it but the hooks' files. Loading an agent now would also
+            # keep it from taking its first weights from the seed.
+            hooks = (name for name, root in self._roots.items() if isinstance(root, AbstractHook))
+            self._restore_parts({name: parts[name] for name in hooks if name in parts})
+            return
+        self._restore_parts(parts)
+        del parts
+        # Only now is it known whom the line-up functions had picked. Those get their
+        # pre_experiment, and then their state once more.
+        if sum(team._rejoin(session.agent, session.env) for team in self._teams):
+            self._restore_parts(read_again()["parts"])
+        if self._lost is None and not self._shows(saved["observation"]):
+            self._lost = (
+                f"{session.env!r} shows another observation than it did. If it holds more than "
+                "plain data, give it a state_dict() and load_state_dict()."
+            )
+        self._restore_stops(saved)
+        for name in sorted(self._strangers):
+            warnings.warn(
+                f"The resume may not be exact: a line-up held a {name} that was not found in the "
+                "script, and has been rebuilt. If the script keeps it, pass it in also=.",
+                stacklevel=2,
+            )
+        if self._lost is not None:
+            warnings.warn(
+                f"The resume is not exact: a new episode starts. {self._lost}", stacklevel=2
+            )
+            session.env.reset()  # The stop check comes first, and needs a state.
+            session.episodes.abandon()
+        seeds.set_global_state(saved["generators"])
+
+    def _restore_parts(self, parts: Mapping[str, Any]) -> None:
+        self._lost = None
+        with self._baseline.applied(), state.one_pass() as met:
+            roots.restore_roots(self._roots, parts, self._restore_root)
+            regulars = (part for team in self._teams for _, part in team._regulars)
+            self._strangers = {name_of(part) for part in regulars if ("blank", id(part)) in met}
+        policy = self.session.policy
+        line_ups = policy._line_ups.values() if isinstance(policy, MultiAgentPolicy) else ()
+        seated = (player for line_up in line_ups for player in line_up.values())
+        if any(isinstance(p, FunctionPolicy) and "plan" not in vars(p) for p in seated):
+            self._lost = (
+                "A line-up held a function made inside its own function. Define it outside."
+            )
+
+    def _restore_root(self, name: str, root: Any, node: Any) -> None:
+        try:
+            roots.restore_in_place(root, node)
+        except NotRestoredError as error:
+            if root is self.session.env:
+                self._lost = str(error)
+            else:
+                warnings.warn(f"The resume is not exact. {error}", stacklevel=2)
+        except (RuntimeError, ValueError) as error:  # torch's way to say that shapes differ.
+            if isinstance(error, UsageError):
+                raise
+            raise UsageError(f"Its {name} could not be loaded: {error}") from error
+
+    def _restore_stops(self, saved: Mapping[str, Any]) -> None:
+        run = self.session.run
+        with self._baseline.applied():
+            roots.restore_roots(self._users, saved["users' stops"], self._restore_root)
+        for name, stop in self._built_in.items():
+            if name in saved["stops"]:
+                stop.load_state_dict(saved["stops"][name])
+            else:  # The check that comes next counts the latest step.
+                latest = getattr(self.session.env, "_steps_taken", 1)
+                stop._catch_up(run.step - latest, run.episodes - len(run.finished))
+
+    def _observation(self) -> Any:
+        """What the env shows now, to tell later whether it was truly restored."""
+        env = self.session.env
+        if not self._has_env or not self.session.run.step:
+            return None
+        if env._vector:
+            return env.call("state") if isinstance(env, EnvLanes) and not env.players() else None
+        return [ask(env.state, player) for player in (env._movers() if env.players() else [None])]
+
+    def _shows(self, observation: Any) -> bool:
+        try:
+            now = state.capture(self._observation())
+        except Exception:  # An env that was not restored may fail in any way.
+            return False
+        return state.equal(now, observation)
+
+
+def _is_built_in(stop: Any) -> bool:
+    return isinstance(stop, AbstractStopCondition) and type(stop).__module__.startswith("rlcore.")
+
+
+def _by_name(kind: str, parts: Iterable[Any]) -> dict[str, Any]:
+    """Names that survive adding or removing parts of other classes."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for part in parts:
+        seen[name := type(part).__name__] += 1
+        named[f"{kind} {name} {seen[name]}"] = part
+    return named
+
+
+def _within_reach(function: Any) -> Iterator[tuple[str, Any]]:
+    """The policies, hooks and functions that a line-up function names, or has in a container."""
+    if inspect.ismethod(function):
+        yield "self", function.__self__
+        variables = state.attributes(function.__self__)
+    else:
+        variables = {}
+    variables |= _variables(getattr(function, "__func__", function))
+    for name, value in variables.items():
+        items: Iterable[tuple[Any, Any]] = [("", value)]
+        if isinstance(value, list | tuple | deque | dict):
+            items = enumerate(value.values() if isinstance(value, dict) else value)
+        for index, item in items:
+            if isinstance(item, AbstractPolicy | AbstractHook) or inspect.isfunction(item):
+                yield f"{name} {index}".strip(), item
+
+
+def _variables(function: Any) -> dict[str, Any]:
+    """The globals and closure variables that a function's code names, in a fixed order."""
+    if not inspect.isfunction(function):
+        return {}
+    codes = [function.__code__]
+    found: dict[str, Any] = {}
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+        found |= {n: function.__globals__[n] for n in code.co_names if n in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # Not assigned yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def _outline(session: Session, hooks: list[AbstractHook], also: Iterable[str]) -> dict[str, str]:
+    """What must be the same in the script that resumes."""
+    env, agent = session.env, session.agent
+    outline: dict[str, Any] = {
+        "agent": "a function" if inspect.isroutine(agent) else name_of(agent),
+        "seed": session._seed,
+        "list of hooks": sorted(name_of(h) for h in hooks if not isinstance(h, Progress)),
+        "also": sorted(also),
+    }
+    if isinstance(env, AbstractEnv):
+        outline["number of lanes"] = getattr(env, "n", None) if env._vector else "1 (a single env)"
+        outline["list of players"] = list(env.players())
+        for kind, space in (("state", env.state_space), ("action", env.action_space)):
+            spaces = dict.fromkeys(repr(ask(space, player)) for player in env.players() or [None])
+            outline[f"{kind} space"] = " and ".join(spaces)
+        if not env._vector:
+            outline["env"] = " round ".join(map(name_of, env._layers()))
+    else:
+        outline["env"] = repr(env)
+    return {name: str(value) for name, value in outline.items()}
