@@ -18,13 +18,12 @@ class Config(DQNSettings, GymnasiumTraining):
 class CartPole(Config):
     """DQN on CartPole."""
 
-    steps: int = 40_000
+    steps: int = 30_000
     eval_every: int = 2_000
     eval_episodes: int = 20
-    learning_rate: float | Linear = Linear(2e-3, 1e-4, 40_000)
-    train_freq: int = 4
-    batch_size: int = 128
-    n_steps: int = 5
+    learning_rate: float | Linear = Linear(1e-3, 1e-4, 30_000)
+    n_steps: int = 10
+    dueling: bool = True
     exploration_steps: int = 8_000
 
 
@@ -35,8 +34,6 @@ class Acrobot(Config):
     env: str = "Acrobot-v1"
     eval_episodes: int = 20
     learning_rate: float | Linear = Linear(1e-3, 1e-4, 100_000)
-    train_freq: int = 4
-    batch_size: int = 128
     buffer_size: int = 50_000
     n_steps: int = 3
     target_update_interval: int = 250
@@ -52,8 +49,6 @@ class Taxi(Config):
     hidden: tuple[int, ...] = (64,)
     learning_rate: float | Linear = Linear(3e-3, 3e-4, 100_000)
     gamma: float = 0.95
-    train_freq: int = 4
-    batch_size: int = 128
     exploration_steps: int = 40_000
     target_update_interval: int = 250
 

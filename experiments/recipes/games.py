@@ -33,11 +33,9 @@ class TicTacToe(DQNSettings, Training):
     eval_episodes: int = 400
     learning_rate: float | Linear = Linear(2e-3, 1e-4, 80_000)
     gamma: float = 1.0
-    train_freq: int = 4
-    batch_size: int = 128
     buffer_size: int = 50_000
     target_update_interval: int = 250
-    exploration_final_eps: float = 0.3
+    exploration_final_eps: float = 0.4
     exploration_steps: int = 20_000
     snapshot_every: int = 2_000
     """Episodes between snapshots."""
@@ -64,10 +62,15 @@ class SelfPlay(Stateful):
         return line_up
 
 
+def _dread_losing(reward: float) -> float:
+    """Against opponents that explore, it would otherwise pay to risk a loss for a likely win."""
+    return 3 * reward if reward < 0 else reward
+
+
 def selfplay_tictactoe(config: TicTacToe) -> Experiment:
     """DQN against itself and its snapshots. It is scored as O, the harder seat, against chance."""
     env = TicTacToeEnv()
-    agent = config.agent(DQN, env)
+    agent = config.agent(DQN, env, reward_transform=_dread_losing)
     training = MultiAgentPolicy(SelfPlay(agent, config.snapshot_every, config.snapshots))
     match = MultiAgentPolicy({"X": RandomPolicy(), "O": agent})
     return config.experiment(training, env, agent=lambda _: match, player="O")
@@ -105,12 +108,12 @@ def central_critic_twostep(config: TwoStep) -> Experiment:
 class Spread(MAPPOSettings, Training):
     """MAPPO on simple_spread."""
 
-    steps: int = 100_000
+    steps: int = 50_000
     eval_every: int = 10_000
     eval_episodes: int = 20
     lanes: int = 8
     """How many games to step at once."""
-    n_steps: int = 100
+    n_steps: int = 50
     gamma: float = 0.9
     gae_lambda: float = 0.8
     learning_rate: float | Linear = 1.5e-3

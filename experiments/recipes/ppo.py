@@ -59,7 +59,7 @@ class Taxi(Config):
     n_epochs: int = 6
     gamma: float = 0.95
     gae_lambda: float = 0.8
-    learning_rate: float | Linear = 3e-3
+    learning_rate: float | Linear = Linear(3e-3, 0, 400_000)
     ent_coef: float | Linear = 0.02
     normalize_returns: bool = True
 

@@ -32,10 +32,10 @@ class DQNSettings(EpsilonSettings, ReplaySettings):
     hidden: tuple[int, ...] = (128, 128)
     max_grad_norm: float | None = 10.0
     buffer_size: int = 100_000
-    batch_size: int = 64
+    batch_size: int = 128
     learning_starts: int = 1_000
-    train_freq: int = 2
-    target_update_interval: int = 100
+    train_freq: int = 4
+    target_update_interval: int = 500
     """Steps between copies of the network to its target."""
     tau: float = 1.0
     """The share of the way that the target moves at each copy."""
