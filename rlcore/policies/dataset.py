@@ -51,6 +51,11 @@ class Dataset:
         done_function: The same for `terminated`.
     """
 
+    # In `fit` a dataset stands where the env does, and hooks ask these of it.
+    _vector = _multiplayer = False
+    _seat = (0, None)
+    _steps_taken = 1
+
     def __init__(
         self,
         observations: Any,
@@ -103,6 +108,9 @@ class Dataset:
 
     def _close_episodes(self) -> None:
         self.truncated |= np.append(self._starts[1:], True) & ~self.terminated
+
+    def _layers(self) -> list[Any]:
+        return [self]
 
     def __len__(self) -> int:
         return len(self.rewards)

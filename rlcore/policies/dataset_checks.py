@@ -20,7 +20,8 @@ def describe_drops(dropped: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
 
 
-def _numbers(name: str, value: Any) -> np.ndarray:
+def numbers(name: str, value: Any) -> np.ndarray:
+    """`value` as an array of numbers with at least one axis."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -35,7 +36,8 @@ def _first_row(bad: np.ndarray) -> int | None:
     return int(np.unravel_index(bad.argmax(), bad.shape)[0]) if bad.any() else None
 
 
-def _shaped(name: str, array: np.ndarray, size: int, shape: tuple[int, ...]) -> np.ndarray:
+def shaped(name: str, array: np.ndarray, size: int, shape: tuple[int, ...]) -> np.ndarray:
+    """`array` as `size` rows of `shape`. A lone number and a row of one are interchangeable."""
     if len(array) != size:
         raise UsageError(
             f"{name} has {len(array):,} rows, but rewards has {size:,}. Give every column one row "
@@ -59,16 +61,16 @@ def _finite(name: str, array: np.ndarray) -> np.ndarray:
 
 def column(name: str, value: Any, size: int) -> np.ndarray:
     """One value of any type for each row."""
-    return _shaped(name, np.atleast_1d(value), size, ())
+    return shaped(name, np.atleast_1d(value), size, ())
 
 
 def rewards(value: Any, dropped: Mapping[str, int]) -> np.ndarray:
     """The rewards, which also fix the number of rows."""
-    array = _numbers("rewards", value)
+    array = numbers("rewards", value)
     if not len(array):
         why = f" Dropped: {describe_drops(dropped)}." if dropped else ""
         raise UsageError(f"A dataset needs at least one transition, and this has none.{why}")
-    return _finite("rewards", _shaped("rewards", array, len(array), ()))
+    return _finite("rewards", shaped("rewards", array, len(array), ()))
 
 
 def _bools(name: str, array: np.ndarray) -> np.ndarray:
@@ -79,7 +81,7 @@ def _bools(name: str, array: np.ndarray) -> np.ndarray:
 
 def flags(name: str, value: Any, size: int) -> np.ndarray:
     """One true or false for each row."""
-    return _bools(name, _shaped(name, _numbers(name, value), size, ()))
+    return _bools(name, shaped(name, numbers(name, value), size, ()))
 
 
 def infer_state_space(value: Any) -> AnySpace:
@@ -88,7 +90,7 @@ def infer_state_space(value: Any) -> AnySpace:
         return Dict([(key, infer_state_space(part)) for key, part in value.items()])
     if isinstance(value, tuple):
         return Tuple(map(infer_state_space, value))
-    array = _numbers("observations", value)
+    array = numbers("observations", value)
     shape = array.shape[1:] or (1,)
     if array.dtype == np.uint8:
         return Box(0, 255, shape, np.uint8)
@@ -106,7 +108,7 @@ def states(name: str, value: Any, space: AnySpace, size: int) -> Any:
             raise UsageError(f"{name} must be a tuple of {len(space.spaces)} arrays, for {space}.")
         return tuple(states(f"{name}[{i}]", value[i], s, size) for i, s in enumerate(space.spaces))
     dtype = stored_dtype(space)
-    array = _shaped(name, _numbers(name, value), size, space.shape or ())
+    array = shaped(name, numbers(name, value), size, space.shape or ())
     if dtype == np.float32:
         return _finite(name, array)
     if not (isinstance(space, Box) and array.dtype == dtype):
@@ -144,14 +146,14 @@ def _require_members(name: str, array: np.ndarray, space: AnySpace) -> None:
 
 def actions(value: Any, space: AnySpace | None, size: int) -> tuple[np.ndarray, AnySpace]:
     """The actions and their space, inferred if it is None."""
-    array = _numbers("actions", value)
+    array = numbers("actions", value)
     if space is None:
-        space = _infer_action_space(_shaped("actions", array, size, array.shape[1:]))
+        space = _infer_action_space(shaped("actions", array, size, array.shape[1:]))
     elif not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
         raise UsageTypeError(
             f"action_space must be a Box, Discrete, MultiDiscrete or MultiBinary, got {space!r}."
         )
-    array = _shaped("actions", array, size, space.shape or ())
+    array = shaped("actions", array, size, space.shape or ())
     if stored_dtype(space) == np.float32:
         assert isinstance(space, Box)
         array = _finite("actions", array)
@@ -182,7 +184,7 @@ def masks(
     if not (width := sum(masking.part_sizes(space))):
         raise UsageError(f"Masks need Discrete or MultiDiscrete actions, but these are {space}.")
     now, after = (
-        _bools(name, _shaped(name, _numbers(name, value), len(taken), (width,)))
+        _bools(name, shaped(name, numbers(name, value), len(taken), (width,)))
         for name, value in (("masks", now), ("next_masks", after))
     )
     legal = np.take_along_axis(now, masking.positions(space, taken), axis=1)

@@ -1,0 +1,195 @@
+"""What `rlcore data` has to say about a log or a benchmark dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from rich.cells import cell_len
+
+from rlcore._base.checks import UsageError
+from rlcore.offline.data import AppDataLoader, BaseBMLoader, cells, table
+from rlcore.offline.data.app import read_table
+from rlcore.offline.data.detect import guess_roles
+from rlcore.policies import Dataset
+
+_MOST_LISTED = 100
+
+
+@dataclasses.dataclass
+class Column:
+    """One column. `values` is None if it holds no numbers, and `note` then says what it holds."""
+
+    name: str
+    role: str
+    values: np.ndarray | None
+    note: str = ""
+
+    def summary(self) -> list[str]:
+        """The minimum, mean, maximum, how many values are missing, and the note."""
+        if self.values is None:
+            return ["", "", "", "", self.note]
+        known = self.values[np.isfinite(self.values)]
+        missing = f"{len(self.values) - len(known):,}"
+        if not len(known):
+            return ["", "", "", missing, "empty"]
+        numbers = known.min(), known.mean(dtype=float), known.max()
+        note = "never changes" if numbers[0] == numbers[2] else self.note
+        return [*(f"{number + 0:.6g}" for number in numbers), missing, note]
+
+
+@dataclasses.dataclass
+class Report:
+    """The columns of a source, and the dataset that it gives."""
+
+    title: str
+    source: str
+    columns: list[Column]
+    dataset: Dataset | None
+    has_rewards: bool = True
+    has_actions: bool = True
+    remarks: Sequence[str] = ()
+
+    def text(self) -> str:
+        """The report, for a terminal."""
+        rows = [["", "column", "role", "min", "mean", "max", "missing", ""]]
+        listed = self.columns[:_MOST_LISTED]
+        rows += [[str(i), c.name, c.role, *c.summary()] for i, c in enumerate(listed)]
+        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"{self.title}: {self.source}", ""]
+        for row in rows:
+            pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+            padded = [c + pads[i] if i in (1, 2, 7) else pads[i] + c for i, c in enumerate(row)]
+            lines.append("  ".join(padded).rstrip())
+        if more := len(self.columns) - len(listed):
+            lines.append(f"and {more:,} more")
+        lines += ["", *(f"{label:<13}{text}" for label, text in self._facts())]
+        return "\n".join([*lines, *(f"\n{remark}" for remark in self.remarks)])
+
+    def _facts(self) -> Iterator[tuple[str, str]]:
+        if (data := self.dataset) is None:
+            return
+        lengths, ended = data.episode_lengths, int(np.count_nonzero(data.terminated))
+        sizes = f"{lengths.min():,} to {lengths.max():,}" if np.ptp(lengths) else f"{lengths[0]:,}"
+        yield "transitions", f"{len(data):,}"
+        if data.has_episodes:
+            yield "episodes", f"{data.n_episodes:,}, of {sizes} steps; {ended:,} terminated"
+        else:
+            yield "episodes", f"none; unbroken stretches: {data.n_episodes:,}, of {sizes} steps"
+        if self.has_rewards:
+            each = data.episode_returns()
+            spread = f"std {each.std():.6g}, from {each.min():.6g} to {each.max():.6g}"
+            yield "returns", f"mean {each.mean():.6g}, {spread}"
+        else:
+            yield "returns", "unknown, since there is no reward column"
+        if self.has_actions:
+            space = data.action_space()
+            kind = "continuous, " if isinstance(space, Box) else "discrete, "
+            yield "actions", kind + str(space) + ", with masks" * (data.masks is not None)
+        drops = [f"{count:,} {reason}" for reason, count in data.dropped.items()]
+        for i, drop in enumerate(drops or ["none"]):
+            yield "rows dropped" * (i == 0), drop
+
+
+def of_benchmark(title: str, loader: BaseBMLoader) -> Report:
+    """The report on D4RL or Minari data."""
+    data = loader.load()
+    columns = [
+        *_columns("observations", "state", data.observations),
+        *_columns("actions", "action", data.actions),
+        Column("rewards", "reward", data.rewards),
+    ]
+    remarks = []
+    if loader.reference_scores is not None:
+        score = loader.normalized_score(float(data.episode_returns().mean()))
+        remarks.append(f"The mean return scores {score:.1f}, where random is 0 and an expert 100.")
+    kind = type(loader).__name__.removesuffix("DataLoader").replace("D4rl", "D4RL")
+    return Report(title, f"{kind} format", columns, data, remarks=remarks)
+
+
+def _columns(name: str, role: str, tree: Any) -> Iterator[Column]:
+    if isinstance(tree, dict | tuple):
+        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _columns(f"{name}[{key!r}]", role, part)
+    elif tree.ndim > 2:
+        means = tree.reshape(len(tree), -1).mean(axis=1)
+        yield Column(name, role, means, f"the mean of each {tree.shape[1:]} array")
+    elif tree.ndim == 2:
+        yield from (Column(f"{name}[{i}]", role, values) for i, values in enumerate(tree.T))
+    else:
+        yield Column(name, role, tree)
+
+
+def of_log(sources: list[str], given: dict[str, list[Any]], settings: Mapping[str, Any]) -> Report:
+    """The report on a log. Roles that are not `given` are guessed from the columns' names."""
+    paths = table.find_files(sources)
+    table.require_room_for_tables(paths)
+    log = read_table(paths[0], [c for cs in given.values() for c in cs if isinstance(c, str)])
+    roles = {role: list(map(log.find, columns)) for role, columns in given.items()}
+    taken = {i for columns in roles.values() for i in columns}
+    guessed = {
+        role: columns
+        for role, columns in guess_roles(log.names).items()
+        if role not in roles and taken.isdisjoint(columns)
+    }
+    roles = {role: columns for role, columns in (guessed | roles).items() if columns}
+    columns = [_log_column(log, i, settings["decimal"]) for i in range(len(log.names))]
+    for role, places in roles.items():
+        for i in places:
+            columns[i].role = role + "?" * (role in guessed)
+    if "state" not in roles:
+        # Columns that are mostly blank would cost most of the rows.
+        usable = [c.values is not None and np.isfinite(c.values).mean() > 0.5 for c in columns]
+        roles["state"] = [i for i, c in enumerate(columns) if usable[i] and not c.role]
+        for i in roles["state"]:
+            columns[i].role = "state?"
+
+    def spelled(i: int) -> str | int:
+        is_unique = sum(table.key(name) == table.key(log.names[i]) for name in log.names) == 1
+        return log.names[i] if is_unique and log.names[i] != f"column {i}" else i
+
+    arguments: dict[str, Any] = {role: list(map(spelled, places)) for role, places in roles.items()}
+    arguments |= {name: value for name, value in settings.items() if value is not None}
+    title = str(paths[0]) if len(paths) == 1 else f"{len(paths):,} files, of which {paths[0]}"
+    source = f"{len(log.rows):,} rows; {log.layout}"
+    report = Report(title, source, columns, None, "reward" in roles, "action" in roles)
+    del log
+    report.remarks = [_advice(sources, arguments, any("?" in c.role for c in columns))]
+    if "action" not in roles:  # Which rows join up does not depend on which column is the action.
+        *arguments["state"], arguments["action"] = arguments["state"] or [None]
+    if arguments["state"]:
+        report.dataset = AppDataLoader(paths, **{"reward": _no_reward} | arguments).load()
+    return report
+
+
+def _no_reward(past_a: Any, s: Any, a: Any, next_s: Any) -> np.ndarray:
+    return np.zeros(len(s))
+
+
+def _log_column(log: table.Table, i: int, decimal: str | None) -> Column:
+    try:
+        return Column(log.names[i], "", cells.numbers(log, i, decimal))
+    except UsageError as error:
+        column = log.cells(i).drop_nulls()
+        first, last = (" ".join(str(cell).split())[:30] for cell in (column[0], column[-1]))
+        sample = [str(cell).strip() for cell in column.head(50).to_list()]
+        numeric = [cell for cell in sample if cells.looks_like_number(cell)]
+        note = f"{first} ... {last}"
+        if 2 * len(numeric) > len(sample):
+            note = "unreadable: " + str(error).removeprefix(f"{log.path}, ")
+        return Column(log.names[i], "", None, note)
+
+
+def _advice(sources: list[str], arguments: Mapping[str, Any], guessed: bool) -> str:
+    shown = {"state": "[...]", "action": "[...]", "reward": "..."}
+    for role, value in arguments.items():
+        is_one = isinstance(value, list) and len(value) == 1 and role not in ("state", "action")
+        shown[role] = repr(value[0] if is_one and role != "next_state" else value)
+    listed = ", ".join(f"{role}={value}" for role, value in shown.items())
+    path = sources[0] if len(sources) == 1 else sources
+    call = f"AppDataLoader({path!r}, {listed}).load()"
+    guess = "A role with ? is a guess; set roles with --state, --action, --reward and so on.\n"
+    return f"{guess * guessed}In Python: {call}"

@@ -1,0 +1,226 @@
+"""`RecordDataset`: a run's episodes, as a Minari dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore._base import checks, files, trees
+from rlcore._base.checks import UsageError
+from rlcore._base.files import PathLike
+from rlcore.context import is_replaying
+from rlcore.envs import masks, spaces
+from rlcore.envs.base import Seat
+from rlcore.envs.from_gymnasium import GymnasiumEnv
+from rlcore.envs.queries import mask_of
+from rlcore.envs.wrapper import AbstractEnvWrapper
+from rlcore.hook import AbstractHook
+
+FORMAT_KEY, FORMAT_VERSION = "rlcore_format", 1
+_STEPS_PER_WRITE = 2_000
+_SPACES = ("observation_space", "action_space")
+
+
+def minari_root() -> Path:
+    """Where Minari looks for datasets by id."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+
+
+class RecordDataset(AbstractHook):
+    """Records every step, as a dataset that `MinariDataLoader` and Minari itself open.
+
+    An episode that the stop cuts short is kept, as truncated. Masks are stored in the infos as
+    `action_mask`, beside the numeric `info` entries that every step of the episode has. In a game,
+    record each player through `MultiAgentHook`. It needs the "offline" extra.
+
+    Args:
+        path: The dataset's folder. To open it by id too, put it under `MINARI_DATASETS_PATH` and
+            end its name with a version, as in `cartpole/random-v0`.
+        append: Add to a dataset that is already there. Otherwise that is an error.
+    """
+
+    lane_aware = True
+    _waits_for_episodes = True
+    _unsaved = ("path", "append", "_metadata")
+
+    def __init__(self, path: PathLike, append: bool = False) -> None:
+        self.path, self.append = files.as_path("RecordDataset's path", path), append
+        self._metadata: dict[str, Any] = {}
+        self._written: tuple[int, int] | None = None  # Episodes and steps; None before the first.
+        self._open: dict[Seat, dict[str, list[Any]]] = {}
+        self._finished: list[dict[str, Any]] = []
+        self._unwritten_steps = 0
+
+    def pre_experiment(self, agent: Any, env: Any) -> None:
+        checks.import_extra("h5py", "offline")
+        if env._multiplayer:
+            raise UsageError(
+                "RecordDataset records one player. Give each its own: "
+                "MultiAgentHook({player: RecordDataset(path)})."
+            )
+        files.require_writable(self.path / "data" / "metadata.json")
+        metadata = self._describe(env[0] if env._vector else env)
+        found = self._metadata or self._on_disk()
+        if found and any(found.get(key) != metadata[key] for key in _SPACES):
+            raise UsageError(
+                f"The dataset in {self.path} has other spaces than {env!r}. Choose another path."
+            )
+        self._metadata = found or metadata
+
+    def _on_disk(self) -> dict[str, Any]:
+        path = self.path / "data" / "metadata.json"
+        found: dict[str, Any] = files.read_json(path) if path.exists() else {}
+        foreign = not found and (self.path / "data" / "main_data.hdf5").exists()
+        if foreign or (found and found.get(FORMAT_KEY) != FORMAT_VERSION):
+            raise UsageError(f"Another program wrote the dataset in {self.path}. Use a new path.")
+        return found
+
+    def _describe(self, env: Any) -> dict[str, Any]:
+        minari = checks.import_extra("minari", "offline")
+        serialize = checks.import_extra("minari.serialization", "offline").serialize_space
+        metadata = {"dataset_id": self._id(), "minari_version": minari.__version__}
+        metadata |= {"data_format": "hdf5", "jpeg_encoding": False, FORMAT_KEY: FORMAT_VERSION}
+        for key, space in zip(_SPACES, (env.state_space(), env.action_space()), strict=True):
+            try:
+                spaces.to_json(space)
+                metadata[key] = serialize(space)
+            except (UsageError, NotImplementedError):
+                raise UsageError(f"RecordDataset can't store members of {space}.") from None
+        # A wrapper of ours is not in the spec, which would then name another env.
+        layers = [x for x in env._layers() if isinstance(x, AbstractEnvWrapper | GymnasiumEnv)]
+        if layers and all(isinstance(layer, GymnasiumEnv) for layer in layers):
+            with contextlib.suppress(AttributeError, TypeError, ValueError):
+                metadata["env_spec"] = env.get_attr("spec").to_json()
+        return metadata | {"total_episodes": 0, "total_steps": 0}
+
+    def _id(self) -> str:
+        path, root = self.path.resolve(), minari_root().resolve()
+        name = path.relative_to(root).as_posix() if root in path.parents else path.name
+        name = re.sub(r"[^-\w/]", "_", name)
+        return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+
+    def pre_episode(self, agent: Any, env: Any) -> None:
+        self._close(env._seat)
+
+    def pre_act(self, agent: Any, env: Any, action: Any) -> None:
+        if (
+            self._written is None
+        ):  # Not sooner, since a checkpoint may yet show the data to be ours.
+            self._written = self._metadata["total_episodes"], self._metadata["total_steps"]
+            if self._written[0] and not self.append and not is_replaying():
+                self._written = None
+                raise UsageError(
+                    f"{self.path} already holds a dataset. Delete it, choose another path, or "
+                    "pass append=True."
+                )
+        if (episode := self._open.get(env._seat)) is None:
+            episode = {key: [] for key in ("observations", "infos", "actions", "rewards", "ends")}
+            self._open[env._seat] = episode
+            _look(episode, env)
+        episode["actions"].append(spaces.conform(env.action_space(), action))
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        if (episode := self._open.get(env._seat)) is not None:
+            _look(episode, env)
+            episode["rewards"].append(float(env.reward()))
+            episode["ends"].append((bool(env.is_terminated()), bool(env.is_truncated())))
+
+    def post_episode(self, agent: Any, env: Any) -> None:
+        self._close(env._seat)
+        if self._unwritten_steps >= _STEPS_PER_WRITE:
+            self._write()
+
+    def post_experiment(self, agent: Any, env: Any) -> None:
+        for seat in list(self._open):
+            self._close(seat)
+        if self._written is not None:
+            self._write()
+
+    def _close(self, seat: Seat) -> None:
+        if (episode := self._open.pop(seat, None)) is None or not episode["rewards"]:
+            return
+        steps = len(episode["rewards"])
+        terminations, truncations = np.array(episode["ends"]).T.copy()
+        truncations[-1] |= not terminations[-1]
+        self._finished.append(
+            {
+                "observations": trees.stack(episode["observations"][: steps + 1]),
+                "actions": trees.stack(episode["actions"][:steps]),
+                "rewards": np.array(episode["rewards"]),
+                "terminations": terminations,
+                "truncations": truncations,
+                "infos": _info_columns(episode["infos"][: steps + 1]),
+            }
+        )
+        self._unwritten_steps += steps
+
+    def _write(self) -> None:
+        assert self._written is not None
+        (count, steps), folder = self._written, self.path / "data"
+        self._written = count + len(self._finished), steps + self._unwritten_steps
+        episodes, self._finished, self._unwritten_steps = self._finished, [], 0
+        if is_replaying():
+            return
+        if count and not (folder / "main_data.hdf5").exists():
+            raise UsageError(
+                f"The {count:,} episodes recorded in {self.path} are gone. Start anew."
+            )
+        if not (folder / "metadata.json").exists():
+            files.write_json(folder / "metadata.json", self._metadata)
+        with checks.import_extra("h5py", "offline").File(folder / "main_data.hdf5", "a") as file:
+            for index in range(len(file) - 1, count - 1, -1):  # Those after the last checkpoint.
+                del file[f"episode_{index}"]
+            for index, episode in enumerate(episodes, count):
+                _store(file, f"episode_{index}", episode)
+                attributes = {"id": index, "total_steps": len(episode["rewards"])}
+                file[f"episode_{index}"].attrs.update(attributes)
+        size = round((folder / "main_data.hdf5").stat().st_size / 1e6, 1)
+        self._metadata |= dict(zip(("total_episodes", "total_steps"), self._written, strict=True))
+        files.write_json(folder / "metadata.json", self._metadata | {"dataset_size": size})
+
+    def __repr__(self) -> str:
+        return f"RecordDataset({str(self.path)!r})"
+
+
+def _look(episode: dict[str, list[Any]], env: Any) -> None:
+    info, kept = env.info(), {}
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        is_name = isinstance(key, str) and "/" not in key and key not in ("", ".", "action_mask")
+        if is_name and isinstance(value, bool | int | float | np.generic | np.ndarray):
+            if (array := np.array(value)).dtype.kind in "fiub":
+                kept[key] = array
+    if (mask := mask_of(env)) is not None:
+        # A player who is cut off while waiting has an empty mask, and bootstraps without one.
+        usable = masks.has_choice(env.action_space(), mask) or env.is_terminated()
+        kept["action_mask"] = (mask | (not usable)).astype(np.int8)
+    episode["observations"].append(spaces.conform(env.state_space(), env.state()))
+    episode["infos"].append(kept)
+
+
+def _info_columns(infos: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The entries that every step has, with zeros where the reset lacks one."""
+    columns = {}
+    for key, last in infos[-1].items():
+        blank = np.ones_like(last) if key == "action_mask" else np.zeros_like(last)
+        padded = len(infos) if key == "action_mask" else 1
+        values = [info.get(key, blank if i < padded else None) for i, info in enumerate(infos)]
+        if all(value is not None and value.shape == last.shape for value in values):
+            columns[key] = np.array(values)
+    return columns
+
+
+def _store(group: Any, name: str, tree: Any) -> None:
+    if isinstance(tree, tuple):
+        tree = {f"_index_{i}": part for i, part in enumerate(tree)}
+    if isinstance(tree, dict):
+        inner = group.create_group(name)
+        for key, part in tree.items():
+            _store(inner, key, part)
+    else:
+        group.create_dataset(name, data=tree, compression="gzip" if tree.ndim > 2 else None)

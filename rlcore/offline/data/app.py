@@ -1,0 +1,301 @@
+"""`AppDataLoader`: a plant's or an application's own log."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.files import PathLike
+from rlcore.envs.spaces import AnySpace
+from rlcore.offline.data import cells, stamps, table
+from rlcore.offline.data.base import BaseDataLoader
+from rlcore.offline.data.steps import END, FILE_END, JOINED, REASONS, REPEAT, Steps
+from rlcore.offline.data.table import Column, Table
+from rlcore.offline.data.text import read_text
+from rlcore.policies import dataset_checks
+from rlcore.policies.dataset import Dataset, RowFunction
+from rlcore.stages import check_parameters
+
+Columns = Column | Sequence[Column]
+_MOST_INFERRED_CHOICES = 16
+
+
+def read_table(path: Path, wanted: Sequence[str] = ()) -> Table:
+    """The table in a CSV, TSV or Parquet file."""
+    return table.read_parquet(path) if table.is_parquet(path) else read_text(path, wanted)
+
+
+class AppDataLoader(BaseDataLoader):
+    """Reads logs in which a row holds a state, the action taken in it, and that action's reward.
+
+    Columns go by name, in any case and spacing, or by position from 0.
+
+    Args:
+        path: A CSV, TSV or Parquet file, a folder of them, a pattern such as `"logs/*.csv"`, or
+            a list. No transition spans two files.
+        state: The state's columns, and `action` the action's.
+        reward: A column, or a function `(past_a, s, a, next_s)` of batches in raw units.
+        done: The same, for the rows whose action ended the episode. Not for time limits.
+        episode: A column whose value changes when a new episode begins.
+        time: A column of numbers or time stamps, or a date column and a time column. With it,
+            no transition spans a gap.
+        action_space: A Gymnasium space. By default it is a Box round the logged actions, but
+            `Discrete(n)` for one column that holds each of 0 to n - 1 and no more (n up to 16).
+        timeout: A column that marks the last row of each episode that was cut short.
+        next_state: The next state's columns, if the log has them.
+        max_gap: The longest time between joined rows, in seconds or in the time column's own
+            unit. By default, 1.5 times the median.
+        time_format: A format such as `"%d/%m/%Y %H:%M"`, for stamps that are ambiguous.
+        decimal: `"."` or `","`, for numbers that are ambiguous.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        state: Columns,
+        action: Columns,
+        reward: Column | RowFunction,
+        done: Column | RowFunction | None = None,
+        episode: Column | None = None,
+        time: Columns | None = None,
+        action_space: AnySpace | None = None,
+        *,
+        timeout: Column | None = None,
+        next_state: Columns | None = None,
+        max_gap: float | None = None,
+        time_format: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        self.path, self.action_space = path, action_space
+        self.time_format, self.decimal = time_format, decimal
+        self.max_gap = None if max_gap is None else checks.positive("max_gap", max_gap)
+        self._columns: dict[str, list[Column]] = {}
+        self._functions: dict[str, RowFunction] = {}
+        required = {"state": state, "action": action, "reward": reward}
+        optional = {"done": done, "episode": episode, "time": time, "timeout": timeout}
+        for role, value in (required | optional | {"next_state": next_state}).items():
+            if callable(value) and role in ("reward", "done"):
+                check_parameters(value, f"The {role} function", ["past_a", "s", "a", "next_s"])
+                self._functions[role] = value
+            elif value is not None or role in required:
+                self._columns[role] = table.as_columns(role, value)
+        self._check_arguments()
+
+    def _check_arguments(self) -> None:
+        counts = {role: len(columns) for role, columns in self._columns.items()}
+        for role, most in {"reward": 1, "done": 1, "episode": 1, "timeout": 1, "time": 2}.items():
+            if counts.get(role, 0) > most:
+                raise UsageError(f"{role} takes one column, got {self._columns[role]}.")
+        if counts.get("next_state", counts["state"]) != counts["state"]:
+            raise UsageError("next_state needs one column for each of state's, in the same order.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f'decimal must be "." or ",", got {self.decimal!r}.')
+        if "time" not in counts and (self.max_gap or self.time_format):
+            raise UsageError("max_gap and time_format are about the time column; name it as time.")
+        if (space := self.action_space) is None:
+            return
+        if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+            raise UsageTypeError(
+                f"action_space must be a Gymnasium space, such as Box(0, 100, (2,)) or "
+                f"Discrete(5), got {space!r}."
+            )
+        shape = space.shape or ()
+        if len(shape) > 1 or math.prod(shape) != counts["action"]:
+            raise UsageError(
+                f"action names {counts['action']} columns, which does not fit {space}. Give a "
+                f"space of shape ({counts['action']},)."
+            )
+
+    def load(self) -> Dataset:
+        """Read the files. `dropped` counts every row that gave no transition."""
+        paths = table.find_files(self.path)
+        table.require_room_for_tables(paths)
+        wanted = [c for columns in self._columns.values() for c in columns if isinstance(c, str)]
+        parts, skipped = [], Counter[str]()
+        names: dict[str, list[str]] = {}
+        for path in paths:
+            log = read_table(path, wanted)
+            places = {role: list(map(log.find, cs)) for role, cs in self._columns.items()}
+            names = names or _names(log, places)
+            _require_same_columns(log, places, names)
+            parts.append(self._steps(log, places))
+            skipped.update(log.skipped)
+            del log
+        steps = Steps.join(parts)
+        del parts
+        space = _infer_space(steps.actions) if self.action_space is None else self.action_space
+        if space is not None and not isinstance(space, Box):
+            steps.incomplete |= np.isnan(steps.actions).any(axis=1)
+            choices = np.nan_to_num(steps.actions).astype(np.int64)
+            steps.actions = choices.reshape(-1, *space.shape or ())
+        dataset = steps.dataset(
+            self._functions.get("reward"),
+            self._functions.get("done"),
+            skipped,
+            action_space=space,
+            state_names=names["state"],
+            action_names=names["action"],
+            has_episodes=bool((steps.breaks == END).any()),
+        )
+        _warn_of_losses(dataset)
+        return dataset
+
+    def _steps(self, log: Table, places: dict[str, list[int]]) -> Steps:
+        size = len(log.rows)
+        order, breaks, unplaced = self._timeline(log, places)
+
+        def numbers(role: str) -> Any:
+            if role not in places:
+                return None
+            values = np.empty((size, len(places[role])), np.float32)
+            for i, column in enumerate(places[role]):
+                with np.errstate(over="ignore"):
+                    values[:, i] = cells.numbers(log, column, self.decimal)
+                if size and np.isnan(values[:, i]).all():
+                    raise UsageError(f"{log.path}: the column {log.names[column]!r} is empty.")
+            values[np.isinf(values)] = np.nan
+            if role == "action":
+                self._require_in_space(log, places[role], values)
+            return values[order]
+
+        ends = {}
+        for role in ("done", "timeout"):
+            flags = cells.flags(log, places[role][0], self.decimal) if role in places else None
+            ends[role] = np.zeros(size) if flags is None else flags[order]
+        breaks[ends["timeout"] == 1] = END
+        # Where a flag is blank, the episode may have ended, so the row joins nothing.
+        unflagged = np.isnan(ends["done"] + ends["timeout"])
+        rewards = numbers("reward")
+        return Steps(
+            numbers("state"),
+            numbers("action"),
+            None if rewards is None else rewards[:, 0],
+            ends["done"] == 1,
+            breaks,
+            unplaced,
+            unflagged,
+            numbers("next_state"),
+        )
+
+    def _require_in_space(self, log: Table, columns: list[int], actions: np.ndarray) -> None:
+        if self.action_space is not None:
+            strays = dataset_checks.outside(actions, self.action_space) & ~np.isnan(actions)
+            if strays.any():
+                row, i = np.argwhere(strays)[0]
+                problem = f"is not in {self.action_space}. Correct it, or widen the action space."
+                raise log.error(columns[i], row, problem)
+
+    def _timeline(
+        self, log: Table, places: dict[str, list[int]]
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The rows in time order, the break below each, and which can't be placed in time."""
+        size = len(log.rows)
+        order, breaks, unplaced = np.arange(size), np.zeros(size, np.int8), np.zeros(size, bool)
+        section = np.searchsorted(log.restarts, order)
+        episode = np.zeros(size, np.int64)
+        if "episode" in places:
+            episode = cells.labels(log, places["episode"][0])
+            unplaced = episode == 0
+            episode = episode[np.maximum.accumulate(np.where(unplaced, 0, order))]
+            if 2 * np.count_nonzero(np.diff(episode)) >= size:  # Several units logged in turn.
+                _, first, codes = np.unique(episode, return_index=True, return_inverse=True)
+                order = np.argsort(first[codes], kind="stable")
+
+        def boundaries() -> np.ndarray:
+            breaks[:] = JOINED
+            breaks[:-1][np.diff(episode[order]) != 0] = END
+            breaks[:-1][np.diff(section[order]) != 0] = FILE_END
+            return np.asarray(breaks == JOINED)
+
+        joined = boundaries()
+        if "time" in places:
+            options = stamps.readings(log, places["time"], self.time_format, self.decimal)
+            options = [np.where(np.isfinite(times), times, np.nan) for times in options]
+            if stamps.runs_backwards(options[0][order], joined):
+                order = order[::-1]
+                joined = boundaries()
+            unplaced = unplaced | np.isnan(options[0])
+            found = self._time_breaks(log, places["time"][0], options, order, joined)
+            breaks[joined] = found[joined]
+        if "episode" in places:
+            breaks[-1:] = END
+        return order, breaks, unplaced[order]
+
+    def _time_breaks(
+        self, log: Table, column: int, options: list[np.ndarray], order: Any, joined: np.ndarray
+    ) -> np.ndarray:
+        found = []
+        for times in (option[order] for option in options):
+            longest = self.max_gap or stamps.GAP_FACTOR * stamps.usual_step(times, joined)
+            found.append(stamps.breaks_in(times, longest) * joined)
+        if len(differ := np.flatnonzero(found[0] != found[-1])):
+            problem = (
+                "could have the day or the month first, and the gaps in the log depend on which. "
+                'Say it with time_format, such as "%d/%m/%Y %H:%M:%S".'
+            )
+            raise log.error(column, order[differ[0] + 1], problem)
+        repeats = np.flatnonzero(found[0] == REPEAT)
+        if 2 * len(repeats) >= max(np.count_nonzero(joined[:-1]), 4):
+            problem = (
+                "is also the time of the row above, as for most rows. If the stamps are too coarse "
+                "for the log, leave time out; if several units share it, name theirs as episode."
+            )
+            raise log.error(column, order[repeats[0] + 1], problem)
+        return np.asarray(found[0])
+
+    def __repr__(self) -> str:
+        return f"AppDataLoader({self.path!r})"
+
+
+def _names(log: Table, places: dict[str, list[int]]) -> dict[str, list[str]]:
+    """The header's own spelling of each role's columns."""
+    used = Counter(places["state"] + places["action"])
+    if twice := [log.names[column] for column, count in used.items() if count > 1]:
+        raise UsageError(f"state and action name the column {twice[0]!r} twice. Name it once.")
+    taken = Counter(log.names[column] for column in used)
+    return {
+        role: [log.names[c] + f" (column {c})" * (taken[log.names[c]] > 1) for c in columns]
+        for role, columns in places.items()
+    }
+
+
+def _require_same_columns(
+    log: Table, places: dict[str, list[int]], names: dict[str, list[str]]
+) -> None:
+    for role, own in _names(log, places).items():
+        if list(map(table.key, own)) != list(map(table.key, names[role])):
+            raise UsageError(
+                f"In {log.path}, the positions given as {role} hold {own}, but in the first file "
+                f"{names[role]}. Give the columns by name."
+            )
+
+
+def _infer_space(actions: np.ndarray) -> AnySpace | None:
+    known = actions[~np.isnan(actions).any(axis=1)]
+    if not len(known):
+        return None
+    low, high = known.min(axis=0), known.max(axis=0)
+    if len(low) == 1 and low[0] == 0 and 1 <= high[0] < _MOST_INFERRED_CHOICES:
+        if np.array_equal(np.unique(known), np.arange(high[0] + 1)):
+            return Discrete(int(high[0]) + 1)
+    return Box(low, high, dtype=np.float32)
+
+
+def _warn_of_losses(dataset: Dataset) -> None:
+    lost = sum(n for reason, n in dataset.dropped.items() if reason != REASONS[END])
+    if lost > max(50, len(dataset) / 3):
+        warnings.warn(
+            f"Only {len(dataset):,} rows of the log gave a transition. Dropped: "
+            f"{dataset_checks.describe_drops(dataset.dropped)}. If the rows are not in time "
+            "order, sort them; if their spacing is uneven by design, raise max_gap.",
+            stacklevel=3,
+        )

@@ -1,0 +1,87 @@
+"""What every loader is."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlcore._base.checks import UsageError
+from rlcore.envs import AbstractEnv, make
+from rlcore.envs.base import MissingMethodError
+from rlcore.offline.data.steps import Steps
+from rlcore.policies import dataset_checks
+from rlcore.policies.dataset import Dataset
+
+
+class BaseDataLoader:
+    """Reads a source of logged experience. A subclass defines `load`."""
+
+    def load(self) -> Dataset:
+        """Read the source."""
+        raise MissingMethodError(f"{type(self).__name__} must define `def load(self)`.")
+
+    @staticmethod
+    def from_steps(
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any = None,
+        truncated: Any = None,
+        next_observations: Any = None,
+        **options: Any,
+    ) -> Dataset:
+        """A dataset from rows in time order, in which a row's next state is the row below.
+
+        Rows with NaN, and rows whose next state is unknown, are dropped and counted.
+
+        Args:
+            terminated: Marks the rows whose action ended the episode.
+            truncated: Marks the last row of each episode that was cut short.
+            next_observations: The next states, if they were logged.
+            options: Passed on to `Dataset`, such as `action_space`.
+        """
+        steps = Steps.of(observations, actions, rewards, terminated, truncated, next_observations)
+        options.setdefault("has_episodes", bool(steps.terminated.any() or steps.breaks.any()))
+        return steps.dataset(**options)
+
+
+class BaseBMLoader(BaseDataLoader):
+    """A loader of benchmark data, which also knows the env and its reference scores.
+
+    Attributes:
+        env_name: A Gymnasium id. Override `make_env` for any other env.
+        reference_scores: The returns of a random and of an expert policy, or None.
+    """
+
+    env_name: str | None = None
+    reference_scores: tuple[float, float] | None = None
+
+    def make_env(self) -> AbstractEnv:
+        """A new env of the kind that the data came from."""
+        if self.env_name is None:
+            raise UsageError(
+                f"This {type(self).__name__} doesn't know its env. Give it an env_name "
+                "(env.external.env_name in a config)."
+            )
+        return make(self.env_name)
+
+    def normalized_score(self, total_reward: float) -> float:
+        """A return on D4RL's scale, on which a random policy has 0 and an expert 100."""
+        if self.reference_scores is None:
+            raise UsageError("This dataset has no reference scores. Set reference_scores.")
+        low, high = self.reference_scores
+        return 100 * (total_reward - low) / (high - low)
+
+
+def clipped(actions: Any, space: Any, source: object) -> Any:
+    """Benchmarks log some actions before the env clipped them; return what the env acted on."""
+    if not isinstance(space, Box) or np.shape(actions)[1:] != space.shape:
+        return actions
+    if not (strays := dataset_checks.outside(actions, space) & np.isfinite(actions)).any():
+        return actions
+    rows = np.count_nonzero(strays.reshape(len(strays), -1).any(axis=1))
+    warnings.warn(f"{rows:,} actions in {source} were outside {space}: clipped.", stacklevel=3)
+    return np.where(strays, np.clip(actions, space.low, space.high), actions)

@@ -1,0 +1,155 @@
+"""`MinariDataLoader`: datasets in Minari's format, `RecordDataset`'s among them."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from rlcore._base import checks, files, trees
+from rlcore._base.checks import MistakeError, UsageError
+from rlcore._base.files import PathLike
+from rlcore.envs import AbstractEnv, as_env, masks
+from rlcore.envs.foreign import find_mask
+from rlcore.hooks.record_dataset import FORMAT_KEY, FORMAT_VERSION, minari_root
+from rlcore.offline.data import table
+from rlcore.offline.data.base import BaseBMLoader, clipped
+from rlcore.offline.data.steps import INCOMPLETE, is_finite
+from rlcore.policies.dataset import Dataset
+from rlcore.policies.signature import space_tree, stored_dtype
+
+
+def find_data(id_or_path: PathLike) -> Path | None:
+    """The folder with a dataset's metadata.json, from its id or from any path that names it."""
+    path = files.as_path("The dataset's id or path", id_or_path)
+    places = [path / "data", path, minari_root() / path / "data"]
+    if path.name in ("main_data.hdf5", "metadata.json"):
+        places.append(path.parent)
+    return next((place for place in places if (place / "metadata.json").is_file()), None)
+
+
+class MinariDataLoader(BaseBMLoader):
+    """Reads a Minari dataset that is on this machine. It downloads nothing.
+
+    Masks are taken from `action_mask` in the infos or the observations.
+
+    Args:
+        id_or_path: The dataset's folder, or its id under `MINARI_DATASETS_PATH`.
+    """
+
+    def __init__(self, id_or_path: PathLike) -> None:
+        self.id_or_path = id_or_path
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        if (folder := find_data(self.id_or_path)) is not None:
+            return folder
+        root, name = minari_root(), os.fspath(self.id_or_path)
+        known = [
+            p.parents[1].relative_to(root).as_posix() for p in root.rglob("data/metadata.json")
+        ]
+        raise table.NoSuchFileError(
+            f"There is no Minari dataset at {name}, nor of that id in {root}."
+            f"{checks.suggestion(name, known)} To fetch a published one: minari download {name}"
+        )
+
+    @functools.cached_property
+    def _metadata(self) -> dict[str, Any]:
+        metadata = files.read_json(self._folder / "metadata.json")
+        if not isinstance(metadata, dict) or "total_episodes" not in metadata:
+            raise UsageError(f"{self._folder / 'metadata.json'} is not a Minari dataset's.")
+        if metadata.get(FORMAT_KEY, 0) > FORMAT_VERSION:
+            raise UsageError(f"A later rlcore recorded {self.id_or_path}. Upgrade rlcore.")
+        return metadata
+
+    @functools.cached_property
+    def reference_scores(self) -> tuple[float, float] | None:  # type: ignore[override]
+        """The dataset's own `ref_min_score` and `ref_max_score`, if it has them."""
+        low, high = (self._metadata.get(f"ref_{end}_score") for end in ("min", "max"))
+        return None if low is None or high is None else (float(low), float(high))
+
+    def make_env(self) -> AbstractEnv:
+        """The env that the dataset names. This imports the module that the dataset names."""
+        spec = self._metadata.get("eval_env_spec") or self._metadata.get("env_spec")
+        if self.env_name is not None or spec is None:
+            return super().make_env()
+        try:
+            return as_env(gymnasium.make(EnvSpec.from_json(spec)))
+        except (ImportError, TypeError, ValueError, gymnasium.error.Error) as error:
+            needs = " ".join(self._metadata.get("requirements", [])) or "its package"
+            raise UsageError(
+                f"The env of {self.id_or_path} can't be made ({error}). Install {needs}, or set "
+                "env_name."
+            ) from None
+
+    def load(self) -> Dataset:
+        """Read every episode."""
+        storages = checks.import_extra("minari.dataset.minari_storage", "offline")
+        count = self._metadata["total_episodes"]
+        if not count:
+            raise UsageError(f"The dataset {self.id_or_path} has no episodes.")
+        try:
+            storage = storages.MinariStorage.read(self._folder)
+            states, actions = storage.observation_space, storage.action_space
+            self._require_room(states)
+            episodes = [_rows(e, actions) for e in storage.get_episodes(range(count))]
+            columns = [
+                None if any(part is None for part in parts) else trees.concatenate(parts)
+                for parts in zip(*episodes, strict=True)
+            ]
+        except MistakeError:
+            raise
+        except (OSError, KeyError, ValueError, AssertionError, ImportError) as error:
+            raise UsageError(
+                f"Minari can't read {self._folder} ({type(error).__name__}: {error}). If it is "
+                "damaged, fetch or record it again."
+            ) from None
+        ids = np.repeat(np.arange(count), [len(episode[2]) for episode in episodes])
+        del episodes
+        columns[1] = clipped(columns[1], actions, self.id_or_path)
+        if not (complete := is_finite(tuple(columns), len(ids))).all():
+            columns[5][:-1] |= ~complete[1:] & ~columns[4][:-1]
+            columns, ids = [trees.take(column, complete) for column in columns], ids[complete]
+        return Dataset(
+            *columns,
+            state_space=states,
+            action_space=actions,
+            episode_ids=ids,
+            dropped={INCOMPLETE: int(np.count_nonzero(~complete))},
+        )
+
+    def _require_room(self, space: Any) -> None:
+        parts = list(trees.leaves(space_tree(space)))
+        for part in parts:
+            stored_dtype(part)  # Refuses text and the like.
+        row = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)
+        stored = [path for path in self._folder.rglob("*.*") if path.name != "metadata.json"]
+        needed = 4 * row * self._metadata.get("total_steps", 0)
+        table.require_room(stored, needed, "Split the dataset with Minari, and load one part.")
+
+    def __repr__(self) -> str:
+        return f"MinariDataLoader({os.fspath(self.id_or_path)!r})"
+
+
+def _rows(episode: dict[str, Any], action_space: Any) -> tuple[Any, ...]:
+    """An episode's columns, in the order that `Dataset` takes them."""
+    seen, now, after = episode["observations"], slice(None, -1), slice(1, None)
+    terminated = np.asarray(episode["terminations"], bool).ravel()
+    mask = find_mask(seen, episode.get("infos")) if masks.part_sizes(action_space) else None
+    if mask is not None and len(mask) != len(terminated) + 1:
+        mask = None
+    return (
+        trees.take(seen, now),
+        episode["actions"],
+        np.ravel(episode["rewards"]),
+        trees.take(seen, after),
+        terminated,
+        np.asarray(episode["truncations"], bool).ravel(),
+        trees.take(mask, now),
+        trees.take(mask, after),
+    )

@@ -1,0 +1,188 @@
+"""From logged rows to transitions. This is the one place that decides which rows are joined."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlcore._base import trees
+from rlcore._base.checks import UsageError, name_of
+from rlcore.policies import dataset_checks
+from rlcore.policies.dataset import Dataset, RowFunction, previous_rows
+
+# Why a row is not continued by the one below it. From END on, a new episode begins there.
+JOINED, GAP, REPEAT, MISSING, END, RESTART, FILE_END = range(7)
+REASONS = {
+    GAP: "before a gap in time",
+    REPEAT: "before a repeated time stamp",
+    MISSING: "before a row with missing values",
+    END: "at the end of an episode",
+    RESTART: "before the time goes back",
+    FILE_END: "at the end of a file",
+}
+INCOMPLETE = "with missing values"
+
+
+@dataclasses.dataclass
+class Steps:
+    """Rows in time order, in which NaN marks a missing value.
+
+    Attributes:
+        rewards: None if a function will give them.
+        breaks: For each row, `JOINED` or why the row below does not continue it.
+        unplaced: Rows whose time or episode is unknown, so that no other may lead to them.
+        incomplete: Rows that lack something else which no NaN shows, such as a flag.
+        next_states: The next states, where the log has them.
+    """
+
+    states: Any
+    actions: np.ndarray
+    rewards: np.ndarray | None
+    terminated: np.ndarray
+    breaks: np.ndarray
+    unplaced: np.ndarray
+    incomplete: np.ndarray
+    next_states: Any = None
+
+    @staticmethod
+    def of(
+        states: Any, actions: Any, rewards: Any, terminated: Any, truncated: Any, next_states: Any
+    ) -> Steps:
+        """Check a caller's arrays."""
+        rewards = dataset_checks.numbers("rewards", rewards)
+        size = len(rewards)
+
+        def rows(name: str, value: Any) -> Any:
+            def checked(leaf: Any) -> np.ndarray:
+                array = dataset_checks.numbers(name, leaf)
+                return dataset_checks.shaped(name, array, size, array.shape[1:])
+
+            return None if value is None else trees.tree_map(checked, value)
+
+        terminated, truncated = (
+            np.zeros(size, bool) if value is None else dataset_checks.flags(name, value, size)
+            for name, value in (("terminated", terminated), ("truncated", truncated))
+        )
+        return Steps(
+            rows("observations", states),
+            rows("actions", np.asarray(actions)),
+            rewards,
+            terminated,
+            truncated * np.int8(END),
+            np.zeros(size, bool),
+            np.zeros(size, bool),
+            rows("next_observations", next_states),
+        )
+
+    @staticmethod
+    def join(parts: list[Steps]) -> Steps:
+        """The rows of several files, none of which continues another."""
+        for part in parts:
+            _close(part.breaks)
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        joined: list[Any] = [None if c[0] is None else np.concatenate(c) for c in columns]
+        return Steps(*joined)
+
+    def dataset(
+        self,
+        reward_function: RowFunction | None = None,
+        done_function: RowFunction | None = None,
+        dropped: Mapping[str, int] | None = None,
+        **options: Any,
+    ) -> Dataset:
+        """The transitions. Every row becomes one, or is counted in `dropped`."""
+        size, counts = len(self.breaks), Counter(dropped or {})
+        breaks = self.breaks.copy()
+        _close(breaks)
+        has_state = is_finite(self.states, size) & ~self.unplaced
+        complete = has_state & is_finite((self.actions, self.rewards, self.next_states), size)
+        complete &= ~self.incomplete
+        breaks[:-1][(breaks[:-1] == JOINED) & ~has_state[1:]] = MISSING
+        breaks[self.terminated] = END
+
+        # A terminal row needs no next state, since nothing is bootstrapped from it.
+        usable = (breaks == JOINED) | self.terminated | (self.next_states is not None)
+        counts[INCOMPLETE] += int(np.count_nonzero(~complete))
+        for code, count in enumerate(np.bincount(breaks[complete & ~usable]).tolist()):
+            if count:
+                counts[REASONS[code]] += count
+        rows = np.flatnonzero(complete & usable)
+        joined = breaks[rows] == JOINED
+        stops = ~joined | (np.diff(rows, append=-1) != 1)
+        episodes = np.cumsum(breaks >= END) - (breaks >= END)
+
+        states, actions = trees.take(self.states, rows), self.actions[rows]
+        if self.next_states is None:
+            next_states = trees.take(self.states, rows + joined)
+        else:
+            next_states = trees.take(self.next_states, rows)
+        terminated, keep = self.terminated[rows], np.ones(len(rows), bool)
+        rewards = np.zeros(len(rows)) if self.rewards is None else self.rewards[rows]
+        if len(rows) and (reward_function or done_function):
+            past = previous_rows(actions, stops)
+            if done_function is not None:
+                terminated = _ended(done_function, past, states, actions, next_states)
+                if self.next_states is None and terminated.any():
+                    # A log may hold the final state as a row of its own, with a reset below it.
+                    is_final = _ended(done_function, past, states, actions, states)
+                    keep[1:] = ~(terminated & ~stops)[:-1] | ~is_final[1:] | terminated[1:]
+                    counts[REASONS[END]] += int(np.count_nonzero(~keep))
+                past = previous_rows(actions, stops | terminated | ~keep)
+            if reward_function is not None:
+                rewards = _call("reward", reward_function, past, states, actions, next_states)
+        columns = states, actions, rewards, next_states, terminated, stops & ~terminated
+        if not keep.all():
+            columns, rows = trees.take(columns, keep), rows[keep]
+        options["has_episodes"] = options.get("has_episodes", True) or terminated.any()
+        return Dataset(
+            *columns,
+            dropped=counts,
+            episode_ids=episodes[rows] if options["has_episodes"] else None,
+            reward_function=reward_function,
+            done_function=done_function,
+            **options,
+        )
+
+
+def _close(breaks: np.ndarray) -> None:
+    if len(breaks) and breaks[-1] != END:
+        breaks[-1] = FILE_END
+
+
+def is_finite(tree: Any, size: int) -> np.ndarray:
+    """Which of the `size` rows hold no NaN or infinity in any array of `tree`."""
+    finite = np.ones(size, bool)
+    for leaf in trees.leaves(tree):
+        if leaf is not None and leaf.dtype.kind == "f":
+            finite &= np.isfinite(leaf).all(axis=tuple(range(1, leaf.ndim)))
+    return finite
+
+
+def _ended(function: RowFunction, *batches: np.ndarray) -> np.ndarray:
+    values = _call("done", function, *batches)
+    return dataset_checks.flags("the done function's result", values, len(values))
+
+
+def _call(role: str, function: RowFunction, *batches: np.ndarray) -> np.ndarray:
+    """One number for each row. The function gets copies, so it can't change the data."""
+    size, what = len(batches[0]), f"The {role} function {name_of(function)}"
+    result = function(*(batch.copy() for batch in batches))
+    values = np.asarray(result)
+    if values.dtype.kind not in "fiub" or values.shape not in ((size,), (size, 1)):
+        got = f"shape {values.shape}" if values.ndim else repr(result)
+        raise UsageError(
+            f"{what} gave {got} for {size:,} rows. It gets whole batches and returns one value "
+            "a row, so index columns as s[:, 0]."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise UsageError(
+            f"{what} gave {values.ravel()[bad[0]]} for the state {batches[1][bad[0]]} and the "
+            f"action {batches[2][bad[0]]}. Make it finite for every row."
+        )
+    return values.ravel()

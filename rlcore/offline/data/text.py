@@ -1,0 +1,156 @@
+"""Reading a CSV or TSV file, however it was saved, as a `Table` of strings."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore._base import files
+from rlcore._base.checks import UsageError
+from rlcore.offline.data.layout import SEPARATORS, Layout, find_layout, find_separator
+from rlcore.offline.data.table import Table, polars
+
+_HEAD_BYTES = 1 << 20
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a spreadsheet or a zip archive. Save or unpack it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\x89HDF": "an HDF5 file. Read it with D4rlDataLoader",
+    b"\x93NUMPY": "a NumPy file. Pass its arrays to BaseDataLoader.from_steps",
+}
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|average|avg|mean):?", re.IGNORECASE)
+_COMMENT = r"^(#( |$)|```)"
+
+
+def read_text(path: Path, wanted: Collection[str] = ()) -> Table:
+    """The table in a text file. `wanted` are names by which its header can be told."""
+    data = _as_utf8(path)
+    if (separator := find_separator(_head(data))) is None:  # Columns lined up with spaces.
+        data, separator = re.sub(rb"(?m)(?<=[^\s#]) +(?=\S)", b"\t", data), "\t"
+    layout = find_layout(_head(data), separator, wanted)
+    start = 0
+    for _ in range(layout.lines_above):
+        start = data.index(b"\n", start) + 1
+    body = _with_plain_quotes(path, data[start:], layout)
+    del data
+
+    # One spare column catches the rows that have more cells than the header.
+    header = separator.join(map(str, range(layout.width + 1))) + "\n"
+    body = header.encode() + body
+    frame = polars().read_csv(
+        body, separator=separator, infer_schema=False, truncate_ragged_lines=True
+    )
+    del body
+    given = layout.names or [""] * layout.width
+    names = [" ".join(name.split()) or f"column {i}" for i, name in enumerate(given)]
+    words = f"separated by {SEPARATORS[separator]}" + ", decimal commas" * (layout.decimal == ",")
+    words += f", data from row {layout.rows_above + 1}" if layout.names else ", no header"
+    rows = np.arange(len(frame)) + layout.rows_above + 1
+    table = Table(path, names, frame, rows, words, decimal=layout.decimal)
+    _keep_data_rows(table, layout)
+    return table
+
+
+def _as_utf8(path: Path) -> bytes:
+    """The file as UTF-8, with a newline at the end of every line."""
+    data = path.read_bytes()
+    for magic, what in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise UsageError(f"{path} is {what}.")
+    if b"\0" in data or not data.isascii():
+        data = files.decode(data).replace("\0", "").replace("\ufeff", "").encode()
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not data or data.isspace():
+        raise UsageError(f"{path} is empty. Export the log again.")
+    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", data[:1000])) > 10:
+        raise UsageError(f"{path} is not text. A log must be CSV, TSV or Parquet.")
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _head(data: bytes) -> str:
+    end = data.find(b"\n", _HEAD_BYTES) + 1
+    return (data[:end] if end else data).decode()
+
+
+def _with_plain_quotes(path: Path, body: bytes, layout: Layout) -> bytes:
+    """Rewrite quotes that polars would misread, as in `1, "a, b"` or `5" pipe`."""
+    if b'"' not in body:
+        return body
+    text, separator = np.frombuffer(body, np.uint8), layout.separator
+    quotes, edges = np.flatnonzero(text == ord('"')), list(f'{separator}\n"'.encode())
+    neighbours = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
+    if len(quotes) % 2 == 0 and np.isin(neighbours, edges).all():
+        return body
+    source = re.sub(rf'" +(?=[{separator}\n])', '"', body.decode())
+    out, count = io.StringIO(), 0
+    writer = csv.writer(out, delimiter=separator, lineterminator="\n")
+    reader = csv.reader(
+        io.StringIO(source), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    try:
+        for row in reader:
+            writer.writerow(row)
+            count += 1
+    except csv.Error:
+        raise UsageError(
+            f'{path}, row {layout.rows_above + count + 1}: a quote (") opens a cell and does not '
+            "close at the cell's end. Close it or remove it."
+        ) from None
+    return out.getvalue().encode()
+
+
+def _keep_data_rows(table: Table, layout: Layout) -> None:
+    """Take out empty rows, comments, repeated headers and closing totals."""
+    frame = table.frame
+
+    def rows_where(test: Any) -> np.ndarray:
+        """The rows in which each cell passes. Few pass the first, so the rest cost little."""
+        found = np.arange(len(frame))
+        for i, column in enumerate(frame.iter_columns()):
+            stripped = (column.gather(found) if i else column).str.strip_chars().fill_null("")
+            found = found[test(i, stripped).to_numpy()]
+        return found
+
+    keep = ~frame.to_series(0).str.contains(_COMMENT).fill_null(False).to_numpy()
+    keep[rows_where(lambda _, cells: cells == "")] = False
+    headers = np.zeros(0, int)
+    if layout.names:
+        names = [*layout.names, ""]
+        headers = rows_where(lambda i, cells: cells == names[i])
+        keep[headers], table.skipped["repeating the header"] = False, len(headers)
+    kept, totals = np.flatnonzero(keep), 0
+    while totals < len(kept) and _is_summary(frame, kept[: len(kept) - totals]):
+        totals += 1
+    kept, table.skipped["of totals"] = kept[: len(kept) - totals], totals
+    if not len(kept):
+        raise UsageError(f"{table.path} has no rows of numbers below its header.")
+    if len(kept) < len(frame):
+        frame, table.rows = frame[kept], table.rows[kept]
+    before = np.searchsorted(kept, headers) - 1
+    table.restarts = before[before >= 0]
+
+    spare = frame.to_series(layout.width).str.strip_chars().fill_null("")
+    if len(extra := (spare != "").arg_true()):
+        hint = " If its numbers have decimal commas, save it with semicolons."
+        raise UsageError(
+            f"{table.path}, row {table.rows[extra[0]]}: it has more cells than the {layout.width} "
+            f"columns of the table. Name every column, and put quotes round text that holds "
+            f"{SEPARATORS[layout.separator]}.{hint * (layout.separator == ',')}"
+        )
+    table.frame = frame.drop(frame.columns[-1])
+
+
+def _is_summary(frame: Any, rows: np.ndarray) -> bool:
+    """Whether the last of `rows` has a label such as "Total" where the first row has none."""
+    pairs = zip(frame.row(int(rows[0])), frame.row(int(rows[-1])), strict=True)
+    return any(
+        _SUMMARY.fullmatch((last or "").strip()) and not _SUMMARY.fullmatch((first or "").strip())
+        for first, last in pairs
+    )
