@@ -1,0 +1,289 @@
+"""The two ends of a pipeline, and the base of the steps between them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from rlcore._base import state as states
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore._base.state import Seeded
+from rlcore.envs.base import AbstractEnv, MissingMethodError
+from rlcore.learning import AbstractLearner
+from rlcore.pipes.step import fields_of
+from rlcore.policies import Spaces
+
+
+@dataclasses.dataclass(frozen=True)
+class Acting:
+    """What a `PipelinePolicy` tells the steps while they decide."""
+
+    spaces: Spaces | None
+    greedy: bool
+    steps: int
+
+
+class Pipe(Seeded):
+    """A step of a pipeline: it reads `source`, and gives one output for each item.
+
+    Define `process(item)`, or `__iter__`. Draw randomness from `self.rng`. Plain attributes are
+    saved with the agent, and an evaluation works on a copy of them.
+
+    Attributes:
+        lane_aware: Set it if the step has a `pre_episode(env)` and keeps its state apart by lane.
+    """
+
+    source: Iterable[Any]
+    lane_aware = False
+    _unsaved: ClassVar[tuple[str, ...]] = ("source",)
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        if not isinstance(source, Iterable):
+            raise UsageTypeError(
+                f"{name_of(self)} reads from the step before it, but got a {name_of(source)}. "
+                f"Start with the base: {name_of(self)}(AgentBase(model))."
+            )
+        self.source = source
+
+    def process(self, item: Any) -> Any:
+        """The output for one item."""
+        raise MissingMethodError(f"{name_of(self)} must define `def process(self, item)`.")
+
+    def __iter__(self) -> Iterator[Any]:
+        for item in self.source:
+            yield self.process(item)
+
+    @property
+    def base(self) -> AgentBase:
+        """The start of this pipeline."""
+        if not isinstance(first := start_of(self), AgentBase):
+            raise UsageError(
+                f"{name_of(self)} needs a pipeline that starts with AgentBase(model), but this one "
+                f"starts with a {name_of(first)}. A step of your own must keep the one before it "
+                "as `self.source`."
+            )
+        return first
+
+    @property
+    def greedy(self) -> bool:
+        """Whether this is an evaluation or a `predict`, in which a step should not explore."""
+        acting = acting_of(self)
+        return acting is not None and acting.greedy
+
+    def with_inputs(self) -> Iterator[tuple[Any, Any]]:
+        """Each item of `source`, with the input that it was made from; None if there is no base."""
+        if not isinstance(base := start_of(self), AgentBase):
+            yield from ((item, None) for item in self.source)
+            return
+        # A queue, since a step before this one may read ahead.
+        inputs: deque[Any] = deque()
+        base._listeners[id(inputs)] = inputs
+        try:
+            for item in self.source:
+                if not inputs:
+                    raise self._out_of_step("more")
+                yield item, inputs.popleft()
+            if inputs:
+                raise self._out_of_step("fewer")
+        finally:
+            del base._listeners[id(inputs)]
+
+    def _out_of_step(self, how: str) -> UsageError:
+        return UsageError(
+            f"{name_of(self)} got {how} items than the pipeline had inputs. Each step must give "
+            "one output for each item."
+        )
+
+    def _label(self) -> str:
+        return name_of(self)
+
+    def __repr__(self) -> str:
+        return " -> ".join(map(label, steps_of(self)))
+
+
+class AgentBase(Pipe):
+    """Starts a pipeline. It gives out copies of the queued inputs, so no step can change one.
+
+    Args:
+        model: A module or function of a batch; or a learner, whose network then acts.
+        action_iterator: Inputs to start with. An iterator is read only as far as needed.
+
+    Attributes:
+        iterable: The queue of inputs, a list.
+    """
+
+    _unsaved = ("iterable", "_stream", "_listeners", "_acting", "_learner")
+
+    def __init__(self, model: Any, action_iterator: Iterable[Any] | None = None) -> None:
+        is_model = callable(model) and not isinstance(model, type | Pipe)
+        if not (is_model or model is None or isinstance(model, AbstractLearner)):
+            raise UsageTypeError(
+                f"AgentBase takes an nn.Module, a function or a learner, got {model!r}. For an "
+                "agent's network, pass agent.policy.learner."
+            )
+        self.model = model
+        self._learner = model if isinstance(model, AbstractLearner) else None
+        self.iterable: list[Any] = []
+        self._stream: Iterable[Any] = ()
+        if isinstance(action_iterator, Iterator) and not isinstance(action_iterator, Sized):
+            self._stream = action_iterator
+        elif action_iterator is not None:
+            self.iterable.extend(_require_inputs(action_iterator, "AgentBase's action_iterator"))
+        self._listeners: dict[int, deque[Any]] = {}
+        self._acting: Acting | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        for item in self._stream:
+            yield self._give(item)
+        while self.iterable:
+            yield self._give(self.iterable.pop(0))
+
+    def _give(self, item: Any) -> Any:
+        for listener in self._listeners.values():
+            listener.append(item)
+        return item if self._acting else _copied(item)  # A policy's steps are its own.
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        saved = state.get("model") or {}
+        if isinstance(self.model, nn.Module) and saved.get(states.TAG) == "foreign":
+            mine, theirs = (
+                {name: tuple(getattr(value, "shape", ())) for name, value in weights.items()}
+                for weights in (self.model.state_dict(), saved["state"])
+            )
+            # Torch would refuse too, but only after loading the layers that do fit.
+            for name in mine | theirs:
+                if mine.get(name) != theirs.get(name):
+                    raise UsageError(
+                        f"The saved model differs from this one: {name} is "
+                        f"{theirs.get(name, 'absent')} there and {mine.get(name, 'absent')} here."
+                    )
+        super().load_state_dict(state)
+
+    def _label(self) -> str:
+        return f"{name_of(self)}({name_of(self.model)})"
+
+
+class AgentHead(Pipe):
+    """Ends a pipeline. Call it with a list of inputs, then iterate for one output each."""
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        super().__init__(source)
+        _ = self.base
+
+    def __call__(self, inputs: Iterable[Any]) -> Self:
+        """Queue `inputs`."""
+        self.base.iterable.extend(_require_inputs(inputs, name_of(self)))
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self.source
+        except GeneratorExit:
+            raise
+        except BaseException:
+            self.base.iterable.clear()  # Or their outputs would answer the next call.
+            raise
+
+    def state_dict(self) -> dict[str, Any]:
+        steps = steps_of(self.source)
+        with states.one_pass(self):
+            saved = [
+                states.capture(step)
+                if hasattr(step, "state_dict")
+                else states.capture_attributes(step, frozenset({"source"}))
+                for step in steps
+            ]
+            return super().state_dict() | {"names": list(map(name_of, steps)), "steps": saved}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own, steps = dict(state), steps_of(self.source)
+        self._require_steps(own.pop("names"))
+        with states.one_pass():
+            for step, saved in zip(steps, own.pop("steps"), strict=True):
+                if hasattr(step, "state_dict"):
+                    states.restore(step, saved)
+                else:
+                    states.restore_attributes(step, saved)
+            super().load_state_dict(own)
+
+    def _require_steps(self, saved: list[str]) -> None:
+        if saved != (mine := list(map(name_of, steps_of(self.source)))):
+            raise UsageError(
+                f"The saved pipeline is {' -> '.join(saved)}, but this one is "
+                f"{' -> '.join(mine)}. Build it with the same steps."
+            )
+
+
+def traverse(agent: Any) -> dict[Any, Any]:
+    """A pipeline's graph, from its end: `{step: {its source: {...}}}`, with `{}` for the base.
+
+    It also takes a `PipelinePolicy`, or an `Agent` of one.
+    """
+    policy = getattr(agent, "policy", agent)
+    end = getattr(policy, "pipeline", policy)
+    if not isinstance(end, Pipe) and not hasattr(end, "source"):
+        raise UsageTypeError(f"traverse takes a pipeline, got a {name_of(agent)}.")
+    graph: dict[Any, Any] = {}
+    for step in steps_of(end):
+        if isinstance(step, Pipe) or hasattr(step, "source"):  # Not a list that it starts from.
+            graph = {step: graph}
+    return graph
+
+
+def steps_of(end: Any) -> list[Any]:
+    """The steps up to and including `end`, in the order in which an input meets them."""
+    steps = [end]
+    while (source := getattr(steps[-1], "source", None)) is not None:
+        steps.append(source)
+    return steps[::-1]
+
+
+def start_of(step: Any) -> Any:
+    """The first step of the pipeline that `step` is in."""
+    while (source := getattr(step, "source", None)) is not None:
+        step = source
+    return step
+
+
+def acting_of(step: Any) -> Acting | None:
+    """What the policy has said, if one is driving this step now."""
+    return first._acting if isinstance(first := start_of(step), AgentBase) else None
+
+
+def label(step: Any) -> str:
+    """One step, as a printed pipeline shows it."""
+    return step._label() if isinstance(step, Pipe) else name_of(step)
+
+
+def _require_inputs(inputs: Any, taker: str) -> list[Any]:
+    if isinstance(inputs, AbstractEnv):
+        raise UsageTypeError(f"{taker} takes inputs, not an env. Run PipelinePolicy(pipeline).")
+    is_one = isinstance(inputs, Tensor | np.ndarray | Mapping | str) or hasattr(inputs, "_fields")
+    if is_one or not isinstance(inputs, Iterable):
+        raise UsageTypeError(
+            f"{taker} takes a list of inputs, but got one {name_of(inputs)}. Put it in a list: [x]."
+        )
+    return list(inputs)
+
+
+def _copied(item: Any) -> Any:
+    """A copy that gradients flow through, as they would not through `copy.deepcopy`."""
+    if isinstance(item, Tensor):
+        return item.clone()
+    if isinstance(item, np.ndarray):
+        return item.copy()
+    if isinstance(item, dict):
+        return {key: _copied(part) for key, part in item.items()}
+    if isinstance(item, tuple | list):
+        return getattr(type(item), "_make", type(item))(map(_copied, item))
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        item = copy.copy(item)
+        for name, part in fields_of(item).items():
+            object.__setattr__(item, name, _copied(part))
+    return item

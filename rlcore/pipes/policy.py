@@ -1,0 +1,330 @@
+"""`PipelinePolicy`: a pipeline as a policy for `run`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+
+from rlcore._base import archive, seeds, trees
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore._base.files import PathLike
+from rlcore.envs.queries import choices_of
+from rlcore.learning import AbstractLearner
+from rlcore.learning.export import ExportError, export, learners_network
+from rlcore.learning.layers import seed_weights
+from rlcore.pipes.base import Acting, AgentHead, label, steps_of
+from rlcore.pipes.runners import (
+    NumpyConverter,
+    SimpleModelRunner,
+    StepFieldSelector,
+    StepModelFeeder,
+    as_array,
+    fitted,
+)
+from rlcore.pipes.selectors import (
+    ArgMaxer,
+    EpsilonSelector,
+    ExplorerSelector,
+    LegalActionMasker,
+    selector_before,
+)
+from rlcore.pipes.step import SimpleStep
+from rlcore.policies import AbstractExplorer, GaussianNoise, LearnedPolicy, Spaces
+from rlcore.policies.agent import FILE_VERSION
+
+
+class _Unscaled(Spaces):
+    """The spaces of a model that no learner trains, whose outputs are in the env's own units."""
+
+    @functools.cached_property
+    def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(self.n_actions), np.ones(self.n_actions)
+
+
+class PipelinePolicy(LearnedPolicy):
+    """Feeds a pipeline one `SimpleStep` for each decision, and plays what comes out.
+
+    For discrete actions that is an index from 0. Continuous ones are in the env's units, or with a
+    learner on its scale, where -1 and 1 are the bounds; either way they are clipped to the bounds.
+
+    Args:
+        agent: The pipeline's `AgentHead`.
+        learner: What an `Agent` trains. By default, the one that `AgentBase` was given, if any.
+        env: An env or its `Spaces`, for `predict` and `export` before a run and with no learner.
+    """
+
+    _unsaved = ("_spaces_given",)
+    spaces: Any
+
+    def __init__(
+        self, agent: AgentHead, learner: AbstractLearner | None = None, env: Any = None
+    ) -> None:
+        if not isinstance(agent, AgentHead):
+            raise UsageTypeError(
+                f"PipelinePolicy takes a pipeline that ends in AgentHead(...), got {agent!r}."
+            )
+        if learner is not None and not isinstance(learner, AbstractLearner):
+            raise UsageTypeError(f"learner must be a Learner, got {learner!r}.")
+        base = agent.base
+        self.learner = base._learner if learner is None else learner
+        if learner is not None and base.model is learner.model._modules.get("actor", ()):
+            base._learner = learner  # The actor is trained on converted, normalised observations.
+        self.pipeline, self.steps = agent, 0
+        self.random_steps, self.greedy = 0, False
+        self._fits, self._drawn = (None, None), {}
+        self.spaces = None
+        self._spaces_given = self.learner is not None or env is not None
+        if self._spaces_given:
+            self._adopt(Spaces.of(env) if self.learner is None else self.learner.spaces)
+
+    def _adopt(self, spaces: Spaces) -> None:
+        action = spaces.action
+        if not spaces.sizes and not (isinstance(action, Box) and action.low.dtype.kind == "f"):
+            raise UsageError(
+                f"PipelinePolicy needs Discrete, MultiDiscrete or float Box actions, not "
+                f"{action}. Convert them with ActionTransformedEnv."
+            )
+        selector = selector_before(self.pipeline)
+        if not spaces.sizes and isinstance(selector, ArgMaxer | EpsilonSelector):
+            raise UsageError(
+                f"{name_of(selector)} picks an index, but the actions are continuous: {action}. "
+                "Leave it out, or use ExplorerSelector(source, GaussianNoise())."
+            )
+        self.spaces = _Unscaled(spaces.state, action) if self.learner is None else spaces
+
+    @property
+    def explorer(self) -> AbstractExplorer:  # type: ignore[override]
+        """The explorer of the last step that picks actions; with none, one that adds nothing."""
+        selector = selector_before(self.pipeline)
+        return GaussianNoise(0.0) if selector is None else selector.explorer
+
+    def seed(self, seed: int) -> None:
+        own, last = seeds.derive(seed, seeds.Stream.POLICY), selector_before(self.pipeline)
+        for place, step in enumerate(steps_of(self.pipeline)):
+            if callable(getattr(step, "seed", None)):
+                # The last selector draws as a LearnedPolicy would, whatever steps precede it.
+                step.seed(own if step is last else seeds.derive(own, seeds.Stream.POLICY, place))
+        if self._is_fixed:
+            return
+        if self.learner is not None:
+            self.learner.seed(seeds.derive(seed, seeds.Stream.LEARNER))
+        if isinstance(model := self.pipeline.base.model, nn.Module):
+            seed_weights(model, seeds.derive(seed, seeds.Stream.WEIGHTS))
+
+    def pre_episode(self, env: Any) -> None:
+        self._meet(env)
+        for step in self._episodic():
+            step.pre_episode(env)
+
+    def _episodic(self) -> list[Any]:
+        return [step for step in steps_of(self.pipeline) if hasattr(step, "pre_episode")]
+
+    def _meet(self, env: Any) -> None:
+        """Check the env's spaces against ours, or take them if we have none of our own."""
+        seen = env.state_space(), env.action_space()
+        if seen[0] is self._fits[0] and seen[1] is self._fits[1]:
+            return
+        if self._spaces_given:
+            self.spaces.require_fit(Spaces(*seen), repr(env))
+        else:
+            self._adopt(Spaces(*seen))
+        self._fits = seen
+
+    def plan(self, env: Any) -> Any:
+        self._meet(env)
+        observations, mask, (lane, player) = self.observe(env), choices_of(env), env._seat
+        if not env._vector:
+            step = _step(observations, None if mask is None else mask[None], 0, lane, player)
+            encoded = self._decide([step])
+        else:
+            self._require_lane_safety(env.n)
+            lanes = list(env._active_lanes())
+            chosen = self._decide([_step(observations, mask, i, i, player) for i in lanes])
+            encoded = np.zeros((env.n, *chosen.shape[1:]), chosen.dtype)
+            encoded[lanes] = chosen
+        actions = self.spaces.decode(encoded)
+        if not self._is_fixed:
+            self.steps += len(lanes) if env._vector else 1
+            if not self.spaces.sizes and self.learner is not None:
+                self._drawn[player] = actions, encoded
+        if env._vector:
+            return actions
+        return actions.item() if isinstance(self.spaces.action, Discrete) else actions[0, ...]
+
+    def _require_lane_safety(self, lanes: int) -> None:
+        for step in self._episodic() if lanes > 1 else ():
+            if not getattr(step, "lane_aware", False):
+                raise UsageError(
+                    f"{name_of(step)} keeps state by episode, so on {lanes} lanes it would mix "
+                    "them. Keep it by env.lane and step.lane and set lane_aware = True, or give "
+                    "each lane its own policy with rlcore.PerLane."
+                )
+
+    def choose(self, observations: Any, mask: Any, pick: Any) -> Any:
+        """The greedy encoded actions for a batch, from a copy of the steps."""
+        rows = range(len(next(trees.leaves(observations))))
+        return self.for_evaluation()._decide([_step(observations, mask, row) for row in rows])
+
+    def predict(self, observation: Any, mask: Any = None) -> Any:
+        if self.spaces is None:
+            raise UsageError(f"predict {_NEEDS_SPACES}")
+        return super().predict(observation, mask)
+
+    def _decide(self, steps: Sequence[SimpleStep]) -> np.ndarray:
+        """One encoded action for each step."""
+        spaces = self.spaces
+        shape = (
+            () if isinstance(spaces.action, Discrete) else (len(spaces.sizes) or spaces.n_actions,)
+        )
+        with self._acting():
+            outputs = list(self.pipeline(steps))
+        if len(outputs) != len(steps):
+            raise UsageError(
+                f"{self.pipeline!r} gave {len(outputs)} outputs for {len(steps)} inputs. Each step "
+                "must give one output for each item."
+            )
+        encoded = np.zeros((len(steps), *shape), np.int64 if spaces.sizes else np.float64)
+        for row, output in enumerate(outputs):
+            encoded[row] = self._checked(output, int(np.prod(shape))).reshape(shape)
+        return encoded
+
+    def _checked(self, output: Any, size: int) -> np.ndarray:
+        sizes = self.spaces.sizes
+        array = as_array(None if isinstance(output, tuple | dict) else output)
+        if array.size == size and array.dtype.kind in ("iub" if sizes else "iuf"):
+            flat = array.ravel()
+            if ((flat >= 0) & (flat < sizes)).all() if sizes else np.isfinite(flat).all():
+                return array
+        need = f"{size} finite number{'s' * (size > 1)}."
+        if sizes:
+            need = (
+                f"{'an index' if size == 1 else f'{size} indices'} from 0. To pick from values, "
+                "end with ArgMaxer or EpsilonSelector."
+            )
+        raise UsageError(
+            f"The pipeline's last step, {label(self.pipeline.source)}, gave {output!r}, but "
+            f"{self.spaces.action} needs {need}"
+        )
+
+    @contextlib.contextmanager
+    def _acting(self) -> Iterator[None]:
+        """Set the user's own queue aside, and hold the model's dropout and statistics still."""
+        base = self.pipeline.base
+        layers = base.model.modules() if isinstance(base.model, nn.Module) else ()
+        training = [layer for layer in layers if layer.training]
+        before = base.iterable, base._stream, base._acting
+        steps = self.steps if self.learner is None else self.learner.steps
+        base.iterable, base._stream, base._acting = [], (), Acting(self.spaces, self.greedy, steps)
+        try:
+            for layer in training:
+                layer.training = False
+            with torch.no_grad():
+                yield
+        finally:
+            base.iterable, base._stream, base._acting = before
+            for layer in training:
+                layer.training = True
+
+    def for_evaluation(self, greedy: bool = True) -> PipelinePolicy:
+        """A view that shares the model, and has copies of the steps."""
+        view, base = copy.copy(self), self.pipeline.base
+        kept = {id(part): part for part in (base.model, self.learner) if part is not None}
+        fresh = {
+            id(self): view,
+            id(base.iterable): [],
+            id(base._listeners): {},
+            id(base._stream): (),
+        }
+        try:
+            view.pipeline = copy.deepcopy(self.pipeline, kept | fresh)
+        except (TypeError, RuntimeError) as error:
+            raise UsageError(
+                f"A step of {self.pipeline!r} can't be copied for evaluation ({error}). Give it a "
+                "__deepcopy__ that shares what can't be copied."
+            ) from error
+        view.greedy, view._is_fixed, view._drawn = greedy, True, {}
+        return view
+
+    def _blank_copy(self) -> LearnedPolicy:
+        return self.snapshot()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if "pipeline" not in state:
+            raise UsageError("The saved agent has no pipeline. Load it with no into=.")
+        self.pipeline._require_steps(state["pipeline"]["state"]["names"])
+        if (state["learner"] is None) != (self.learner is None):
+            raise UsageError(
+                "One of the saved policy and this one has no learner. Build them alike."
+            )
+        super().load_state_dict(state)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, steps and learner to one safetensors file, which `load` reads."""
+        header = {"spaces": self.spaces and self.spaces.to_json()}
+        archive.write(path, "agent", FILE_VERSION, header, self.state_dict())
+
+    def load(self, path: PathLike) -> None:
+        """Read what `save` wrote, or an `Agent` of the same pipeline did."""
+        header, state = archive.read(path, "agent", FILE_VERSION)
+        self._require_spaces(header["spaces"])
+        self.load_state_dict(state)
+
+    def _require_spaces(self, saved: Mapping[str, Any] | None) -> None:
+        if saved is not None and self.spaces is None:
+            self._adopt(Spaces.from_json(saved))
+        elif saved is not None:
+            self.spaces.require_fit(Spaces.from_json(saved), "the saved one")
+
+    def export(self, path: PathLike, *, mask: bool | None = None) -> None:
+        """Write an ONNX file, if the steps are all built in. See `rlcore.learning.export`."""
+        export(self, path, mask=mask)
+
+    def _exported_network(self) -> nn.Module:
+        base, *steps, _ = steps_of(self.pipeline)
+        passive = LegalActionMasker, NumpyConverter, ArgMaxer, EpsilonSelector, ExplorerSelector
+        running = [label(step) for step in steps if type(step) not in passive]
+        for step in steps:
+            if type(step) not in (*passive, StepFieldSelector, SimpleModelRunner, StepModelFeeder):
+                raise ExportError(
+                    f"its step {name_of(step)} is Python code, not part of a network. Move what it "
+                    "does into the model, or deploy the agent with rlcore.load and predict."
+                )
+        forms = ["StepFieldSelector('state')", "SimpleModelRunner"], ["StepModelFeeder(['state'])"]
+        if running not in forms or (
+            base._learner is None and not isinstance(base.model, nn.Module)
+        ):
+            raise ExportError("its pipeline is not one pass of an nn.Module over the state.")
+        if self.spaces is None:
+            raise ExportError(f"it {_NEEDS_SPACES}")
+        return _Fitted(base.model) if base._learner is None else learners_network(base._learner)
+
+    def __repr__(self) -> str:
+        return f"{name_of(self)}({self.pipeline!r})"
+
+
+_NEEDS_SPACES = "needs to know the env's spaces. Run the policy first, or build it with env=env."
+
+
+class _Fitted(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Any) -> Tensor:
+        outputs: Tensor = self.model(trees.tree_map(lambda leaf: fitted(leaf, self.model), x))
+        return outputs.reshape(outputs.shape[0], -1)
+
+
+def _step(observations: Any, mask: Any, row: int, lane: int = 0, player: Any = None) -> SimpleStep:
+    """The step for one row, in tensors of its own."""
+    state = trees.tree_map(lambda leaf: torch.from_numpy(np.array(leaf[row])), observations)
+    legal = None if mask is None else torch.from_numpy(mask[row].copy())
+    return SimpleStep(state, mask=legal, lane=lane, player=player)

@@ -1,0 +1,190 @@
+"""The steps that lead from a step's fields, through the model, to arrays."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlcore._base import checks, trees
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore.learning import Learner
+from rlcore.pipes.base import Pipe
+from rlcore.pipes.step import field_of, fields_of
+from rlcore.policies.signature import as_rows, has_rows
+
+_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
+
+
+class StepFieldSelector(Pipe):
+    """Picks one field of each step: a `SimpleStep`, or any other record or dict."""
+
+    _unsaved = ("field",)
+
+    def __init__(self, source: Iterable[Any], field: str = "state") -> None:
+        super().__init__(source)
+        if not isinstance(field, str):
+            raise UsageTypeError(
+                f"StepFieldSelector takes one field, got {field!r}. StepModelFeeder joins several."
+            )
+        self.field = field
+
+    def process(self, item: Any) -> Any:
+        return field_of(item, self.field, self)
+
+    def _label(self) -> str:
+        return f"{name_of(self)}({self.field!r})"
+
+
+class SimpleModelRunner(Pipe):
+    """Runs the base's model on each tensor, on the model's device and keeping gradients.
+
+    A single input gains a batch axis. A dict or tuple of tensors is passed on as one.
+
+    Args:
+        ndim: How many axes a single input has. By default that is a vector, an image before a
+            convolution, or a state of the env or learner; more axes make a batch.
+    """
+
+    _unsaved = ("ndim",)
+
+    def __init__(self, source: Iterable[Any], ndim: int | None = None) -> None:
+        super().__init__(source)
+        self.ndim = None if ndim is None else checks.count("ndim", ndim, minimum=0)
+        if self.base.model is None:
+            raise UsageError(f"{name_of(self)} needs a model to run; pass one to AgentBase.")
+
+    def __iter__(self) -> Iterator[Any]:
+        for item, step in self.with_inputs():
+            yield self._run(self._tensors(item), step)
+
+    def _tensors(self, item: Any) -> Any:
+        if hasattr(item, "_fields"):
+            raise UsageTypeError(
+                f"{name_of(self)} needs a tensor, but got a {name_of(item)}. Put "
+                'StepFieldSelector(source, "state") before it.'
+            )
+        for leaf in trees.leaves(item):
+            require_tensor(self, leaf)
+        return item
+
+    def _run(self, x: Any, step: Any) -> Any:
+        base = self.base
+        try:
+            if base._learner is not None:
+                return _learners_outputs(base._learner, x)
+            if self._is_single(x, step):
+                x = trees.tree_map(lambda leaf: leaf.unsqueeze(0), x)
+            return base.model(trees.tree_map(lambda leaf: fitted(leaf, base.model), x))
+        except Exception as error:
+            shapes = trees.tree_map(lambda leaf: list(leaf.shape), x)
+            error.add_note(f"{name_of(self)} was running the model on an input shaped {shapes}.")
+            raise
+
+    def _is_single(self, x: Any, step: Any) -> bool:
+        base, shapes = self.base, [leaf.shape for leaf in trees.leaves(x)]
+        fewest = min(map(len, shapes))
+        if self.ndim is not None or fewest <= 1:
+            return fewest <= (1 if self.ndim is None else self.ndim)
+        layers = base.model.modules() if isinstance(base.model, nn.Module) else ()
+        first = next((layer for layer in layers if layer._parameters), None)
+        if isinstance(first, _CONVOLUTIONS) and fewest == len(first.kernel_size) + 1:
+            return True
+        if base._acting is None:
+            return False
+        # A policy's input is one decision, so only an earlier step can have added a batch axis.
+        states = [np.shape(leaf) for leaf in trees.leaves(step.state)]
+        return any(shape[0] != 1 or shape in states for shape in shapes)
+
+
+class StepModelFeeder(SimpleModelRunner):
+    """Joins the fields `keys` of each step along their last axis, and runs the model on that."""
+
+    _unsaved = ("keys",)
+
+    def __init__(self, source: Iterable[Any], keys: Sequence[str], ndim: int | None = None) -> None:
+        super().__init__(source, ndim)
+        self.keys = [keys] if isinstance(keys, str) else list(keys)
+        if not self.keys or not all(isinstance(key, str) for key in self.keys):
+            raise UsageError(
+                f'StepModelFeeder\'s keys name fields, as ["state"] does; got {keys!r}.'
+            )
+
+    def _tensors(self, item: Any) -> Any:
+        fields = [field_of(item, key, self) for key in self.keys]
+        for key, field in zip(self.keys, fields, strict=True):
+            for leaf in trees.leaves(field):
+                require_tensor(self, leaf, f" in the field {key!r}")
+        if len(fields) == 1:
+            return fields[0]
+        parts = [torch.atleast_1d(leaf) for leaf in trees.leaves(tuple(fields))]  # type: ignore[no-untyped-call]
+        lead = max((part.shape[:-1] for part in parts), key=len)
+        # Beside a batch of states, a reward for each is a column.
+        parts = [part.unsqueeze(-1) if part.shape == lead else part for part in parts]
+        if any(part.shape[:-1] != lead for part in parts):
+            shown = {
+                k: trees.tree_map(lambda x: list(x.shape), fields_of(item)[k]) for k in self.keys
+            }
+            raise UsageError(
+                f"{name_of(self)} can't join fields shaped {shown}: only their last axes may "
+                "differ. Flatten them in a step before it."
+            )
+        return torch.cat([part.to(parts[0].device) for part in parts], dim=-1)
+
+    def _label(self) -> str:
+        return f"{name_of(self)}({self.keys})"
+
+
+class NumpyConverter(Pipe):
+    """Turns each tensor, on any device, into an array of the same shape and values."""
+
+    def process(self, item: Any) -> Any:
+        return trees.tree_map(lambda leaf: as_array(require_tensor(self, leaf)).copy(), item)
+
+
+def require_tensor(step: Any, value: Any, where: str = "") -> Tensor:
+    """`value`, or an error that names the step."""
+    if not isinstance(value, Tensor):
+        raise UsageTypeError(
+            f"{name_of(step)} needs a tensor{where}, but got a {name_of(type(value))}. Convert it "
+            "first, as torch.as_tensor(x) does."
+        )
+    return value
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A tensor's values, in memory that it may share."""
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+
+
+def fitted(x: Tensor, model: Any) -> Tensor:
+    """`x` on the model's device, and in its precision unless it may hold indices."""
+    if not isinstance(model, nn.Module):
+        return x
+    if (weight := next(itertools.chain(model.parameters(), model.buffers()), None)) is None:
+        return x
+    first: Any = model
+    while isinstance(first, nn.Sequential):
+        first = next((layer for layer in first if not isinstance(layer, nn.Flatten)), None)
+    needs_floats = x.is_floating_point() or isinstance(first, (nn.Linear, *_CONVOLUTIONS))
+    return x.to(
+        weight.device, weight.dtype if needs_floats and weight.is_floating_point() else None
+    )
+
+
+def _learners_outputs(learner: Any, x: Any) -> Tensor:
+    """What the learner would act on, given raw observations."""
+    space, arrays = learner.spaces.state, trees.tree_map(as_array, x)
+    is_batch = has_rows(space, arrays)
+    rows = as_rows(space, arrays, is_batch)
+    if not torch.is_grad_enabled() or type(learner).outputs is not Learner.outputs:
+        return torch.from_numpy(learner.outputs(rows))
+    x = trees.tree_map(lambda leaf: (leaf if is_batch else leaf[None]).to(learner.device), x)
+    outputs: Tensor = learner.model.actor(learner.model.inputs(x))
+    return outputs

@@ -1,0 +1,199 @@
+"""The steps that turn values into legal actions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore.pipes.base import Pipe, acting_of, steps_of
+from rlcore.pipes.runners import as_array
+from rlcore.pipes.step import fields_of
+from rlcore.policies import AbstractExplorer, EpsilonGreedy, Greedy
+from rlcore.policies.explorers import _legal_scores
+from rlcore.policies.schedules import Rate, check_rate
+
+
+class LegalActionMasker(Pipe):
+    """Sets the values of illegal actions to -inf, by the `mask` of the step that they came from."""
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        super().__init__(source)
+        _ = self.base
+        if (earlier := selector_before(self)) is not None:
+            raise UsageError(
+                f"LegalActionMasker masks values, so put it before {name_of(earlier)}."
+            )
+
+    def __iter__(self) -> Iterator[Any]:
+        for values, step in self.with_inputs():
+            if (mask := _mask_for(self, step, _require_values(self, values).shape)) is None:
+                yield values
+            elif not isinstance(values, Tensor):
+                yield _legal_scores(values, mask)
+            else:
+                values = values if values.is_floating_point() else values.float()
+                # A legal action that scores -inf must still beat an illegal one.
+                floored = values.clamp(min=torch.finfo(values.dtype).min)
+                yield floored.masked_fill(torch.from_numpy(~mask).to(values.device), -math.inf)
+
+
+class ExplorerSelector(Pipe):
+    """Picks an action from each row of values with any explorer; greedily in an evaluation.
+
+    It honours the step's mask, and gives a tensor for a tensor and an array for an array.
+
+    Args:
+        seed: Fixes its draws outside a run. In a run, the run's seed does.
+    """
+
+    _unsaved = ("_latest",)
+
+    def __init__(
+        self, source: Iterable[Any], explorer: AbstractExplorer, seed: int | None = None
+    ) -> None:
+        super().__init__(source)
+        if not isinstance(explorer, AbstractExplorer):
+            raise UsageTypeError(
+                f"{name_of(self)} needs an explorer, such as Softmax(), got {explorer!r}."
+            )
+        self.explorer = explorer
+        self.steps = 0  # What schedules go by when no policy keeps the count.
+        self._latest: tuple[int, ...] = ()
+        if seed is not None:
+            self.seed(checks.count("seed", seed, minimum=0))
+        if (earlier := selector_before(self)) is not None and not self._follows_selectors():
+            raise UsageError(
+                f"{name_of(self)} picks from values, but {name_of(earlier)} before it has already "
+                "picked. Keep one of them."
+            )
+
+    def _follows_selectors(self) -> bool:
+        """Whether knowing which action is best is enough, without the values."""
+        return type(self.explorer) in (Greedy, EpsilonGreedy)
+
+    def __iter__(self) -> Iterator[Any]:
+        earlier, acting = selector_before(self), acting_of(self)
+        sizes = acting.spaces.sizes if acting and acting.spaces else []
+        for item, step in self.with_inputs():
+            if earlier is None:
+                values = as_array(_require_values(self, item))
+            else:
+                values = _one_hot(as_array(item), earlier._latest, sizes)
+            if sizes and values.shape[-1] != sum(sizes):
+                raise UsageError(
+                    f"{name_of(self)} got {values.shape[-1]} values, but the env has {sum(sizes)} "
+                    "actions to choose from. The model must give one value for each."
+                )
+            if values.dtype.kind == "f" and np.isnan(values).any():
+                raise UsageError(f"{name_of(self)} got values with NaN: {values}. Check the model.")
+            self._latest = values.shape
+            picked = self._select(values, _mask_for(self, step, values.shape), sizes)
+            yield torch.tensor(picked, device=item.device) if isinstance(item, Tensor) else picked
+
+    def _select(self, values: np.ndarray, mask: np.ndarray | None, sizes: list[int]) -> np.ndarray:
+        rows = values.reshape(-1, values.shape[-1])
+        legal = None if mask is None else np.broadcast_to(mask, values.shape).reshape(rows.shape)
+        if len(sizes) <= 1:
+            picked = self._pick(rows, legal)
+        else:
+            ends = np.cumsum([0, *sizes])
+            parts = map(slice, ends[:-1], ends[1:])
+            each = [self._pick(rows[:, p], None if legal is None else legal[:, p]) for p in parts]
+            picked = np.stack(each, axis=1)
+        if acting_of(self) is None:
+            self.steps += len(rows)
+        return picked.reshape(values.shape[:-1] + picked.shape[1:])
+
+    def _pick(self, rows: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        acting = acting_of(self)
+        if acting is not None and acting.greedy:
+            return self.explorer.greedy(rows, legal)
+        return self.explorer.explore(rows, legal, self.rng, acting.steps if acting else self.steps)
+
+    def _label(self) -> str:
+        return f"{name_of(self)}({name_of(self.explorer)})"
+
+
+class ArgMaxer(ExplorerSelector):
+    """Gives the index of the largest legal value in each row."""
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        super().__init__(source, Greedy())
+
+    def _label(self) -> str:
+        return name_of(self)
+
+
+class EpsilonSelector(ExplorerSelector):
+    """Gives a random legal index with probability `epsilon`, else the best.
+
+    It takes values, or the indices of an `ArgMaxer` before it.
+
+    Args:
+        epsilon: A number or a schedule. It can be set at any time.
+        seed: Fixes its draws outside a run. In a run, the run's seed does.
+    """
+
+    explorer: EpsilonGreedy
+
+    def __init__(self, source: Iterable[Any], epsilon: Rate = 0.1, seed: int | None = None) -> None:
+        super().__init__(source, EpsilonGreedy(epsilon), seed)
+
+    @property
+    def epsilon(self) -> Rate:
+        """The share of random actions."""
+        return self.explorer.epsilon
+
+    @epsilon.setter
+    def epsilon(self, rate: Rate) -> None:
+        self.explorer.epsilon = check_rate("epsilon", rate, high=1)
+
+    def _label(self) -> str:
+        return f"{name_of(self)}({self.epsilon})"
+
+
+def selector_before(step: Pipe) -> ExplorerSelector | None:
+    """The nearest step before `step` that picks actions."""
+    return next((s for s in steps_of(step.source)[::-1] if isinstance(s, ExplorerSelector)), None)
+
+
+def _one_hot(indices: np.ndarray, shape: tuple[int, ...], sizes: list[int]) -> np.ndarray:
+    """Values of this shape whose best actions are `indices`."""
+    sizes = sizes or [shape[-1]]
+    columns = indices.reshape(-1, len(sizes)).T
+    hot = [column[:, None] == np.arange(size) for column, size in zip(columns, sizes, strict=True)]
+    return np.hstack(hot).astype(np.float32).reshape(shape)
+
+
+def _require_values(step: Pipe, values: Any) -> Tensor | np.ndarray:
+    if not isinstance(values, Tensor | np.ndarray) or not values.ndim:
+        got = "one number" if hasattr(values, "ndim") else f"a {name_of(type(values))}"
+        raise UsageTypeError(
+            f"{name_of(step)} needs a tensor or array with a value for each action, but got {got}. "
+            "Put it after SimpleModelRunner."
+        )
+    return values
+
+
+def _mask_for(reader: Pipe, step: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The step's mask, checked against values of this shape."""
+    if (given := fields_of(step).get("mask")) is None:
+        return None
+    mask = as_array(given)
+    if mask.shape not in (tuple(shape), tuple(shape[-1:])):
+        raise UsageError(
+            f"{name_of(reader)} got values shaped {list(shape)}, but the step's mask is shaped "
+            f"{list(mask.shape)}. Both need one entry for each action."
+        )
+    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
+        raise UsageError(f"{name_of(reader)} needs a mask of true and false, got {mask}.")
+    if not mask.any(axis=-1).all():
+        raise UsageError(f"{name_of(reader)} got an empty mask. Allow at least one action.")
+    return mask.astype(bool, copy=False)
