@@ -8,6 +8,7 @@ import io
 import json
 import logging
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +18,6 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-import rlcore
 from rlcore._base import files, seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, import_extra, name_of
 from rlcore.envs import masks, spaces
@@ -232,6 +232,10 @@ def _by_torch_export(module: nn.Module, example: tuple[Tensor, ...], names: list
 def _quiet() -> Iterator[None]:
     before, sink = logging.root.manager.disable, io.StringIO()
     logging.disable(logging.CRITICAL)
+    # A failed trace prints its whole graph from C++, past sys.stdout, and has no switch.
+    native = vars(torch._C)
+    loud = {name: native[name] for name in native.keys() & {"_jit_onnx_log"}}
+    native.update(dict.fromkeys(loud, lambda *words: None))
     try:
         with (
             warnings.catch_warnings(),
@@ -241,6 +245,7 @@ def _quiet() -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     finally:
+        native.update(loud)
         logging.disable(before)
 
 
@@ -383,7 +388,7 @@ def _describe(model: Any, agent: Any, policy: Any) -> None:
     for key, content in metadata.items():
         if content is not None:
             model.metadata_props.add(key=key, value=_strict_json(content))
-    model.producer_name, model.producer_version = "rlcore", rlcore.__version__
+    model.producer_name, model.producer_version = "rlcore", sys.modules["rlcore"].__version__
 
 
 def _strict_json(content: Any) -> str:
