@@ -14,9 +14,15 @@ from rlcore.experiments import mistakes
 COMMANDS = {
     "list": "Show the built-in recipes.",
     "run": "Train with a recipe, into a run folder.",
+    "resume": "Go on with a run that was stopped, or extend a finished one.",
     "eval": "Play a run's saved agent, optionally to a video.",
     "plot": "Draw the learning curves of runs.",
     "check": "Play an env and report what would spoil training.",
+    "sweep": "Run a recipe over seeds and settings, here or on a Ray cluster.",
+    "report": "Compare runs, in a table and an HTML page.",
+    "data": "Describe and draw a log or a benchmark dataset.",
+    "fit": "Train offline from a config file, and estimate the policy's value.",
+    "export": "Write a run's agent as an ONNX file, for deployment.",
 }
 
 

@@ -59,6 +59,8 @@ def default_names(runs: Sequence[StoredRun]) -> list[str]:
 
 def draw(runs: Sequence[StoredRun], names: Sequence[str] = ()) -> Figure:
     """A row for each env and a panel for each name, with a line for each group of seeds."""
+    if not runs:
+        raise UsageError("No run has started yet, so there is nothing to draw.")
     logged = sorted({name for run in runs for name in run.metrics})
     for name in names:
         if not any(_matching(run, name) for run in runs):

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._base.checks import UsageError, UsageTypeError, suggestion
+from rlcore._base.checks import UsageError, UsageTypeError, count, suggestion
+from rlcore.envs import as_env
 from rlcore.experiment import Experiment
 from rlcore.experiments import settings, sources, values
 from rlcore.experiments.folder import RunConfig
 from rlcore.experiments.recipes import RECIPES
+from rlcore.stop import AbstractStopCondition, StopAfterNSteps
 
 
 class Recipe:
@@ -68,12 +70,26 @@ class Recipe:
             raise UsageError(f"{self.name} needs {' and '.join(missing)}.")
         return {name: values.plain(value) for name, value in chosen.items()}
 
-    def build(self, given: Mapping[str, Any], seed: int, threads: int = 1) -> Experiment:
+    def build(self, config: RunConfig) -> Experiment:
+        """The run's experiment. An extended run is built as it first was, with a higher limit."""
+        if config.first_budget is not None:
+            # So whatever the recipe derives from `steps`, such as a schedule, stays as it was.
+            experiment = self._call(config, config.settings | {"steps": config.first_budget})
+            stop = experiment.stop_condition
+            leaves = stop._leaves() if isinstance(stop, AbstractStopCondition) else []
+            for leaf in leaves:
+                if isinstance(leaf, StopAfterNSteps) and leaf.n == config.first_budget:
+                    leaf.n = count("steps", config.settings["steps"])
+                    return experiment
+            as_env(experiment.env).close()
+        return self._call(config, config.settings)
+
+    def _call(self, config: RunConfig, given: Mapping[str, Any]) -> Experiment:
         """Seed the global generators, which the user's code may draw on, and call the recipe."""
         import torch
 
-        torch.set_num_threads(threads)
-        random.seed(seed)
+        torch.set_num_threads(config.threads)
+        random.seed(seed := config.seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
         torch.manual_seed(seed % 2**64)
         chosen = {name: self.settings[name].read(v) for name, v in self.complete(given).items()}

@@ -49,8 +49,8 @@ class Scorer:
         ours = isinstance(self.agent, Agent | MultiAgentPolicy)
         return ours or callable(getattr(self.agent, "load", None))
 
-    def load(self, path: Path) -> None:
-        """Replace what the agent has learned by what the file holds."""
+    def load(self, path: Path) -> Any:
+        """Replace what the agent has learned by what the file holds; return the learning agent."""
         if not self.can_load():
             raise UsageError(f"{self.agent!r} can't read {path}. Give it a load(path) method.")
         agent = self.agent
@@ -65,6 +65,7 @@ class Scorer:
             load(path, into=agent)
         else:
             agent.load(path)
+        return agent
 
     def score(self, episodes: int, seed: int, hook: AbstractHook | None = None) -> dict[str, Any]:
         """Play, and return the numbers as summary.json holds them."""

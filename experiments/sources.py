@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -72,3 +73,8 @@ def _run_file(path: Path) -> ModuleType:
     sys.modules[name] = module  # Dataclasses and pickle look classes up by their module.
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     return module
+
+
+def is_running_a_file() -> bool:
+    """Whether the caller was reached from the top level of a file that `find` is running."""
+    return any(frame.f_code is _run_file.__code__ for frame, _ in traceback.walk_stack(None))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from rlcore.experiment import Experiment
 from rlcore.experiments import folder, mistakes
 from rlcore.experiments.folder import RunConfig, StoredRun
 from rlcore.experiments.scoring import Scorer
+from rlcore.experiments.signals import sigterm_exits
 from rlcore.hook import AbstractHook, flatten
-from rlcore.hooks import CSVLog, TensorBoard
+from rlcore.hooks import Checkpoint, CSVLog, TensorBoard
+from rlcore.hooks.checkpoint_folder import Folder
 from rlcore.loop import run
 
 
@@ -30,56 +33,105 @@ def unseen_seed(seed: int) -> int:
 def train(
     experiment: Experiment, config: RunConfig, out: Path, watchers: Sequence[AbstractHook] = ()
 ) -> dict[str, Any]:
-    """Train, save, score and draw; return the summary, which is written however the run ends."""
-    if not folder.is_vacant(out):
-        raise UsageError(f"{out} already holds a run. Choose another --out, or delete it.")
-    (out / folder.METRICS).unlink(missing_ok=True)
-    config.write(out)
-    scorer, clock = Scorer(experiment), _Clock()
-    if scorer.can_keep_best():
-        scorer.judge.keep_best = out / folder.BEST
-    logs = [CSVLog(out / folder.METRICS), TensorBoard(out)]
-    hooks = [clock, *flatten(experiment.hook), *logs, *watchers]
-
-    def write(status: str, **more: Any) -> dict[str, Any]:
-        summary = {"status": status, **clock.totals, **more}
-        folder.write_stamped(out / folder.SUMMARY, summary)
+    """Start or resume the run in `out`; save, score and draw; and return the summary."""
+    folder.earlier_run(out, config)  # Refuse another's folder before leaving a lock file in it.
+    with (
+        contextlib.closing(as_env(experiment.env)),
+        contextlib.closing(Folder(out)),
+        sigterm_exits(),
+    ):
+        record, scorer, seed = RunRecord(config, out), Scorer(experiment), config.seed
+        if folder.earlier_run(out, config) is None or not folder.has_checkpoints(out):
+            _clear(out)
+            record.begin()
+        elif not config.checkpoint_every:
+            raise UsageError(f"{out} has checkpoints. To resume, drop --checkpoint-every 0.")
+        if scorer.can_keep_best():
+            scorer.judge.keep_best = out / folder.BEST
+        logs = [CSVLog(out / folder.METRICS), TensorBoard(out)]
+        hooks = [*_with_checkpoint(flatten(experiment.hook), config, out), *logs, *watchers, record]
+        try:
+            try:
+                run(experiment.agent, experiment.env, experiment.stop_condition, hooks, seed=seed)
+            except (KeyboardInterrupt, SystemExit):
+                if record.has_begun:
+                    _save(scorer, out)
+                raise
+            _save(scorer, out)
+            summary = record.write("finished", **_test(scorer, config, out))
+        except (KeyboardInterrupt, SystemExit):
+            record.write("interrupted")
+            raise
+        except Exception as error:
+            record.write("failed", error=mistakes.describe(error))
+            raise
+        _draw(out)
         return summary
 
-    write("unfinished")
-    try:
-        try:
-            run(
-                experiment.agent, experiment.env, experiment.stop_condition, hooks, seed=config.seed
-            )
-        except KeyboardInterrupt:
-            _save(scorer, out)
-            raise
-        _save(scorer, out)
-        summary = write("finished", **_test(scorer, config, out))
-    except KeyboardInterrupt:
-        write("interrupted")
-        _draw(out)
-        raise
-    except Exception as error:
-        write("failed", error=mistakes.describe(error))
-        raise
-    finally:
-        as_env(experiment.env).close()
-    _draw(out)
-    return summary
 
+class RunRecord(AbstractHook):
+    """Writes config.json and summary.json, but not before a checkpoint has been accepted."""
 
-class _Clock(AbstractHook):
-    """How far the run got."""
-
-    def __init__(self) -> None:
-        self.totals: dict[str, Any] = {"steps": 0, "episodes": 0, "seconds": 0.0}
+    def __init__(self, config: RunConfig, out: Path) -> None:
+        self.config, self.out = config, out
+        self.has_begun = False
+        self._progress = {"steps": 0, "episodes": 0}
         self._start = time.monotonic()
+        self._end: float | None = None
+
+    def begin(self) -> None:
+        self.has_begun = True
+        # In this order, a kill never leaves a larger budget beside the status "finished".
+        if (self.out / folder.CONFIG).exists():
+            self.write("unfinished")
+        self.config.write(self.out)
+
+    def write(self, status: str, **more: Any) -> dict[str, Any]:
+        summary = {"status": status, **self._progress, **self.state_dict(), **more}
+        if self.has_begun:
+            folder.write_stamped(self.out / folder.SUMMARY, summary)
+        return summary
+
+    def _take_place(self, session: Any) -> None:
+        self._note_progress()
+        self.begin()
 
     def post_experiment(self, agent: Any, env: Any) -> None:
-        now, seconds = current_run(), round(time.monotonic() - self._start, 3)
-        self.totals = {"steps": now.step, "episodes": now.episodes, "seconds": seconds}
+        self._note_progress()
+        self._end = time.monotonic()
+
+    def _note_progress(self) -> None:
+        self._progress = {"steps": current_run().step, "episodes": current_run().episodes}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": round((self._end or time.monotonic()) - self._start, 3)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._start = time.monotonic() - state["seconds"]
+
+
+def _clear(out: Path) -> None:
+    """Remove what a run left that has no checkpoint to go on from."""
+    if folder.read_summary(out)["status"] == "finished":
+        raise UsageError(
+            f"{out} is finished and has no checkpoint to go on from. Choose another --out."
+        )
+    if (out / folder.CONFIG).exists():
+        names = (folder.METRICS, folder.CURVE, folder.BEST, folder.FINAL)
+        patterns = (*names, "events.out.tfevents.*", f"{folder.CHECKPOINTS}/run-*")
+        for file in [file for pattern in patterns for file in out.glob(pattern)]:
+            file.unlink()
+
+
+def _with_checkpoint(hooks: list[AbstractHook], config: RunConfig, out: Path) -> list[AbstractHook]:
+    """A recipe's own `Checkpoint` keeps its settings, but saves in the run's folder."""
+    for hook in hooks:
+        if isinstance(hook, Checkpoint):
+            hook.path = out / folder.CHECKPOINTS
+            return hooks
+    if not config.checkpoint_every:
+        return hooks
+    return [*hooks, Checkpoint(out / folder.CHECKPOINTS, config.checkpoint_every)]
 
 
 def _has_kept(scorer: Scorer) -> bool:

@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
         raise UsageError(f"{options.folder} has no {path.name}: {cause}.")
     video = RecordVideo(options.video) if options.video else None
     recipe = recipe_of(config, options.recipe)
-    scorer = scoring.Scorer(recipe.build(config.settings, config.seed, config.threads))
+    scorer = scoring.Scorer(recipe.build(config))
     scorer.load(path)
     episodes = options.episodes or (1 if video else config.test_episodes or 20)
     seed = training.unseen_seed(config.seed) if options.seed is None else options.seed

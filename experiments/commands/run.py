@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rlcore.experiments.flags import Parser, at_least
 
 if TYPE_CHECKING:
-    from rlcore.experiment import Experiment
     from rlcore.experiments.folder import RunConfig
+    from rlcore.experiments.recipe import Recipe
 
 
 def main(argv: Sequence[str]) -> int:
@@ -22,17 +23,17 @@ def main(argv: Sequence[str]) -> int:
     add_run_options(parser)
     recipe, given, options = parser.read_with_recipe(argv)
 
-    from rlcore.experiments.folder import RunConfig, new_folder
+    from rlcore.experiments.folder import RunConfig
 
-    settings = recipe.complete(given)
     config = RunConfig(
-        recipe.reference, settings, options.seed, options.threads, options.test_episodes
+        recipe.reference,
+        recipe.complete(given),
+        options.seed,
+        options.threads,
+        options.test_episodes,
+        options.checkpoint_every,
     )
-    experiment = recipe.build(settings, config.seed, config.threads)
-    name = f"{recipe.name}-seed{config.seed}"
-    return train(
-        experiment, config, Path(options.out).expanduser() if options.out else new_folder(name)
-    )
+    return train(recipe, config, Path(options.out).expanduser() if options.out else None)
 
 
 def add_run_options(parser: Parser) -> None:
@@ -47,22 +48,46 @@ def add_run_options(parser: Parser) -> None:
         metavar="N",
         help="unseen episodes that score the final and kept agents (default: 20)",
     )
+    parser.add_argument(
+        "--checkpoint-every",
+        type=at_least(0),
+        default=10_000,
+        metavar="N",
+        help="steps between checkpoints; 0 for none (default: 10000)",
+    )
 
 
-def train(experiment: Experiment, config: RunConfig, out: Path) -> int:
+def train(recipe: Recipe, config: RunConfig, out: Path | None) -> int:
     """Train with a progress display, and show the outcome."""
-    from rlcore.experiments import folder, scoring, training
+    from rlcore.experiments import folder, training
     from rlcore.hook import flatten
     from rlcore.hooks import Progress
 
+    if out is not None and folder.is_done(out, config):
+        print(f"{out} is already finished.")
+        _show(folder.read_summary(out), out)
+        return 0
+    config = config if out is None else folder.continuing(out, config)
+    experiment = recipe.build(config)
+    out = out or folder.new_folder(f"{recipe.name}-seed{config.seed}")
     has_progress = any(isinstance(hook, Progress) for hook in flatten(experiment.hook))
-    print(f"{config.name}, seed {config.seed}, in {out}", flush=True)
+    resumed = folder.earlier_run(out, config) and folder.has_checkpoints(out)
+    verb = "Resuming" if resumed else "Training"
+    print(f"{verb} {config.name}, seed {config.seed}, in {out}", flush=True)
     try:
         summary = training.train(experiment, config, out, [] if has_progress else [Progress()])
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         saved = f" The agent is in {out / folder.FINAL}." * (out / folder.FINAL).exists()
-        print(f"Interrupted.{saved}", file=sys.stderr)
-        return 130
+        onward = f" To go on: rlcore resume {shlex.quote(str(out))}" * folder.has_checkpoints(out)
+        print(f"Interrupted.{saved}{onward}", file=sys.stderr)
+        raise
+    _show(summary, out)
+    return 0
+
+
+def _show(summary: dict[str, Any], out: Path) -> None:
+    from rlcore.experiments import folder, scoring
+
     final, best = summary["final"], summary["best"]
     if final:
         print(f"Final agent:    {scoring.show(final)}")
@@ -73,4 +98,3 @@ def train(experiment: Experiment, config: RunConfig, out: Path) -> int:
     else:
         print("Saved as:       nothing; that needs one learning agent with a save(path) method")
     print(f"Learning curve: {out / folder.CURVE}")
-    return 0

@@ -1,13 +1,18 @@
 """What the tests of the command line share."""
 
+import contextlib
 import csv
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import safetensors.numpy
+
 OWN = Path(__file__).with_name("own_recipes.py")
+LEARN = f"{OWN}:learn"
 COMMAND = [sys.executable, "-m", "rlcore.experiments"]
 
 
@@ -36,3 +41,28 @@ def wait_for(condition, process=None):
         assert process is None or process.poll() is None, process.communicate()
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.02)
+
+
+def outcome(folder):
+    """All that a run leaves, but for times."""
+    summary = read(Path(folder, "summary.json")) | {"seconds": None}
+    agents = [
+        safetensors.numpy.load_file(Path(folder, f"{n}.safetensors")) for n in ("best", "final")
+    ]
+    weights = [{name: array.tobytes() for name, array in agent.items()} for agent in agents]
+    return summary, rows(folder), weights
+
+
+@contextlib.contextmanager
+def held(*arguments):
+    """Start `rlcore` with the recipe `learn`, and hold that at step 50 until the block ends."""
+    Path("hold").touch()
+    process = start(*arguments, env=os.environ | {"HOLD": str(Path("hold").absolute())})
+    try:
+        wait_for(lambda: list(Path().glob("held-*")), process)
+        yield process
+        Path("hold").unlink()
+        process.output = process.communicate(timeout=180)
+    finally:
+        Path("hold").unlink(missing_ok=True)
+        process.kill()

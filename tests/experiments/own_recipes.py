@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import random
+import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,9 +23,9 @@ from rlcore import (
     StopAfterNSteps,
     current_run,
 )
-from rlcore.algorithms import QLearning
+from rlcore.algorithms import Linear, QLearning
 from rlcore.envs import RockPaperScissorsEnv
-from rlcore.hooks import DoEveryNSteps, Evaluate
+from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate
 
 
 class Guess(AbstractEnv):
@@ -69,6 +71,8 @@ class Config:
     rate: float = 0.5
     noise: float = 1.0
     fail_at: int | None = None
+    kill: Literal["nobody", "itself", "its worker"] = "nobody"
+    """Whom to kill at step 70, unless the file `killed` says that it has been done."""
     note: str = ""
 
 
@@ -80,6 +84,9 @@ def learn(config: Config) -> Experiment:
     def trouble(t, agent, env):
         if t == config.fail_at:
             raise KeyError("lost")
+        if t == 70 and config.kill != "nobody" and not Path("killed").exists():
+            Path("killed").touch()
+            os.kill(os.getpid() if config.kill == "itself" else os.getppid(), signal.SIGKILL)
         # A test holds the run here by making a file, and learns from another that it has come.
         hold = Path(os.environ.get("HOLD", "no-such-file"))
         if t == 50 and hold.exists():
@@ -117,6 +124,23 @@ def forgets():
 
 def unjudged():
     return Experiment(Forgets(), Guess(), StopAfterNSteps(30))
+
+
+def scheduled(config: Config):
+    agent = QLearning(Guess(), learning_rate=Linear(1, 0.1, config.steps))
+    return Experiment(agent, Guess(1.0), StopAfterNSteps(config.steps))
+
+
+def with_own_checkpoint(config: Config):
+    seen = []
+
+    @DoEveryNSteps(10).do
+    def note(t, agent, env):
+        seen.append(t)
+        current_run().log("seen", len(seen))
+
+    hook = note + Checkpoint("elsewhere", also={"seen": seen})
+    return Experiment(RandomPolicy(), Guess(), StopAfterNSteps(config.steps), hook)
 
 
 def draws():

@@ -1,7 +1,5 @@
 import json
-import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -9,9 +7,7 @@ from PIL import Image
 
 import rlcore
 from rlcore.policies import Linear
-from tests.experiments.helpers import OWN, contents, read, rows, start, wait_for
-
-LEARN = f"{OWN}:learn"
+from tests.experiments.helpers import LEARN, OWN, contents, read, rows
 
 
 def test_a_run_fills_its_folder_and_eval_repeats_its_score(cli):
@@ -108,19 +104,3 @@ class TestSmallRuns:
         cli("run", LEARN, "--out", "a")
         Path("a/best.safetensors").write_bytes(Path("a/best.safetensors").read_bytes()[:-9])
         assert "best.safetensors is damaged" in cli.refusal("eval", "a")
-
-
-def test_ctrl_c_closes_the_logs_and_saves_the_agent(cli):
-    Path("hold").touch()
-    process = start("run", LEARN, "--steps", "1e9", "--out", "a", env=os.environ | {"HOLD": "hold"})
-    try:
-        wait_for(Path(f"held-{process.pid}").exists, process)
-        process.send_signal(signal.SIGINT)
-        Path("hold").unlink()
-        _, error = process.communicate(timeout=120)
-    finally:
-        process.kill()
-    assert process.returncode == 130 and "Traceback" not in error
-    assert read("a/summary.json")["status"] == "interrupted"
-    assert ("48", "episode/length", "3.0") in rows("a")
-    assert "return" in cli("eval", "a", "--agent", "final")
