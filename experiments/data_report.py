@@ -147,11 +147,9 @@ def of_log(sources: list[str], given: dict[str, list[Any]], settings: Mapping[st
         for i in roles["state"]:
             columns[i].role = "state?"
 
-    def spelled(i: int) -> str | int:
-        is_unique = sum(table.key(name) == table.key(log.names[i]) for name in log.names) == 1
-        return log.names[i] if is_unique and log.names[i] != f"column {i}" else i
-
-    arguments: dict[str, Any] = {role: list(map(spelled, places)) for role, places in roles.items()}
+    arguments: dict[str, Any] = {
+        role: [_spelled(log.names, i) for i in places] for role, places in roles.items()
+    }
     arguments |= {name: value for name, value in settings.items() if value is not None}
     title = str(paths[0]) if len(paths) == 1 else f"{len(paths):,} files, of which {paths[0]}"
     source = f"{len(log.rows):,} rows; {log.layout}"
@@ -161,8 +159,15 @@ def of_log(sources: list[str], given: dict[str, list[Any]], settings: Mapping[st
     if "action" not in roles:  # Which rows join up does not depend on which column is the action.
         *arguments["state"], arguments["action"] = arguments["state"] or [None]
     if arguments["state"]:
-        report.dataset = AppDataLoader(paths, **{"reward": _no_reward} | arguments).load()
+        arguments.setdefault("reward", _no_reward)
+        report.dataset = AppDataLoader(paths, **arguments).load()
     return report
+
+
+def _spelled(names: list[str], i: int) -> str | int:
+    """A column's name if that singles it out, else its position."""
+    is_unique = sum(table.key(name) == table.key(names[i]) for name in names) == 1
+    return names[i] if is_unique and names[i] != f"column {i}" else i
 
 
 def _no_reward(past_a: Any, s: Any, a: Any, next_s: Any) -> np.ndarray:

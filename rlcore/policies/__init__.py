@@ -12,6 +12,7 @@ from rlcore.policies.explorers import (
     Greedy,
     Softmax,
 )
+from rlcore.policies.fitting import fit
 from rlcore.policies.learned import LearnedPolicy
 from rlcore.policies.random_policy import RandomPolicy
 from rlcore.policies.samplers import PrioritizedSampler, UniformSampler
@@ -40,4 +41,5 @@ __all__ = [
     "Spaces",
     "Trajectory",
     "UniformSampler",
+    "fit",
 ]

@@ -244,7 +244,7 @@ class AppDataLoader(BaseDataLoader):
             )
             raise log.error(column, order[differ[0] + 1], problem)
         repeats = np.flatnonzero(found[0] == REPEAT)
-        if 2 * len(repeats) >= max(np.count_nonzero(joined[:-1]), 4):
+        if 2 * len(repeats) >= max(int(joined[:-1].sum()), 4):
             problem = (
                 "is also the time of the row above, as for most rows. If the stamps are too coarse "
                 "for the log, leave time out; if several units share it, name theirs as episode."

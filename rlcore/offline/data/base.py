@@ -16,6 +16,10 @@ from rlcore.policies import dataset_checks
 from rlcore.policies.dataset import Dataset
 
 
+class UnknownEnvError(UsageError):
+    """Nothing says which env the data came from."""
+
+
 class BaseDataLoader:
     """Reads a source of logged experience. A subclass defines `load`."""
 
@@ -62,9 +66,9 @@ class BaseBMLoader(BaseDataLoader):
     def make_env(self) -> AbstractEnv:
         """A new env of the kind that the data came from."""
         if self.env_name is None:
-            raise UsageError(
-                f"This {type(self).__name__} doesn't know its env. Give it an env_name "
-                "(env.external.env_name in a config)."
+            raise UnknownEnvError(
+                "The data's env is not known. Give the loader an env_name, or in a config set "
+                "env.external.env_name."
             )
         return make(self.env_name)
 

@@ -98,7 +98,7 @@ class MinariDataLoader(BaseBMLoader):
             states, actions = storage.observation_space, storage.action_space
             self._require_room(states)
             episodes = [_rows(e, actions) for e in storage.get_episodes(range(count))]
-            columns = [
+            columns: list[Any] = [
                 None if any(part is None for part in parts) else trees.concatenate(parts)
                 for parts in zip(*episodes, strict=True)
             ]

@@ -66,12 +66,12 @@ def _array(values: Series) -> np.ndarray:
 
 
 def _seconds(stamps: Series) -> np.ndarray:
-    return _array(stamps.dt.epoch("us")) / 1e6
+    return np.asarray(_array(stamps.dt.epoch("us")) / 1e6)
 
 
 def _unread(stamps: Series, seconds: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(np.isnan(seconds))
-    return rows[cells.tidy(stamps.gather(rows)).is_not_null().to_numpy()]
+    return np.asarray(rows[cells.tidy(stamps.gather(rows)).is_not_null().to_numpy()])
 
 
 def _with_format(stamps: Series, time_format: str) -> np.ndarray:

@@ -115,7 +115,7 @@ class Steps:
         rows = np.flatnonzero(complete & usable)
         joined = breaks[rows] == JOINED
         stops = ~joined | (np.diff(rows, append=-1) != 1)
-        episodes = np.cumsum(breaks >= END) - (breaks >= END)
+        episodes: np.ndarray = np.cumsum(breaks >= END) - (breaks >= END)
 
         states, actions = trees.take(self.states, rows), self.actions[rows]
         if self.next_states is None:

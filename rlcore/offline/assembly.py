@@ -1,0 +1,191 @@
+"""Building the data, envs, agent and evaluators that a config describes."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError
+from rlcore.context import current_run
+from rlcore.envs import AbstractEnv, spaces
+from rlcore.evaluation import evaluate
+from rlcore.hooks import Evaluate
+from rlcore.offline.algorithms import BaseAgent, agent_class
+from rlcore.offline.config import ESTIMATORS, Config, require_config, with_rates
+from rlcore.offline.config_data import benchmark_of
+from rlcore.offline.data import BaseBMLoader
+from rlcore.offline.evaluators import FQE, ModelBasedOPE
+from rlcore.offline.learned_env import LeaEnv
+from rlcore.policies import Spaces
+from rlcore.policies.dataset import Dataset
+
+
+class Data:
+    """Loads the data that a config names.
+
+    Attributes:
+        data: The `Dataset`, in raw units.
+    """
+
+    def __init__(self, config: Config) -> None:
+        require_config(config, "Data")
+        self.config, self.data = config, config._dataset(reload=True)
+
+    @property
+    def state_shift_scale(self) -> tuple[Any, Any]:
+        """`(shift, scale)`, with which `(s + shift) * scale` has mean 0 and deviation 1.
+
+        A column that never changes scales to 0. With `state_normalize` off they are 0 and 1, and
+        for states that are no Box, None. Agents scale their own inputs; this is for your code.
+        """
+        if not isinstance(space := self.data.state_space(), Box):
+            return None, None
+        if not self.config.env.external.state_normalize:
+            return np.zeros(space.shape), np.ones(space.shape)
+        states = self.data.observations
+        varies = states.max(axis=0) > states.min(axis=0)
+        mean = np.where(varies, states.mean(axis=0, dtype=float), states[0])
+        return -mean, 1 / np.where(varies, states.std(axis=0, dtype=float), 1.0)
+
+
+def benchmark_env(config: Config, obs_shift: Any = None, obs_scale: Any = None) -> AbstractEnv:
+    """The simulator: `env.external.env_name`, or the one that the benchmark data names.
+
+    `obs_shift` and `obs_scale` are checked against its states but not applied, since the agent
+    scales its own inputs.
+    """
+    require_config(config, "benchmark_env")
+    env = benchmark_of(config.env.external).make_env()
+    for name, value in (("obs_shift", obs_shift), ("obs_scale", obs_scale)):
+        if value is not None and np.shape(value) != (shape := env.state_space().shape):
+            env.close()
+            raise UsageError(
+                f"{name} has shape {np.shape(value)}, but the states of {env!r} have {shape}. "
+                "Check that env.external.env_name is the env that the data came from."
+            )
+    return env
+
+
+def make_agent(config: Config, env: Any = None, data: Dataset | None = None) -> BaseAgent:
+    """The untrained agent of `model.model_name`.
+
+    Args:
+        env: A `LeaEnv`. If it is trained already, and the agent needs dynamics, it takes them.
+        data: By default, the config's.
+    """
+    require_config(config, "make_agent")
+    name, data = config.model.model_name, dataset_of(data, config)
+    agent: BaseAgent = agent_class(name)(data, **config._settings(name))
+    if "d" in agent.needs and isinstance(env, LeaEnv) and env.trained:
+        agent.use(dynamics=env)
+    return agent
+
+
+def dataset_of(data: Any, config: Config | None) -> Any:
+    """The dataset that `data` is or holds; for None, the config's."""
+    if data is None and config is not None:
+        return config._dataset()
+    return data.data if isinstance(data, Data) else data
+
+
+@dataclasses.dataclass(frozen=True)
+class BenchmarkScore:
+    """Returns in the simulator.
+
+    Attributes:
+        normalized: `mean` where a random policy has 0 and an expert 100; None with no references.
+    """
+
+    mean: float
+    std: float
+    normalized: float | None
+    returns: list[float] = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        text = f"return {self.mean:.4g} (std {self.std:.4g}, {len(self.returns)} episodes)"
+        return text if self.normalized is None else f"{text}; normalised {self.normalized:.1f}"
+
+
+class BenchmarkEvaluator(Evaluate):
+    """What `bm_eval` returns: an `Evaluate` hook for training, whose `eval()` scores at once."""
+
+    _unsaved = ("_subject", "_benchmark", "_seed")  # type: ignore[assignment]
+
+    def __init__(
+        self, agent: Any, env: Any, benchmark: BaseBMLoader, every: int, episodes: int, seed: int
+    ) -> None:
+        super().__init__(env, every, episodes)
+        self._subject, self._benchmark, self._seed = agent, benchmark, seed
+
+    def _normalized(self, mean: float) -> float | None:
+        has_references = self._benchmark.reference_scores is not None
+        return self._benchmark.normalized_score(mean) if has_references else None
+
+    def post_act(self, agent: Any, env: Any) -> None:
+        before = len(self.history)
+        super().post_act(agent, env)
+        for record in self.history[before:]:
+            if (score := self._normalized(record.mean)) is not None:
+                current_run().log("eval/normalized_score", score)
+
+    def eval(self) -> BenchmarkScore:
+        """Play the agent as it is now, on the same seeded episodes each time."""
+        result = evaluate(self._subject, self.env, self.episodes, seed=self._seed)
+        return BenchmarkScore(
+            result.mean, result.std, self._normalized(result.mean), result.returns
+        )
+
+
+def bm_eval(agent: Any, env: Any, config: Config) -> BenchmarkEvaluator:
+    """Plays `eval.n_eval_episodes` episodes in `env`, every `train.eval_freq` updates."""
+    require_config(config, "bm_eval")
+    if env is None:
+        raise UsageError("bm_eval needs a simulator. With none, estimate the value by make_ope.")
+    if isinstance(agent, BaseAgent):  # Found now, and not at the first evaluation.
+        own, seen = agent.spaces, Spaces.of(env)
+        same_actions = spaces.layout(own.action) == spaces.layout(seen.action)
+        own.require_fit(Spaces(seen.state, own.action if same_actions else seen.action), repr(env))
+    benchmark, train = benchmark_of(config.env.external), config.train
+    episodes = config.eval.n_eval_episodes
+    return BenchmarkEvaluator(agent, env, benchmark, train.eval_freq, episodes, train.seed)
+
+
+def make_ope(
+    name: str,
+    from_config: bool = False,
+    *,
+    agent: Any,
+    data: Dataset | None = None,
+    env: Any = None,
+    config: Config | None = None,
+    **options: Any,
+) -> FQE | ModelBasedOPE:
+    """An estimator by name: "fqe", or "mb_ope", which takes a trained `LeaEnv` as `env`.
+
+    Args:
+        from_config: Take the seed, the discount and `eval.<name>` from `config`.
+        options: Keywords of `FQE` or `ModelBasedOPE`. They win over the config's.
+    """
+    if name not in ESTIMATORS:
+        hint = checks.suggestion(str(name), ESTIMATORS)
+        raise UsageError(f"There is no estimator {name!r}; there are {list(ESTIMATORS)}.{hint}")
+    if from_config:
+        require_config(config, "make_ope with from_config=True")
+        assert config is not None
+        general: dict[str, Any] = {"seed": config.train.seed}
+        if config.eval.gamma is not None:
+            general["gamma"] = config.eval.gamma
+        elif isinstance(agent, BaseAgent):
+            general["gamma"] = agent.settings.gamma
+        if name == "fqe":
+            general["device"] = config.train.device
+        options = general | with_rates(getattr(config.eval, name)) | options
+    if name == "fqe":
+        return FQE(agent, dataset_of(data, config), **options)
+    if env is None:
+        raise UsageError("mb_ope plays in a learned env. Pass one: env=LeaEnv(config).load().")
+    return ModelBasedOPE(agent, dataset_of(data, config), env, **options)

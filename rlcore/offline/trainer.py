@@ -1,0 +1,191 @@
+"""`Trainer`: a config's phases, run in order, each saved when it is finished."""
+
+from __future__ import annotations
+
+import functools
+import io
+from typing import Any
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.algorithms.loading import load
+from rlcore.hook import AbstractHook, flatten
+from rlcore.hooks import Checkpoint, CSVLog, Progress
+from rlcore.offline.algorithms import BC, BaseAgent, BehaviourQ
+from rlcore.offline.assembly import dataset_of
+from rlcore.offline.config import Config, require_config
+from rlcore.offline.learned_env import LeaEnv
+from rlcore.offline.trainer_record import PhaseRecord, checksum, data_checksum
+from rlcore.policies.dataset import Dataset
+from rlcore.policies.fitting import fit, require_dataset
+from rlcore.stop import StopAfterNSteps
+
+_NAMES = {"d": "dynamics", "b": "behaviour", "q": "q", "agent": "agent"}
+_USUAL_STEPS = {"d": 5_000, "b": 5_000, "q": 10_000}
+
+
+class Trainer:
+    """Runs `train_schedule`, saving each phase's model in `train.model_dir`.
+
+    Started again, it loads the finished phases and resumes a broken one. To change a phase,
+    override `_train_dynamics`, `_train_behaviour`, `_train_q` or `_train_agent`: it trains
+    `self.env`, `self.behaviour`, `self.q` or `self.agent`, which the trainer then saves.
+
+    Args:
+        agent: From `make_agent`, or any `BaseAgent`.
+        train_data: The dataset.
+        env: The `LeaEnv` that "d" trains. By default, one is built when it is needed.
+        evaluator: From `bm_eval`, or any other hooks. They watch the "agent" phase.
+        progress: Print each phase and its progress.
+    """
+
+    def __init__(
+        self,
+        agent: BaseAgent,
+        train_data: Dataset,
+        config: Config,
+        env: LeaEnv | None = None,
+        evaluator: Any = None,
+        *,
+        progress: bool = False,
+    ) -> None:
+        require_config(config, "Trainer")
+        self.train_data: Dataset = dataset_of(train_data, config)
+        require_dataset(self.train_data, "Trainer")
+        if not isinstance(agent, BaseAgent):
+            raise UsageTypeError(f"Trainer needs a BaseAgent, as make_agent gives; got {agent!r}.")
+        if env is not None:
+            if not isinstance(env, LeaEnv):
+                raise UsageTypeError(
+                    f"Trainer's env is the LeaEnv to train, not {env!r}. Give a simulator to "
+                    "bm_eval, and pass that as evaluator."
+                )
+            self.env = env
+        self.agent, self.config, self.evaluator, self.progress = agent, config, evaluator, progress
+        usual = (*agent.needs, "agent")
+        self.schedule: tuple[str, ...] = config.model.chosen.train_schedule or usual
+        self._watchers, self._data_checksum = flatten(evaluator), data_checksum(self.train_data)
+
+    @functools.cached_property
+    def env(self) -> LeaEnv:
+        """The learned env."""
+        path = self.config._file("dynamics")
+        return LeaEnv(self.train_data, path, **self.config._settings("dynamics"))
+
+    @functools.cached_property
+    def behaviour(self) -> BC:
+        """The clone of the logged behaviour."""
+        return BC(self.train_data, **self.config._settings("behaviour"))
+
+    @functools.cached_property
+    def q(self) -> BehaviourQ:
+        """The logged behaviour's values."""
+        settings = {"gamma": self.agent.settings.gamma} | self.config._settings("q")
+        return BehaviourQ(self.train_data, **settings)
+
+    def train(self) -> BaseAgent:
+        """Run the phases that are not finished, and return the agent."""
+        for phase in self._plan():
+            if phase == "agent":
+                self._hand_over()
+            record, name = self._record(phase), _NAMES[phase]
+            done = record.steps_done()
+            if done >= self.steps(phase) or phase not in self.schedule:
+                self._say(f"{name}: finished earlier, in {record.file}")
+                if phase == "d":
+                    self.env.load(record.file)
+                else:
+                    load(record.file, into=self._model(phase))
+                continue
+            learns = self._model(phase).learns
+            self._say(f"{name}: " + (f"{self.steps(phase):,} updates" if learns else "assembled"))
+            record.begin([type(hook).__name__ for hook in self.hooks(phase)])
+            getattr(self, f"_train_{name}")()
+            self._model(phase).save(record.file)
+            record.finish(self.steps(phase))
+        return self.agent
+
+    def _train_dynamics(self) -> None:
+        self.env.train(self.steps("d"), self.hooks("d"), seed=self.config.train.seed)
+
+    def _train_behaviour(self) -> None:
+        self._fit("b")
+
+    def _train_q(self) -> None:
+        self._fit("q")
+
+    def _train_agent(self) -> None:
+        if self.agent.learns:
+            self._fit("agent")
+
+    def steps(self, phase: str) -> int:
+        """How many updates a phase gets."""
+        total = self.config.train.total_train_steps
+        if phase == "agent":
+            return total
+        return getattr(self.config.model, _NAMES[phase]).steps or min(total, _USUAL_STEPS[phase])
+
+    def hooks(self, phase: str) -> list[AbstractHook]:
+        """The hooks for a phase's `fit`: its log, its checkpoints, progress and the evaluator."""
+        record = self._record(phase)
+        return [
+            *(self._watchers if phase == "agent" else ()),
+            CSVLog(record.log, every=100),
+            # It is there even if unseen, since a checkpoint resumes only among the same hooks.
+            Progress(file=None if self.progress else io.StringIO()),
+            Checkpoint(record.checkpoints, every=self.config.train.save_freq),
+        ]
+
+    def _fit(self, phase: str) -> None:
+        stop, seed = StopAfterNSteps(self.steps(phase)), self.config.train.seed
+        fit(self._model(phase), self.train_data, stop, self.hooks(phase), seed=seed)
+
+    def _model(self, phase: str) -> BaseAgent:
+        model: BaseAgent = self.env.dynamics if phase == "d" else getattr(self, _NAMES[phase])
+        return model
+
+    def _say(self, text: str) -> None:
+        if self.progress:
+            print(text, flush=True)
+
+    def _plan(self) -> list[str]:
+        """The schedule, after the earlier results that it builds on. All is checked up front."""
+        plan, earlier = list(self.schedule), []
+        needs = self.agent.needs if "agent" in plan else ()
+        handed = getattr(self.agent.policy.learner, "handed", getattr(self.agent, "parts", ()))
+        for phase in needs:
+            if phase in plan[: plan.index("agent")] or _NAMES[phase] in handed or self._has(phase):
+                continue
+            if phase in plan or not self._record(phase).steps_done():
+                raise UsageError(
+                    f'The "agent" phase of {checks.name_of(self.agent)} needs the {_NAMES[phase]} '
+                    f'model, which "{phase}" trains, and the train_schedule {plan} has no '
+                    f'"{phase}" before it. Use {[*needs, "agent"]}.'
+                )
+            earlier.append(phase)
+        for phase in plan:
+            if phase != "agent" or not needs:  # Else what it is built on is not known yet.
+                self._record(phase).steps_done()
+        return earlier + plan
+
+    def _has(self, phase: str) -> bool:
+        """Whether the phase's model is trained, by this trainer or by the user."""
+        return bool(self._model(phase).policy.learner.updates)
+
+    def _hand_over(self) -> None:
+        ready = [phase for phase in self.agent.needs if self._has(phase)]
+        if parts := {_NAMES[p]: self.env if p == "d" else self._model(p) for p in ready}:
+            self.agent.use(**parts)
+
+    def _record(self, phase: str) -> PhaseRecord:
+        origin = {"data": self._data_checksum, "seed": self.config.train.seed}
+        for name, value in self._model(phase)._description()["settings"].items():
+            if name != "device" and value is not None:
+                origin[name] = value
+        if phase != "agent":
+            return PhaseRecord(self.config._file(_NAMES[phase]), origin)
+        for part in filter(self._has, self.agent.needs):
+            weights = self._model(part).policy.learner.model.parameters()
+            origin[f"{_NAMES[part]} model"] = checksum(w.detach().cpu().numpy() for w in weights)
+        origin["class"] = type(self.agent).__name__
+        return PhaseRecord(self.config._file(self.config.model.model_name), origin)
