@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import nn
 
-from rlcore import Agent, RandomPolicy, StopAfterNSteps, load, run
+from rlcore import Agent, RandomPolicy, StopAfterNSteps, fit, load, run
 from rlcore._base import seeds, trees
 from rlcore._base.checks import MissingExtraError, UsageError
 from rlcore.algorithms import DQN, MAPPO, PPO, SAC, SARSA, TD3, FillInActions, QLearning
@@ -16,7 +16,8 @@ from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make, spaces
 from rlcore.learning import Learner
 from rlcore.learning import export as exporting
 from rlcore.learning.export import ExportError, export
-from rlcore.policies import AbstractExplorer, LearnedPolicy, OneStep, Softmax, Spaces
+from rlcore.offline.algorithms import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ
+from rlcore.policies import AbstractExplorer, Dataset, LearnedPolicy, OneStep, Softmax, Spaces
 from rlcore.wrappers import ObservationFunctionEnv, central_critic_observer
 from tests.learning.onnx_check import Exported, assert_export_matches
 
@@ -110,6 +111,34 @@ def test_normalisation_is_inside_and_actions_are_in_the_envs_units():
     assert actions[:, 0] == pytest.approx([75, 50, 100])
 
 
+def plant_log(discrete=False):
+    """States far from 0, so that a file without their normalisation would act otherwise."""
+    rng = np.random.default_rng(0)
+    states = rng.normal([300, -40], [20, 0.5], (1_001, 2))
+    actions = rng.integers(3, size=1_000) if discrete else rng.uniform(0, 100, (1_000, 1))
+    ends = np.arange(1_000) % 50 == 49
+    columns = states[:-1], actions, rng.random(1_000), states[1:], ends, ends & False
+    return Dataset(*columns, state_names=["T1", "T2"], action_names=["heat"])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "discrete"),
+    [*((each, False) for each in (BC, TD3BC, IQL, CQL, MOPO)), (BC, True), (CQL, True)],
+)
+def test_offline_agents(algorithm, discrete):
+    dataset = plant_log(discrete)
+    agent = algorithm(dataset, **SMALL, batch_size=16)
+    fit(agent, dataset, StopAfterNSteps(2), seed=0)
+    metadata = assert_export_matches(agent, dataset.observations).metadata
+    assert (metadata["state_names"], metadata["action_names"]) == (["T1", "T2"], ["heat"])
+
+
+@pytest.mark.parametrize(("algorithm", "why"), [(MOPP, "planning"), (BehaviourQ, "no actions")])
+def test_offline_planners_and_parts_say_why_not(algorithm, why, tmp_path):
+    with pytest.raises(ExportError, match=f"{algorithm.__name__} can't be exported.*{why}"):
+        algorithm(plant_log(), **SMALL).export(tmp_path / "agent.onnx")
+
+
 class Mixer(nn.Module):
     def forward(self, x):
         return x + 3 * x.mean(1, keepdim=True)
@@ -192,7 +221,11 @@ def test_it_works_without_torchs_tracing_exporter(monkeypatch, capfd):
     monkeypatch.setattr(exporting, "_by_tracing", None)
     env = ObservationFunctionEnv(TwoStepGameEnv(), central_critic_observer)
     assert assert_export_matches(PPO(env, **SMALL)).names == ["observation.own_obs", "mask"]
-    state = Tuple([VECTOR, IMAGE])
+    assert capfd.readouterr() == ("", "")
+
+
+def test_what_the_tracer_cannot_convert_is_exported_as_quietly(capfd):
+    state = Tuple([Box(0, 9, (3,), np.uint16), IMAGE])
     assert_export_matches(SAC(Spaces(state, TORQUES), **SMALL, normalize_observations=True))
     assert capfd.readouterr() == ("", "")
 
