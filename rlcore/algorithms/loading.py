@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from typing import Any, NoReturn
 
 from rlcore._base import archive
@@ -58,6 +59,9 @@ def _build(path: PathLike, header: dict[str, Any], given: dict[str, Any]) -> Age
             f"{path} holds an agent that was assembled by hand. Build it again the same way, and "
             "call load(path, into=agent)."
         )
+    if header["class"].startswith("rlcore.offline."):
+        # Always this one module, whatever the file says. It stands above this one in the layers.
+        importlib.import_module("rlcore.offline.algorithms")
     cls, settings = find_class(header["class"], Algorithm), {}
     for name, value in header["settings"].items():
         if name in given or name == "device":

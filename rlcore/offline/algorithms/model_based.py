@@ -1,0 +1,146 @@
+"""What MOPO and MOPP share: parts that are either handed over trained, or learned alongside."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from rlcore._base import seeds
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.learning.layers import seed_weights
+from rlcore.offline.algorithms.bc import BC, BCLearner, BCSettings
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
+from rlcore.offline.dynamics import DynamicsLearner, DynamicsSettings, require_modelled
+from rlcore.offline.learned_env import LeaEnv
+from rlcore.offline.values import BehaviourQ, ValueLearner, ValueSettings
+from rlcore.policies import Spaces
+from rlcore.policies.dataset import Dataset
+from rlcore.policies.fitting import require_same_columns
+
+# For each part: what `use` takes, its learner and settings, and those that shape its weights.
+_KINDS: dict[str, tuple[type, Any, Any, tuple[str, ...]]] = {
+    "dynamics": (LeaEnv, DynamicsLearner, DynamicsSettings, ("hidden", "members")),
+    "behaviour": (BC, BCLearner, BCSettings, ("hidden", "activation", "normalize_observations")),
+    "q": (BehaviourQ, ValueLearner, ValueSettings, ("hidden", "members", "normalize_observations")),
+}
+_SHARED = ("gamma", "reward_transform", "device", "compile", "max_grad_norm")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelBasedSettings(OfflineSettings):
+    """The settings of an algorithm with a dynamics model."""
+
+    dynamics_hidden: tuple[int, ...] = DynamicsSettings.hidden
+    """The hidden layers of the dynamics models, unless `use` hands them over."""
+    dynamics_members: int = DynamicsSettings.members
+    """How many dynamics models there are, unless `use` hands them over."""
+
+    limits = {"dynamics_members": (2, float("inf"))}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_steps != 1:
+            raise UsageError("A dynamics model learns from single steps, so n_steps must be 1.")
+
+
+class ModelBasedLearner(OfflineLearner):
+    """A learner with other learners as its parts.
+
+    Attributes:
+        parts: The learners by name. `model.<name>` holds each one's networks.
+        handed: The names of those that came trained, and stay as they are.
+    """
+
+    parts: dict[str, Any]
+    handed: list[str]
+
+    def add_parts(self, **shapes: dict[str, Any]) -> None:
+        """Build the named parts, each with some settings of its own."""
+        self.parts, self.handed = {}, []
+        for name, shape in shapes.items():
+            self.build_part(name, shape)
+
+    def build_part(self, name: str, shape: dict[str, Any]) -> Any:
+        """Build one part, or build it anew."""
+        _, learner, settings, _ = _KINDS[name]
+        shared = {key: getattr(self.settings, key) for key in _SHARED}
+        part = self.parts[name] = learner(self.spaces, settings(**shared, **shape))
+        setattr(self.model, name, part.model)
+        return part
+
+    def calibrate(self, dataset: Dataset) -> None:
+        super().calibrate(dataset)
+        for name, part in self.parts.items():
+            if name not in self.handed:
+                part.calibrate(dataset)
+
+    def load_state_dict(self, state: Any) -> None:
+        own = dict(state)
+        for name, shape in own.pop("shapes").items():
+            if _shape(name, self.parts[name].settings) != shape:
+                self.build_part(name, shape)
+        super().load_state_dict(own)
+
+    def state_dict(self) -> dict[str, Any]:
+        # A part that was handed over may be shaped otherwise than the settings say.
+        shapes = {name: _shape(name, part.settings) for name, part in self.parts.items()}
+        return super().state_dict() | {"shapes": shapes}
+
+
+class ModelBasedAgent(BaseAgent):
+    """A `BaseAgent` whose learner is a `ModelBasedLearner`."""
+
+    def require_spaces(self, spaces: Spaces) -> None:
+        """Refuse what can't be modelled and planned in."""
+        self.require_actions(Box, bounded=True)
+        require_modelled(spaces)
+
+    def take_parts(self, parts: dict[str, Any]) -> None:
+        sources = {name: self._source(name, part) for name, part in parts.items()}
+        learner = self.policy.learner
+        for name, source in sources.items():
+            theirs = source.policy.learner
+            part = learner.build_part(name, _shape(name, theirs.settings))
+            part.load_state_dict(copy.deepcopy(theirs.state_dict()))
+            seed_weights(part.model, seeds.fresh())  # Marks them as set, and draws nothing.
+            learner.handed = sorted({*learner.handed, name})
+            for kind in ("state_names", "action_names"):
+                if names := getattr(source, kind):
+                    setattr(self.policy, kind, names)
+
+    def _source(self, name: str, part: Any) -> BaseAgent:
+        """The agent that holds a part's weights, having checked that they suit this one."""
+        kind = _KINDS[name][0]
+        if not isinstance(part, kind):
+            raise UsageTypeError(f"{name} must be a {kind.__name__}, got {part!r}.")
+        source: Any = part.dynamics if isinstance(part, LeaEnv) else part
+        if not source.policy.learner.updates:
+            fix = "Call its train() or load()" if kind is LeaEnv else "Fit it"
+            raise UsageError(f"The {name} model {part!r} is not trained. {fix} first.")
+        self.spaces.require_fit(source.spaces, f"the {name} model")
+        require_same_columns(self.policy, source)
+        if isinstance(part, LeaEnv) and part._has_own_rules:
+            raise UsageError(
+                f"{type(self).__name__} uses the rewards and terminations that the model learned "
+                "from the data. Give your functions to the data's loader, not to LeaEnv."
+            )
+        if source.settings.network is not None:
+            raise UsageError(f"The {name} model must be built with hidden=, not network=.")
+        if name == "q" and source.settings.gamma != self.settings.gamma:
+            raise UsageError(f"Build the BehaviourQ with the agent's gamma={self.settings.gamma}.")
+        if name != "behaviour" and source.reward_transform is not self.reward_transform:
+            raise UsageError(f"Build the {name} model with the agent's reward_transform.")
+        checked: BaseAgent = source
+        return checked
+
+    def pre_experiment(self, env: Any) -> None:
+        if not self._is_fixed and not self.policy.learner.parts["dynamics"].calibrated:
+            raise UsageError(f"{type(self).__name__} starts from a dataset. Fit it before a run.")
+        super().pre_experiment(env)
+
+
+def _shape(name: str, settings: Any) -> dict[str, Any]:
+    return {key: getattr(settings, key) for key in _KINDS[name][3]}

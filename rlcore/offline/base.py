@@ -1,0 +1,166 @@
+"""`BaseAgent`, the base of agents that learn from a dataset, with its settings and learner."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from rlcore._base.checks import UsageError
+from rlcore.algorithms import Algorithm
+from rlcore.algorithms.replay import ActorCriticSettings
+from rlcore.learning import Learner
+from rlcore.policies import AbstractExplorer, Batch, LearnedPolicy, Spaces
+from rlcore.policies.dataset import Dataset
+from rlcore.policies.fitting import calibrate_inputs, draw, lies_within, shaped
+
+_SAMPLE = 100_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflineSettings(ActorCriticSettings):
+    """What every offline algorithm takes. The replay settings matter only online, in `run`."""
+
+    normalize_observations: bool = True
+    """Scale Box observations by the dataset's statistics, which are saved with the agent."""
+    normalize_rewards: bool = True
+    """Divide rewards by their root mean square, so that other settings don't depend on units."""
+    buffer_size: int = 100_000
+    dataset_share: float = 0.5
+    """In a `run` after a `fit`, the share of each batch that still comes from the dataset."""
+
+    limits = {"dataset_share": (0, 1)}
+
+
+class OfflineLearner(Learner):
+    """A `Learner` whose scales come from its first dataset and then hold still.
+
+    Put it before an online learner among the bases to reuse that learner's losses.
+
+    Attributes:
+        reward_scale: What rewards, and so values, are divided by in `update`.
+    """
+
+    settings: Any
+    reward_scale = 1.0
+    calibrated = False
+
+    def calibrate(self, dataset: Dataset) -> None:
+        """Take what is needed from the whole dataset. It is called once, before any update."""
+        calibrate_inputs(self, dataset)
+        if self.settings.normalize_rewards:
+            transform = self.settings.reward_transform
+            stride = 1 if transform is None else -(-len(dataset) // _SAMPLE)
+            rewards = shaped(transform, dataset.rewards[::stride])
+            self.reward_scale = float(np.sqrt(np.square(rewards, dtype=float).mean())) or 1.0
+        self.calibrated = True
+
+    def observe(self, batch: Batch) -> None:
+        if self.calibrated:
+            self.steps += len(batch)
+        else:
+            super().observe(batch)
+
+    def prepare(self, batch: Batch) -> Batch:
+        ready = super().prepare(batch)
+        ready.rewards = ready.rewards / self.reward_scale
+        return ready
+
+
+class _LoggedPolicy(LearnedPolicy):
+    """Also plays in an env whose action bounds are wider than the range that was logged."""
+
+    def spaces_of(self, env: Any) -> Spaces:
+        seen, own = super().spaces_of(env), self.spaces.action
+        fits = not self.spaces.sizes and lies_within(own, seen.action)
+        return Spaces(seen.state, own) if fits else seen
+
+
+class BaseAgent(Algorithm):
+    """An agent that is built as `Name(dataset, seed=None, **settings)` and trained by `fit`.
+
+    A subclass decorates `__init__(self, spaces, settings)` with `configured_by`, and passes an
+    `OfflineLearner` and an explorer to `super().__init__`. It can then be saved, loaded,
+    checkpointed and fine-tuned by `run`; `register_agent` gives it a name for config files.
+
+    Attributes:
+        needs: The training phases whose results `use` takes: "d" (dynamics), "b" (behaviour)
+            and "q" (the behaviour's values).
+    """
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    _unsaved: ClassVar[tuple[str, ...]] = ("_dataset",)
+    _dataset: Dataset | None = None
+
+    def __init__(self, learner: Learner, explorer: AbstractExplorer | None = None) -> None:
+        super().__init__(_LoggedPolicy(learner, explorer), self.settings.trajectory(self.spaces))
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """The state columns of the data that it was fitted to; empty if they had no names."""
+        return tuple(self.policy.state_names)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        """The names of the entries of an action; empty if the data had none."""
+        return tuple(self.policy.action_names)
+
+    @property
+    def learns(self) -> bool:
+        """Whether `fit` has anything to train. A planner that was handed all its parts has not."""
+        return True
+
+    def use(self, *, dynamics: Any = None, behaviour: Any = None, q: Any = None) -> Self:
+        """Take copies of trained parts, instead of learning them during `fit`.
+
+        Args:
+            dynamics: A trained `LeaEnv`.
+            behaviour: A fitted `BC`.
+            q: A fitted `BehaviourQ`.
+        """
+        given = {"dynamics": dynamics, "behaviour": behaviour, "q": q}
+        parts = {name: part for name, part in given.items() if part is not None}
+        for name in parts:
+            if name[0] not in self.needs:
+                raise UsageError(f"{type(self).__name__} uses no {name} model. Leave it out.")
+        self.take_parts(parts)
+        return self
+
+    def take_parts(self, parts: dict[str, Any]) -> None:
+        """Keep what `use` was given. By default it goes into `self.parts`, by keyword."""
+        self.parts = getattr(self, "parts", {}) | copy.deepcopy(parts)
+
+    def pre_fit(self, dataset: Dataset) -> None:
+        """Called at the start of each `fit`. Extend it to look at the whole dataset."""
+        learner = self.policy.learner
+        if not isinstance(learner, OfflineLearner):
+            if not learner.steps:
+                calibrate_inputs(learner, dataset)
+        elif not (learner.calibrated or learner.updates):
+            learner.calibrate(dataset)
+        self._dataset = dataset
+
+    def _learn(self, learner: Any) -> None:
+        # A few fresh transitions alone would soon wipe out what the dataset taught.
+        share = getattr(self.settings, "dataset_share", 0)
+        for batch in self.trajectory.batches():
+            if self._dataset is not None and (logged := round(share * len(batch))):
+                batch = Batch.join([draw(self, self._dataset)[:logged], batch[logged:]])
+            learner.learn(batch)
+
+    def for_evaluation(self, greedy: bool = True) -> Self:
+        view = super().for_evaluation(greedy)
+        view._dataset = None  # Or every snapshot would copy it.
+        return view
+
+
+class Part(BaseAgent):
+    """A model that is fitted, saved and loaded as an agent is, but that takes no actions."""
+
+    def plan(self, env: Any) -> NoReturn:
+        raise UsageError(f"{type(self).__name__} is a model, not a policy, so it can't act.")
+
+    def predict(self, observation: Any, mask: Any = None) -> NoReturn:
+        self.plan(None)

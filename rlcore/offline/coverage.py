@@ -1,0 +1,67 @@
+"""Whether a dataset holds actions like a policy's, without which no estimate can be trusted."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcore._base import trees
+from rlcore.learning.inputs import Inputs
+from rlcore.learning.networks import Join
+from rlcore.offline.ensembles import action_vectors
+from rlcore.offline.querying import Actor
+from rlcore.policies.dataset import Dataset
+
+_QUERIES, _NEIGHBOURS, _MOST_ROWS, _MOST_NUMBERS = 500, 20, 20_000, 20_000_000
+_NEAR = 0.2  # Where the action bounds are -1 and 1, this close always counts as near.
+_TOO_MANY = 0.25
+
+
+class FarFromDataWarning(UserWarning):
+    """A policy often takes actions that the dataset does not show in similar states."""
+
+
+def far_share(actor: Actor, dataset: Dataset) -> float:
+    """The share of logged states where the policy acts unlike their neighbours; warns if large.
+
+    An action is far if it is further from all the neighbours' than 95% of logged actions are.
+    """
+    width = sum(leaf[0].size for leaf in trees.leaves(dataset.observations))
+    size = min(len(dataset), _MOST_ROWS, max(_MOST_NUMBERS // width, _QUERIES))
+    rows = np.random.default_rng(0).choice(len(dataset), size, replace=False)
+    asked, spaces = rows[:_QUERIES], dataset.spaces
+    states = trees.tree_map(torch.from_numpy, trees.take(dataset.observations, rows))
+    states = Join()(Inputs(spaces.state)(states)).double()
+    states = (states - states.mean(0)) / states.std(0, correction=0).clamp(min=1e-30)
+    k = min(_NEIGHBOURS, max(size // 4, 2), size)
+    nearest = torch.cdist(states[:_QUERIES].float(), states.float()).topk(k, largest=False).indices
+
+    def vectors(actions: Any) -> torch.Tensor:
+        return action_vectors(spaces, torch.from_numpy(spaces.encode(actions)))
+
+    def gaps(actions: torch.Tensor) -> torch.Tensor:
+        return (logged[nearest] - actions[:, None]).square().mean(2).sqrt()
+
+    logged = vectors(dataset.actions[rows])
+    chosen = vectors(
+        actor(trees.take(dataset.observations, asked), trees.take(dataset.masks, asked))
+    )
+    is_self = nearest == torch.arange(len(asked))[:, None]
+    usual = gaps(logged[:_QUERIES]).masked_fill(is_self, 2.0).amin(1)
+    if spaces.sizes:  # Among many actions, even a logged one may be missing from its neighbours.
+        far = (gaps(chosen).amin(1) > 0) & (usual == 0)
+    else:
+        far = gaps(chosen).amin(1) > max(float(usual.quantile(0.95)), _NEAR)
+    share = float(far.float().mean())
+    if share > _TOO_MANY:
+        warnings.warn(
+            f"In {share:.0%} of the logged states the policy's action is far from those logged in "
+            "similar states, so the estimate is a guess and its interval does not cover that. "
+            "Keep the policy closer to the data, or log more varied actions.",
+            FarFromDataWarning,
+            stacklevel=3,
+        )
+    return share

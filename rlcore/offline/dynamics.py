@@ -1,0 +1,222 @@
+"""An ensemble of probabilistic models of the next state, the reward and termination."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rlcore._base.checks import UsageError
+from rlcore.algorithms import configured_by
+from rlcore.learning import Target
+from rlcore.offline.base import OfflineLearner, OfflineSettings, Part
+from rlcore.offline.ensembles import action_vectors, bootstrap_weights, ensemble
+from rlcore.policies import Batch, Linear, Spaces
+from rlcore.policies.dataset import Dataset
+from rlcore.policies.fitting import shaped
+from rlcore.policies.signature import image_layout
+
+_MARGIN = 0.25  # Predictions may leave the data's range by this share of it.
+_MOST_STARTS = 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DynamicsSettings(OfflineSettings):
+    """The settings of `LeaEnv`'s models."""
+
+    hidden: tuple[int, ...] = (64, 64, 64)
+    learning_rate: float | Linear = 2e-3
+    buffer_size: int = 1
+    members: int = 5
+    """How many models there are."""
+
+    limits = {"members": (2, math.inf)}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_steps != 1 or self.network is not None:
+            raise UsageError("A dynamics model takes neither n_steps nor network. Set hidden.")
+
+
+class Step(NamedTuple):
+    """One predicted step, in raw units. Every field starts with the axes (members, rows).
+
+    Attributes:
+        endings: The probability of termination.
+        spread: The predicted deviation of each state change and of the reward, as a share of how
+            much that varies in the data.
+        centre: The predicted mean of the same, on that scale.
+    """
+
+    states: Tensor
+    rewards: Tensor
+    endings: Tensor
+    spread: Tensor
+    centre: Tensor
+
+
+class DynamicsModel(nn.Module):
+    """Maps flat raw states and action vectors to Gaussians over the state's change and reward."""
+
+    shift: Tensor
+    gain: Tensor
+    outcome_shift: Tensor
+    outcome_scale: Tensor
+    low: Tensor
+    high: Tensor
+    ends: Tensor
+
+    def __init__(self, size: int, n_actions: int, settings: DynamicsSettings) -> None:
+        super().__init__()
+        self.body = ensemble(size + n_actions, settings.hidden, 2 * size + 3, settings.members)
+        # Predictions come from a running average of the weights, which is far less noisy.
+        self.average = Target(self.body)
+        for name, value in {"shift": 0.0, "gain": 1.0, "low": -math.inf, "high": math.inf}.items():
+            self.register_buffer(name, torch.full((size,), value))
+        self.register_buffer("outcome_shift", torch.zeros(size + 1))
+        self.register_buffer("outcome_scale", torch.ones(size + 1))
+        self.register_buffer("ends", torch.ones(()))
+
+    def raw_outputs(self, body: nn.Module, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        """The scaled means and log deviations, and the logit of termination."""
+        outputs = body(torch.cat([(states - self.shift) * self.gain, actions], dim=-1))
+        mean, log_std = outputs[..., :-1].chunk(2, dim=-1)
+        log_std = 1 - functional.softplus(1 - log_std)
+        return mean, functional.softplus(log_std + 6) - 6, outputs[..., -1]
+
+    def forward(self, states: Tensor, actions: Tensor, noise: Tensor | None = None) -> Step:
+        """Each member's step from the same rows, or from its own: sampled, or else the mean."""
+        mean, log_std, logit = self.raw_outputs(self.average, states, actions)
+        spread = log_std.exp()
+        drawn = mean if noise is None else mean + spread * noise
+        outcome = drawn * self.outcome_scale + self.outcome_shift
+        following = torch.maximum(torch.minimum(states + outcome[..., :-1], self.high), self.low)
+        varies = self.outcome_scale > 0
+        return Step(
+            following, outcome[..., -1], logit.sigmoid() * self.ends, spread * varies, mean * varies
+        )
+
+
+class DynamicsLearner(OfflineLearner):
+    """Trains `model.dynamics`, and keeps what an env made of it needs.
+
+    Attributes:
+        starts: States in which the dataset's episodes start.
+        longest: The length of the dataset's longest episode.
+    """
+
+    settings: DynamicsSettings
+
+    def __init__(self, spaces: Spaces, settings: DynamicsSettings) -> None:
+        require_modelled(spaces)
+        super().__init__(spaces, dataclasses.replace(settings, normalize_observations=False))
+        size = math.prod(spaces.state.shape or ())
+        self.model.dynamics = DynamicsModel(size, spaces.n_actions, settings)
+        self.step = self.gradient_step(self.model.dynamics.body)
+        self.starts, self.longest = np.zeros((0, size), np.float32), 0
+
+    def calibrate(self, dataset: Dataset) -> None:
+        require_unmasked(dataset)
+        space: Any = self.spaces.state
+        before, after = (
+            x.reshape(len(x), -1).astype(np.float32, copy=False)
+            for x in (dataset.observations, dataset.next_observations)
+        )
+        rewards = shaped(self.settings.reward_transform, dataset.rewards)
+        outcomes = np.column_stack([after - before, rewards.astype(np.float32)])
+        low, high = np.minimum(before.min(0), after.min(0)), np.maximum(before.max(0), after.max(0))
+        margin, deviation = _MARGIN * (high - low), _deviation(before)
+        values = {
+            "shift": before.mean(0, dtype=float),
+            "gain": (deviation > 0) / np.where(deviation > 0, deviation, 1),
+            "outcome_shift": outcomes.mean(0, dtype=float),
+            "outcome_scale": _deviation(outcomes),
+            "low": np.maximum(low - margin, space.low.ravel()),
+            "high": np.minimum(high + margin, space.high.ravel()),
+            "ends": np.array(dataset.terminated.any()),
+        }
+        for name, value in values.items():
+            getattr(self.model.dynamics, name).copy_(torch.from_numpy(np.array(value, np.float32)))
+        self.starts = before[spread_evenly(dataset.initial_rows, _MOST_STARTS)]
+        self.longest, self.calibrated = int(dataset.episode_lengths.max()), True
+
+    def prepare(self, batch: Batch) -> Batch:
+        weights = bootstrap_weights(batch.indices, self.settings.members)
+        ready = super().prepare(dataclasses.replace(batch, weights=weights))
+        ready.observations = self.states(batch.observations)
+        ready.next_observations = self.states(batch.next_observations)
+        ready.actions = action_vectors(self.spaces, ready.actions)
+        return ready
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        report = self.step(self.likelihood_loss, batch, learning_rate=self.learning_rate)
+        self.model.dynamics.average.follow(max(20 / (20 + self.updates), 0.002))
+        return report
+
+    def likelihood_loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The negative log-likelihood of the state's change, the reward and termination."""
+        model = self.model.dynamics
+        mean, log_std, logit = model.raw_outputs(model.body, batch.observations, batch.actions)
+        change = batch.next_observations - batch.observations
+        outcomes = torch.cat([change, batch.rewards[:, None]], dim=1) - model.outcome_shift
+        squares = (
+            mean - outcomes / torch.where(model.outcome_scale > 0, model.outcome_scale, 1)
+        ) ** 2
+        # Weighing by the deviation stops a model from explaining hard rows away as noise.
+        gaussian = (0.5 * squares * (-2 * log_std).exp() + log_std) * log_std.detach().exp()
+        ended = batch.terminated.float().expand_as(logit)
+        ending = functional.binary_cross_entropy_with_logits(logit, ended, reduction="none")
+        loss = (batch.weights.T * (gaussian.mean(-1) + ending * model.ends)).mean()
+        return loss, {"squared_error": squares.mean()}
+
+    def states(self, observations: np.ndarray) -> Tensor:
+        """Raw observations as flat float rows."""
+        return self.tensor(np.array(observations, np.float32).reshape(len(observations), -1))
+
+    def vectors(self, actions: np.ndarray) -> Tensor:
+        """Raw actions as the model reads them."""
+        return action_vectors(self.spaces, self.tensor(self.spaces.encode(actions)))
+
+
+class Dynamics(Part):
+    """The models of a `LeaEnv`, as `fit`, hooks and files see them."""
+
+    @configured_by(DynamicsSettings)
+    def __init__(self, spaces: Spaces, settings: DynamicsSettings) -> None:
+        super().__init__(DynamicsLearner(spaces, settings))
+
+
+def _deviation(rows: np.ndarray) -> np.ndarray:
+    """Exactly 0 for a column that never changes, whatever rounding does to its mean."""
+    return np.where(rows.max(0) > rows.min(0), rows.std(0, dtype=float), 0.0)
+
+
+def spread_evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of `rows`, from the first to the last."""
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)])
+
+
+def require_modelled(spaces: Spaces) -> None:
+    """Refuse spaces that a Gaussian model can't describe."""
+    if not isinstance(spaces.state, Box) or image_layout(spaces.state):
+        raise UsageError(
+            f"A dynamics model needs a Box of measurements as its state, not {spaces.state}. "
+            "Flatten the states into one, or use a model-free algorithm and FQE."
+        )
+    if not isinstance(spaces.action, Box | Discrete):
+        raise UsageError(f"A dynamics model needs Box or Discrete actions, not {spaces.action}.")
+
+
+def require_unmasked(dataset: Dataset) -> None:
+    """Refuse data in which actions are sometimes illegal, which the model would not know."""
+    if dataset.masks is not None and not dataset.masks.all():
+        raise UsageError(
+            "A dynamics model does not predict which actions are legal, and this dataset has "
+            "masks. Use BC or CQL, and FQE."
+        )

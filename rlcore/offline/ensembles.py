@@ -1,0 +1,57 @@
+"""What the ensembles of models and of value functions share."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rlcore.learning import Network
+from rlcore.learning.layers import EnsembleDense
+from rlcore.policies import Spaces
+
+_PERIOD = 65_521
+_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
+
+
+class SiLU(nn.SiLU):
+    """A smooth activation, which fits smooth dynamics and values more closely than ReLU."""
+
+
+def ensemble(inputs: int, hidden: Sequence[int], outputs: int, members: int) -> Network:
+    """`members` networks in one, whose outputs are (members, rows, outputs)."""
+    sizes = itertools.pairwise([inputs, *hidden, outputs])
+    layers = [layer for pair in sizes for layer in (EnsembleDense(*pair, members), SiLU())]
+    return Network(*layers[:-1])
+
+
+def action_vectors(spaces: Spaces, encoded: Tensor) -> Tensor:
+    """Encoded actions as (rows, `spaces.n_actions`) floats; discrete ones become one-hot."""
+    return functional.one_hot(encoded, spaces.n_actions).float() if spaces.sizes else encoded
+
+
+def bootstrap_weights(rows: np.ndarray, members: int) -> np.ndarray:
+    """A fixed weight for each row and member, so that members differ where data is scarce.
+
+    They are exponential, as in the Bayesian bootstrap, so no member loses a row altogether.
+    """
+    return np.asarray(_weight_table(members)[rows % _PERIOD])
+
+
+@functools.cache
+def _weight_table(members: int) -> np.ndarray:
+    # The floor keeps a tiny dataset's rows learnable by every member.
+    return np.random.default_rng(0).exponential(size=(_PERIOD, members)).clip(0.1).astype("f4")
+
+
+def interval(values: np.ndarray) -> tuple[float, float, float]:
+    """The members' mean, and the 95% Student's t interval for one more member."""
+    n, mean = len(values), float(values.mean())
+    quantile = _T_975[n - 2] if n - 1 <= len(_T_975) else 1.96 + 2.7 / (n - 1)
+    radius = quantile * float(values.std(ddof=1)) * math.sqrt(1 + 1 / n)
+    return mean, mean - radius, mean + radius

@@ -1,0 +1,318 @@
+"""`LeaEnv`: an env that is learned from a dataset."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+import numbers
+import os
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from rlcore._base import checks, files
+from rlcore._base.checks import UsageError
+from rlcore._base.files import PathLike
+from rlcore.algorithms.loading import load
+from rlcore.envs import AbstractEnv
+from rlcore.envs.spaces import AnySpace
+from rlcore.offline.dynamics import (
+    Dynamics,
+    DynamicsLearner,
+    require_modelled,
+    require_unmasked,
+    spread_evenly,
+)
+from rlcore.policies.dataset import Dataset, RowFunction
+from rlcore.policies.fitting import fit, require_dataset, require_same_columns
+from rlcore.stop import Condition, StopAfterNSteps
+
+LONGEST_HORIZON = 1_000
+_FEWEST_TO_SPLIT = 200
+_ERROR_ROWS = 2_000
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelErrors:
+    """Root mean square errors in raw units, one for each state column. Print it for a table.
+
+    Attributes:
+        one_step: The error of the next state.
+        many_steps: The error `steps` ahead, with the logged actions and no correction on the way.
+        unchanged: The error `steps` ahead of guessing that the state stays as it is.
+        reward: The reward model's error.
+        held_out: Whether these rows were kept out of training.
+    """
+
+    names: tuple[str, ...]
+    one_step: np.ndarray
+    many_steps: np.ndarray
+    unchanged: np.ndarray
+    steps: int
+    reward: float
+    held_out: bool
+
+    def __str__(self) -> str:
+        width = max(map(len, (*self.names, "reward")))
+        rows = zip(self.names, self.one_step, self.many_steps, self.unchanged, strict=True)
+        lines = [
+            f"RMS error on {'held-out' if self.held_out else 'training'} data",
+            f"{'':{width}} {'1 step':>10} {f'{self.steps} steps':>10} {'no model':>10}",
+            *(f"{name:{width}} {a:10.3g} {b:10.3g} {c:10.3g}" for name, a, b, c in rows),
+            f"{'reward':{width}} {self.reward:10.3g}",
+        ]
+        return "\n".join(lines)
+
+
+class LeaEnv(AbstractEnv):
+    """An env made of an ensemble of probabilistic models. Call `train` or `load` before playing.
+
+    An episode starts in one of the dataset's initial states, and is sampled from one member.
+    Rewards and termination come from the dataset's functions, if it was loaded with any, and
+    else from the models. `info()["disagreement"]` grows where the data says little.
+
+    Args:
+        source: A `Dataset`; a config; or a file that `save` wrote, which is loaded at once.
+        path: Where `save` and `load` go by default.
+        held_out: The share of the data that is kept from training, for `errors`. Of fewer than
+            200 transitions, none is kept.
+        max_steps: Episodes are truncated here. By default the dataset's longest, at most 1,000.
+        reward_function: `(past_a, s, a, next_s)` on batches, in place of the dataset's.
+        done_function: The same for termination.
+        **settings: Those of `DynamicsSettings`, such as `seed`, `members` and `hidden`.
+    """
+
+    _unsaved = ("dataset", "path", "held_out", "max_steps", "spaces", "_settings", "_has_own_rules")
+
+    def __init__(self, source: Any, path: PathLike | None = None, **settings: Any) -> None:
+        self._dynamics: Dynamics | None = None
+        self.dataset: Dataset | None = None
+        if isinstance(source, str | os.PathLike):
+            self._configure(path=source if path is None else path, **settings)
+            self.load(source)
+        elif hasattr(type(source), "_lea_env_arguments"):
+            # A config's script builds the env whether or not its schedule has a use for it.
+            self.dataset, configured = source._lea_env_arguments()
+            self._configure(**configured | ({} if path is None else {"path": path}) | settings)
+        else:
+            require_dataset(source, "LeaEnv")
+            require_modelled(source.spaces)
+            require_unmasked(source)
+            self.dataset = source
+            self._configure(path=path, **settings)
+            self._dynamics = Dynamics(source, **self._settings)
+
+    def _configure(
+        self,
+        path: PathLike | None = None,
+        held_out: float = 0.1,
+        max_steps: int | None = None,
+        reward_function: RowFunction | None = None,
+        done_function: RowFunction | None = None,
+        **settings: Any,
+    ) -> None:
+        self.path, self._settings = path, settings
+        self.held_out = checks.number("held_out", held_out, 0, 0.9)
+        self.max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
+        given = {"reward_function": reward_function, "done_function": done_function}
+        for name, function in given.items():
+            if function is not None:
+                checks.function(name, function, "(past_a, s, a, next_s)")
+        self._has_own_rules = any(given.values())
+        self.reward_function = reward_function or getattr(self.dataset, "reward_function", None)
+        self.done_function = done_function or getattr(self.dataset, "done_function", None)
+        self._state: Any = None
+        self._past: Any = None
+        self._member = self._age = 0
+        self._reward, self._ended, self._disagreement = 0.0, False, 0.0
+
+    @property
+    def dynamics(self) -> Dynamics:
+        """The models, as the agent that `fit` trains."""
+        if self._dynamics is None:
+            self._dynamics = Dynamics(self.dataset, **self._settings)
+        return self._dynamics
+
+    @property
+    def trained(self) -> bool:
+        """Whether the models have been trained or loaded."""
+        return self._dynamics is not None and self._dynamics.policy.learner.updates > 0
+
+    @property
+    def _learner(self) -> DynamicsLearner:
+        if not self.trained:
+            raise UsageError(
+                'This LeaEnv is not trained. Call its train() or load(), or put "d" in the '
+                "train_schedule."
+            )
+        learner: DynamicsLearner = self.dynamics.policy.learner
+        return learner
+
+    def train(
+        self, stop_condition: Condition | int = 5_000, hook: Any = None, *, seed: int | None = None
+    ) -> Self:
+        """Fit the models for so many updates, or until a stop condition holds, as `fit` does."""
+        stop: Any = stop_condition
+        stop = StopAfterNSteps(stop) if isinstance(stop, numbers.Real) else stop  # type: ignore[arg-type]
+        training = self._split()[0]
+        assert self.dataset is not None
+        self.dynamics.pre_fit(self.dataset)  # Ranges and start states come from all the data.
+        fit(self.dynamics, training, stop, hook, seed=seed)
+        self.dynamics._dataset = None
+        return self
+
+    def _split(self) -> tuple[Dataset, Dataset]:
+        if self.dataset is None:
+            raise UsageError("This LeaEnv has no data. Use LeaEnv(dataset).load(path).")
+        if self.held_out and len(self.dataset) >= _FEWEST_TO_SPLIT:
+            return self.dataset.split(self.held_out)
+        return self.dataset, self.dataset
+
+    def save(self, path: PathLike | None = None) -> None:
+        """Write the models to one safetensors file. A reward or done function is not in it."""
+        self._learner  # noqa: B018
+        self.dynamics.save(self._path(path))
+
+    def load(self, path: PathLike | None = None) -> Self:
+        """Replace the models by those that `save` wrote, and return this env."""
+        device = {key: value for key, value in self._settings.items() if key == "device"}
+        if not isinstance(loaded := load(self._path(path), **device), Dynamics):
+            raise UsageError(f"{self._path(path)} holds {loaded!r}, not a LeaEnv. Use rlcore.load.")
+        if self.dataset is not None:
+            loaded.spaces.require_fit(self.dataset.spaces, "the dataset")
+            require_same_columns(loaded.policy, self.dataset)
+        self._dynamics = loaded
+        return self
+
+    def _path(self, path: PathLike | None) -> PathLike:
+        if path is None and self.path is None:
+            raise UsageError("Say which file: pass a path here, or LeaEnv(dataset, path).")
+        return files.as_path("path", self.path if path is None else path)
+
+    def errors(self, steps: int = 10, dataset: Dataset | None = None) -> ModelErrors:
+        """How far the ensemble's mean is from the held-out data, or from `dataset`.
+
+        Args:
+            steps: How far to look ahead. It is shortened if no episode is that long.
+        """
+        learner, steps = self._learner, checks.count("steps", steps)
+        data = self._split()[1] if dataset is None else dataset
+        require_dataset(data, "errors")
+        learner.spaces.require_fit(data.spaces, "the dataset")
+        last = np.flatnonzero(data.terminated | data.truncated)
+        room = last.repeat(np.diff(last, prepend=-1)) - np.arange(len(data)) + 1
+        steps = min(steps, int(room.max()))
+
+        def ahead(n: int) -> tuple[np.ndarray, np.ndarray, float]:
+            rows = spread_evenly(np.flatnonzero(room >= n), _ERROR_ROWS)
+            states = first = learner.states(data.observations[rows])
+            for offset in range(n):
+                actions = learner.vectors(data.actions[rows + offset])
+                step = learner.model.dynamics(states, actions.expand(*states.shape[:-1], -1))
+                states = step.states
+            truth = learner.states(data.next_observations[rows + n - 1])
+            missed = step.rewards.mean(0) - learner.tensor(data.rewards[rows + n - 1])
+            return _rms(states.mean(0) - truth), _rms(first - truth), float(_rms(missed))
+
+        (one_step, _, reward), (many_steps, unchanged, _) = ahead(1), ahead(steps)
+        names = tuple(data.state_names or (f"state {i}" for i in range(len(one_step))))
+        is_new = data is not self.dataset
+        return ModelErrors(names, one_step, many_steps, unchanged, steps, reward, is_new)
+
+    def _advance(
+        self, states: np.ndarray, actions: np.ndarray, past: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, torch.Tensor]:
+        """Sample a step for rows that are grouped by member, in groups of one size.
+
+        It returns the next states, the rewards, the terminations and the scaled mean outcomes.
+        """
+        learner, rows = self._learner, len(states)
+        shape = learner.settings.members, rows // learner.settings.members, -1
+        flat = learner.states(states).reshape(shape)
+        noise = rng.standard_normal((*shape[:2], flat.shape[2] + 1), np.float32)
+        step = learner.model.dynamics(
+            flat, learner.vectors(actions).reshape(shape), learner.tensor(noise)
+        )
+        space: Any = self.state_space()
+        following = step.states.cpu().numpy().reshape(rows, *space.shape)
+        following = (following if space.dtype.kind == "f" else following.round()).astype(
+            space.dtype
+        )
+        following = following.clip(space.low, space.high)  # float32 may round past a bound.
+        rewards = step.rewards.cpu().numpy().ravel().astype(float)
+        ended = rng.random(rows) < step.endings.cpu().numpy().ravel()
+        arguments = past, states, actions, following
+        if self.reward_function is not None:
+            rewards = _one_a_row("reward", self.reward_function(*arguments), rows)
+        if self.done_function is not None:
+            ended = _one_a_row("done", self.done_function(*arguments), rows) != 0
+        return following, rewards, ended, step.centre
+
+    def reset(self) -> None:
+        learner, space = self._learner, self.state_space()
+        start = learner.starts[self.rng.integers(len(learner.starts))]
+        self._state = start.reshape(space.shape or ()).astype(space.dtype)
+        self._member = int(self.rng.integers(learner.settings.members))
+        self._past, self._age = None, 0
+        self._reward, self._ended, self._disagreement = 0.0, False, 0.0
+
+    def act(self, action: Any) -> None:
+        space, members = self.action_space(), self._learner.settings.members
+        actions = np.array([action] * members, space.dtype).reshape(members, *(space.shape or ()))
+        past = actions if self._past is None else self._past
+        states, rewards, ended, centre = self._advance(
+            np.array([self.state()] * members), actions, past, self.rng
+        )
+        self._state, self._reward = states[self._member], float(rewards[self._member])
+        self._ended, self._disagreement = bool(ended[self._member]), float(centre.std(0).max())
+        self._past, self._age = actions, self._age + 1
+
+    def state(self) -> Any:
+        if self._state is None:
+            raise UsageError("Call reset() before reading or stepping a LeaEnv.")
+        return self._state.copy()
+
+    def reward(self) -> float:
+        return self._reward
+
+    def is_terminated(self) -> bool:
+        return self._ended
+
+    def is_truncated(self) -> bool:
+        if not self._age or self._ended:
+            return False
+        return self._age >= (self.max_steps or min(self._learner.longest, LONGEST_HORIZON))
+
+    def info(self) -> dict[str, Any]:
+        return {"disagreement": self._disagreement}
+
+    def state_space(self) -> AnySpace:
+        return (self.dynamics if self.dataset is None else self.dataset).spaces.state
+
+    def action_space(self) -> AnySpace:
+        return (self.dynamics if self.dataset is None else self.dataset).spaces.action
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self.dataset)] = self.dataset  # It is large, and never changed.
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __repr__(self) -> str:
+        return f"LeaEnv({'trained' if self.trained else 'untrained'})"
+
+
+def _rms(errors: torch.Tensor) -> np.ndarray:
+    return np.asarray(errors.square().mean(0).sqrt().cpu().numpy())
+
+
+def _one_a_row(kind: str, result: Any, rows: int) -> np.ndarray:
+    values = np.asarray(result, float).ravel()
+    if len(values) not in (1, rows) or not math.isfinite(values.sum()):
+        raise UsageError(
+            f"The {kind} function must return a finite number for each of its {rows} rows, "
+            f"got {result!r}."
+        )
+    return np.broadcast_to(values, rows)

@@ -1,0 +1,155 @@
+"""Fitted values of a fixed policy: the logged behaviour's, or one whose actions are given."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+
+from rlcore._base import trees
+from rlcore._base.checks import UsageError
+from rlcore.algorithms import configured_by
+from rlcore.learning import Target, encoder, td_target
+from rlcore.offline.base import OfflineLearner, OfflineSettings, Part
+from rlcore.offline.ensembles import action_vectors, bootstrap_weights, ensemble
+from rlcore.policies import Batch, Linear, Spaces
+from rlcore.policies.dataset import Dataset
+from rlcore.policies.fitting import shaped
+from rlcore.policies.signature import as_rows, has_rows
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ValueSettings(OfflineSettings):
+    """The settings of `BehaviourQ`, and of `FQE`'s networks."""
+
+    hidden: tuple[int, ...] = (64, 64, 64)
+    learning_rate: float | Linear = 2e-3
+    tau: float = 0.1
+    buffer_size: int = 1
+    members: int = 1
+    """How many Q functions there are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_steps != 1 or self.network is not None:
+            raise UsageError("A value model takes neither n_steps nor network. Set hidden.")
+
+
+class _Values(nn.Module):
+    """Several Q functions, and last the logged behaviour's V, which is shown no action."""
+
+    sees_action: Tensor
+
+    def __init__(self, spaces: Spaces, settings: ValueSettings) -> None:
+        super().__init__()
+        self.features, width = encoder(spaces.state)
+        self.body = ensemble(width + spaces.n_actions, settings.hidden, 1, settings.members + 1)
+        sees = torch.tensor([1.0] * settings.members + [0.0])[:, None, None]
+        self.register_buffer("sees_action", sees, persistent=False)
+        # Values are many rewards large, and a network learns outputs near 1 fastest.
+        self.gain = math.sqrt(1 / max(1 - settings.gamma, 0.01))
+
+    def forward(self, observations: Any, actions: Tensor) -> Tensor:
+        features = self.features(observations).expand(len(self.sees_action), -1, -1)
+        values: Tensor = self.body(torch.cat([features, actions * self.sees_action], dim=2))
+        return values.squeeze(2) * self.gain
+
+
+class ValueLearner(OfflineLearner):
+    """Fitted Q evaluation (Le et al. 2019), of the logged behaviour unless `next_actions` is set.
+
+    Attributes:
+        next_actions: For each row of the dataset, the evaluated policy's action in its next state.
+    """
+
+    settings: ValueSettings
+    next_actions: np.ndarray | None = None
+    _unsaved = ("next_actions",)
+
+    def __init__(self, spaces: Spaces, settings: ValueSettings) -> None:
+        super().__init__(spaces, settings)
+        self.model.values = _Values(spaces, settings)
+        self.model.target = Target(self.model.values)
+        self.step = self.gradient_step(self.model.values)
+        self.bounds = [-1e30, 1e30]
+
+    def calibrate(self, dataset: Dataset) -> None:
+        super().calibrate(dataset)
+        if (gamma := self.settings.gamma) < 1:
+            # No return lies outside these, so holding targets to them rules out divergence.
+            rewards = shaped(self.settings.reward_transform, dataset.rewards) / self.reward_scale
+            ends = [float(rewards.min()), float(rewards.max())] + [0.0] * bool(
+                dataset.terminated.any()
+            )
+            self.bounds = [min(ends) / (1 - gamma), max(ends) / (1 - gamma)]
+        elif not dataset.terminated.any():
+            raise UsageError("No episode here terminates, so values need a gamma below 1.")
+
+    def prepare(self, batch: Batch) -> Batch:
+        weights = np.ones((len(batch), self.settings.members + 1), np.float32)
+        if self.settings.members > 1:
+            weights[:, :-1] = bootstrap_weights(batch.indices, self.settings.members)
+        following = None if self.next_actions is None else self.next_actions[batch.indices]
+        return super().prepare(dataclasses.replace(batch, weights=weights, next_actions=following))
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        report = self.step(self.td_loss, batch, *self.bounds, learning_rate=self.learning_rate)
+        self.model.target.follow(self.settings.tau)
+        return report
+
+    def td_loss(self, batch: Batch, low: float, high: float) -> tuple[Tensor, dict[str, Tensor]]:
+        """The squared error against the value of the next state."""
+        actions = action_vectors(self.spaces, batch.actions)
+        with torch.no_grad():
+            if batch.next_actions is None:
+                ahead = self.model.target(batch.next_observations, actions)
+                ahead = ahead[-1].expand_as(ahead)
+            else:
+                following = action_vectors(self.spaces, batch.next_actions)
+                ahead = self.model.target(batch.next_observations, following)
+            rewards, discounts = batch.rewards.expand_as(ahead), batch.discounts.expand_as(ahead)
+            targets = td_target(rewards, discounts, ahead.clamp(low, high))
+        values = self.model.values(batch.observations, actions)
+        return (batch.weights.T * (values - targets).square()).mean(), {"q": values}
+
+    def values(self, observations: Any, actions: np.ndarray) -> np.ndarray:
+        """In raw units, (members + 1, rows): each Q function's values, then the behaviour's V."""
+        nothing = np.zeros(len(actions), bool)
+        rows = Batch(observations, actions, nothing * 0.0, observations, nothing, nothing)
+        ready = super().prepare(rows)
+        values = self.model.target(ready.observations, action_vectors(self.spaces, ready.actions))
+        return np.asarray(values.clamp(*self.bounds).cpu().numpy(), float) * self.reward_scale
+
+
+class BehaviourQ(Part):
+    """The discounted value of the logged behaviour. Its keywords are those of `ValueSettings`."""
+
+    @configured_by(ValueSettings)
+    def __init__(self, spaces: Spaces, settings: ValueSettings) -> None:
+        self.require_actions(Box, Discrete)
+        super().__init__(ValueLearner(spaces, settings))
+
+    def value(self, observation: Any, action: Any = None) -> Any:
+        """What the behaviour earns from a state, or each of a batch; after `action`, if any."""
+        space, is_batch = self.spaces.action, has_rows(self.spaces.state, observation)
+        observations = as_rows(self.spaces.state, observation, is_batch)
+        if action is None:
+            actions = placeholders(self.spaces, observations)
+        else:
+            actions = as_rows(space, action, is_batch)
+        values = self.policy.learner.values(observations, actions)
+        chosen = values[-1] if action is None else values[:-1].mean(0)
+        return chosen if is_batch else float(chosen[0])
+
+
+def placeholders(spaces: Spaces, observations: Any) -> np.ndarray:
+    """Some action for each row, where only the state matters."""
+    rows = len(next(trees.leaves(observations)))
+    return spaces.decode(
+        np.zeros(rows, int) if spaces.sizes else np.zeros((rows, spaces.n_actions))
+    )
