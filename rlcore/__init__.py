@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rlcore.loop import run
     from rlcore.per_lane import PerLane
     from rlcore.players import MultiAgentPolicy
-    from rlcore.policies import Agent, RandomPolicy
+    from rlcore.policies import Agent, Dataset, RandomPolicy, fit
     from rlcore.policy import AbstractPolicy
     from rlcore.stages import (
         PostActStage,
@@ -52,6 +52,7 @@ __all__ = [
     "AbstractStopCondition",
     "Agent",
     "ComposedHook",
+    "Dataset",
     "Experiment",
     "IllegalActionError",
     "MultiAgentPolicy",
@@ -74,6 +75,7 @@ __all__ = [
     "StopSignal",
     "current_run",
     "evaluate",
+    "fit",
     "load",
     "on",
     "run",

@@ -20,6 +20,7 @@ _BY_MODULE = {
         "td3": "TD3 on any Gymnasium env with bounded Box actions (--env ID, --lanes N)",
     },
     "tabular": {"qlearning-cliffwalking": "Tabular Q-learning walks along the cliff"},
+    "pipeline": {"pipeline-cartpole": "DQN balances the pole, acting through a pipeline"},
     "games": {
         "selfplay-tictactoe": "DQN learns tic-tac-toe against itself and its snapshots",
         "central-critic-twostep": "PPO with a central critic on the two-step game",

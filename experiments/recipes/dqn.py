@@ -18,11 +18,13 @@ class Config(DQNSettings, GymnasiumTraining):
 class CartPole(Config):
     """DQN on CartPole."""
 
-    steps: int = 30_000
+    steps: int = 50_000
     eval_every: int = 2_000
-    eval_episodes: int = 20
-    learning_rate: float | Linear = Linear(1e-3, 1e-4, 30_000)
-    n_steps: int = 10
+    eval_episodes: int = 40
+    stop_at: float | None = 500
+    # The angle varies far less than the speeds. Unscaled, the agent balances but drifts away.
+    normalize_observations: bool = True
+    n_steps: int = 5
     dueling: bool = True
     exploration_steps: int = 8_000
 

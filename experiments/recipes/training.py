@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from rlcore import AbstractEnv, Experiment, StopAfterNSteps
 from rlcore.algorithms import Algorithm
@@ -23,6 +24,10 @@ class Training:
     """Steps between evaluations."""
     eval_episodes: int = 10
     """Episodes in each evaluation."""
+    stop_at: float | None = None
+    """Stop early once an evaluation scores this."""
+
+    limits: ClassVar[dict[str, tuple[float, float]]] = {"stop_at": (-math.inf, math.inf)}
 
     def agent(self, algorithm: type[Algorithm], env: AbstractEnv, **replaced: Any) -> Any:
         """Build `algorithm` from the fields of this config that are its settings."""
@@ -33,7 +38,9 @@ class Training:
     def experiment(self, agent: Any, env: AbstractEnv, /, **evaluation: Any) -> Experiment:
         """Train for the budget, with an `Evaluate` hook that takes these further arguments."""
         hook = Evaluate(every=self.eval_every, episodes=self.eval_episodes, **evaluation)
-        return Experiment(agent, env, StopAfterNSteps(self.steps), hook)
+        budget = StopAfterNSteps(self.steps)
+        stop = budget if self.stop_at is None else budget | hook.reaches(self.stop_at)
+        return Experiment(agent, env, stop, hook)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

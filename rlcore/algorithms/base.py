@@ -10,7 +10,9 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from rlcore._base.checks import UsageError, UsageTypeError, name_of, suggestion
+from rlcore._base.files import PathLike
 from rlcore._base.state import class_name
+from rlcore.learning.export import export
 from rlcore.learning.settings import Settings
 from rlcore.policies import AbstractTrajectory, Agent, Spaces
 
@@ -70,11 +72,20 @@ class Algorithm(Agent):
             )
         if isinstance(space, Box) and space.low.dtype.kind != "f":
             raise UsageError(f"{name} needs a Box of floats, not {space}. Use MultiDiscrete.")
-        if bounded and isinstance(space, Box) and max(space.high.max(), -space.low.min()) > 1e30:
+        if bounded and isinstance(space, Box) and _reach(space) > 1e30:
             raise UsageError(
                 f"{name} needs finite bounds on its actions, but the action space is {space}. Set "
                 "them in the env, or with ActionTransformedEnv(env, f, action_space=Box(...))."
             )
+
+    def export(self, path: PathLike, *, mask: bool | None = None) -> None:
+        """Write an ONNX file that goes from raw observations to actions, as `predict` does.
+
+        Args:
+            mask: For discrete actions, the file has a `mask` input that may be left out. True
+                makes it required and False drops it.
+        """
+        export(self, path, mask=mask)
 
     def _description(self) -> dict[str, Any]:
         fields = dataclasses.fields(self.settings)
@@ -90,6 +101,10 @@ class Algorithm(Agent):
             if value != field.default
         )
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def _reach(space: Box) -> float:
+    return max(float(space.high.max()), -float(space.low.min()))
 
 
 def _as_json(value: Any) -> Any:

@@ -13,6 +13,7 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError
 from rlcore.envs import masks
 from rlcore.envs.queries import choices_of
+from rlcore.policies.columns import by_name
 from rlcore.policies.explorers import AbstractExplorer, Greedy, uniform_choice
 from rlcore.policies.signature import Spaces, as_rows, has_rows
 from rlcore.policy import AbstractPolicy
@@ -28,6 +29,9 @@ class LearnedPolicy(AbstractPolicy):
     """
 
     batched = True
+    state_names: tuple[str, ...] = ()
+    """The columns of an observation, if it was fitted on a table. `predict` then takes names."""
+    action_names: tuple[str, ...] = ()
     _unsaved: ClassVar[tuple[str, ...]] = (
         "spaces",
         "random_steps",
@@ -111,6 +115,7 @@ class LearnedPolicy(AbstractPolicy):
 
     def predict(self, observation: Any, mask: Any = None) -> Any:
         """The greedy action for one observation, or for each of a batch."""
+        observation = by_name(self.state_names, observation)
         rows = has_rows(self.spaces.state, observation)
         observations = as_rows(self.spaces.state, observation, rows)
         require_finite(observations)

@@ -12,8 +12,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 from rlcore import StopAfterNSteps, evaluate, load, run
 from rlcore.envs import make_vec
-from rlcore.hooks import DoEveryNSteps
+from rlcore.hooks import Checkpoint, DoEveryNSteps
 from tests.algorithms.entries import ENTRIES, is_continuous, label, same_state, weights
+from tests.hooks.resuming import Crash, Trap
+from tests.learning.onnx_check import assert_export_matches
 from tests.probes import Anything, Delayed, Endless, Matching, Probe, Reusing, Tempting, Wander
 
 
@@ -155,6 +157,27 @@ def test_a_snapshot_is_independent_and_fixed(entry):
         run(player, entry.env(Wander), StopAfterNSteps(100), seed=1)
     assert same_state(weights(snapshot), before)
     assert not same_state(weights(agent), before)
+
+
+@every
+def test_a_run_that_crashed_resumes_exactly(entry, tmp_path):
+    def finish(folder, trap):
+        env = entry.env(Wander, 2)
+        agent, hooks = entry.agent(env), [Checkpoint(tmp_path / folder, every=70), trap]
+        run(agent, env, StopAfterNSteps(260), hooks, seed=0)
+        return agent.state_dict()
+
+    with pytest.raises(Crash):
+        finish("crashed", Trap(230))
+    steps = []
+    resumed = finish("crashed", Trap(0, lambda: steps.append(1)))
+    assert len(steps) == (260 - 210) / 2
+    assert same_state(resumed, finish("whole", Trap()))
+
+
+@every
+def test_onnxruntime_gives_predicts_actions_on_1000_observations(entry):
+    assert_export_matches(trained(entry), rows=1_000)
 
 
 NEW_PROCESS = """

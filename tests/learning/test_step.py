@@ -1,0 +1,92 @@
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from rlcore import StopAfterNSteps, run
+from rlcore.algorithms import DQN, PPO
+from rlcore.learning import DivergedError, GradientStep, mlp
+from rlcore.learning.layers import seed_weights
+from rlcore.policies import Linear
+from tests.algorithms.entries import same_state, weights
+from tests.probes import Tempting
+
+X = torch.linspace(-3, 3, 12).reshape(4, 3)
+
+
+def network():
+    made = mlp(3, [5], 2)
+    seed_weights(made, 0)
+    return made
+
+
+def square(net):
+    return net(X).square().sum()
+
+
+@pytest.mark.parametrize("clip", [None, 0.1])
+def test_matches_torchs_adam_and_clipping(clip):
+    ours, plain = network(), network()
+    step, adam = GradientStep(ours, max_grad_norm=clip), torch.optim.Adam(plain.parameters(), 0.01)
+    for _ in range(20):
+        step(square, ours, learning_rate=0.01)
+        adam.zero_grad()
+        square(plain).backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), clip or np.inf)
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+
+
+def test_a_copy_trains_its_own_weights_and_acts_on_them():
+    net = network()
+    step = GradientStep(net)
+    step(square, net, learning_rate=0.1)
+    before = net.infer(X.numpy())
+    twin, twin_step = copy.deepcopy((net, step))
+    twin.infer(X.numpy())
+    twin_step(square, twin, learning_rate=0.1)
+    assert np.array_equal(net.infer(X.numpy()), before)
+    step(square, net, learning_rate=0.1)
+    assert same_state(net.state_dict(), twin.state_dict())
+    assert twin.infer(X.numpy()) == pytest.approx(net(X).detach().numpy(), abs=1e-6)
+
+
+@pytest.mark.parametrize("loss", [lambda n: square(n) * np.nan, lambda n: (square(n) * 0).sqrt()])
+def test_a_nan_loss_or_gradient_is_an_error_that_leaves_the_weights(loss):
+    net = network()
+    with pytest.raises(DivergedError, match="NaN or infinite at update 1.*learning_rate"):
+        GradientStep(net)(loss, net, learning_rate=0.1)
+    assert same_state(net.state_dict(), network().state_dict())
+
+
+def test_frozen_parameters_stay_as_they_are():
+    net = network()
+    net[0].requires_grad_(False)
+    GradientStep(net)(square, net, learning_rate=0.1)
+    assert torch.equal(net[0].weight, network()[0].weight)
+    assert not torch.equal(net[2].weight, network()[2].weight)
+
+
+def after_training(algorithm, **settings):
+    agent = algorithm(Tempting(), hidden=(8,), **settings)
+    run(agent, Tempting(), StopAfterNSteps(64), seed=0)
+    return weights(agent)
+
+
+@pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
+def test_a_compiled_step_matches_the_plain_one_with_schedules_and_masks():
+    settings = {"n_steps": 16, "learning_rate": 0.02, "clip_range": Linear(0.2, 0.0, 64)}
+    compiled, plain = (after_training(PPO, compile=c, **settings) for c in (True, False))
+    torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-4)
+
+
+def test_with_no_compiler_it_warns_and_goes_on():
+    from torch._inductor import config
+
+    settings = {"learning_starts": 32, "batch_size": 7}
+    no_compiler = config.patch({"cpp.cxx": ("no-such-compiler",), "fx_graph_cache": False})
+    with no_compiler, pytest.warns(UserWarning, match="going on without"):
+        fallen_back = after_training(DQN, compile=True, **settings)
+    assert same_state(fallen_back, after_training(DQN, **settings))
