@@ -81,7 +81,7 @@ def draw(runs: Sequence[StoredRun], names: Sequence[str] = ()) -> Figure:
 def _draw_row(row: Any, groups: list[Group], names: Sequence[str]) -> None:
     alone = groups[0].runs[0] if len(groups) == len(groups[0].runs) == 1 else None
     returns_only = all(name in _TITLES for name in names)
-    panels = row.subplots(1, len(names), sharex=True, sharey=returns_only, squeeze=False)[0]
+    panels = row.subplots(1, len(names), sharex=True, squeeze=False)[0]
     styles = itertools.cycle(itertools.product(("-", "--", ":", "-."), _COLOURS))
     looks: dict[str, tuple[str, str]] = {}
     legend: dict[str, Any] = {}
@@ -101,7 +101,6 @@ def _draw_row(row: Any, groups: list[Group], names: Sequence[str]) -> None:
         panel.set(title=_TITLES.get(name, name), xlabel="Env steps")
         panel.set_xlim(left=0)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        panel.tick_params(labelleft=True)
     panels[0].set_ylabel("Return" if returns_only else "")
     if alone:
         title = [groups[0].method, groups[0].task, f"seed {alone.config.seed}"]

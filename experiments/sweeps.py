@@ -121,7 +121,8 @@ def _reference(recipe: object) -> str:
     if not isinstance(recipe, types.FunctionType):
         raise UsageTypeError(f"A recipe is a name or a function, not {recipe!r}.")
     file = recipe.__globals__.get("__file__", "")
-    if not file.endswith(".py") or recipe.__globals__.get(name_of(recipe)) is not recipe:
+    is_top_level = recipe.__globals__.get(recipe.__name__) is recipe
+    if not file.endswith(".py") or not is_top_level:
         raise UsageError(
             f"Each trial imports its recipe, so define {name_of(recipe)} at the top level of a "
             ".py file."
