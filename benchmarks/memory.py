@@ -8,7 +8,7 @@ from rlcore.hooks import DoEveryNSteps
 
 # Each recipe's usual steps, and settings that thin its updates so that the long run stays quick.
 RUNS = {
-    "dqn-cartpole": (50_000, {"stop_at": None, "train_freq": 100, "eval_every": 25_000}),
+    "dqn-cartpole": (40_000, {"stop_at": None, "train_freq": 100, "eval_every": 25_000}),
     "ppo-cartpole": (100_000, {"n_epochs": 1, "eval_every": 50_000}),
 }
 

@@ -18,10 +18,10 @@ class Config(DQNSettings, GymnasiumTraining):
 class CartPole(Config):
     """DQN on CartPole."""
 
-    steps: int = 50_000
+    steps: int = 40_000
     eval_every: int = 2_000
-    eval_episodes: int = 40
-    stop_at: float | None = 500
+    eval_episodes: int = 30
+    stop_at: float | None = 495
     # The angle varies far less than the speeds. Unscaled, the agent balances but drifts away.
     normalize_observations: bool = True
     n_steps: int = 5
