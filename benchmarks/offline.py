@@ -10,13 +10,22 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
-from rlcore import StopAfterNSteps
-from rlcore.offline.algorithms import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ
-from rlcore.offline.data import D4rlDataLoader
-from rlcore.offline.evaluators import FQE, FarFromDataWarning, ModelBasedOPE
-from rlcore.offline.learned_env import LeaEnv
+from rlcore import StopAfterNSteps, fit
+from rlcore.offline import (
+    BC,
+    CQL,
+    FQE,
+    IQL,
+    MOPO,
+    MOPP,
+    TD3BC,
+    BehaviourQ,
+    D4rlDataLoader,
+    FarFromDataWarning,
+    LeaEnv,
+    ModelBasedOPE,
+)
 from rlcore.policies import Dataset, LearnedPolicy
-from rlcore.policies.fitting import fit
 
 UPDATES = {BC: 5_000, TD3BC: 15_000, IQL: 10_000, CQL: 10_000, MOPO: 10_000, BehaviourQ: 10_000}
 GAMMA = 0.99

@@ -123,7 +123,7 @@ class ValueLearner(OfflineLearner):
         rows = Batch(observations, actions, nothing * 0.0, observations, nothing, nothing)
         ready = super().prepare(rows)
         values = self.model.target(ready.observations, action_vectors(self.spaces, ready.actions))
-        return np.asarray(values.clamp(*self.bounds).cpu().numpy(), float) * self.reward_scale
+        return np.asarray(values.clamp(*self.bounds).cpu().numpy() * self.reward_scale, float)
 
 
 class BehaviourQ(Part):

@@ -120,7 +120,8 @@ class MOPPLearner(ModelBasedLearner):
         returns += alive * self._values(states, taken[-1])[-1]
         doubt = torch.stack(doubts).amax(0).view(rows, -1)
         weights = plan_weights(returns.view(rows, -1), doubt, s.max_disagreement, s.kappa)
-        return (weights[:, :, None] * taken[0].view(rows, s.candidates, -1)).sum(1)
+        first: Tensor = taken[0].view(rows, s.candidates, -1)
+        return (weights[:, :, None] * first).sum(1)
 
     def _values(self, states: Tensor, actions: Tensor) -> Tensor:
         q = self.parts["q"]
