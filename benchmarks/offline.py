@@ -81,11 +81,12 @@ class Sloppy(LearnedPolicy):
 
 
 def pendulum_step(states, actions):
-    """Pendulum-v1's equations for a batch, so that thousands of episodes take seconds."""
+    """The log's equations for a batch, so that thousands of episodes take seconds."""
     angle, speed, torque = np.arctan2(states[:, 1], states[:, 0]), states[:, 2], actions[:, 0]
     rewards = -(angle**2 + 0.1 * speed**2 + 0.001 * torque**2)
-    speed = (speed + (15 * np.sin(angle) + 3 * torque) * 0.05).clip(-8, 8)
-    angle = angle + speed * 0.05
+    speed = speed + (15 * np.sin(angle) + 3 * torque) * 0.05
+    # The log moves the angle before it clips the speed. Pendulum-v1 clips first.
+    angle, speed = angle + speed * 0.05, speed.clip(-8, 8)
     return np.stack([np.cos(angle), np.sin(angle), speed], axis=1), rewards
 
 
