@@ -26,26 +26,36 @@ class Normalizer(nn.Module):
     def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0) -> None:
         super().__init__()
         self.clip = clip
+        self._views: tuple[list[int], list[Any]] = [], []
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
 
     def observe(self, rows: np.ndarray) -> None:
         """Take a batch into the statistics."""
-        mean, variance, count = self.mean, self.variance, self.count
+        mean, variance, count = self._statistics()
         x: Any = rows.astype(np.float64)
-        if mean.is_cpu:
-            mean, variance, count = mean.numpy(), variance.numpy(), count.numpy()  # type: ignore[assignment]
-        else:
+        if not isinstance(mean, np.ndarray):
             x = torch.from_numpy(x).to(mean.device)
         before, n = float(count), len(x)
-        centre = x.sum(0) / n
-        shift, spread = centre - mean, ((x - centre) ** 2).sum(0)
-        variance[...] = (variance * before + spread + shift**2 * (before * n / (before + n))) / (
-            before + n
-        )
-        mean[...] = mean + shift * (n / (before + n))
-        count[...] = before + n
+        centre = x[0] if n == 1 else x.sum(0) / n
+        shift, total = centre - mean, before + n
+        squares = variance * before if n == 1 else variance * before + ((x - centre) ** 2).sum(0)
+        variance[...] = (squares + shift**2 * (before * n / total)) / total
+        mean[...] = mean + shift * (n / total)
+        count[...] = total
+
+    def _statistics(self) -> list[Any]:
+        """The mean, variance and count: on the CPU as NumPy views, which are far quicker to use."""
+        buffers: list[Any] = list(self._buffers.values())
+        if not buffers[0].is_cpu:
+            return buffers
+        if (where := [buffer.data_ptr() for buffer in buffers]) != self._views[0]:
+            self._views = where, [buffer.numpy() for buffer in buffers]
+        return self._views[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_views": ([], [])}
 
     def forward(self, x: Tensor) -> Tensor:
         """Scale and clip."""
@@ -55,7 +65,8 @@ class Normalizer(nn.Module):
 
     def infer(self, x: np.ndarray) -> np.ndarray:
         """`forward`, in NumPy."""
-        scaled = (x - self.mean.numpy()) / np.sqrt(self.variance.numpy() + 1e-8)
+        mean, variance, _ = self._statistics()
+        scaled = (x - mean) / np.sqrt(variance + 1e-8)
         return np.asarray(np.minimum(np.maximum(scaled, -self.clip), self.clip), np.float32)
 
     def inverse(self, x: Tensor) -> Tensor:

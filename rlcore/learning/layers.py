@@ -146,7 +146,12 @@ class Dueling(nn.Module):
         advantages = x[:, 1:]
         return x[:, :1] + advantages - advantages.mean(-1)[:, None]
 
-    infer = forward
+    def infer(self, x: np.ndarray) -> Any:
+        """`forward`, in NumPy, whose `mean` alone would take longer than a layer."""
+        advantages = x[:, 1:]
+        return (
+            x[:, :1] + advantages - np.add.reduce(advantages, 1, keepdims=True) / (x.shape[1] - 1)
+        )
 
 
 class WithLogStd(nn.Module):
