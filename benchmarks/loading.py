@@ -45,11 +45,12 @@ def load(path):
     from rlcore.offline import AppDataLoader, D4rlDataLoader
 
     loader = AppDataLoader(path, STATE, ACTION, "reward", episode="episode", time="time")
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     data = (D4rlDataLoader(path) if path.suffix == ".h5" else loader).load()
     data.sample(256)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return time.perf_counter() - start, peak, len(data) + sum(data.dropped.values())
+    seconds = time.perf_counter() - start, time.process_time() - cpu
+    return seconds, peak, len(data) + sum(data.dropped.values())
 
 
 def apart(function, *args):
@@ -58,7 +59,7 @@ def apart(function, *args):
 
 
 def main():
-    print("| Format | Rows | File | Time | Peak memory |\n|---|--:|--:|--:|--:|")
+    print("| Format | Rows | File | Time | CPU time | Peak memory |\n|---|--:|--:|--:|--:|--:|")
     for rows in [int(float(word)) for word in sys.argv[1:]] or [10**6, 10**7]:
         with tempfile.TemporaryDirectory() as scratch:
             apart(write, Path(scratch), rows)
@@ -66,7 +67,8 @@ def main():
                 seconds, peak, accounted = apart(load, path := Path(scratch, name))
                 assert accounted == rows
                 size = f"{path.stat().st_size / 1e6:,.0f} MB"
-                print(f"| {label} | {rows:,} | {size} | {seconds:.1f} s | {peak / 1e9:.1f} GB |")
+                times = " | ".join(f"{part:.1f} s" for part in seconds)
+                print(f"| {label} | {rows:,} | {size} | {times} | {peak / 1e9:.1f} GB |")
 
 
 if __name__ == "__main__":

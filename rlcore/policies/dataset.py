@@ -200,7 +200,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         unit = ("episode", "episodes") if self.has_episodes else ("stretch", "stretches")
-        parts = [f"{len(self):,} transitions", f"{self.n_episodes:,} {unit[self.n_episodes != 1]}"]
+        parts = [f"{len(self):,} transition{'s' * (len(self) != 1)}"]
+        parts.append(f"{self.n_episodes:,} {unit[self.n_episodes != 1]}")
         if isinstance(space := self.action_space(), Discrete):
             parts.append(f"{space.n} discrete actions")
         if self.dropped:

@@ -87,6 +87,10 @@ SAVED = {
     "no last newline": CLEAN.rstrip(),
     "title": "Line 3, night shift\n\n" + CLEAN,
     "export details": "Plant,7,,,,,,\nExported,2024-03-15,,,,,,\n,,,,,,,\n" + CLEAN,
+    "a title with numbers": "Line,3,4,5,6,7,8,9\n" + CLEAN,
+    "merged episode cells": edited("1:00,A", "1:00,")
+    .replace("2:00,A", "2:00,")
+    .replace("4:00,B", "4:00,"),
     "separator line": "sep=;\n" + GERMAN,
     "group names": "When,,State,,Action,,,\n" + CLEAN,
     "units": f"{HEADER}\n,,°C,mm,%,EUR,,\n{BODY}",
@@ -269,6 +273,10 @@ def test_units_logged_in_turn_are_taken_apart(load):
 
 def test_a_last_row_that_holds_only_the_final_state_is_used(load):
     assert pairs(load("s,a,r\n0,1,1\n1,0,1\n2,,\n")) == [(0, 1), (1, 2)]
+
+
+def test_a_label_that_looks_like_a_comment_is_data(load):
+    assert pairs(load("e,s,a,r\n# 1,0,1,1\n# paused, briefly\n# 1,1,0,1\n")) == [(0, 1)]
 
 
 def test_repeated_headers_and_totals_are_not_data(load):

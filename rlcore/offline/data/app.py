@@ -204,8 +204,10 @@ class AppDataLoader(BaseDataLoader):
         episode = np.zeros(size, np.int64)
         if "episode" in places:
             episode = cells.labels(log, places["episode"][0])
-            unplaced = episode == 0
+            unplaced, is_merged = episode == 0, np.count_nonzero(episode) == episode.max(initial=0)
             episode = episode[np.maximum.accumulate(np.where(unplaced, 0, order))]
+            if is_merged:  # Each label stands only on its first row, as merged cells are saved.
+                unplaced = episode == 0
             if 2 * np.count_nonzero(np.diff(episode)) >= size:  # Several units logged in turn.
                 _, first, codes = np.unique(episode, return_index=True, return_inverse=True)
                 order = np.argsort(first[codes], kind="stable")

@@ -81,12 +81,14 @@ def find_layout(head: str, separator: str, wanted: Collection[str]) -> Layout:
     width = statistics.median_high([len(row) for row in rows if _values(row) >= usual] or [1])
 
     def is_data(row: list[str]) -> bool:
-        return 2 * _values(row) > usual and 2 * len(row) > width and not row[0].startswith("# ")
+        return 2 * _values(row) > usual and 2 * len(row) > width
 
     first = next((i for i, row in enumerate(rows) if is_data(row)), len(rows) - 1)
     header = _named_header(rows, wanted)
     if header is None:
         header = _likeliest_header(rows, first, width)
+    if header is None and not _is_sparse_data(rows[first]):  # It may be a title with numbers.
+        header = next((i for i, row in enumerate(rows[:30]) if len(_words(row)) == width), None)
     if header is None and _is_numbering(rows[first], rows[first + 1 : first + 2]):
         header = first
     if header is None:
@@ -114,13 +116,16 @@ def _likeliest_header(rows: list[list[str]], first: int, width: int) -> int | No
     """Of the rows above the data, the one with the most distinct names that are not units."""
 
     def score(index: int) -> tuple[int, bool, int]:
-        row = rows[index]
-        words = {c for c in row if not cells.looks_like_value(c) and not cells.is_blank(c)}
+        words = _words(rows[index])
         is_units = 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)
         return len(words), not is_units, index
 
     above = [i for i in range(first) if score(i)[0] >= min(2, width)]
     return max(above, key=score, default=None)
+
+
+def _words(row: list[str]) -> set[str]:
+    return {cell for cell in row if not cells.looks_like_value(cell) and not cells.is_blank(cell)}
 
 
 def _is_numbering(row: list[str], below: list[list[str]]) -> bool:
@@ -131,7 +136,7 @@ def _is_numbering(row: list[str], below: list[list[str]]) -> bool:
 
 
 def _is_sparse_data(row: list[str]) -> bool:
-    return any(row) and all(cells.looks_like_value(c) or cells.is_blank(c) for c in row)
+    return any(row) and not _words(row)
 
 
 def _is_label_row(row: list[str]) -> bool:

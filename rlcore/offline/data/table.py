@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Column = str | int
 _SUFFIXES = (".csv", ".tsv", ".parquet")
-_BYTES_PER_CELL = 48  # Parsed, as a number, and in the dataset's two state columns.
+_BYTES_PER_CELL = 24  # A little above the peak that benchmarks/loading.py measures.
 
 
 def polars() -> Any:

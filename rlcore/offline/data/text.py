@@ -118,7 +118,10 @@ def _keep_data_rows(table: Table, layout: Layout) -> None:
             found = found[test(i, stripped).to_numpy()]
         return found
 
-    keep = ~frame.to_series(0).str.contains(_COMMENT).fill_null(False).to_numpy()
+    keep = np.ones(len(frame), bool)
+    marked = frame.to_series(0).str.contains(_COMMENT).arg_true().to_numpy()
+    # A row that is mostly filled is data, with a label such as "# 3".
+    keep[marked] = frame.to_series(layout.width // 2 + 1).gather(marked).is_not_null().to_numpy()
     keep[rows_where(lambda _, cells: cells == "")] = False
     headers = np.zeros(0, int)
     if layout.names:
