@@ -7,6 +7,7 @@ from rlcore.hooks.logs import CSVLog, TensorBoard
 from rlcore.hooks.multi_agent import MultiAgentHook
 from rlcore.hooks.periodic import DoEveryNEpisodes, DoEveryNSteps, DoOnExit
 from rlcore.hooks.progress import Progress
+from rlcore.hooks.record_dataset import RecordDataset
 from rlcore.hooks.records import (
     RewardsPerEpisode,
     StepsPerEpisode,
@@ -26,6 +27,7 @@ __all__ = [
     "EvaluationRecord",
     "MultiAgentHook",
     "Progress",
+    "RecordDataset",
     "RecordVideo",
     "RewardsPerEpisode",
     "StepsPerEpisode",
