@@ -18,7 +18,7 @@ check: tree docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd $(TREE) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p rlcore
-	cd $(TREE) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd $(TREE) && $(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 docs: tree
 	$(BIN)/mkdocs build --strict

@@ -101,5 +101,7 @@ def _lift_weights(traced: torch.fx.GraphModule) -> list[Tensor]:
         graph.erase_node(node)
     for name in {node.target for node in reads}:
         delattr(traced, name)
+    for node in graph.nodes:
+        node.meta.clear()  # The tracer's stand-in tensors would clash with the compiler's.
     traced.recompile()
     return [tensor for tensor, _ in lifted.values()]
