@@ -1,4 +1,7 @@
-"""Resident memory over a run ten times the usual length: python -m benchmarks.memory [JOB]."""
+"""Peak memory over a run ten times the usual length: python -m benchmarks.memory JOB.
+
+The peak is the whole process's, so name one job at a time.
+"""
 
 import functools
 import resource
