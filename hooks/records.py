@@ -58,7 +58,10 @@ class TotalRewardPerEpisode(_Rewards, Tally):
     """
 
     def post_episode(self, agent: Any, env: Any) -> None:
-        self._record(self._outcome(env)[0])
+        if (episode := self._runs_own(env)) is not None and not env._multiplayer:
+            self.rewards.append(episode.total_reward)
+        else:
+            self._record(self._outcome(env)[0])
 
 
 class RewardsPerEpisode(_Rewards):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from rlcore.context import active
+from rlcore.context import Episode, active
 from rlcore.envs.base import AbstractEnv, Player, Seat
 from rlcore.hook import AbstractHook
 from rlcore.stages import overrides
@@ -31,8 +31,9 @@ class Tally(AbstractHook):
         self._open: dict[Seat, list[Any]] = defaultdict(_nothing_yet)
 
     def pre_episode(self, agent: Any, env: Any) -> None:
-        for seat in seats_of(env).values():
-            self._open.pop(seat, None)
+        if self._open:
+            for seat in seats_of(env).values():
+                self._open.pop(seat, None)
 
     def post_act(self, agent: Any, env: Any) -> None:
         if env._vector or env._multiplayer:
@@ -48,11 +49,16 @@ class Tally(AbstractHook):
     def _can_skip_steps(self) -> bool:
         return not overrides(self, Tally, "post_act")  # The run keeps the same tally.
 
+    def _runs_own(self, env: Any) -> Episode | None:
+        """The run's record of the episode that just ended, unless this hook is inside another."""
+        run = active.run
+        if run is not None and id(self) in run._session.hook_ids:
+            return run._finished_in(env._seat[0])
+        return None
+
     def _outcome(self, env: Any) -> tuple[dict[Player, float], int]:
         """The returns, keyed as in `seats_of`, and the length of the episode that just ended."""
-        run = active.run
-        if run is not None and any(hook is self for hook in run._session.hooks):
-            episode = next(episode for episode in run.finished if episode.lane == env._seat[0])
+        if (episode := self._runs_own(env)) is not None:
             total = episode.total_reward
             return dict(total) if env._multiplayer else {None: total}, episode.length
         tallies = {p: self._open.pop(seat, _nothing_yet()) for p, seat in seats_of(env).items()}

@@ -61,6 +61,12 @@ class Run:
             for hook in run._session.loggers():
                 hook.on_log(self._logged_name(name), number, step)
 
+    def _finished_in(self, lane: int) -> Episode:
+        for episode in self.finished:
+            if episode.lane == lane:
+                return episode
+        raise UsageError(f"No episode ended in lane {lane} on this step.")
+
     def _logged_name(self, name: str) -> str:
         return name if self.parent is None or name.startswith("eval/") else f"eval/{name}"
 

@@ -23,13 +23,19 @@ def stage_call(part: Part, name: str, lanes: bool) -> Call | None:
     if isinstance(part, AbstractHook):
         call = handler(part, name)
     elif overrides(part, AbstractPolicy, name):
-        method = getattr(part, name)
-        call = lambda agent, *args: method(*args)  # noqa: E731
+        call = _without_agent(getattr(part, name), name)
     else:
         call = None
     if call is not None and lanes and name in STEP_STAGES and not part.batched:
         return for_each_lane(call)
     return call
+
+
+def _without_agent(method: Call, name: str) -> Call:
+    # Here and in `fuse`, *args would make each call take twice as long.
+    if name == "pre_act":
+        return lambda agent, env, action: method(env, action)
+    return lambda agent, env: method(env)
 
 
 def tell(part: Part, name: str, agent: Any, env: Any, *action: Any) -> None:
@@ -49,19 +55,22 @@ def for_each_lane(call: Call) -> Call:
     return each
 
 
-def fuse(calls: Iterable[Call | None]) -> Call:
-    """One function that makes each call in turn."""
-    real = [call for call in calls if call is not None]
-    if len(real) == 1:
-        return real[0]
-    if not real:
+def fuse(calls: Sequence[Call], name: str) -> Call:
+    """One function that makes each call of the stage `name` in turn."""
+    if len(calls) == 1:
+        return calls[0]
+    if not calls:
         return lambda agent, env, action=None: None
 
-    def in_turn(*args: Any) -> None:
-        for call in real:
-            call(*args)
+    def with_action(agent: Any, env: Any, action: Any) -> None:
+        for call in calls:
+            call(agent, env, action)
 
-    return in_turn
+    def without_action(agent: Any, env: Any) -> None:
+        for call in calls:
+            call(agent, env)
+
+    return with_action if name == "pre_act" else without_action
 
 
 def plan(policy: AbstractPolicy, env: Any) -> Any:

@@ -15,11 +15,13 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.state import Stateful
 from rlcore.context import Episode, Run
 from rlcore.envs.base import AbstractEnv, Player, query
+from rlcore.envs.from_gymnasium import is_bare
 from rlcore.envs.queries import require_legal, require_methods
 from rlcore.envs.vector import VectorEnv
 from rlcore.envs.wrapper import AbstractEnvWrapper
 
 EVALUATION_LIMIT = 100_000
+_INDICES = int, np.int64
 
 
 class Episodes(Stateful):
@@ -66,8 +68,7 @@ class Episodes(Stateful):
         if env.is_done():
             return self._end(env)
         if self.length >= self.limit:
-            self._warn_of_limit()
-            return self._end(_Truncated(env))
+            return self._give_up()
         run.finished = self.ended = ()
         return env
 
@@ -111,6 +112,10 @@ class Episodes(Stateful):
         self.ended, self.idle = (env,), True
         return env
 
+    def _give_up(self) -> Any:
+        self._warn_of_limit()
+        return self._end(_Truncated(self.env))
+
     def _warn_of_limit(self) -> None:
         if self.limit == EVALUATION_LIMIT:
             warnings.warn(
@@ -118,6 +123,53 @@ class Episodes(Stateful):
                 "steps. Give the env a time limit with MaxTimeoutEnv.",
                 stacklevel=2,
             )
+
+
+class GymnasiumEpisodes(Episodes):
+    """Drives a bare Gymnasium env, in as few calls as can be: it reads what `step` returns."""
+
+    _unsaved = ("_advance", "_unmasked")
+
+    def __init__(self, env: Any, run: Run, limit: float) -> None:
+        super().__init__(env, run, limit)
+        self._advance = env._advance
+        self._unmasked: Any = ()  # The first `_choices`, for as long as no mask has shown.
+
+    def reset(self) -> Sequence[Any]:
+        env = self.env
+        if not self._unmasked:
+            started = super().reset()
+            self._unmasked = () if env._masked else frozenset(self._choices[:1_000])
+            return started
+        env.reset()
+        self.idle, self.length, self.total = False, 0, 0.0
+        state, _, _, _, info = env._now
+        if trees.has_nan(state):
+            raise self._not_finite("observation", state)
+        if (info or type(state) is dict) and env._masked:
+            self._unmasked = ()
+        return (env,)
+
+    def act(self, action: Any) -> Any:
+        env, run = self.env, self.run
+        if type(action) not in _INDICES or action not in self._unmasked:
+            require_legal(env, action)
+        state, reward, terminated, truncated, info = self._advance(action)
+        run.step += 1
+        self.length += 1
+        if type(reward) is not float or reward - reward:
+            reward = self._checked(reward)
+        self.total += reward
+        if trees.has_nan(state):
+            raise self._not_finite("observation", state)
+        if info and env._masked:
+            self._unmasked = ()
+        if terminated or truncated:
+            return self._end(env)
+        if self.length >= self.limit:
+            return self._give_up()
+        run.finished = self.ended = ()
+        return env
 
 
 class GameEpisodes(Episodes):
@@ -217,10 +269,12 @@ def _surely_legal(env: VectorEnv, actions: Any) -> bool:
     if type(actions) is not np.ndarray or actions.shape != (env.n, *(space.shape or ())):
         return False
     if type(space) is Discrete and actions.dtype.kind == "i":
-        indices = actions - space.start
-        if min(listed := indices.tolist()) < 0 or max(listed) >= space.n:
+        start = int(space.start)
+        if min(listed := actions.tolist()) < start or max(listed) >= start + int(space.n):
             return False
-        return not env._masked or env.legal_action_space_mask()[np.arange(env.n), indices].all()
+        if not env._masked:
+            return True
+        return bool(env.legal_action_space_mask()[np.arange(env.n), actions - start].all())
     if type(space) is Box and actions.dtype == space.dtype and not env._masked:
         return bool(((actions >= space.low) & (actions <= space.high)).all())
     return False
@@ -242,4 +296,6 @@ def episodes_of(env: AbstractEnv, run: Run, limit: float) -> Episodes:
     """The driver for this kind of env. Episodes are truncated at `limit` steps."""
     if isinstance(env, VectorEnv):
         return LaneEpisodes(env, run, limit)
+    if is_bare(env):
+        return GymnasiumEpisodes(env, run, limit)
     return (GameEpisodes if env._multiplayer else Episodes)(env, run, limit)

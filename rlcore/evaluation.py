@@ -106,7 +106,7 @@ class _Collector(AbstractHook):
         if not self.owed[lane]:
             return
         self.owed[lane] -= 1
-        episode = next(episode for episode in current_run().finished if episode.lane == lane)
+        episode = current_run()._finished_in(lane)
         if isinstance(result.returns, dict):
             for player, returns in result.returns.items():
                 returns.append(episode.total_reward[player])

@@ -16,18 +16,19 @@ def play(session: Session) -> None:
     """The order of events. At each stage the agent goes first, then the hooks."""
     with session as s:  # pre_experiment; and post_experiment, whatever happens
         agent, episodes = s.agent, s.episodes
-        stopped = s.resumed and s.stop(agent, s.env)
+        plan, pre_act, post_act, stop = s.plan, s.pre_act, s.post_act, s.stop
+        stopped = s.resumed and stop(agent, s.env)
         while not stopped:
             if episodes.idle:
                 for lane in episodes.reset():
                     s.pre_episode(agent, lane)
-            action = s.plan(s.env)
-            s.pre_act(agent, s.env, action)
+            action = plan(s.env)
+            pre_act(agent, s.env, action)
             env = episodes.act(action)
-            s.post_act(agent, env)
+            post_act(agent, env)
             for lane in episodes.ended:
                 s.post_episode(agent, lane)
-            stopped = s.stop(agent, env)
+            stopped = stop(agent, env)
 
 
 @overload

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore import dispatch, nesting
-from rlcore._base import checks, seeds
+from rlcore._base import checks, runtime, seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.context import Run, active
 from rlcore.envs.adapt import as_env, is_env
@@ -44,6 +44,7 @@ class Session:
         require_order(agent, env, stop_condition, hook)
         self.agent, self.env = agent, self._adapt(env)
         self.hooks = flatten(hook)
+        self.hook_ids = {id(hook) for hook in self.hooks}
         self.condition = as_condition(
             StopAfterNEpisodes(1) if stop_condition is None else stop_condition
         )
@@ -93,7 +94,7 @@ class Session:
             check_hook(hook)
         for hook in self.hooks:
             dispatch.require_lane_safety(hook, self.env)
-        if len({id(hook) for hook in self.hooks}) < len(self.hooks):
+        if len(self.hook_ids) < len(self.hooks):
             raise UsageError(f"One hook stands twice in {self.hooks}, so it would count double.")
         self.condition._check_env(self.env)
         if self._seed is not None:
@@ -129,7 +130,7 @@ class Session:
         whole = self.policy.batched or not self.env._vector
         self.plan = self.policy.plan if whole else functools.partial(dispatch.plan, self.policy)
         self.pre_episode, self.pre_act, self.post_act, self.post_episode = (
-            dispatch.fuse(self._calls(name))
+            dispatch.fuse(self._calls(name), name)
             for name in ("pre_episode", "pre_act", "post_act", "post_episode")
         )
 
@@ -149,6 +150,7 @@ class Session:
         for hook in walk(self.hooks):
             if take_place := getattr(type(hook), "_take_place", None):
                 take_place(hook, self)
+        runtime.restore_quick_attributes(*self.parts, self.condition, self.policy, self.env)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.run.error = error

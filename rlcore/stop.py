@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import time
 import warnings
@@ -166,6 +167,7 @@ def as_condition(condition: Any) -> AbstractStopCondition:
 class _Combined(AbstractStopCondition):
     batched = True
     _symbol: str
+    _unsaved = ("_calls",)
 
     def __init__(self, *conditions: Condition) -> None:
         if not conditions:
@@ -178,7 +180,12 @@ class _Combined(AbstractStopCondition):
         if len(set(counters)) < len(counters):
             raise UsageError(f"{self!r} holds one counter twice and would count double. Build two.")
 
+    @functools.cached_property
+    def _calls(self) -> list[Condition]:
+        return [part.__call__ for part in self._parts]  # Quicker to call than the objects.
+
     def reset(self) -> None:
+        vars(self).pop("_calls", None)
         for part in self._parts:
             part.reset()
 
@@ -204,8 +211,8 @@ class StopIfAny(_Combined):
 
     def __call__(self, agent: Any, env: Any) -> Any:
         fired: Any = False
-        for part in self._parts:
-            if (answer := part(agent, env)) is not False:
+        for call in self._calls:
+            if (answer := call(agent, env)) is not False:
                 fired = fired | _truth(answer)
         return fired
 
@@ -223,8 +230,8 @@ class StopIfAll(_Combined):
 
     def __call__(self, agent: Any, env: Any) -> Any:
         fired: Any = True
-        for part in self._parts:
-            fired = fired & _truth(part(agent, env))
+        for call in self._calls:
+            fired = fired & _truth(call(agent, env))
         return fired
 
     def _interrupts(self) -> bool:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from math import hypot, inf
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
+
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `f` to each leaf of `tree`, together with the matching leaves of `others`."""
+    if type(tree) is ndarray:
+        return f(tree, *others)
     if isinstance(tree, dict):
         return {key: tree_map(f, part, *(o[key] for o in others)) for key, part in tree.items()}
     if isinstance(tree, tuple):
@@ -57,12 +63,11 @@ def same(a: Any, b: Any) -> bool:
 
 def has_nan(tree: Any) -> bool:
     """Whether any number in the tree is NaN. It runs on every step, hence the shortcuts."""
-    if type(tree) is np.ndarray:
-        if tree.dtype.kind != "f":
+    if type(tree) is ndarray:
+        is_short = tree.ndim == 1 and len(tree) <= 32 and tree.dtype in _FLOATS
+        if is_short and hypot(*tree.tolist()) < inf:
             return False
-        if tree.size <= 32 and tree.ndim == 1 and (total := sum(tree.tolist())) == total:
-            return False
-        return bool(np.isnan(tree).any())
+        return tree.dtype.kind == "f" and bool(np.isnan(tree).any())
     if isinstance(tree, dict):
         return any(map(has_nan, tree.values()))
     if isinstance(tree, tuple | list):

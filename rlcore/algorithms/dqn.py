@@ -67,7 +67,7 @@ class DQNLearner(Learner):
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)
-        if self.steps % self.settings.target_update_interval < len(batch):
+        if self.steps % self.settings.target_update_interval < len(batch.rewards):
             self.model.target.follow(self.settings.tau)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:

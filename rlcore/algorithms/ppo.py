@@ -112,26 +112,46 @@ class PPOLearner(Learner):
             # The weights have not changed since these actions were drawn.
             log_probs, _ = self.log_prob_and_entropy(rollout)
             rollout |= {"log_probs": log_probs, "advantages": advantages, "returns": scale(returns)}
-        rates, reports = (self.current(s.clip_range), self.current(s.ent_coef)), []
-        for rows in self.minibatches(rollout, len(batch)):
-            reports.append(self.step(self.ppo_loss, rows, *rates, learning_rate=self.learning_rate))
-            if s.target_kl is not None and reports[-1]["approx_kl"] > 1.5 * s.target_kl:
-                break
-        means = {name: torch.stack([r[name] for r in reports]).mean() for name in reports[0]}
         fit = explained_variance(values, returns)
-        return {**means, "explained_variance": fit, "gradient_steps": len(reports)}
+        return self.train_on(rollout, len(batch)) | {"explained_variance": fit}
+
+    def train_on(self, rollout: dict[str, Any], size: int) -> dict[str, Any]:
+        """Take the epochs' gradient steps, and report their means."""
+        s, reports = self.settings, []
+        clip, ent_coef = self.current(s.clip_range), self.current(s.ent_coef)
+        for rows in self.minibatches(rollout, size):
+            report = self.step(
+                self.ppo_loss, rows, clip, ent_coef, learning_rate=self.learning_rate
+            )
+            reports.append(report)
+            if s.target_kl is not None and approx_kl(report["log_ratios"]) > 1.5 * s.target_kl:
+                break
+        log_ratios = torch.cat([report.pop("log_ratios") for report in reports])
+        means = {name: torch.stack([r[name] for r in reports]).mean() for name in reports[0]}
+        return means | {
+            "approx_kl": approx_kl(log_ratios),
+            "clip_fraction": (log_ratios.expm1().abs() > clip).float().mean(),
+            "gradient_steps": len(reports),
+        }
 
     def minibatches(self, rollout: dict[str, Any], size: int) -> Iterator[dict[str, Any]]:
         """Each epoch's shuffled rows, in parts of nearly equal size."""
         parts = math.ceil(size / self.settings.batch_size)
+        whole = self.standardized(rollout) if parts == 1 else rollout
         for _ in range(self.settings.n_epochs):
             if parts == 1:
-                yield rollout
+                yield whole
                 continue
             for rows in self.tensor(self.rng.permutation(size)).tensor_split(parts):
-                yield trees.tree_map(
-                    lambda column, rows=rows: column.index_select(0, rows), rollout
-                )
+                part = trees.tree_map(lambda x, rows=rows: x.index_select(0, rows), rollout)
+                yield self.standardized(part)
+
+    def standardized(self, rows: dict[str, Any]) -> dict[str, Any]:
+        """The rows with their advantages standardised, if the settings ask for that."""
+        if not self.settings.normalize_advantage or len(rows["advantages"]) < 2:
+            return rows
+        deviation, mean = torch.std_mean(rows["advantages"])
+        return rows | {"advantages": (rows["advantages"] - mean) / (deviation + 1e-8)}
 
     def log_prob_and_entropy(self, rows: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """Of the rows' actions under the current policy."""
@@ -145,22 +165,20 @@ class PPOLearner(Learner):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The clipped policy loss, plus the critic's, less the entropy bonus."""
         log_probs, entropies = self.log_prob_and_entropy(rows)
-        advantages = rows["advantages"]
-        if self.settings.normalize_advantage and len(advantages) > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        log_ratios = log_probs - rows["log_probs"]
-        ratios, entropy = log_ratios.exp(), entropies.mean()
-        policy_loss = clipped_surrogate(ratios, advantages, clip)
+        log_ratios, entropy = log_probs - rows["log_probs"], entropies.mean()
+        policy_loss = clipped_surrogate(log_ratios.exp(), rows["advantages"], clip)
         values = self.model.critic(rows["observations"]).squeeze(1)
         value_loss = torch.nn.functional.mse_loss(values, rows["returns"])
-        change = ratios.detach() - 1
-        return policy_loss + self.settings.vf_coef * value_loss - ent_coef * entropy, {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "approx_kl": (change - log_ratios.detach()).mean(),
-            "clip_fraction": (change.abs() > clip).float().mean(),
-        }
+        loss = policy_loss.add(value_loss, alpha=self.settings.vf_coef)
+        if self.settings.ent_coef:
+            loss = loss - ent_coef * entropy
+        parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return loss, parts | {"log_ratios": log_ratios}
+
+
+def approx_kl(log_ratios: Tensor) -> Tensor:
+    """The KL divergence of the new policy from the old, by Schulman's low-variance estimator."""
+    return (log_ratios.expm1() - log_ratios).mean()
 
 
 class PPO(Algorithm):

@@ -20,8 +20,8 @@ from gymnasium.spaces import Space
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import PassiveEnvChecker
 
+from rlcore._base import runtime, trees
 from rlcore._base import state as states
-from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore.envs.wrapper import Layer
 
@@ -125,6 +125,7 @@ class ForeignEnv(Layer):
             if not self._started and not _hides_state(self._stack[-1]):
                 self._replays, self._start, self._events = False, None, None
             self._next_seed, self._started = None, True
+            runtime.restore_quick_attributes(*self._layers())
 
     def _light_layers(self) -> list[dict[str, Any]]:
         return [*capture_layers(self._stack[:-1]), _light_attributes(self._stack[-1])]

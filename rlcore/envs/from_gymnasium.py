@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 import gymnasium
 import numpy as np
@@ -33,16 +33,23 @@ class GymnasiumEnv(ForeignEnv):
         self.env.action_space.seed(seeds.derive(seed, seeds.Stream.SPACE))
 
     def _reset(self, seed: int | None) -> None:
-        renew_box2d_world(self._stack[-1])
+        if self._replays:
+            renew_box2d_world(self._stack[-1])
         observation, info = self.env.reset(seed=seed)
         self._now[:] = observation, 0.0, False, False, info
-        if not self._shows_mask:
+        known = self._shows_mask
+        if known is None or (not known and (info or isinstance(observation, dict))):
             self._shows_mask = self._maskable and find_mask(observation, info) is not None
 
     def act(self, action: Any) -> None:
-        self._now[:] = self.env.step(action)
+        self._advance(action)
+
+    def _advance(self, action: Any) -> Any:
+        """`act`, which also returns what Gymnasium's `step` did."""
+        self._now[:] = outcome = self.env.step(action)
         if self._replays:
             self._note(action)
+        return outcome
 
     def _step(self, action: Any) -> None:
         self._now[:] = self.env.step(action)
@@ -95,11 +102,12 @@ class GymnasiumEnv(ForeignEnv):
 
     @property
     def _masked(self) -> bool:  # type: ignore[override]
-        if self._shows_mask is None:
-            self._shows_mask = self._maskable and self._probe_for_mask()
-        if self._shows_mask or self._has_mask_method:
+        own = self.__dict__  # It is asked several times a step, and a `Layer`'s lookups are slow.
+        if own["_shows_mask"] is None:
+            own["_shows_mask"] = self._maskable and self._probe_for_mask()
+        if own["_shows_mask"] or own["_has_mask_method"]:
             return True
-        return self._maskable and "action_mask" in self._now[4]
+        return "action_mask" in own["_now"][4] and self._maskable
 
     def _probe_for_mask(self) -> bool:
         """Only a reset shows whether there is a mask. A copy takes it, if one can be made."""
@@ -111,3 +119,8 @@ class GymnasiumEnv(ForeignEnv):
     def __repr__(self) -> str:
         core = self.env.unwrapped
         return f"GymnasiumEnv({core.spec.id if core.spec else type(core).__name__})"
+
+
+def is_bare(env: AbstractEnv) -> TypeGuard[GymnasiumEnv]:
+    """Whether `_advance` returns just what the env's methods would, as none is overridden."""
+    return type(env) is GymnasiumEnv and vars(env).keys().isdisjoint(vars(GymnasiumEnv))

@@ -16,6 +16,7 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.envs import masks, spaces
 from rlcore.envs.adapt import as_env, is_env, make
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask
+from rlcore.envs.from_gymnasium import is_bare
 from rlcore.envs.queries import legal_set, mask_of
 from rlcore.envs.vector import Columns, Lanes, Outline, VectorEnv, reach
 from rlcore.envs.workers import InProcess, Workers
@@ -69,6 +70,7 @@ class Lane:
             )
         self.has_global_state = env._multiplayer and hasattr(env, "global_state")
         self.playing: Sequence[Player] = ()
+        self.is_bare = is_bare(env)
 
     def describe(self) -> tuple[Outline, str, tuple[int, int]]:
         """The env's spaces, its name, and what tells it from any other env."""
@@ -87,8 +89,13 @@ class Lane:
 
     def act(self, action: Any) -> Reading:
         """Step the env and read it."""
-        self.env.act(action)
-        return self._read(paid=True)
+        env: Any = self.env
+        if not self.is_bare:
+            env.act(action)
+            return self._read(paid=True)
+        state, reward, terminated, truncated, info = env._advance(action)
+        legal = self._legal(None) if env._masked else None
+        return [(state, float(reward), bool(terminated), bool(truncated), True, legal, info)], None
 
     def _read(self, paid: bool) -> Reading:
         env: Any = self.env
@@ -122,7 +129,9 @@ class Lane:
 
     def reach(self, method: str, args: tuple[Any, ...]) -> Any:
         """Get, set or call something on the env."""
-        return reach(self.env, method, args)
+        result = reach(self.env, method, args)
+        self.is_bare = is_bare(self.env)
+        return result
 
     def twin(self) -> Lane:
         """An independent copy of this lane."""

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlcore._base import trees
 from rlcore.policies.batch import Batch
 
 _MOST_SHAPES = 4
+_OPTIONS = {
+    "cpp_wrapper": True,
+    "size_asserts": False,  # The cache's key has checked the shapes.
+    "pattern_matcher": False,  # It would undo `_product_then_bias`.
+    "cpp.use_decompose_tanh": True,
+}
+
+Gradient = tuple[Tensor, dict[str, Tensor]]
 
 
 class Compiled:
@@ -29,45 +36,68 @@ class Compiled:
     def __reduce__(self) -> Any:
         return Compiled, ()
 
-    def __call__(self, function: Callable[..., Any], loss: Any, args: tuple[Any, ...]) -> Any:
-        """`function(loss, *args)`, or None if the caller should compute it plainly."""
-        tree = tuple(vars(arg) if isinstance(arg, Batch) else arg for arg in args)
-        leaves = list(trees.leaves(tree))
-        # Floats go in as tensors, so that a schedule does not become a constant.
-        tensors = [torch.scalar_tensor(x) if isinstance(x, float) else x for x in leaves]
-        layout = tuple(
-            (x.shape, x.stride(), x.dtype) if isinstance(x, Tensor) else x for x in tensors
-        )
-        key = getattr(loss, "__func__", loss), layout
-        inputs = [x for x in tensors if isinstance(x, Tensor)]
-        if key not in self._cache:
+    def __call__(
+        self, function: Callable[..., Gradient], loss: Any, args: Any, depends_on: Hashable = None
+    ) -> Gradient | None:
+        """`function(loss, *args)`, or None if the caller should compute it plainly.
+
+        Args:
+            depends_on: Whatever else makes for another trace when it changes.
+        """
+        inputs: list[Tensor] = []
+        key = getattr(loss, "__func__", loss), _layout(args, inputs), depends_on
+        if (entry := self._cache.get(key)) is None:
             if self._failed or len(self._cache) >= _MOST_SHAPES:
                 return None
             names: list[str] = []
 
             def flat(*given: Tensor) -> list[Tensor]:
-                fresh, old = iter(given), iter(tensors)
-                rebuilt = trees.tree_map(
-                    lambda _: next(fresh) if isinstance(x := next(old), Tensor) else x, tree
-                )
-                pairs = zip(args, rebuilt, strict=True)
-                result = function(
-                    loss, *(Batch(**r) if isinstance(a, Batch) else r for a, r in pairs)
-                )
-                names[:] = result[2]
-                return [result[0], result[1], *result[2].values()]
+                gradient, report = function(loss, *_rebuilt(args, iter(given)))
+                names[:] = report
+                return [gradient, *report.values()]
 
             try:
-                self._cache[key] = *_compile(flat, inputs), names
+                entry = self._cache[key] = *_compile(flat, inputs), names
             except Exception as error:  # Tracers and compilers raise all kinds.
                 self._failed = True
                 reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
                 warnings.warn(f"compile=True failed, so going on without ({reason}).", stacklevel=2)
                 return None
-        compiled, weights, names = self._cache[key]
-        with torch.no_grad():
-            gradient, norm, *report = compiled(*inputs, *weights)
-        return gradient, norm, dict(zip(names, report, strict=True))
+        compiled, weights, names = entry
+        gradient, *report = compiled(*inputs, *weights)
+        return gradient, dict(zip(names, report, strict=True))
+
+
+def _layout(tree: Any, inputs: list[Tensor]) -> Any:
+    """All that a trace depends on. The tensors, which it does not, are added to `inputs`."""
+    if isinstance(tree, float):  # It goes in as a tensor, so that a schedule stays one.
+        tree = torch.scalar_tensor(tree)
+    if isinstance(tree, Tensor):
+        inputs.append(tree)
+        return tree.shape, tree.stride(), tree.dtype
+    if isinstance(tree, Batch):
+        tree = vars(tree)
+    if isinstance(tree, dict):
+        return tuple([(k, _layout(part, inputs)) for k, part in tree.items() if part is not None])
+    return tuple([_layout(part, inputs) for part in tree]) if type(tree) in (tuple, list) else tree
+
+
+def _rebuilt(tree: Any, inputs: Iterator[Tensor]) -> Any:
+    """`tree` with `inputs` in place of those that `_layout` took."""
+    if isinstance(tree, float | Tensor):
+        return next(inputs)
+    if isinstance(tree, Batch):
+        return Batch(**_rebuilt(vars(tree), inputs))
+    if isinstance(tree, dict):
+        return {key: _rebuilt(part, inputs) for key, part in tree.items()}
+    if type(tree) in (tuple, list):
+        return type(tree)(_rebuilt(part, inputs) for part in tree)
+    return tree
+
+
+def _product_then_bias(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:
+    """Added apart from the product, a bias fuses with the activation that follows."""
+    return NotImplemented if scales else (torch.mm if a.ndim == 2 else torch.bmm)(a, b) + bias
 
 
 def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, list[Tensor]]:
@@ -76,11 +106,16 @@ def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, l
         from torch import _inductor
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        traced = make_fx(function)(*[x.clone() for x in inputs])
+        biased = torch.ops.aten.addmm.default, torch.ops.aten.baddbmm.default
+        traced = make_fx(function, dict.fromkeys(biased, _product_then_bias))(
+            *[x.clone() for x in inputs]
+        )
         weights = _lift_weights(traced)
         examples = [x.detach().clone() for x in (*inputs, *weights)]
+        known = _inductor.list_options()
+        options = {name: value for name, value in _OPTIONS.items() if name in known}
         with torch.no_grad():
-            compiled = _inductor.compile(traced, examples, {"cpp_wrapper": True})  # type: ignore[arg-type]
+            compiled = _inductor.compile(traced, examples, options)  # type: ignore[arg-type]
             compiled(*examples)
     return compiled, weights
 

@@ -15,6 +15,8 @@ from rlcore.envs.masks import part_sizes
 from rlcore.envs.spaces import AnySpace
 from rlcore.policies.signature import image_layout, space_tree, stored_dtype
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 class Normalizer(nn.Module):
     """Scales values by their running mean and deviation. A constant one scales to 0."""
@@ -83,7 +85,8 @@ class _Floats(nn.Module):
         return x.float() if self.scale == 1 else x.float() * self.scale
 
     def infer(self, x: np.ndarray) -> np.ndarray:
-        x = x.astype(np.float32, copy=False)
+        if x.dtype is not _FLOAT32:
+            x = x.astype(np.float32)
         return x if self.scale == 1 else x * np.float32(self.scale)
 
 

@@ -1,11 +1,8 @@
-"""Layers that draw on no global generator, and that can also run in NumPy.
-
-Acting on one observation costs torch far more in overhead than in arithmetic, so each simple
-layer has `infer`, the same function on NumPy views of the same weights.
-"""
+"""Layers that draw on no global generator. `infer` is a layer's `forward` in NumPy, for acting."""
 
 from __future__ import annotations
 
+import functools
 import math
 import uuid
 import zlib
@@ -78,20 +75,6 @@ class Dense(SelfSeeding, nn.Linear):
     def __init__(self, inputs: int, outputs: int, gain: float | None = None) -> None:
         self.gain = gain
         super().__init__(inputs, outputs)
-        self._views: tuple[Any, ...] = (None, None, None)
-
-    def infer(self, x: np.ndarray) -> np.ndarray:
-        """`forward`, in NumPy."""
-        parameters: Any = self._parameters
-        weight, bias = parameters["weight"], parameters["bias"]
-        if (where := (weight.data_ptr(), bias.data_ptr())) != self._views[0]:
-            self._views = where, weight.detach().numpy().T, bias.detach().numpy()
-        y: np.ndarray = x.dot(self._views[1])
-        y += self._views[2]
-        return y
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_views": (None, None, None)}
 
 
 class EnsembleDense(SelfSeeding):
@@ -109,6 +92,8 @@ class EnsembleDense(SelfSeeding):
     def forward(self, x: Tensor) -> Tensor:
         """Apply every member to the same rows, or each to its own."""
         weight = self.weight
+        if weight.shape[2] == 1:  # A batched product is ten times slower at this shape.
+            return (x * weight.mT).sum(2, keepdim=True) + self.bias  # type: ignore[no-any-return]
         return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1) if x.ndim == 2 else x, weight)
 
 
@@ -125,17 +110,14 @@ class Conv(SelfSeeding, nn.Conv2d):
 class ReLU(nn.ReLU):
     """max(x, 0)."""
 
-    def infer(self, x: np.ndarray) -> Any:
-        """`forward`, in NumPy."""
-        return np.maximum(x, 0)
+    # With a plain 0, NumPy would convert it at every call.
+    infer = staticmethod(functools.partial(np.maximum, np.zeros((), np.float32)))
 
 
 class Tanh(nn.Tanh):
     """The hyperbolic tangent."""
 
-    def infer(self, x: np.ndarray) -> Any:
-        """`forward`, in NumPy."""
-        return np.tanh(x)
+    infer = staticmethod(np.tanh)
 
 
 class Dueling(nn.Module):

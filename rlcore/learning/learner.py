@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
@@ -114,7 +115,7 @@ class AbstractLearner(Seeded):
                 f'{type(self).__name__}.update must return the loss, or a dict with "loss" in it.'
             )
         errors = report.pop("errors", None)
-        report = {k: v.detach() if isinstance(v, Tensor) else v for k, v in report.items()}
+        report = {k: v.detach() if getattr(v, "requires_grad", 0) else v for k, v in report.items()}
         self.loss, self._report = float(report.pop("loss")), report
         self.updates += 1
         return errors
@@ -215,12 +216,10 @@ class Learner(AbstractLearner):
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on the learner's device, with floats as float32."""
-        if array.dtype.kind != "f":
-            return (
-                torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self.device)
-            )
-        # Always a copy: torch aligns its own memory, and rounding can depend on alignment.
-        return torch.from_numpy(array).to(self.device, torch.float32, copy=True)
+        is_float = array.dtype.kind == "f"
+        if self._on_cpu:
+            return torch.from_numpy(_aligned(array) if is_float else array)
+        return torch.from_numpy(array).to(self.device, torch.float32 if is_float else None)
 
     def observe(self, batch: Batch) -> None:
         self.steps += len(batch.rewards)
@@ -228,15 +227,20 @@ class Learner(AbstractLearner):
             self.model.inputs.observe(batch.observations)
 
     def prepare(self, batch: Batch) -> Batch:
-        raw = copy.copy(batch)
+        raw = Batch(**vars(batch))
         raw.actions = self.spaces.encode(batch.actions)
         if batch.next_actions is not None:
             raw.next_actions = self.spaces.encode(batch.next_actions)
         if batch.discounts is None:
             raw.discounts = np.where(batch.terminated, 0.0, self.settings.gamma)
-        ready, inputs = raw.map(self.tensor), self.model.inputs
-        ready.observations = inputs.forward(ready.observations)
-        ready.next_observations = inputs.forward(ready.next_observations)
+        inputs = self.model.inputs
+        if in_numpy := self._on_cpu and inputs.in_numpy:
+            raw.observations = inputs.infer(raw.observations)
+            raw.next_observations = inputs.infer(raw.next_observations)
+        ready = raw.map(self.tensor)
+        if not in_numpy:
+            ready.observations = inputs.forward(ready.observations)
+            ready.next_observations = inputs.forward(ready.next_observations)
         return ready
 
     def outputs(self, observations: Any) -> np.ndarray:
@@ -255,6 +259,15 @@ class Learner(AbstractLearner):
         finally:
             for module in training:
                 module.training = True
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A float32 copy that starts where torch's own memory would, as rounding can depend on it."""
+    spare = np.empty(4 * array.size + 64, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64
+    aligned: np.ndarray = np.ndarray(array.shape, np.float32, spare, start)
+    aligned[...] = array
+    return aligned
 
 
 def _device(name: str) -> torch.device:

@@ -20,7 +20,7 @@ def _same_shape(**tensors: Tensor) -> None:
 def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
     """`reward + discount * next value`, without gradient. A discount of 0 ignores the value."""
     _same_shape(rewards=rewards, discounts=discounts, next_values=next_values)
-    return rewards + torch.where(discounts > 0, discounts * next_values.detach(), 0.0)
+    return torch.where(discounts.bool(), rewards.addcmul(discounts, next_values.detach()), rewards)
 
 
 def value_of(values: Tensor, actions: Tensor) -> Tensor:
@@ -31,6 +31,8 @@ def value_of(values: Tensor, actions: Tensor) -> Tensor:
 def best_value(values: Tensor, mask: Tensor | None = None, chooser: Tensor | None = None) -> Tensor:
     """The value of each row's best legal action. With `chooser`, those values pick the action,
     as in double Q-learning."""
+    if mask is None and chooser is None:
+        return values.amax(1)
     return value_of(values, masked(values if chooser is None else chooser, mask).argmax(dim=1))
 
 

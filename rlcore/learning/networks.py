@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,15 @@ from torch import Tensor, nn
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore.envs.spaces import AnySpace
+from rlcore.learning.acting import NumpyPass
 from rlcore.learning.inputs import example_inputs
 from rlcore.learning.layers import Conv, Dense, EnsembleDense, ReLU, Tanh
 from rlcore.policies.signature import image_layout, space_tree
+
+_SIMPLE = frozenset({Dense, EnsembleDense, ReLU, Tanh})
+_hooks_of = operator.itemgetter(
+    "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+)
 
 
 class Network(nn.Sequential):
@@ -30,14 +37,23 @@ class Network(nn.Sequential):
         layers = list(self)[index]
         return Network(*layers) if isinstance(index, slice) else layers
 
-    def infer(self, x: Any) -> np.ndarray | None:
-        """The outputs for NumPy inputs, or None if some layer needs torch."""
+    def forward(self, input: Any) -> Any:
+        """Each layer in turn. Ours are spared the cost of `__call__`, unless they have hooks."""
         layers: Any = self._modules.values()
         for layer in layers:
-            if (infer := getattr(type(layer), "infer", None)) is None:
-                return None
-            x = infer(layer, x)
-        return x  # type: ignore[no-any-return]
+            is_direct = type(layer) in _SIMPLE and not any(_hooks_of(layer.__dict__))
+            input = layer.forward(input) if is_direct else layer(input)
+        return input
+
+    def infer(self, x: Any) -> np.ndarray | None:
+        """The outputs for NumPy inputs, or None if some layer needs torch."""
+        own = self.__dict__
+        if (fast := own.get("_in_numpy")) is None or not fast.is_current():
+            fast = own["_in_numpy"] = NumpyPass(self)
+        return fast.outputs(x)  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_in_numpy": None}
 
 
 def mlp(
@@ -63,7 +79,7 @@ def mlp(
             if members is None
             else EnsembleDense(before, after, members)
         )
-        layers += [dense, {"relu": ReLU, "tanh": Tanh}[activation]()]
+        layers += [dense, {"relu": ReLU(inplace=True), "tanh": Tanh()}[activation]]
     return Network(*layers[:-1])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlcore._base import runtime
 from rlcore._base.checks import MistakeError, UsageError, name_of
 from rlcore._base.state import Stateful
 from rlcore.learning.compiled import Compiled
@@ -63,15 +64,28 @@ class GradientStep(Stateful):
         # Copying a module, or moving it to another device, gives its parameters new storage.
         if [p.data_ptr() for p in self._parameters] != self._places:
             self._flatten()
-        result = None if self._compiled is None else self._compiled(self._gradient, loss, args)
-        gradient, norm, report = result or self._gradient(loss, *args)
-        if not math.isfinite(report["loss"].item() + norm.item()):
+        result = None
+        if self._compiled is not None:
+            trained = tuple([p.requires_grad for p in self._parameters])
+            result = self._compiled(self._gradient, loss, args, trained)
+        gradient, report = result or self._gradient(loss, *args)
+        norm, count = math.sqrt(gradient.dot(gradient).item()), int(self.count.item()) + 1
+        if not math.isfinite(report["loss"].item() + norm):
             raise DivergedError(
                 f"The loss {name_of(loss)} or its gradient is NaN or infinite at update "
-                f"{int(self.count) + 1}; the weights are as they were before it. Lower "
+                f"{count}; the weights are as they were before it. Lower "
                 "learning_rate, or scale the rewards and observations."
             )
-        self.count.add_(1)
+        if self.max_grad_norm is not None and norm > self.max_grad_norm:
+            gradient.mul_(self.max_grad_norm / (norm + 1e-6))
+        self._adam(gradient, count, learning_rate)
+        return report
+
+    def _adam(self, gradient: Tensor, count: int, learning_rate: float) -> None:
+        self.count.fill_(count)
+        if not count % 256:  # A dead unit's moments decay into denormal numbers, which are slow.
+            self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
+            self.velocity.masked_fill_(self.velocity < 1e-36, 0)
         state: Any = [self._flat], [gradient], [self.momentum], [self.velocity], [], [self.count]
         torch._fused_adam_(
             *state,
@@ -83,10 +97,9 @@ class GradientStep(Stateful):
             amsgrad=False,
             maximize=False,
         )
-        return report
 
-    def _gradient(self, loss: Loss, *args: Any) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The flat, clipped gradient; its norm before clipping; and the loss's report."""
+    def _gradient(self, loss: Loss, *args: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """The flat gradient, and the loss's report."""
         self._set_training(True)
         try:
             with torch.enable_grad():
@@ -95,20 +108,21 @@ class GradientStep(Stateful):
             self._set_training(False)
         value, extras = result if isinstance(result, tuple) else (result, {})
         wanted = [p for p in self._parameters if p.requires_grad]
-        found = iter(torch.autograd.grad(value, wanted, allow_unused=True, materialize_grads=True))
-        parts = (next(found) if p.requires_grad else torch.zeros_like(p) for p in self._parameters)
-        gradient = torch.cat([part.reshape(-1) for part in parts])
-        norm = gradient.dot(gradient).sqrt()
-        if self.max_grad_norm is not None:
-            gradient.mul_((self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0))
-        return gradient, norm, {k: v.detach() for k, v in {"loss": value, **extras}.items()}
+        found = iter(torch.autograd.grad(value, wanted, allow_unused=True))
+        parts = [
+            part if p.requires_grad and (part := next(found)) is not None else torch.zeros_like(p)
+            for p in self._parameters
+        ]
+        report = {"loss": value, **extras}.items()
+        return _flat(parts), {k: v.detach() if v.requires_grad else v for k, v in report}
 
     def _set_training(self, training: bool) -> None:
         for module in self._modal:
             module.training = training
 
     def _flatten(self) -> None:
-        self._flat = torch.cat([p.detach().reshape(-1) for p in self._parameters])
+        runtime.keep_freed_memory()
+        self._flat = _flat([p.detach() for p in self._parameters])
         pieces = self._flat.split([p.numel() for p in self._parameters])  # type: ignore[no-untyped-call]
         for parameter, piece in zip(self._parameters, pieces, strict=True):
             parameter.data = piece.view(parameter.shape)
@@ -118,6 +132,12 @@ class GradientStep(Stateful):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_flat": None, "_places": None}
+
+
+def _flat(tensors: list[Tensor]) -> Tensor:
+    """A copy of the tensors end to end, in one call."""
+    joined: Tensor = torch.ops.aten.flatten_dense_tensors.default(tensors)
+    return joined.clone() if len(tensors) == 1 else joined
 
 
 def _is_ours(module: nn.Module) -> bool:

@@ -64,9 +64,8 @@ class OfflineLearner(Learner):
             super().observe(batch)
 
     def prepare(self, batch: Batch) -> Batch:
-        ready = super().prepare(batch)
-        ready.rewards = ready.rewards / self.reward_scale
-        return ready
+        scaled = Batch(**vars(batch) | {"rewards": batch.rewards / self.reward_scale})
+        return super().prepare(scaled)
 
 
 class _LoggedPolicy(LearnedPolicy):

@@ -90,17 +90,17 @@ class Agent(AbstractPolicy):
     def pre_act(self, env: Any, action: Any) -> None:
         if self._is_fixed:
             return
-        policy = self.policy
-        actions = np.array(
-            action if env._vector else [action], stored_dtype(self._action_space(env))
-        )
+        policy, spaces = self.policy, self._spaces
+        dtype = stored_dtype(env.action_space()) if spaces is None else spaces.action_dtype
+        actions = np.array(action if env._vector else [action], dtype)
         if type(policy) is not LearnedPolicy:
             dispatch.tell(policy, "pre_act", None, env, action)
         if isinstance(policy, LearnedPolicy):
             actions = policy.recorded(env, actions)
-        learner = self._learner
+        learner = getattr(policy, "learner", None)
         notes = None if learner is None else learner.note(env, None)
-        self._open[env._seat[1]] = self._observe(env), actions, _masks(env), notes
+        mask = _masks(env) if env._masked else None
+        self._open[env._seat[1]] = self._observe(env), actions, mask, notes
 
     def post_act(self, env: Any) -> None:
         if self._is_fixed:
@@ -111,15 +111,17 @@ class Agent(AbstractPolicy):
         if not streams:
             return
         self.trajectory.push(batch, streams)
-        if (learner := self._learner) is not None:
+        if (learner := getattr(self.policy, "learner", None)) is not None:
             learner.observe(batch)
             self._learn(learner)
 
     def _close(self, env: Any) -> tuple[Batch, list[Seat]]:
         """The transitions that this step completes, and whose they are."""
-        observations, actions, mask, notes = self._open.pop(env._seat[1])
-        outcome = env.reward(), env.is_terminated(), env.is_truncated()
-        rewards, terminated, truncated = outcome if env._vector else ([x] for x in outcome)
+        seat = env._seat
+        observations, actions, mask, notes = self._open.pop(seat[1])
+        rewards, terminated, truncated = env.reward(), env.is_terminated(), env.is_truncated()
+        if not (lanes := env._vector):
+            rewards, terminated, truncated = [rewards], [terminated], [truncated]
         batch = Batch(
             observations,
             actions,
@@ -128,14 +130,15 @@ class Agent(AbstractPolicy):
             np.array(terminated, bool),
             np.array(truncated, bool),
             mask,
-            _masks(env),
-            notes=None if notes is None else self._learner.note(env, notes),
+            _masks(env) if env._masked else None,
         )
-        streams = [env._seat]
-        if env._vector:
-            lanes = env._active_lanes()
-            streams = [(lane, env._seat[1]) for lane in lanes]
-            batch = batch if len(lanes) == env.n else batch[lanes]
+        if notes is not None:
+            batch.notes = self._learner.note(env, notes)
+        streams = [seat]
+        if lanes:
+            playing = env._active_lanes()
+            streams = [(lane, seat[1]) for lane in playing]
+            batch = batch if len(playing) == env.n else batch[playing]
         require_finite(batch.next_observations)
         if batch.next_masks is not None:
             if not (
@@ -146,9 +149,6 @@ class Agent(AbstractPolicy):
             shaped = (float(transform(reward)) for reward in batch.rewards.tolist())
             batch.rewards[:] = [number("reward_transform's result", r, -1e38, 1e38) for r in shaped]
         return batch, streams
-
-    def _action_space(self, env: Any) -> Any:
-        return env.action_space() if self._spaces is None else self._spaces.action
 
     def _observe(self, env: Any) -> Any:
         if isinstance(self.policy, LearnedPolicy):

@@ -51,6 +51,8 @@ class ReplayBuffer(states.Stateful):
             "terminated": np.zeros(self.capacity, bool),
             "truncated": np.zeros(self.capacity, bool),
         }
+        observations = self._columns["observations"]
+        self._is_plain = type(observations) is np.ndarray and observations.ndim > 1
 
     def _column(self, space: Any) -> Any:
         if (layout := image_layout(space)) is None:
@@ -77,7 +79,10 @@ class ReplayBuffer(states.Stateful):
 
         By default all rows are one stream. An episode's end breaks the link.
         """
-        size, first = len(batch), self.added % self.capacity
+        size, first, columns = len(batch.rewards), self.added % self.capacity, self._columns
+        if size == 1 and self._is_plain and batch.masks is batch.next_masks is columns.get("masks"):
+            self._add_plain_row(batch, first, streams[0] if streams else None)
+            return
         if first + size > self.capacity:
             for start in range(0, size, self.capacity):
                 middle = start + self.capacity - first
@@ -85,7 +90,7 @@ class ReplayBuffer(states.Stateful):
                     if part.start < min(part.stop, size):
                         self.add(batch[part], streams and streams[part])
             return
-        rows, columns = slice(first, first + size), self._columns
+        rows = slice(first, first + size)
         if "masks" not in columns and (batch.masks is not None or batch.next_masks is not None):
             self._add_masks()
         for name, column in columns.items():
@@ -103,6 +108,23 @@ class ReplayBuffer(states.Stateful):
             if not (terminated or truncated):
                 self._latest[stream] = self.added
             self.added += 1
+
+    def _add_plain_row(self, batch: Batch, row: int, stream: Hashable) -> None:
+        """`add` for what one env gives at each step, at half the cost."""
+        columns, added = self._columns, self.added
+        columns["observations"][row] = batch.observations
+        columns["next_observations"][row] = batch.next_observations
+        columns["actions"][row] = batch.actions[0]
+        columns["rewards"][row] = batch.rewards[0]
+        columns["terminated"][row] = terminated = batch.terminated[0]
+        columns["truncated"][row] = truncated = batch.truncated[0]
+        self.followers[row] = -1
+        previous = self._latest.pop(stream, -1)
+        if previous >= 0 and previous > added - self.capacity:
+            self.followers[previous % self.capacity] = row
+        if not (terminated or truncated):
+            self._latest[stream] = added
+        self.added = added + 1
 
     def _add_masks(self) -> None:
         shape = self.capacity, self.spaces.n_actions

@@ -22,7 +22,7 @@ class AbstractExplorer(Stateful):
 
     def greedy(self, outputs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """The best action. By default, the legal one with the highest score."""
-        best: np.ndarray = _legal_scores(outputs, mask).argmax(axis=-1)
+        best: np.ndarray = (outputs if mask is None else _legal_scores(outputs, mask)).argmax(-1)
         return best
 
     def explore(
@@ -71,8 +71,9 @@ class EpsilonGreedy(AbstractExplorer):
             actions = uniform_choice(scores == scores.max(axis=-1, keepdims=True), rng)
         else:
             actions = self.greedy(outputs, mask)
-        epsilon, draws = rate_at(self.epsilon, step), rng.random(len(outputs))
-        if min(draws.tolist()) < epsilon:
+        epsilon, rows = rate_at(self.epsilon, step), len(outputs)
+        draws: Any = rng.random() if rows == 1 else rng.random(rows)
+        if (draws if rows == 1 else min(draws.tolist())) < epsilon:
             allowed = np.ones(outputs.shape, bool) if mask is None else mask
             actions = np.where(draws < epsilon, uniform_choice(allowed, rng), actions)
         return actions

@@ -194,7 +194,7 @@ class _FitSession(Session):
 
     def _bind(self) -> None:
         self.episodes = None  # type: ignore[assignment]
-        self.post_act = dispatch.fuse(self._calls("post_act"))
+        self.post_act = dispatch.fuse(self._calls("post_act"), "post_act")
 
 
 def _require_replay(agent: Any) -> None:

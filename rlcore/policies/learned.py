@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -71,19 +72,19 @@ class LearnedPolicy(AbstractPolicy):
         return as_rows(self.spaces.state, env.state(), env._vector)
 
     def plan(self, env: Any) -> Any:
-        mask = choices_of(env)
-        if mask is not None and not env._vector:
+        mask, lanes = choices_of(env) if env._masked else None, env._vector
+        if mask is not None and not lanes:
             mask = mask[None]
         if self.greedy:
             encoded = self.choose(self.observe(env), mask, self.explorer.greedy)
         elif self.learner.steps < self.random_steps and not self._is_fixed:
-            encoded = self._random(env.n if env._vector else 1, mask)
+            encoded = self._random(env.n if lanes else 1, mask)
         else:
             encoded = self.choose(self.observe(env), mask, self._explore)
         actions = self.spaces.decode(encoded)
         if not self.spaces.sizes and not self._is_fixed:
             self._drawn[env._seat[1]] = actions, encoded
-        return actions if env._vector else _first(self.spaces, actions)
+        return actions if lanes else _first(self.spaces, actions)
 
     def choose(self, observations: Any, mask: Any, pick: Callable[[Any, Any], Any]) -> Any:
         """Encoded actions for a batch, with `pick` applied to each part of the action."""
@@ -109,7 +110,8 @@ class LearnedPolicy(AbstractPolicy):
 
     def recorded(self, env: Any, actions: np.ndarray) -> np.ndarray:
         """The actions to learn from: a sample that was clipped to the bounds counts as drawn."""
-        if (drawn := self._drawn.pop(env._seat[1], None)) is None or abs(drawn[1]).max() <= 1:
+        drawn = self._drawn.pop(env._seat[1], None) if self._drawn else None
+        if drawn is None or abs(drawn[1]).max() <= 1:
             return actions
         return np.where(actions == drawn[0], self.spaces.decode(drawn[1], clip=False), actions)
 
@@ -152,6 +154,8 @@ def _first(spaces: Spaces, actions: np.ndarray) -> Any:
 def require_finite(observations: Any) -> None:
     """Refuse what would turn a network's outputs, and then its weights, into NaN."""
     for leaf in (observations,) if type(observations) is np.ndarray else trees.leaves(observations):
+        if leaf.size <= 32 and math.isfinite(math.hypot(*leaf.ravel().tolist())):
+            continue  # Much quicker than NumPy's own check, for a few numbers.
         if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
             raise UsageError(
                 f"An observation holds NaN or infinity: {leaf}. Replace or clip such values."

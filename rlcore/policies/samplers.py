@@ -61,7 +61,8 @@ class UniformSampler(Seeded):
         return batch
 
     def _draw(self, buffer: ReplayBuffer) -> tuple[np.ndarray, np.ndarray | None]:
-        return self.rng.integers(len(buffer), size=self.batch_size), None
+        # `rng.integers` would spend longer on its arguments than this does on the draw.
+        return (self.rng.random(self.batch_size) * len(buffer)).astype(np.int64), None
 
     def reprioritize(self, rows: np.ndarray, errors: Any) -> None:
         """Hear how wrong the learner was about `rows`."""

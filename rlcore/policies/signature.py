@@ -16,6 +16,9 @@ from rlcore.envs.adapt import as_env
 from rlcore.envs.queries import agent_spaces
 from rlcore.envs.spaces import AnySpace
 
+_FLOAT32 = np.dtype(np.float32)
+_PLAIN = Box, Discrete, MultiDiscrete, MultiBinary
+
 
 @dataclasses.dataclass(frozen=True)
 class Spaces:
@@ -73,6 +76,15 @@ class Spaces:
         return sum(self.sizes) or int(np.prod(self.action.shape or ()))
 
     @functools.cached_property
+    def action_dtype(self) -> Any:
+        """The dtype in which actions are kept."""
+        return stored_dtype(self.action)
+
+    @functools.cached_property
+    def _start(self) -> int:
+        return int(getattr(self.action, "start", 0))
+
+    @functools.cached_property
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         """What maps [-1, 1] to a Box action's bounds. An unbounded dimension is left as it is."""
         assert isinstance(self.action, Box)
@@ -96,7 +108,7 @@ class Spaces:
         """The reverse of `encode`."""
         space: Any = self.action
         if isinstance(space, Discrete):
-            return encoded + space.start if space.start else encoded
+            return encoded + self._start if self._start else encoded
         if isinstance(space, MultiDiscrete):
             return np.asarray(encoded.reshape(-1, *space.shape) + space.start, space.dtype)
         centre, radius = self.centre_and_radius
@@ -108,7 +120,7 @@ class Spaces:
 
 def stored_dtype(space: AnySpace) -> Any:
     """The dtype in which members of a plain space are kept. Networks need no more than float32."""
-    if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+    if not isinstance(space, _PLAIN):
         raise UsageTypeError(
             f"The space {space} is not supported: use Box, Discrete, MultiDiscrete, MultiBinary, "
             "or a Tuple or Dict of them. StateTransformedEnv can convert observations."
@@ -126,6 +138,10 @@ def space_tree(space: AnySpace) -> Any:
 
 def as_rows(space: AnySpace, value: Any, rows: bool) -> Any:
     """Copy an observation into arrays with a batch axis. With `rows`, it already has that axis."""
+    if type(value) is np.ndarray and value.dtype is space.dtype is _FLOAT32:  # The usual case.
+        array = value.copy() if rows else value.copy()[None]
+        if array.shape[1:] == space.shape and array.ndim:
+            return array
     if space.shape is None:
         return _nested_rows(space, value, rows)
     try:

@@ -69,13 +69,17 @@ class Trajectory(AbstractTrajectory):
         self.sampler.seed(seed)
 
     def push(self, batch: Batch, streams: Streams) -> None:
-        before = max(self.buffer.added, self.learning_starts - 1)
-        self.buffer.add(batch, streams)
-        rounds = self.buffer.added // self.train_freq - before // self.train_freq
-        if rounds > 0:
+        buffer, before = self.buffer, self.buffer.added
+        buffer.add(batch, streams)
+        if buffer.added >= self.learning_starts:
+            before = max(before, self.learning_starts - 1)
+            rounds = buffer.added // self.train_freq - before // self.train_freq
             self._due += rounds * self.gradient_steps
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterable[Batch]:
+        return self._due_batches() if self._due else ()
+
+    def _due_batches(self) -> Iterator[Batch]:
         while self._due:
             self._due -= 1
             yield self.sampler.sample(self.buffer)

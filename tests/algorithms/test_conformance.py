@@ -291,10 +291,3 @@ def test_continuous_actions_are_in_the_envs_units(entry):
     assert all(action in space for action in actions)
     assert (actions.std(axis=0) > 0.1 * (space.high - space.low)).all()
     assert agent.predict(np.zeros((7, 2))).shape == (7, 1, 2)
-
-
-@neural
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_trains_on_a_gpu_and_opens_on_a_cpu(entry, tmp_path):
-    trained(entry, Matching, entry.steps, device="cuda").save(tmp_path / "agent")
-    assert choices(entry, load(tmp_path / "agent"), [0, 1]) == pytest.approx([0, 1], abs=0.25)

@@ -77,7 +77,8 @@ def after_training(algorithm, **settings):
 
 @pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
 def test_a_compiled_step_matches_the_plain_one_with_schedules_and_masks():
-    settings = {"n_steps": 16, "learning_rate": 0.02, "clip_range": Linear(0.2, 0.0, 64)}
+    # At a clip range of exactly 0, rounding alone would decide which rows have a gradient.
+    settings = {"n_steps": 16, "learning_rate": 0.02, "clip_range": Linear(0.2, 0.01, 64)}
     compiled, plain = (after_training(PPO, compile=c, **settings) for c in (True, False))
     torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-4)
 

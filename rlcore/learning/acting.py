@@ -1,0 +1,55 @@
+"""A network's forward pass in NumPy, for acting.
+
+On one observation torch spends far more on overhead than on arithmetic. Each simple layer
+therefore has `infer`, the same function in NumPy, and `Dense` layers are read through views.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import nn
+
+from rlcore.learning.layers import Dense
+
+
+class NumpyPass:
+    """The NumPy form of a sequence of layers, for as long as they stay the ones it was made from.
+
+    It shares their memory, so it follows every update.
+    """
+
+    def __init__(self, network: nn.Sequential) -> None:
+        self._modules, self._layers = network._modules, list(network)
+        watched = [network, *network]
+        self._hooks = [hooks for m in watched for hooks in (m._forward_hooks, m._forward_pre_hooks)]
+        self._parameters: list[Any] = [m._parameters for m in network if type(m) is Dense]
+        self._places = self._where()
+        self._steps = [_step(layer) for layer in network]
+        self._is_whole = None not in self._steps
+
+    def _where(self) -> list[int]:
+        return [p.data_ptr() for layer in self._parameters for p in layer.values()]
+
+    def is_current(self) -> bool:
+        """False once a layer or a parameter has been replaced, or moved."""
+        return [*self._modules.values()] == self._layers and self._where() == self._places
+
+    def outputs(self, x: Any) -> Any:
+        """The outputs, or None if some layer or forward hook needs torch."""
+        if not self._is_whole or any(self._hooks):
+            return None
+        for step in self._steps:
+            if type(step) is tuple:
+                x = x.dot(step[0])
+                x += step[1]
+            else:
+                x = step(x)
+        return x
+
+
+def _step(layer: nn.Module) -> Any:
+    if type(layer) is Dense and layer.weight.is_cpu:
+        return layer.weight.detach().numpy().T, layer.bias.detach().numpy()[None]
+    # An inherited `infer` would not know of a subclass's `forward`.
+    return layer.infer if "infer" in vars(type(layer)) else None

@@ -1,0 +1,111 @@
+"""The quick ways to act and to learn give what plain torch gives."""
+
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rlcore import StopAfterNSteps, run
+from rlcore.algorithms import DQN, SAC
+from rlcore.envs import make
+from rlcore.learning import GradientStep, Network, mlp
+from rlcore.learning.layers import Dense, seed_weights
+
+X = torch.linspace(-3, 3, 12).reshape(4, 3)
+
+
+def seeded(*args, **keywords):
+    made = mlp(*args, **keywords)
+    seed_weights(made, 0)
+    return made
+
+
+def agrees(net):
+    return net.infer(X.numpy()) == pytest.approx(net(X).detach().numpy(), abs=1e-6)
+
+
+def test_numpy_acting_follows_every_way_of_changing_a_network():
+    net = seeded(3, [5], 2)
+    changes = [
+        lambda: net[0].weight.detach().mul_(2),
+        lambda: setattr(net[0].bias, "data", torch.ones(5)),
+        lambda: setattr(net[2], "weight", nn.Parameter(torch.ones(2, 5))),
+        lambda: net.__setitem__(2, Dense(5, 2)),
+        lambda: net.append(Dense(2, 2)),
+        lambda: net.double().float(),
+        lambda: GradientStep(net)(lambda: net(X).sum(), learning_rate=0.1),
+    ]
+    for change in changes:
+        assert agrees(net)
+        change()
+    assert agrees(net) and agrees(copy.deepcopy(net))
+
+
+class Doubled(Dense):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def test_what_numpy_cannot_follow_is_left_to_torch():
+    assert Network(Doubled(3, 2)).infer(X.numpy()) is None
+    assert Network(nn.Linear(3, 2)).infer(X.numpy()) is None
+    normed = seeded(3, [], 2)
+    nn.utils.parametrizations.weight_norm(normed[0])
+    assert normed.infer(X.numpy()) is None
+
+
+def test_a_torch_hook_on_a_layer_sees_acting_and_learning():
+    agent, rows = DQN(env := make("CartPole-v1"), batch_size=7, learning_starts=4), set()
+    agent.predict(np.zeros(4))
+    last = agent.policy.learner.model.actor[-1]
+    handle = last.register_forward_hook(lambda _, x, y: rows.add(len(y)) or y * 0 + torch.arange(2))
+    assert agent.predict(np.linspace(-9, 9, 40).reshape(10, 4)).tolist() == [1] * 10
+    run(agent, env, StopAfterNSteps(4), seed=0)
+    assert rows == {10, 1, 7}
+    handle.remove()
+    assert agent.policy.learner.model.actor.infer(np.zeros((1, 4), np.float32)) is not None
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_an_ensemble_has_the_values_and_gradients_of_its_members_apart(outputs):
+    net = seeded(3, [5], outputs, members=2)
+    w1, b1, w2, b2 = parameters = list(net.parameters())
+    apart = torch.stack([(X @ w1[m] + b1[m]).relu() @ w2[m] + b2[m] for m in range(2)])
+    torch.testing.assert_close(net(X), apart)
+    gradients = (torch.autograd.grad(y.square().sum(), parameters) for y in (net(X), apart))
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_dead_units_moments_never_become_denormal():
+    weight = nn.Linear(1, 1, bias=False)
+    step = GradientStep(weight)
+    for update in range(1_100):
+        step(lambda scale: scale * weight.weight.sum(), float(update == 0), learning_rate=0.1)
+        assert step.momentum.item() == 0 or step.momentum.item() > 1.2e-38
+    assert step.momentum.item() == 0 < step.velocity.item()
+
+
+@pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
+def test_compiled_gradients_are_the_plain_ones(monkeypatch):
+    compared, adam, call = [], GradientStep._adam, GradientStep.__call__
+
+    def compare(self, loss, *args, learning_rate):
+        self.plain = self._gradient(loss, *args)
+        report = call(self, loss, *args, learning_rate=learning_rate)
+        torch.testing.assert_close(report, self.plain[1])
+        return report
+
+    def check_gradient(self, gradient, *rest):
+        torch.testing.assert_close(gradient, self.plain[0])
+        compared.append(len(self._compiled._cache))
+        adam(self, gradient, *rest)
+
+    monkeypatch.setattr(GradientStep, "__call__", compare)
+    monkeypatch.setattr(GradientStep, "_adam", check_gradient)
+    env = make("Pendulum-v1")
+    agent = SAC(env, hidden=(8, 8), batch_size=16, learning_starts=8, compile=True)
+    run(agent, env, StopAfterNSteps(12), seed=0)
+    assert compared == [1] * 10
