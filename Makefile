@@ -5,7 +5,9 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 # In an install, hooks/, wrappers/ and experiments/ lie inside rlcore, where the tools need them.
 TREE := .build/tree
 
-.PHONY: demo test check docs tree
+PEERS := $(patsubst %,.build/peers/%/.installed,sb3 tianshou d3rlpy)
+
+.PHONY: demo test check docs tree bench
 
 demo: $(VENV)/.has-core
 	$(BIN)/rlcore run dqn-cartpole
@@ -13,6 +15,9 @@ demo: $(VENV)/.has-core
 test: $(VENV)/.has-dev
 	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 		$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+
+bench: $(VENV)/.has-core $(PEERS)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 check: tree docs
 	$(BIN)/ruff check .
@@ -40,3 +45,9 @@ $(VENV)/.has-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing rlcore and its development tools in $(VENV); this takes a few minutes."
 	$(PIP) install -c constraints.txt -e ".[dev]"
 	@touch $@ $(VENV)/.has-core
+
+.build/peers/%/.installed: benchmarks/speed/peers/%.txt
+	@echo "Installing $* in $(@D)."
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip --disable-pip-version-check --quiet install -r $<
+	@touch $@

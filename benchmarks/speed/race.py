@@ -1,0 +1,74 @@
+"""Timing processes that take turns, so that a machine's drift slows all of them alike."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.speed.work import TURNS
+
+ROOT = Path(__file__).parents[2]
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
+    "1",
+)
+
+
+@dataclasses.dataclass
+class Result:
+    """One run. The first of `seconds` includes starting Python, the imports and compiling."""
+
+    seconds: list = dataclasses.field(default_factory=list)
+    megabytes: float = 0.0
+    score: float = 0.0
+
+
+def command(name, job, seed):
+    library = "rlcore" if name == "compiled" else name
+    peer = ROOT / ".build" / "peers" / library / "bin" / "python"
+    python = sys.executable if library in ("rlcore", "gymnasium") else peer
+    options = json.dumps({"compile": True} if name == "compiled" else {})
+    return [python, "-m", f"benchmarks.speed.with_{library}", job, str(seed), options]
+
+
+def race(job, names, seed, compiler_cache):
+    """Run `job` once with each contestant. Only one process is ever awake."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # Cores drift apart, too.
+    env = os.environ | ONE_THREAD | {"TORCHINDUCTOR_CACHE_DIR": str(compiler_cache)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    results, running = {name: Result() for name in names}, {}
+    with contextlib.ExitStack() as stack:
+
+        def wake(name):
+            if name in running:
+                print(file=running[name][0].stdin)
+            else:
+                log = stack.enter_context(tempfile.TemporaryFile("w+"))
+                process = subprocess.Popen(
+                    command(name, job, seed), stderr=log, env=env, cwd=ROOT, **pipes
+                )
+                running[name] = stack.enter_context(process), log
+            process, log = running[name]
+            if not (answer := process.stdout.readline()):
+                log.seek(0)
+                sys.exit(f"{name} failed at {job}:\n{log.read()}")
+            return json.loads(answer)
+
+        for _ in range(TURNS):
+            for name, result in results.items():
+                start = time.perf_counter()
+                result.megabytes = wake(name)
+                result.seconds.append(time.perf_counter() - start)
+        for name, result in results.items():
+            result.score = wake(name)
+        if "compiled" in running:
+            log = running["compiled"][1]
+            log.seek(0)
+            if "compile=True failed" in (said := log.read()):
+                sys.exit(said)
+    return results
