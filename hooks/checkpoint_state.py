@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import inspect
 import warnings
 from collections import Counter, deque
@@ -87,7 +86,7 @@ class RunState:
         twins = {name: copy.copy(stop) for name, stop in self._built_in.items()}
         for twin, old in zip(twins.values(), attributes, strict=True):
             vars(twin).update(old)
-        finished = [dataclasses.astuple(episode) for episode in run.finished]
+        finished = list(map(tuple, run.finished))
         saved = {
             "run": state.capture((run.step, run.episodes, finished, run._seed, nested)),
             "observation": state.capture(self._observation()),

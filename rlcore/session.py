@@ -21,7 +21,7 @@ from rlcore.hook import AbstractHook, check_hook, flatten, walk
 from rlcore.players import MultiAgentPolicy
 from rlcore.policy import AbstractPolicy, as_policy
 from rlcore.stages import STAGES, overrides
-from rlcore.stop import AbstractStopCondition, StopAfterNEpisodes, as_condition
+from rlcore.stop import AbstractStopCondition, StopAfterNEpisodes, StopSignal, as_condition
 
 
 class Session:
@@ -150,7 +150,9 @@ class Session:
         for hook in walk(self.hooks):
             if take_place := getattr(type(hook), "_take_place", None):
                 take_place(hook, self)
-        runtime.restore_quick_attributes(*self.parts, self.condition, self.policy, self.env)
+        # Another thread may be setting a signal at this very moment.
+        parts = (part for part in (*self.parts, self.condition) if type(part) is not StopSignal)
+        runtime.restore_quick_attributes(*parts, self.policy, self.env)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.run.error = error

@@ -20,6 +20,8 @@ from rlcore.envs.spaces import AnySpace
 class GymnasiumEnv(ForeignEnv):
     """Keeps the result of the latest step. The Gymnasium env is `self.env`."""
 
+    # What runs at every step reads `self.__dict__`, since a `Layer`'s attributes are slow to find.
+
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         # Changed in place, which spares each step the cost of `Layer.__setattr__`.
@@ -33,11 +35,12 @@ class GymnasiumEnv(ForeignEnv):
         self.env.action_space.seed(seeds.derive(seed, seeds.Stream.SPACE))
 
     def _reset(self, seed: int | None) -> None:
-        if self._replays:
+        own = self.__dict__
+        if own["_replays"]:
             renew_box2d_world(self._stack[-1])
-        observation, info = self.env.reset(seed=seed)
-        self._now[:] = observation, 0.0, False, False, info
-        known = self._shows_mask
+        observation, info = own["env"].reset(seed=seed)
+        own["_now"][:] = observation, 0.0, False, False, info
+        known = own["_shows_mask"]
         if known is None or (not known and (info or isinstance(observation, dict))):
             self._shows_mask = self._maskable and find_mask(observation, info) is not None
 
@@ -46,8 +49,9 @@ class GymnasiumEnv(ForeignEnv):
 
     def _advance(self, action: Any) -> Any:
         """`act`, which also returns what Gymnasium's `step` did."""
-        self._now[:] = outcome = self.env.step(action)
-        if self._replays:
+        own = self.__dict__
+        own["_now"][:] = outcome = own["env"].step(action)
+        if own["_replays"]:
             self._note(action)
         return outcome
 
@@ -102,7 +106,7 @@ class GymnasiumEnv(ForeignEnv):
 
     @property
     def _masked(self) -> bool:  # type: ignore[override]
-        own = self.__dict__  # It is asked several times a step, and a `Layer`'s lookups are slow.
+        own = self.__dict__
         if own["_shows_mask"] is None:
             own["_shows_mask"] = self._maskable and self._probe_for_mask()
         if own["_shows_mask"] or own["_has_mask_method"]:

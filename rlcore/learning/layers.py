@@ -59,14 +59,29 @@ def seed_weights(model: nn.Module, seed: int) -> None:
 
     Copies of a layer, as in a target network, get the same weights. Users' layers keep theirs.
     """
-    layers = [m for m in model.modules() if isinstance(m, SelfSeeding) and m._provisional]
-    marks = [layer._provisional or ("", 0) for layer in layers]
-    untouched = all(mark[1] == layer.checksum() for layer, mark in zip(layers, marks, strict=True))
+    untouched = awaits_seed(model)
     order: dict[str, int] = {}
-    for layer, (origin, _) in zip(layers, marks, strict=True):
+    for layer, origin, _ in _provisional(model):
         if untouched:
             layer.draw(np.random.default_rng([seed, order.setdefault(origin, len(order))]))
         layer._provisional = None
+
+
+def awaits_seed(model: nn.Module) -> bool:
+    """Whether `seed_weights` would draw any weights."""
+    layers = _provisional(model)
+    return bool(layers) and all(layer.checksum() == checksum for layer, _, checksum in layers)
+
+
+def keep_provisional(model: nn.Module) -> None:
+    """Let weights that have just been loaded count as provisional."""
+    for layer, origin, _ in _provisional(model):
+        layer._provisional = origin, layer.checksum()
+
+
+def _provisional(model: nn.Module) -> list[tuple[SelfSeeding, str, int]]:
+    layers = (module for module in model.modules() if isinstance(module, SelfSeeding))
+    return [(layer, *layer._provisional) for layer in layers if layer._provisional]
 
 
 class Dense(SelfSeeding, nn.Linear):

@@ -13,12 +13,13 @@ from torch import Tensor, nn
 
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.settings import in_force
 from rlcore._base.state import Seeded
 from rlcore.envs.base import MissingMethodError
 from rlcore.envs.spaces import AnySpace
 from rlcore.learning import networks
 from rlcore.learning.inputs import Inputs, example_inputs
-from rlcore.learning.layers import seed_weights
+from rlcore.learning.layers import awaits_seed, keep_provisional, seed_weights
 from rlcore.learning.networks import Critics, Network
 from rlcore.learning.settings import NeuralSettings, Settings
 from rlcore.learning.step import GradientStep
@@ -143,6 +144,17 @@ class AbstractLearner(Seeded):
     def seed(self, seed: int) -> None:
         super().seed(seed)
         seed_weights(self.model, seeds.derive(seed, seeds.Stream.WEIGHTS))
+
+    def state_dict(self) -> dict[str, Any]:
+        # Loaded weights stay, except that a resumed run must seed a latecomer as it would have.
+        is_checkpoint = in_force.get() is not None
+        mark = {"awaits seed": True} if is_checkpoint and awaits_seed(self.model) else {}
+        return super().state_dict() | mark
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict({k: v for k, v in state.items() if k != "awaits seed"})
+        if "awaits seed" in state:
+            keep_provisional(self.model)
 
 
 class Learner(AbstractLearner):

@@ -386,6 +386,30 @@ def test_a_snapshot_is_never_loaded_into_the_agent_whose_place_it_took(tmp_path)
     assert attempt("parts", 17) == attempt("whole", 17)
 
 
+@pytest.mark.parametrize("changed", [False, True])
+def test_an_unseeded_agent_that_joins_after_the_checkpoint_starts_as_it_would(tmp_path, changed):
+    def attempt(folder, steps):
+        env, regular = TicTacToeEnv(), RandomPolicy()
+        late = dqn(env)
+        weights = list(late.policy.learner.model.parameters())
+
+        @DoEveryNSteps(10).do
+        def change(t, agent, env):
+            for weight in weights * (changed and t == 10):
+                weight.detach().fill_(0.1)
+
+        team = MultiAgentPolicy(
+            lambda: {"X": regular, "O": late if current_run().step > 20 else regular}
+        )
+        hooks = [change, Checkpoint(tmp_path / folder)]
+        run(team, env, StopAfterNSteps(steps), hooks, seed=0)
+        return [w.tolist() for w in weights], late.policy.learner.updates
+
+    attempt("parts", 15)
+    whole = attempt("whole", 79)
+    assert attempt("parts", 79) == whole and whole[1] > 0
+
+
 class Simulated(Count):
     """Keeps its state where no state_dict finds it."""
 
