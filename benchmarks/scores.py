@@ -9,6 +9,7 @@ from rlcore import evaluate, load
 
 SEEDS = {
     "dqn-cartpole": 10,
+    "pipeline-cartpole": 3,
     "dqn-acrobot": 3,
     "dqn-taxi": 3,
     "ppo-cartpole": 5,
