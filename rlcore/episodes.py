@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -32,7 +32,7 @@ class Episodes(Stateful):
         ended: The lanes, as single envs, whose episodes ended on this step.
     """
 
-    _unsaved = ("env", "run", "limit", "ended", "_choices")
+    _unsaved: ClassVar[tuple[str, ...]] = ("env", "run", "limit", "ended", "_choices")
 
     def __init__(self, env: Any, run: Run, limit: float) -> None:
         self.env, self.run, self.limit = env, run, limit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -37,15 +37,12 @@ class Compiled:
         return Compiled, ()
 
     def __call__(
-        self, function: Callable[..., Gradient], loss: Any, args: Any, depends_on: Hashable = None
+        self, function: Callable[..., Gradient], loss: Any, args: Any, parameters: Sequence[Tensor]
     ) -> Gradient | None:
-        """`function(loss, *args)`, or None if the caller should compute it plainly.
-
-        Args:
-            depends_on: Whatever else makes for another trace when it changes.
-        """
+        """`function(loss, *args)`, or None if the caller should compute it plainly."""
         inputs: list[Tensor] = []
-        key = getattr(loss, "__func__", loss), _layout(args, inputs), depends_on
+        device, trained = parameters[0].device, tuple([p.requires_grad for p in parameters])
+        key = getattr(loss, "__func__", loss), _layout(args, inputs, device), device, trained
         if (entry := self._cache.get(key)) is None:
             if self._failed or len(self._cache) >= _MOST_SHAPES:
                 return None
@@ -68,18 +65,20 @@ class Compiled:
         return gradient, dict(zip(names, report, strict=True))
 
 
-def _layout(tree: Any, inputs: list[Tensor]) -> Any:
+def _layout(tree: Any, inputs: list[Tensor], device: torch.device) -> Any:
     """All that a trace depends on. The tensors, which it does not, are added to `inputs`."""
     if isinstance(tree, float):  # It goes in as a tensor, so that a schedule stays one.
-        tree = torch.scalar_tensor(tree)
+        tree = torch.scalar_tensor(tree, device=device)
     if isinstance(tree, Tensor):
         inputs.append(tree)
         return tree.shape, tree.stride(), tree.dtype
     if isinstance(tree, Batch):
         tree = vars(tree)
     if isinstance(tree, dict):
-        return tuple([(k, _layout(part, inputs)) for k, part in tree.items() if part is not None])
-    return tuple([_layout(part, inputs) for part in tree]) if type(tree) in (tuple, list) else tree
+        return tuple([(k, _layout(v, inputs, device)) for k, v in tree.items() if v is not None])
+    if type(tree) in (tuple, list):
+        return tuple([_layout(part, inputs, device) for part in tree])
+    return tree
 
 
 def _rebuilt(tree: Any, inputs: Iterator[Tensor]) -> Any:

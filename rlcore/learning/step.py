@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,6 +52,12 @@ class GradientStep(Stateful):
         self._modal = [m for module in modules for m in module.modules() if not _is_ours(m)]
         self.max_grad_norm, self.eps = max_grad_norm, eps
         self._compiled = Compiled() if compile and not self._modal else None
+        if compile and self._modal:  # They may draw random numbers, or keep statistics.
+            warnings.warn(
+                f"compile=True covers rlcore's own layers, and not {name_of(self._modal[0])}, so "
+                "going on without.",
+                stacklevel=2,
+            )
         size = sum(p.numel() for p in self._parameters)
         self.momentum, self.velocity, self.count = (
             torch.zeros(size),
@@ -66,8 +73,7 @@ class GradientStep(Stateful):
             self._flatten()
         result = None
         if self._compiled is not None:
-            trained = tuple([p.requires_grad for p in self._parameters])
-            result = self._compiled(self._gradient, loss, args, trained)
+            result = self._compiled(self._gradient, loss, args, self._parameters)
         gradient, report = result or self._gradient(loss, *args)
         norm, count = math.sqrt(gradient.dot(gradient).item()), int(self.count.item()) + 1
         if not math.isfinite(report["loss"].item() + norm):

@@ -109,3 +109,11 @@ def test_compiled_gradients_are_the_plain_ones(monkeypatch):
     agent = SAC(env, hidden=(8, 8), batch_size=16, learning_starts=8, compile=True)
     run(agent, env, StopAfterNSteps(12), seed=0)
     assert compared == [1] * 10
+
+
+def test_a_users_network_is_not_compiled_and_says_so():
+    env = make("CartPole-v1")
+    with pytest.warns(UserWarning, match="not Linear, so going on without"):
+        agent = DQN(env, network=nn.Linear(4, 2), learning_starts=4, compile=True)
+    run(agent, env, StopAfterNSteps(4), seed=0)
+    assert agent.policy.learner.updates == 1
