@@ -102,6 +102,7 @@ def _product_then_bias(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> A
 def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, list[Tensor]]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # torch's own, from its imports
+        warnings.filterwarnings("ignore", "TensorFloat32")  # Precision is the user's to lower.
         from torch import _inductor
         from torch.fx.experimental.proxy_tensor import make_fx
 
