@@ -16,7 +16,9 @@ from rlcore.policies import Batch
 
 def built():
     env = make("HalfCheetah-v5")
-    return SAC(env, learning_starts=2_000_000), env
+    agent = SAC(env, learning_starts=2_000_000)
+    run(agent, env, StopAfterNSteps(10), seed=0)  # So that the timings hold no start-up costs.
+    return agent, env
 
 
 def timed(agent, env, folder):
@@ -27,7 +29,6 @@ def timed(agent, env, folder):
 
 def main():
     (agent, env), rng, rows = built(), np.random.default_rng(0), 10_000
-    run(agent, env, StopAfterNSteps(10), seed=0)
     for _ in range(100):
         states, no = rng.random((2, rows, 17), np.float32), np.zeros(rows, bool)
         actions, rewards = rng.random((rows, 6), np.float32), rng.random(rows)

@@ -40,9 +40,14 @@ class Network(nn.Sequential):
     def forward(self, input: Any) -> Any:
         """Each layer in turn. Ours are spared the cost of `__call__`, unless they have hooks."""
         layers: Any = self._modules.values()
+        is_unseen = False  # Nothing else holds a product's result, so it may be overwritten.
         for layer in layers:
-            is_direct = type(layer) in _SIMPLE and not any(_hooks_of(layer.__dict__))
-            input = layer.forward(input) if is_direct else layer(input)
+            kind = type(layer)
+            if kind not in _SIMPLE or any(_hooks_of(layer.__dict__)):
+                input, is_unseen = layer(input), False
+            else:
+                input = input.relu_() if is_unseen and kind is ReLU else layer.forward(input)
+                is_unseen = kind is Dense or kind is EnsembleDense
         return input
 
     def infer(self, x: Any) -> np.ndarray | None:
@@ -79,7 +84,7 @@ def mlp(
             if members is None
             else EnsembleDense(before, after, members)
         )
-        layers += [dense, {"relu": ReLU(inplace=True), "tanh": Tanh()}[activation]]
+        layers += [dense, {"relu": ReLU, "tanh": Tanh}[activation]()]
     return Network(*layers[:-1])
 
 

@@ -69,6 +69,14 @@ def test_a_torch_hook_on_a_layer_sees_acting_and_learning():
     assert agent.policy.learner.model.actor.infer(np.zeros((1, 4), np.float32)) is not None
 
 
+def test_no_layer_overwrites_what_a_hook_or_the_caller_holds():
+    net, seen = seeded(3, [5], 2), []
+    net[0].register_forward_hook(lambda _, x, y: seen.append(y))
+    net(X)
+    net[1:](seen[0])
+    assert seen[0].min() < 0
+
+
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_an_ensemble_has_the_values_and_gradients_of_its_members_apart(outputs):
     net = seeded(3, [5], outputs, members=2)
