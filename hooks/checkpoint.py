@@ -13,7 +13,7 @@ from rlcore._base import checks, files
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
 from rlcore._persist import roots
-from rlcore.core.context import StopCheck, current_run
+from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import (
@@ -21,7 +21,7 @@ from rlcore.envs.base import (
 )
 from rlcore.envs.vector import patience
 from rlcore.hooks.checkpoint_folder import Entry, Folder
-from rlcore.hooks.checkpoint_state import BeforeCheck, RunState, TooDeepError
+from rlcore.hooks.checkpoint_state import RunState, TooDeepError
 
 
 class Checkpoint(AbstractHook):
@@ -79,15 +79,17 @@ class Checkpoint(AbstractHook):
                     "value in a list, a dict or an object's attribute, and pass that."
                 )
         self._folder = Folder(self.path)
-        run.around_stop(functools.partial(self._take_over, agent, self._folder))
+        run.on_resume(functools.partial(self._take_over, agent, self._folder))
 
-    def _take_over(self, agent: AbstractPolicy, folder: Folder, check: StopCheck) -> StopCheck:
+    def _take_over(self, agent: AbstractPolicy, folder: Folder) -> bool:
         self._signals.catch()
         self.resumed_from = None
-        keeper = _Keeper(self, agent, check, folder, self._calls + 1)
+        keeper = _Keeper(self, agent, folder, self._calls + 1)
         self.resumed_from = keeper.start()
         self._calls += 1
-        return keeper.stop
+        current_run().between_steps(keeper.save_if_due)
+        current_run().on_exit(keeper.mark_if_unmoved, early=True)
+        return keeper.state.is_checked
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         if self._folder is not None:
@@ -105,16 +107,14 @@ class Checkpoint(AbstractHook):
 
 
 class _Keeper:
-    """Saves and restores the `call`th run of a script, standing in for its stop check."""
+    """Saves and restores the `call`th run of a script."""
 
-    def __init__(
-        self, hook: Checkpoint, agent: AbstractPolicy, check: StopCheck, folder: Folder, call: int
-    ) -> None:
+    def __init__(self, hook: Checkpoint, agent: AbstractPolicy, folder: Folder, call: int) -> None:
         self.hook, self.folder, self.call = hook, folder, call
-        self.run, self.check = current_run(), check
+        self.run = current_run()
         self.state = RunState(self.run, agent, hook, hook.also)
         self.due = hook.every
-        self.on_disk: Entry | None = None  # Set while the run is as that checkpoint has it.
+        self.resumed: Entry | None = None  # Set until the resumed run has taken a step.
 
     def start(self) -> int | None:
         """Resume, or save the start, so that a killed run's log rows can be taken back."""
@@ -122,7 +122,7 @@ class _Keeper:
         self.run.replaying = any(entry.call > self.call for entry in self.folder.entries())
         if not self.folder.entries(self.call):
             if not self.run.replaying:
-                self._write(self.state.before_check(), is_end=False)
+                self._write()
             return None
         entry, (outline, saved, version) = self.folder.read_latest(self.call)
         try:
@@ -134,51 +134,50 @@ class _Keeper:
                 f"The checkpoint {self.folder.path / entry.name} does not fit this script. {error} "
                 "Undo that change, or give Checkpoint another folder."
             ) from error
-        self.on_disk = entry if self.run.step else None
-        self.due = self._next_due()
+        if entry.is_end:
+            self.state.reconsider_stops()
+        self.resumed, self.due = entry, self._next_due()
+        self.run.stopping = entry.is_end and self.run.replaying
         return self.run.step
 
-    def stop(self, agent: AbstractPolicy, env: AbstractEnv) -> object:
-        """The stop check, with a save before it when one is due, and after it when it fires."""
-        entry, self.on_disk = self.on_disk, None
+    def save_if_due(self) -> None:
+        """Save every so many steps, after the last, and before a signal ends the run."""
+        self._mark_resumed(is_end=False)
         came = self.hook._signals.came
-        if self.run.replaying:
-            return self._replay(entry, agent, env) if came is None else _exit_on(came)
-        before = self.state.before_check()
-        if came is not None or self.run.step >= self.due:
-            entry = entry or self._save(before, is_end=False)
+        is_due = self.run.stopping or came is not None or self.run.step >= self.due
+        if is_due and not self.run.replaying:
+            self._save()
             self.due = self._next_due()
-            if came is not None:
-                _exit_on(came)
-        fired = self.check(agent, env)
-        if entry is not None and entry.is_end != bool(fired):
-            self.folder.mark(entry, bool(fired))
-        elif entry is None and fired:
-            self._save(before, is_end=True)
-        return fired
+        if came is not None:
+            _exit_on(came)
 
-    def _replay(self, entry: Entry | None, agent: AbstractPolicy, env: AbstractEnv) -> object:
-        fired = self.check(agent, env)
-        if not fired and entry is not None and entry.is_end:
+    def mark_if_unmoved(self) -> None:
+        """If the run stopped where it was resumed, have that checkpoint's name say so."""
+        run = self.run
+        if run.stopping and run.replaying and not run.stopped_by:
             warnings.warn(
-                f"Run {self.call} of this script stays ended at step {entry.step:,}, whatever its "
+                f"Run {self.call} of this script stays ended at step {run.step:,}, whatever its "
                 f"stop condition says, because {self.folder.path} holds a later run.",
                 stacklevel=2,
             )
-            return True
-        return fired
+        if run.stopping:
+            self._mark_resumed(is_end=True)
+
+    def _mark_resumed(self, is_end: bool) -> None:
+        entry, self.resumed = self.resumed, None
+        if entry is not None and entry.is_end != is_end and not self.run.replaying:
+            self.folder.mark(entry, is_end)
 
     def _next_due(self) -> int:
         return (self.run.step // self.hook.every + 1) * self.hook.every
 
-    def _write(self, before: BeforeCheck, is_end: bool) -> Entry:
-        entry = Entry(self.call, self.run.step, is_end)
-        self.folder.write(entry, self.state.outline, self.state.capture(before), self.hook.keep)
-        return entry
+    def _write(self) -> None:
+        entry = Entry(self.call, self.run.step, self.run.stopping)
+        self.folder.write(entry, self.state.outline, self.state.capture(), self.hook.keep)
 
-    def _save(self, before: BeforeCheck, is_end: bool) -> Entry | None:
+    def _save(self) -> None:
         try:
-            return self._write(before, is_end)
+            self._write()
         except (
             OSError,
             TooDeepError,
@@ -189,7 +188,6 @@ class _Keeper:
                 f"The last good one stays in {self.folder.path}.",
                 stacklevel=2,
             )
-            return None
 
 
 class _Signals:

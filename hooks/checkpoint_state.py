@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, name_of
@@ -17,10 +18,17 @@ from rlcore._persist.baseline import Baseline
 from rlcore._persist.names import is_ours, tag_of
 from rlcore._persist.watch import Watch
 from rlcore._runner.seating import Team, rejoin, roster_of
-from rlcore.core.context import Position, Run
+from rlcore.core.context import Run
 from rlcore.core.hook import AbstractHook, walk
 from rlcore.core.policy import AbstractPolicy, FunctionPolicy
-from rlcore.core.stop import AbstractStopCondition, catch_up, leaves_of, watchers_of
+from rlcore.core.stop import (
+    AbstractStopCondition,
+    UsersCondition,
+    catch_up,
+    leaves_of,
+    singles_of,
+    watchers_of,
+)
 from rlcore.envs.adapters.foreign import NotRestoredError
 from rlcore.envs.base import (
     AbstractEnv,
@@ -36,9 +44,6 @@ from rlcore.envs.vector.base import (
 )
 from rlcore.envs.vector.lanes import EnvLanes
 from rlcore.hooks.progress import Progress
-
-BeforeCheck = tuple[list[dict[str, Any]], dict[str, Any] | None, Position]
-"""The built-in stop conditions' attributes, the others' states, and the run's position."""
 
 
 class TooDeepError(UsageError):
@@ -84,33 +89,53 @@ class RunState:
         }
         self._capture_parts()
         self._stops_watch = Watch("stop ")  # It keeps what they hold twice as one.
-        self.before_check()
+        self._capture_users_stops()
+        singles = dict(zip(self._stops, singles_of(run.stop_condition), strict=True))
+        self._askers = {n: s for n, s in singles.items() if isinstance(s, UsersCondition)}
+        self._first_stops = {n: self._whole(s.condition) for n, s in self._askers.items()}
+        self.is_checked = False
+        """Whether the restored stop conditions have counted the latest step."""
 
-    def before_check(self) -> BeforeCheck:
-        """What the stop check is about to change. It is called at every step."""
-        # Built-in conditions replace their attributes and never change one in place.
-        built_in = [vars(stop).copy() for stop in self._built_in.values()]
-        users = None
-        if self._users:
-            with self._baseline.applied():
-                users = self._stops_watch.capture(lambda: self._capture_stops(self._users))
-        return built_in, users, self.run.position
+    def _capture_users_stops(self) -> dict[str, Any]:
+        with self._baseline.applied():
+            return self._stops_watch.capture(lambda: self._capture_stops(self._users))
+
+    def _whole(self, stop: object) -> dict[str, Any]:
+        with state.one_pass(*self._known):
+            return state.capture_attributes(stop)
+
+    def reconsider_stops(self) -> None:
+        """Ask users' conditions again where a run had ended, since the script may now go further.
+
+        One that counts would count that step twice. So it is put back, and its saved answer stands.
+        """
+        if not self.is_checked:
+            return
+        episodes = self.run.open_episodes
+        for asker in self._askers.values():
+            before, answer = self._whole(asker.condition), asker.answer
+            asker(self.agent, self.run.env if episodes is None else episodes.shown())
+            if not state.equal(before, self._whole(asker.condition)):
+                state.restore_attributes(asker.condition, before)
+                asker.answer = answer
 
     def _capture_stops(self, stops: Mapping[str, Any]) -> dict[str, Any]:
         with state.one_pass(*self._known):
             return roots.capture_roots(stops)
 
-    def capture(self, before_check: BeforeCheck) -> dict[str, Any]:
+    def capture(self) -> dict[str, Any]:
         """The run's state. It shares the live arrays, so write it out at once."""
-        attributes, users, (step, episodes, finished, *seeding) = before_check
-        twins = {name: copy.copy(stop) for name, stop in self._built_in.items()}
-        for twin, old in zip(twins.values(), attributes, strict=True):
-            vars(twin).update(old)
+        step, episodes, finished, *seeding = self.run.position
+        answers = {
+            name: (self._first_stops[name], np.asarray(asker.answer, bool))
+            for name, asker in self._askers.items()
+        }
         saved = {
             "run": state.capture((step, episodes, list(map(tuple, finished)), *seeding)),
             "observation": state.capture(self._observation()),
-            "stops": {name: twin.state_dict() for name, twin in twins.items()},
-            "users' stops": users or {},
+            "stops": {name: stop.state_dict() for name, stop in self._built_in.items()},
+            "users' stops": self._capture_users_stops(),
+            "answers": answers,
             "generators": seeds.global_state(),
         }
         saved |= {"parts": self._capture_parts(), "opened": list(self._watch.opened)}
@@ -220,15 +245,21 @@ class RunState:
             raise UsageError(f"Its {name} could not be loaded: {error}") from error
 
     def _restore_stops(self, saved: Mapping[str, Any], version: int) -> None:
-        run = self.run
+        run, self.is_checked = self.run, "answers" in saved
         with self._baseline.applied():
             roots.restore_roots(self._users, saved["users' stops"], self._restore_root)
         for name, stop in self._built_in.items():
             if name in saved["stops"]:
                 state.load(stop, saved["stops"][name], version)
+            elif self.is_checked:
+                catch_up(stop, run.step, run.episodes)
             else:  # The check that comes next counts the latest step.
                 latest = steps_taken(self.run.env)
                 catch_up(stop, run.step - latest, run.episodes - len(run.finished))
+        for name, (first, answer) in saved.get("answers", {}).items():
+            # The answer of a condition that the script now builds otherwise says nothing.
+            if name in self._askers and state.equal(first, self._first_stops[name]):
+                self._askers[name].answer = answer.copy()
 
     def _observation(self) -> Any:
         """What the env shows now, to tell later whether it was truly restored."""

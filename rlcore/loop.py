@@ -18,10 +18,9 @@ H = TypeVar("H", bound=AbstractHook | None)
 def play(session: PlaySession) -> None:
     """The order of events. At each stage the agent goes first, then the hooks."""
     with session as s:  # pre_experiment; and post_experiment, whatever happens
-        agent, episodes = s.agent, s.episodes
+        agent, episodes, run = s.agent, s.episodes, s.run
         plan, pre_act, act, post_act, stop = s.plan, s.pre_act, s.act, s.post_act, s.stop
-        stopped = s.resumed and stop(agent, episodes.shown())
-        while not stopped:
+        while not run.stopping:
             if episodes.idle:
                 for lane in episodes.reset():
                     s.pre_episode(agent, lane)
@@ -33,7 +32,10 @@ def play(session: PlaySession) -> None:
                 env = episodes.cut(env, s.should_reset(agent, env))
             for lane in episodes.ended:
                 s.post_episode(agent, lane)
-            stopped = stop(agent, env)
+            if stop(agent, env):
+                s.stop_here(env)
+            for callback in s.between_steps:
+                callback()
 
 
 @overload
@@ -126,10 +128,12 @@ def fit(
         seed: Fixes the first weights, if the agent has no seed of its own, and the batches.
     """
     with FitSession(agent, dataset, stop_condition, hook, seed) as s:
-        stopped = s.resumed and s.stop(agent, s.env)
-        while not stopped:
+        while not s.run.stopping:
             s.fitting.update()
             s.run.step += 1
             s.post_act(agent, s.env)
-            stopped = s.stop(agent, s.env)
+            if s.stop(agent, s.env):
+                s.stop_here(s.env)
+            for callback in s.between_steps:
+                callback()
     return ComposedHook(hook) if isinstance(hook, list | tuple) else hook

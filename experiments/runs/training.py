@@ -11,7 +11,7 @@ from typing import Any
 from rlcore._base.checks import UsageError
 from rlcore._base.files import replacing
 from rlcore._persist.names import stored
-from rlcore.core.context import StopCheck, current_run
+from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, flatten
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs import AbstractEnv, as_env
@@ -120,14 +120,13 @@ class RunRecord(AbstractHook):
         return summary
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        current_run().around_stop(self._once_restored)
+        current_run().on_start(self._once_restored, early=True)
 
-    def _once_restored(self, check: StopCheck) -> StopCheck:
+    def _once_restored(self) -> None:
         if len([hook for hook in current_run().hooks if isinstance(hook, Evaluate)]) > 1:
             self._names = {"kept_by": prefix_for(self._judge, None, current_run())}
         self._note_progress()
         self.begin()
-        return check
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self._note_progress()

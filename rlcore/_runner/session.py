@@ -15,7 +15,15 @@ from rlcore._runner import dispatch, nesting
 from rlcore._runner.episodes import EVALUATION_LIMIT, Truncated, episodes_of
 from rlcore._runner.players import MultiAgentPolicy
 from rlcore.core import stop as stops
-from rlcore.core.context import Run, StopCheck, active, exit_calls, start, wrapped_stop
+from rlcore.core.context import (
+    Run,
+    StopCheck,
+    active,
+    calls_between_steps,
+    exit_calls,
+    start,
+    wrapped_stop,
+)
 from rlcore.core.hook import (
     AbstractHook,
     HookLike,
@@ -46,7 +54,7 @@ class Session:
 
     Attributes:
         agent: As the user gave it, which is how hooks get it.
-        resumed: Whether a hook has moved the run to where an earlier one had been saved.
+        between_steps: What the hooks have asked to be called after each step's stop check.
     """
 
     policy: AbstractPolicy
@@ -105,8 +113,8 @@ class Session:
             for call in self._calls("pre_experiment"):
                 call(self.agent, self.env)
             self.stop = wrapped_stop(self.run, self._stop_check())
-            self.resumed = self.run.step > 0
-            start(self.run)
+            self.between_steps = calls_between_steps(self.run)
+            start(self.run, self._check_where_resumed)
             # Another thread may be setting a signal at this very moment.
             parts = (part for part in (*self.parts, self.condition) if type(part) is not StopSignal)
             runtime.restore_quick_attributes(*parts, self.policy, self.env)
@@ -115,6 +123,19 @@ class Session:
             self.__exit__(type(error), error, None)
             raise
         return self
+
+    def stop_here(self, env: AbstractEnv) -> None:
+        """Make this step the last, and note which conditions held."""
+        self.run.stopping = True
+        self.run.stopped_by = stops.leaves_that_hold(self.condition, self.agent, env)
+
+    def _check_where_resumed(self, is_checked: bool) -> None:
+        """Stop a resumed run before its first step, if it is already past its stop condition."""
+        episodes = self.run.open_episodes
+        env = self.env if episodes is None else episodes.shown()
+        ask = functools.partial(stops.holds, self.condition) if is_checked else self.stop
+        if ask(self.agent, env):
+            self.stop_here(env)
 
     def _ending(self) -> BaseException | None:
         return _GaveUp(self) if stops.interrupts(self.condition) else None

@@ -44,6 +44,9 @@ class OpenEpisodes(HasState, Protocol):
     length: Any
     """The steps of the episode so far; on lanes, an array."""
 
+    def shown(self) -> AbstractEnv:
+        """The env as the latest step left it."""
+
     def abandon(self) -> None:
         """Drop them, so that new ones start."""
 
@@ -67,6 +70,8 @@ class Run:
         parent: The enclosing run, or None.
         outermost: The run that encloses all others, which may be this one.
         error: The exception that is ending the run, or None.
+        stopping: Whether the stop check has made this step the last.
+        stopped_by: The single conditions that held at that check, as the user gave them.
         seed: The seed that it was given, or None.
         env: The whole env, even for a hook that is handed one lane or one player's view.
         traits: How that env is played.
@@ -93,6 +98,8 @@ class Run:
         self.finished: Sequence[Episode] = ()
         self.learning, self.parent, self.seed = learning, parent, seed
         self.error: BaseException | None = None
+        self.stopping = False
+        self.stopped_by: list[Any] = []
         self.replaying: bool = parent is not None and parent.replaying
         self._entropy = seeds.fresh() if seed is None else seed
         self._nested = (0, 0)  # A step, and how many runs have been started within it.
@@ -100,6 +107,8 @@ class Run:
         self._exits: list[tuple[bool, Callable[[], object]]] = []
         self._finishing = False
         self._starts: list[Callable[[], object]] | None = []
+        self._resume: Callable[[], bool] | None = None
+        self._between_steps: list[Callable[[], object]] = []
 
     @property
     def outermost(self) -> Run:
@@ -147,20 +156,40 @@ class Run:
         self._nested = self.step, place + 1
         return seeds.derive(self._entropy, seeds.Stream.NESTED, self.step, place)
 
+    def between_steps(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called when a step is wholly over, its stop check included.
+
+        Nothing is half done at that point, so it is where a run can be saved. After the last step,
+        `stopping` is true.
+        """
+        self._between_steps.append(callback)
+
+    def on_resume(self, restore: Callable[[], bool]) -> None:
+        """Have `restore` called once all parts have had their `pre_experiment`.
+
+        It may put the run back to a saved `position`, and returns whether the stop conditions had
+        already counted that step. If they hold there, the run takes no further step.
+        """
+        self._resume = restore
+
     def around_stop(self, wrap: Callable[[StopCheck], StopCheck]) -> None:
-        """Work between two steps. Call it in `pre_experiment`.
+        """Change the decision to stop. Call it in `pre_experiment`.
 
         Once all parts have had their `pre_experiment`, `wrap` gets the stop check, and returns
         what the loop is to ask instead. If it moves `position`, the run goes on at that check.
         """
         self._stop_wrappers.append(wrap)
 
-    def on_start(self, callback: Callable[[], object]) -> None:
+    def on_start(self, callback: Callable[[], object], *, early: bool = False) -> None:
         """Have `callback` called after every `pre_experiment`, and after a resume.
 
-        If that moment is past, it is called at once.
+        With `early`, it comes before the other callbacks. If that moment is past, it is called at
+        once.
         """
-        callback() if self._starts is None else self._starts.append(callback)
+        if self._starts is None:
+            callback()
+        else:
+            self._starts.insert(0 if early else len(self._starts), callback)
 
     def on_exit(self, callback: Callable[[], object], *, early: bool = False) -> None:
         """Have `callback` called once the hooks have had `post_experiment`, even after an error.
@@ -199,11 +228,19 @@ def wrapped_stop(run: Run, check: StopCheck) -> StopCheck:
     return check
 
 
-def start(run: Run) -> None:
-    """Call what `on_start` has been given."""
+def calls_between_steps(run: Run) -> list[Callable[[], object]]:
+    """The list that `between_steps` adds to."""
+    return run._between_steps
+
+
+def start(run: Run, check_stop: Callable[[bool], None]) -> None:
+    """Let a hook resume the run, call what `on_start` has been given, and see if it is over."""
+    is_checked = run._resume is not None and run._resume()
     callbacks, run._starts = run._starts, None
     for callback in callbacks or ():
         callback()
+    if run.step:
+        check_stop(is_checked)
 
 
 def exit_calls(run: Run, early: bool) -> Iterator[Callable[[], object]]:

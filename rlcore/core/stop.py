@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 import time
 import warnings
 import weakref
@@ -79,8 +80,13 @@ class AbstractStopCondition(Stateful):
         limits = ", ".join(name_or_value(value) for value in values if value is not None)
         return f"{type(self).__name__}({limits})"
 
-    def _leaves(self) -> list[Any]:
+    def _singles(self) -> list[AbstractStopCondition]:
+        """The single conditions that it is made of. A user's own stands in a `UsersCondition`."""
         return [self]
+
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> Any:
+        """The answer for the latest step once more, without counting that step again."""
+        return self(agent, env)
 
     def _check_env(self, env: AbstractEnv) -> None:
         pass
@@ -103,7 +109,28 @@ def _no_call(condition: AbstractStopCondition) -> MissingMethodError:
 
 def leaves_of(condition: object) -> list[Any]:
     """The conditions, as the user gave them, that `condition` is made of."""
-    return condition._leaves() if isinstance(condition, AbstractStopCondition) else [condition]
+    return [_as_given(single) for single in singles_of(condition)]
+
+
+def singles_of(condition: object) -> list[Any]:
+    """The same, with each condition of a user's in the `UsersCondition` that asks it."""
+    return condition._singles() if isinstance(condition, AbstractStopCondition) else [condition]
+
+
+def _as_given(single: object) -> Any:
+    return single.condition if isinstance(single, UsersCondition) else single
+
+
+def holds(condition: AbstractStopCondition, agent: AbstractPolicy, env: AbstractEnv) -> bool:
+    """Whether `condition` holds for the latest step, which it has counted already."""
+    return bool(np.any(condition._holds(agent, env)))
+
+
+def leaves_that_hold(
+    condition: AbstractStopCondition, agent: AbstractPolicy, env: AbstractEnv
+) -> list[Any]:
+    """Those of `leaves_of(condition)` that hold for the latest step."""
+    return [_as_given(single) for single in condition._singles() if holds(single, agent, env)]
 
 
 def watchers_of(condition: object) -> list[AbstractHook]:
@@ -144,19 +171,25 @@ def name_or_value(value: object) -> str:
     return name_of(value) if callable(value) else repr(value)
 
 
-@stored("condition")
-class _UsersCondition(AbstractStopCondition):
-    """Asks a user's condition for each lane, and notices one that could not be reset."""
+@stored("condition", tag="_UsersCondition")
+class UsersCondition(AbstractStopCondition):
+    """Asks a user's condition for each lane, and notices one that could not be reset.
+
+    Attributes:
+        answer: What it said last: one answer, or one for each lane.
+    """
 
     batched = True
     _used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-    _unsaved = ("_maybe_spent",)
+    _unsaved = ("_maybe_spent", "answer")
 
     def __init__(self, condition: Condition) -> None:
         self.condition = condition
+        self.answer: Any = False
         self._maybe_spent = False
 
     def reset(self) -> None:
+        self.answer = False
         reset = getattr(self.condition, "reset", None)
         if reset is None or getattr(reset, "__func__", None) is AbstractStopCondition.reset:
             self._maybe_spent = self._used.get(id(self.condition)) is self.condition
@@ -180,14 +213,15 @@ class _UsersCondition(AbstractStopCondition):
                     "step. If it counts, build a new one for each run, or give it a reset().",
                     stacklevel=2,
                 )
+        self.answer = fired
         return fired
 
     def __repr__(self) -> str:
         is_function = hasattr(self.condition, "__name__")
         return name_of(self.condition) if is_function else repr(self.condition)
 
-    def _leaves(self) -> list[Any]:
-        return [self.condition]
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> Any:
+        return self.answer
 
     def _check_env(self, env: AbstractEnv) -> None:
         require_suited(self.condition, env)
@@ -216,7 +250,7 @@ def as_condition(
         fix = f"Pass one such as {example}, or a function (agent, env) -> bool."
     else:
         check_parameters(condition, f"The {kind} condition {name_of(condition)}", ["agent", "env"])
-        return _UsersCondition(condition)
+        return UsersCondition(condition)
     raise UsageTypeError(f"Expected a {kind} condition, got {condition!r}. {fix}")
 
 
@@ -233,7 +267,7 @@ class _Combined(AbstractStopCondition):
         for part in map(as_condition, conditions):
             same_kind = isinstance(part, _Combined) and type(part) is type(self)
             self._parts += part._parts if same_kind else [part]  # type: ignore[attr-defined]
-        counters = [id(leaf) for leaf in self._leaves() if isinstance(leaf, _Counter)]
+        counters = [id(leaf) for leaf in leaves_of(self) if isinstance(leaf, _Counter)]
         if len(set(counters)) < len(counters):
             raise UsageError(f"{self!r} holds one counter twice and would count double. Build two.")
 
@@ -250,8 +284,11 @@ class _Combined(AbstractStopCondition):
         shown = (f"({p!r})" if isinstance(p, _Combined) else repr(p) for p in self._parts)
         return f" {self._symbol} ".join(shown)
 
-    def _leaves(self) -> list[Any]:
-        return [leaf for part in self._parts for leaf in part._leaves()]
+    def _singles(self) -> list[AbstractStopCondition]:
+        return [single for part in self._parts for single in part._singles()]
+
+    def _answers(self, agent: AbstractPolicy, env: AbstractEnv) -> list[Any]:
+        return [_truth(part._holds(agent, env)) for part in self._parts]
 
     def _check_env(self, env: AbstractEnv) -> None:
         for part in self._parts:
@@ -273,6 +310,9 @@ class StopIfAny(_Combined):
                 fired = fired | _truth(answer)
         return fired
 
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> Any:
+        return functools.reduce(operator.or_, self._answers(agent, env))
+
     def _interrupts(self) -> bool:
         return any(part._interrupts() for part in self._parts)
 
@@ -290,6 +330,9 @@ class StopIfAll(_Combined):
         for call in self._calls:
             fired = fired & _truth(call(agent, env))
         return fired
+
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> Any:
+        return functools.reduce(operator.and_, self._answers(agent, env))
 
     def _interrupts(self) -> bool:
         return all(part._interrupts() for part in self._parts)
@@ -313,6 +356,9 @@ class _Counter(AbstractStopCondition):
 
     def reset(self) -> None:
         self.count = 0
+
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
+        return self.count >= self.n
 
     def _share_done(self) -> float:
         return self.count / self.n
@@ -396,6 +442,9 @@ class StopAfterNoImprovement(AbstractStopCondition):
             score = as_number("What StopAfterNoImprovement's fn returns", value)
             improved = score > self.best + self.delta
             self.best, self.misses = (score, 0) if improved else (self.best, self.misses + 1)
+        return self._holds(agent, env)
+
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
         return self.misses >= self.patience
 
 
@@ -422,6 +471,9 @@ class StopOnReturn(AbstractStopCondition):
             latest = (episode.reward_of(self.player) for episode in finished)
             self.returns = (*self.returns, *latest)[-self.window :]
             self._mean = math.fsum(self.returns) / len(self.returns)
+        return self._holds(agent, env)
+
+    def _holds(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
         return len(self.returns) >= self.window and self._mean >= self.threshold
 
     def _check_env(self, env: AbstractEnv) -> None:
