@@ -1,6 +1,6 @@
 """Agent files and checkpoints of version 2 keep opening.
 
-`python -m tests.persist.test_version_2` wrote the samples. They are never rewritten.
+These samples are of runs that had ended; `tests/release` has the others. None is ever rewritten.
 """
 
 import json
@@ -17,6 +17,8 @@ from rlcore.games import CFR, League, exploitability
 from rlcore.hooks import Checkpoint, Evaluate, History
 from rlcore.wrappers import MaxTimeoutEnv
 from tests.learning.onnx_check import Exported
+from tests.release.facts import learned, require_same
+from tests.release.scenarios import shown
 
 SAMPLES = Path(__file__).parents[1] / "stored" / "version-2"
 REPLAY = {"hidden": (4,), "learning_starts": 8, "batch_size": 4, "buffer_size": 64, "train_freq": 2}
@@ -26,27 +28,28 @@ def walk(saving, steps):
     env, history = MaxTimeoutEnv(RandomWalk1D(), 9), History(every=10)
     agent, hooks = DQN(env, **REPLAY), [history, Evaluate(every=20, episodes=1), saving]
     run(agent, env, StopAfterNSteps(steps), hooks, ResetAfterNSteps(5), seed=0)
-    return agent, history.columns()["value"]
+    return learned(agent) | {"shown": shown(env), "logged": history.columns()["value"]}
 
 
 def team(saving, steps):
     env, history = TwoStepGameEnv(), History(every=10)
     agent = QMIX(env, mixing_width=2, **REPLAY)
     run(agent, env, StopAfterNSteps(steps), [history, saving], seed=0)
-    return agent, history.columns()["value"]
+    return learned(agent) | {"shown": shown(env), "logged": history.columns()["value"]}
 
 
 def league(saving, steps):
     env = make_vec(TicTacToeEnv, 3)
     league = League(PPO(env, hidden=(4,), n_steps=4, batch_size=8, n_epochs=1), every=20, size=2)
     run(league, env, StopAfterNSteps(steps), saving, seed=0)
-    return league.agent, [league.elo, *(rival.record for rival in league.pool)]
+    records = [league.elo, *(rival.record for rival in league.pool)]
+    return learned(league.agent) | {"shown": shown(env), "records": records}
 
 
 def solver(saving, steps):
     cfr = CFR(game := KuhnPokerEnv(chance=True))
     fit(cfr, game, StopAfterNSteps(steps), saving, seed=0)
-    return None, [exploitability(cfr, game)]
+    return {"exploitability": exploitability(cfr, game)}
 
 
 SCRIPTS = {script.__name__: script for script in (walk, team, league, solver)}
@@ -68,11 +71,16 @@ def test_an_agent_opens_with_its_values(name):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_a_checkpoint_resumes_as_it_did(name, tmp_path):
-    shutil.copytree(SAMPLES / name, tmp_path / name)
-    numbers = SCRIPTS[name](saving := Checkpoint(tmp_path / name), 69)[1]
-    assert saving.resumed_from is not None
-    assert numbers == pytest.approx(expected(name)["whole"], rel=1e-3, abs=1e-5)
+def test_a_finished_run_is_restored_and_extended(name, tmp_path):
+    folder = shutil.copytree(SAMPLES / name, tmp_path / name)
+    restored = SCRIPTS[name](saving := Checkpoint(folder), 51)
+    assert saving.resumed_from == 51
+    require_same(restored, json.loads((SAMPLES / "restored.json").read_text())[name], 1e-6)
+    extended = SCRIPTS[name](Checkpoint(folder), 69 if name == "solver" else 120)
+    if name == "solver":  # CFR draws nothing at random.
+        assert [extended["exploitability"]] == pytest.approx(expected(name)["whole"], rel=1e-3)
+    else:
+        assert extended["updates"] > restored["updates"]
 
 
 def test_an_export_with_a_memory_and_mixed_actions_gives_its_actions():
@@ -81,13 +89,3 @@ def test_an_export_with_a_memory_and_mixed_actions_gives_its_actions():
     for wanted in json.loads((SAMPLES / "export.json").read_text()):
         action = exported(np.eye(3)[:1], None, None, memories)
         assert [action["pick",].item(), action["amount",].item()] == pytest.approx(wanted)
-
-
-if __name__ == "__main__":
-    SAMPLES.mkdir()
-    found = {name: {"whole": script([], 69)[1]} for name, script in SCRIPTS.items()}
-    for name, script in SCRIPTS.items():
-        if agent := script(Checkpoint(SAMPLES / name), 51)[0]:
-            agent.save(SAMPLES / f"{name}.safetensors")
-            found[name]["value"] = VALUES[name](agent)
-    (SAMPLES / "expected.json").write_text(json.dumps(found) + "\n")

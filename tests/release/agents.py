@@ -4,7 +4,21 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlcore import Dataset
-from rlcore.algorithms import DQN, MAPPO, PPO, SAC, SARSA, TD3, Linear, QLearning
+from rlcore.algorithms import (
+    DQN,
+    MAPPO,
+    PPO,
+    PQN,
+    QMIX,
+    QRDQN,
+    SAC,
+    SARSA,
+    TD3,
+    VDN,
+    Linear,
+    QLearning,
+    Rainbow,
+)
 from rlcore.offline import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ, LeaEnv
 
 IDLE = "ignore:.*Learner does not use"
@@ -20,6 +34,14 @@ REPLAY = {
     **{"buffer_size": 24, "learning_starts": 8, "train_freq": 2, "gradient_steps": 1},
     **{"n_steps": 1, "tau": 0.2},
 }
+DEEP_Q = {
+    **REPLAY,
+    **EPSILON,
+    **{"target_update_interval": 7, "double": True, "dueling": False, "prioritized": False},
+    **{"priority_alpha": 0.6, "priority_beta": Linear(0.4, 1.0, 80)},
+}
+RAINBOW = {"dueling": True, "prioritized": True, "n_steps": 2, "noisy_std": 0.4}
+RAINBOW |= {"n_atoms": 5, "v_min": -12.0, "v_max": 12.0}
 ON_POLICY = {
     **NEURAL,
     **{"n_steps": 7, "n_epochs": 2, "gae_lambda": 0.9, "clip_range": 0.1, "ent_coef": 0.01},
@@ -34,12 +56,12 @@ MODEL_BASED = {**OFFLINE, "dynamics_hidden": (4,), "dynamics_members": 2}
 SETTINGS = {
     QLearning: TABULAR,
     SARSA: TABULAR,
-    DQN: {
-        **REPLAY,
-        **EPSILON,
-        **{"target_update_interval": 7, "double": True, "dueling": False, "prioritized": False},
-        **{"priority_alpha": 0.6, "priority_beta": Linear(0.4, 1.0, 80)},
-    },
+    DQN: DEEP_Q,
+    QRDQN: DEEP_Q | {"n_quantiles": 3},
+    Rainbow: DEEP_Q | RAINBOW,
+    VDN: DEEP_Q | {"tau": 1.0},
+    QMIX: DEEP_Q | {"mixing_width": 2},
+    PQN: NEURAL | EPSILON | {"n_steps": 7, "n_epochs": 2, "q_lambda": 0.6, "layer_norm": True},
     PPO: ON_POLICY,
     MAPPO: ON_POLICY,
     SAC: REPLAY | SOFT,

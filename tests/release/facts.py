@@ -7,8 +7,24 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
-STORED = Path(__file__).parents[1] / "stored" / "version-1"
+from tests.release.agents import SETTINGS
+
+STORED = Path(__file__).parents[1] / "stored"
+SETTING_NAMES = sorted(
+    {name for settings in SETTINGS.values() for name in settings}
+    | {"memory", "hindsight", "optimizer", "share_features", "precision"}
+)
+
+
+def samples(kind):
+    """The folders of one kind of sample, from every version."""
+    return sorted(STORED.glob(f"version-*/{kind}/*"))
+
+
+def label(sample):
+    return f"{sample.parents[1].name}-{sample.name}"
 
 
 def plain(value):
@@ -38,6 +54,33 @@ def learned(agent):
     learner = agent.policy.learner
     names = ("steps", "updates", "loss", "metrics", "learning_rate")
     return {"weights": weights(learner.model), **{name: getattr(learner, name) for name in names}}
+
+
+def settings_of(agent):
+    settings = getattr(agent, "settings", None)
+    found = {name: getattr(settings, name) for name in SETTING_NAMES if hasattr(settings, name)}
+    return {name: repr(value) if callable(value) else value for name, value in found.items()}
+
+
+def arrays_in(state):
+    if isinstance(state, Mapping):
+        state = list(state.values())
+    if isinstance(state, list | tuple):
+        return [array for part in state for array in arrays_in(part)]
+    return [np.asarray(state)] if hasattr(state, "dtype") else []
+
+
+def require_numbers_kept(file, state, prefix=""):
+    """Every float that the file stores under `prefix` must be somewhere in `state`.
+
+    No public name shows an optimiser's averages, a rollout, the priorities or a network's memory.
+    Looking for their values in `state_dict()` works wherever a later release puts them.
+    """
+    held = np.concatenate([array.astype(np.float32).ravel() for array in arrays_in(state)])
+    for name, array in safetensors.numpy.load_file(file).items():
+        # `state_dict()` leaves out the buffers that torch calls non-persistent.
+        if name.startswith(prefix) and array.dtype.kind == "f" and ".buffers." not in name:
+            assert np.isin(array[array != 0].astype(np.float32), held).all(), f"{name} is lost."
 
 
 def differences(found, expected, tolerance, where=""):

@@ -1,53 +1,53 @@
-"""Writes the samples that are missing. Run it as a module, with the first release as `rlcore`."""
+"""Writes the samples that a version lacks: `python -m tests.release.record VERSION`.
 
+Run it with that version's release as `rlcore`. A sample that exists is never written again.
+"""
+
+import json
 import shutil
+import sys
 import tempfile
 import warnings
 from pathlib import Path
 
-import rlcore
-from tests.release import saved_agents, scenarios, seeded_runs
+import safetensors
+
+from tests.release import run_folders, saved_agents, scenarios
 from tests.release.facts import STORED, plain
-from tests.release.surface import as_text
 
 
 def checkpoint(name, folder):
     """What the unbroken run held at the cut and at the end, and the files of a killed one."""
     with tempfile.TemporaryDirectory() as scratch:
-        expected, _ = scenarios.play(name, Path(scratch))
+        seen, *_ = scenarios.play(name, Path(scratch))
     try:
         scenarios.play(name, folder, killed=True)
     except scenarios.KilledError:
-        return expected
+        return {"cut": seen["cut"], "end": seen["end"]}
     raise AssertionError(f"{name} ended before its cut.")
 
 
-def agent_file(name, folder):
-    saved_agents.write(name, folder)
-    return saved_agents.open_and_train(name, folder)
-
-
-def final_weights(name, folder):
-    return {run: seeded_runs.play(run) for run in seeded_runs.RUNS}
-
-
-def write(folder, record):
+def write(folder, record, version):
     if folder.exists():
         return
     with tempfile.TemporaryDirectory() as scratch:
         expected = record(folder.name, Path(scratch))
-        (Path(scratch) / "expected.json").write_text(as_text(plain(expected)) + "\n")
-        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*lock"))
+        for file in Path(scratch).rglob("*.safetensors"):
+            written = safetensors.safe_open(file, "np").metadata()["version"]
+            assert written == version, f"This rlcore writes version {written}."
+        (Path(scratch) / "expected.json").write_text(json.dumps(plain(expected)) + "\n")
+        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*lock", "*.png"))
     folder.chmod(0o755)
 
 
 if __name__ == "__main__":
-    assert rlcore.__version__ == "0.1.0" and not Path(rlcore.__file__).is_relative_to(
-        STORED.parents[2]
-    )
+    version = sys.argv[1]
     warnings.filterwarnings("error", module="rlcore")
-    for name in scenarios.SCENARIOS:
-        write(STORED / "checkpoints" / name, checkpoint)
-    for name in saved_agents.NAMES:
-        write(STORED / "agents" / name, agent_file)
-    write(STORED / "seeded-runs", final_weights)
+    warnings.filterwarnings("ignore", "Prioritised replay draws uniformly|.*Learner does not use")
+    for kind, names, record in (
+        ("checkpoints", scenarios.SCENARIOS, checkpoint),
+        ("agents", saved_agents.NAMES, saved_agents.write),
+        ("runs", run_folders.RUNS, run_folders.write),
+    ):
+        for name in names:
+            write(STORED / f"version-{version}" / kind / name, record, version)

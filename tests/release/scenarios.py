@@ -1,5 +1,6 @@
-"""The scripts whose checkpoints the first release wrote. A sample fits only its script as it is."""
+"""The scripts whose checkpoints the releases wrote. A sample fits only its script as it is."""
 
+import copy
 import csv
 import dataclasses
 import functools
@@ -10,7 +11,8 @@ from collections.abc import Callable
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.vector import AutoresetMode
 
 from rlcore import (
     Agent,
@@ -19,6 +21,7 @@ from rlcore import (
     PerLane,
     PostEpisodeStage,
     RandomPolicy,
+    ResetAfterNSteps,
     StopAfterNEpisodes,
     StopAfterNoImprovement,
     StopAfterNSeconds,
@@ -26,6 +29,7 @@ from rlcore import (
     StopIfAll,
     StopIfAny,
     StopIfEnvTerminated,
+    StopOnMetric,
     StopOnReturn,
     StopSignal,
     current_run,
@@ -38,8 +42,26 @@ from rlcore import (
     run,
     wrappers,
 )
-from rlcore.algorithms import DQN, MAPPO, PPO, SAC, SARSA, TD3, FillInActions, Linear, QLearning
+from rlcore.algorithms import (
+    DQN,
+    MAPPO,
+    PPO,
+    PQN,
+    QMIX,
+    QRDQN,
+    SAC,
+    SARSA,
+    TD3,
+    VDN,
+    Exponential,
+    FillInActions,
+    Linear,
+    Piecewise,
+    QLearning,
+    Rainbow,
+)
 from rlcore.envs import (
+    BitFlippingEnv,
     KuhnPokerEnv,
     RockPaperScissorsEnv,
     TicTacToeEnv,
@@ -48,6 +70,7 @@ from rlcore.envs import (
     make,
     make_vec,
 )
+from rlcore.games import CFR, MCTS, League
 from rlcore.learning import NeuralSettings
 from rlcore.offline import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ, LeaEnv, MinariDataLoader
 from tests.release import users_parts as users
@@ -60,7 +83,7 @@ from tests.release.agents import (
     tank_log,
     tiny,
 )
-from tests.release.facts import digest, learned, plain, weights
+from tests.release.facts import digest, learned, plain, settings_of, weights
 
 SCENARIOS = {}
 
@@ -78,6 +101,8 @@ class Script:
     cut: int = 31
     stop: object = None
     before: Callable | None = None  # An earlier run of the script, given the checkpoint.
+    reset: object = None
+    learns: bool = True  # If nothing learns, the rest of the run must be the release's too.
 
 
 class KilledError(Exception):
@@ -90,7 +115,7 @@ def scenario(build):
 
 
 def play(name, folder, killed=False):
-    """Start a script. It returns what it held at the cut and at the end, and where it resumed."""
+    """Start a script. It returns its facts at the cut and the end, itself, and where it resumed."""
     random.seed(0)
     np.random.seed(0)  # noqa: NPY002
     torch.manual_seed(0)
@@ -101,7 +126,7 @@ def play(name, folder, killed=False):
     def facts():
         found = {"step": run_of[0].step, "episodes": run_of[0].episodes}
         if isinstance(agent, Agent):
-            found |= learned(agent) | {"stored": stored(agent)}
+            found |= learned(agent) | {"stored": stored(agent), "settings": settings_of(agent)}
         return plain(found | ({} if is_fit else {"returns": returns.rewards}) | script.facts())
 
     def watch(*_):
@@ -110,6 +135,7 @@ def play(name, folder, killed=False):
         if run_of[0].step >= script.cut and not seen:
             seen["cut"] = facts() | ({} if is_fit else {"shown": plain(shown(env))})
             seen["cut"]["just ended"] = len(run_of[0].finished)
+            seen["state"] = copy.deepcopy(agent.state_dict()) if isinstance(agent, Agent) else None
         if killed and run_of[0].step >= script.cut + 3:
             raise KilledError
         return False
@@ -125,8 +151,10 @@ def play(name, folder, killed=False):
         fit(agent, env, stop, every_hook, seed=3)
     else:
         with env:
-            run(agent, env, stop, every_hook, seed=3)
-    return seen | {"end": facts() | plain(script.files())}, checkpoint.resumed_from
+            run(agent, env, stop, every_hook, script.reset, seed=3)
+            seen["end"] = {"shown": plain(shown(env))}
+    seen["end"] = seen.get("end", {}) | facts() | plain(script.files())
+    return seen, script, checkpoint.resumed_from
 
 
 def shown(env):
@@ -170,8 +198,19 @@ def short(name, steps=9):
 
 @scenario
 def q_learning_with_every_hook(folder):
+    return with_every_hook(tiny(QLearning, users.Ring()), folder)
+
+
+@scenario
+def a_fixed_table_with_every_hook(folder):
+    """With a learning rate of 0 and a user's explorer, every file can be compared to its end."""
+    agent = tiny(QLearning, users.Ring(), learning_rate=0.0, initial_value=0.0)
+    agent.policy.explorer = users.InTurn()
+    return dataclasses.replace(with_every_hook(agent, folder), learns=False)
+
+
+def with_every_hook(agent, folder):
     env, calls = users.Ring(), []
-    agent = tiny(QLearning, env)
     each, lengths, times = hooks.RewardsPerEpisode(), hooks.StepsPerEpisode(), hooks.TimePerStep()
     evaluation = hooks.Evaluate(every=13, episodes=2, keep_best=folder / "best.safetensors")
     every_hook = [
@@ -228,17 +267,21 @@ def sarsa_with_every_stop(folder):
 
 @scenario
 def dqn_prioritised_with_every_wrapper(folder):
+    env = in_every_wrapper(make("Pendulum-v1"))
+    options = {"prioritized": True, "n_steps": 3, "dueling": True, "reward_transform": np.tanh}
+    return Script(tiny(DQN, env, **options), env)
+
+
+def in_every_wrapper(pendulum, repeat=True):
     torques = np.float32([[-2], [-1], [1], [2]])
-    env = wrappers.RepeatActionEnv(make("Pendulum-v1"), 2)
+    env = wrappers.RepeatActionEnv(pendulum, 2) if repeat else pendulum
     env = wrappers.ActionTransformedEnv(env, lambda action: torques[action], Discrete(4))
     env = wrappers.LegalActionsEnv(env, lambda env: np.arange(4) != (env.state()[2] > 0))
     env = wrappers.RewardOverriddenEnv(env, lambda env: env.reward() + float(env.state()[0]))
     env = wrappers.RewardTransformedEnv(env, lambda reward: reward / 10)
     env = wrappers.StateTransformedEnv(env, lambda state: state[1:])
     env = wrappers.FlattenStateEnv(wrappers.StackFramesEnv(wrappers.StateCachedEnv(env), 2))
-    env = wrappers.MaxTimeoutEnv(env, 9)
-    options = {"prioritized": True, "n_steps": 3, "dueling": True, "reward_transform": np.tanh}
-    return Script(tiny(DQN, env, **options), env)
+    return wrappers.MaxTimeoutEnv(env, 9)
 
 
 @scenario
@@ -292,7 +335,7 @@ def td3_after_an_earlier_run(folder):
 @scenario
 def box2d(folder):
     env = wrappers.MaxTimeoutEnv(make("LunarLander-v3"), 20)
-    return Script(RandomPolicy(), env)
+    return Script(RandomPolicy(), env, learns=False)
 
 
 @scenario
@@ -300,7 +343,7 @@ def pettingzoo_in_turns(folder):
     from pettingzoo.classic.tictactoe import tictactoe
 
     team = MultiAgentPolicy({"player_1": RandomPolicy(), "player_2": RandomPolicy()})
-    return Script(team, as_env(tictactoe.env()))
+    return Script(team, as_env(tictactoe.env()), learns=False)
 
 
 @scenario
@@ -327,7 +370,9 @@ def ppo_with_a_central_critic(folder):
 @scenario
 def a_users_observation_function(folder):
     env = wrappers.ObservationFunctionEnv(RockPaperScissorsEnv(), counter := users.Counted())
-    return Script(RandomPolicy(), env, facts=lambda: {"met": sorted(counter.players)}, cut=7)
+    return Script(
+        RandomPolicy(), env, facts=lambda: {"met": sorted(counter.players)}, cut=7, learns=False
+    )
 
 
 @scenario
@@ -391,7 +436,7 @@ def a_users_parts(folder):
             "others": [policy.values, env.resets, env.env.toll, purse.earned],
         }
 
-    return Script(policy, env, [diary, own, best, evaluation], facts, stop=purse)
+    return Script(policy, env, [diary, own, best, evaluation], facts, stop=purse, learns=False)
 
 
 @scenario
@@ -456,7 +501,9 @@ def fixed_pipelines(folder):
     def facts():
         return {"models": [weights(policy.pipeline.base.model) for policy in made]}
 
-    return Script(PerLane(functools.partial(next, iter(made))), env, facts=facts, cut=32)
+    return Script(
+        PerLane(functools.partial(next, iter(made))), env, facts=facts, cut=32, learns=False
+    )
 
 
 def trained_dynamics(data):
@@ -502,3 +549,198 @@ def fine_tuning_in_a_learned_env(folder):
         fit(agent, data, StopAfterNSteps(5), checkpoint, seed=1)
 
     return Script(agent, trained_dynamics(data), before=before, cut=20)
+
+
+def pole():
+    return short("CartPole-v1")
+
+
+def pendulum():
+    return short("Pendulum-v1")
+
+
+def gymnasium_lanes(mode, kind="sync"):
+    options = {"vector_kwargs": {"autoreset_mode": mode}, "max_episode_steps": 9}
+    return gymnasium.make_vec("Pendulum-v1", 2, kind, **options)
+
+
+def normalised_by_gymnasium():
+    lanes = gymnasium.wrappers.vector.NormalizeObservation(gymnasium_lanes(AutoresetMode.NEXT_STEP))
+    return as_env(gymnasium.wrappers.vector.RecordEpisodeStatistics(lanes))
+
+
+def with_attributes_set(env):
+    env.set_attr("gravity", 5.0, lanes=[1])
+    return env
+
+
+def spread():
+    from mpe2.simple_spread import simple_spread
+
+    return as_env(simple_spread.parallel_env(N=2, max_cycles=9))
+
+
+def wrapped_game(env):
+    env = wrappers.RewardTransformedEnv(wrappers.FlattenStateEnv(env), lambda reward: reward / 2)
+    return wrappers.MaxTimeoutEnv(wrappers.StackFramesEnv(wrappers.StateCachedEnv(env), 2), 7)
+
+
+def mixed_actions():
+    actions = Dict(push=Box(0, 2, (1,)), side=Discrete(2))
+    return wrappers.ActionTransformedEnv(
+        pendulum(), lambda action: np.float32(action["push"] * (2 * action["side"] - 1)), actions
+    )
+
+
+# Each is played by a random policy, so the episodes after the cut show what the env held unseen.
+ENVS = {
+    "every_wrapper": lambda: in_every_wrapper(make("Pendulum-v1")),
+    "every_wrapper_in_lanes": lambda: make_vec(lambda: in_every_wrapper(make("Pendulum-v1")), 2),
+    "every_wrapper_round_lanes": lambda: in_every_wrapper(make_vec("Pendulum-v1", 2)),
+    "every_wrapper_round_workers": lambda: in_every_wrapper(
+        make_vec("Pendulum-v1", 2, processes=1)
+    ),
+    "every_wrapper_round_arrays": lambda: in_every_wrapper(make_vec("Pendulum-v1", 2, arrays=True)),
+    "every_wrapper_round_gymnasium": lambda: in_every_wrapper(
+        as_env(gymnasium_lanes(AutoresetMode.DISABLED)), repeat=False
+    ),
+    **{
+        f"gymnasium_{mode.name.lower()}": lambda mode=mode: as_env(gymnasium_lanes(mode))
+        for mode in AutoresetMode
+    },
+    "gymnasium_native": lambda: as_env(gymnasium.make_vec("CartPole-v1", 2, max_episode_steps=9)),
+    "gymnasium_vector_wrappers": normalised_by_gymnasium,
+    "gymnasium_wrappers": lambda: as_env(
+        gymnasium.wrappers.NormalizeReward(gymnasium.make("Pendulum-v1", max_episode_steps=9))
+    ),
+    "lanes_with_attributes_set": lambda: with_attributes_set(make_vec(pole, 2)),
+    "cartpole_arrays": lambda: with_attributes_set(make_vec("CartPole-v1", 2, arrays=True)),
+    "acrobot_arrays": lambda: wrappers.MaxTimeoutEnv(make_vec("Acrobot-v1", 2, arrays=True), 9),
+    "mountain_car_arrays": lambda: wrappers.MaxTimeoutEnv(
+        make_vec("MountainCar-v0", 2, arrays=True), 9
+    ),
+    "a_users_arrays": lambda: users.StepCost(users.Walks(2)),
+    "a_users_wrapper_in_lanes": lambda: make_vec(lambda: users.Toll(users.Ring()), 2),
+    "a_simultaneous_game": lambda: wrapped_game(wrappers.RepeatActionEnv(spread(), 2)),
+    "simultaneous_lanes": lambda: wrapped_game(make_vec(spread, 2)),
+    "an_observation_function_round_lanes": lambda: wrappers.ObservationFunctionEnv(
+        make_vec(spread, 2), wrappers.central_critic_observer
+    ),
+    "a_turn_based_game": lambda: wrapped_game(TicTacToeEnv()),
+    "turn_based_lanes": lambda: make_vec(lambda: wrapped_game(TicTacToeEnv()), 2),
+    "a_game_of_chance": lambda: make_vec(KuhnPokerEnv, 2),
+    "box2d_lanes": lambda: make_vec(lambda: short("LunarLander-v3"), 2),
+    "mujoco": lambda: short("Hopper-v5"),
+    "mujoco_lanes": lambda: wrappers.StackFramesEnv(make_vec(lambda: short("Hopper-v5"), 2), 2),
+}
+
+
+def played_at_random(make_env, folder):
+    each = hooks.RewardsPerEpisode()
+    return Script(
+        RandomPolicy(), make_env(), [each], lambda: {"rewards": each.rewards}, cut=32, learns=False
+    )
+
+
+for name, make_env in ENVS.items():
+    SCENARIOS[f"random_on_{name}"] = functools.partial(played_at_random, make_env)
+
+AGENTS = {
+    "qrdqn": (QRDQN, pole, {}),
+    "rainbow": (Rainbow, users.Ring, {}),
+    "pqn": (PQN, lambda: make_vec(users.Ring, 2), {}),
+    "vdn": (VDN, TwoStepGameEnv, {}),
+    "qmix": (QMIX, lambda: make_vec(spread, 2), {}),
+    "dqn_on_arrays": (DQN, lambda: make_vec("CartPole-v1", 2, arrays=True), {"n_steps": 3}),
+    "dqn_on_turn_based_lanes": (DQN, lambda: make_vec(TicTacToeEnv, 2), {}),
+    "dqn_with_hindsight": (DQN, lambda: BitFlippingEnv(5), {"hindsight": 4}),
+    "dqn_with_rmsprop": (DQN, pole, {"optimizer": "rmsprop", "layer_norm": True}),
+    "ppo_with_an_lstm": (PPO, lambda: make_vec(pole, 2), {"memory": "lstm"}),
+    "mappo_with_a_gru": (MAPPO, spread, {"memory": "gru"}),
+    "ppo_with_mixed_actions": (PPO, mixed_actions, {"share_features": True, "optimizer": "adamw"}),
+    "sac": (SAC, pendulum, {"learning_rate": Piecewise([(0, 1e-2), (50, 1e-3)])}),
+}
+
+
+def trained(cls, make_env, changes, folder):
+    env = make_env()
+    return Script(tiny(cls, env, **changes), env, cut=32)
+
+
+for name, arguments in AGENTS.items():
+    SCENARIOS[name] = functools.partial(trained, *arguments)
+
+
+def assigning(agent, env, explorer=None, **values):
+    """A hook assigns settings early in the run, so a resumed run has them only from its file."""
+
+    def assign(t, *_):
+        if t == 12:
+            for name, value in values.items():
+                setattr(agent, name, value)
+            if explorer is not None:
+                agent.policy.explorer = explorer
+
+    def facts():
+        assigned = {name: getattr(agent, name) for name in values}
+        return {"assigned": assigned, "explorer": type(agent.policy.explorer).__name__}
+
+    return Script(agent, env, [hooks.DoEveryNSteps(6, assign)], facts)
+
+
+@scenario
+def dqn_with_assigned_settings(folder):
+    agent = tiny(DQN, env := pole(), prioritized=True)
+    values = {"gamma": 0.5, "batch_size": 3, "train_freq": 3, "priority_alpha": 0.3, "tau": 0.7}
+    return assigning(agent, env, learning_rate=0.004, exploration_final_eps=0.4, **values)
+
+
+@scenario
+def ppo_with_assigned_settings(folder):
+    values = {"gamma": 0.5, "clip_range": 0.3, "n_epochs": 1, "ent_coef": Linear(0.1, 0.0, 90)}
+    return assigning(
+        tiny(PPO, env := pole()), env, learning_rate=Exponential(1e-2, 1e-3, 90), **values
+    )
+
+
+@scenario
+def q_learning_with_an_assigned_explorer(folder):
+    return assigning(tiny(QLearning, env := users.Ring()), env, policies.UCB(1.5), gamma=0.5)
+
+
+@scenario
+def a_league(folder):
+    env = make_vec(TicTacToeEnv, 2)
+    league = League(tiny(PPO, env), every=10, size=2)
+
+    def facts():
+        pool = [[r.step, r.elo, r.record, learned(r.policy)["weights"]] for r in league.pool]
+        return learned(league.agent) | {"elo": league.elo, "pool": pool}
+
+    return Script(league, env, facts=facts, cut=40)
+
+
+@scenario
+def a_search_against_chance(folder):
+    team = MultiAgentPolicy({"X": MCTS(4), "O": RandomPolicy()})
+    return Script(team, TicTacToeEnv(), learns=False)
+
+
+@scenario
+def a_solved_game(folder):
+    fit(cfr := CFR(env := KuhnPokerEnv(chance=True)), env, StopAfterNSteps(3), seed=0)
+    return Script(cfr, env, learns=False)
+
+
+@scenario
+def a_history_with_a_reset_condition_on_lanes(folder):
+    history, evaluation = hooks.History(every=6), hooks.Evaluate(every=10, episodes=2)
+    stop = StopOnMetric("episode/return", above=99, window=3) | StopAfterNEpisodes(12)
+
+    def facts():
+        columns = history.columns()
+        rows = zip(columns["name"], columns["step"], columns["value"], strict=True)
+        return {"history": by_name(rows), "evaluations": evaluation.history}
+
+    script = Script(RandomPolicy(), make_vec(users.Ring, 2), [history, evaluation], facts, cut=32)
+    return dataclasses.replace(script, stop=stop, reset=ResetAfterNSteps(6), learns=False)

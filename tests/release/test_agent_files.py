@@ -1,20 +1,34 @@
-"""Agent files of the first release open whole, and go on learning as they did in it."""
+"""Agent files of every release open whole, and go on learning."""
 
 import shutil
 
+import numpy as np
 import pytest
 
-from tests.release import saved_agents
+from rlcore import Agent
 from tests.release.agents import IDLE
-from tests.release.facts import STORED, recorded, require_same
+from tests.release.facts import label, recorded, require_numbers_kept, require_same, samples
+from tests.release.saved_agents import NAMES, describe, reopen, train
 
 # The learner that is assembled by hand returns no errors to its prioritised sampler.
 pytestmark = pytest.mark.filterwarnings("ignore:Prioritised replay draws uniformly", IDLE)
 
 
-@pytest.mark.parametrize("name", saved_agents.NAMES)
-def test_an_agent_with_a_users_code_opens_and_learns(name, tmp_path):
-    folder = shutil.copytree(STORED / "agents" / name, tmp_path / name)
-    expected, found = recorded(folder), saved_agents.open_and_train(name, folder)
-    require_same(found["opened"], expected["opened"], tolerance=1e-6)
-    require_same(found["trained"], expected["trained"], tolerance=2e-4)
+def test_every_agent_has_a_sample():
+    assert {sample.name for sample in samples("agents")} == set(NAMES)
+
+
+@pytest.mark.parametrize("sample", samples("agents"), ids=label)
+def test_an_agent_opens_whole_and_learns(sample, tmp_path):
+    folder = shutil.copytree(sample, tmp_path / "sample")
+    agent, env = reopen(sample.name, folder)
+    opened = describe(agent)
+    require_same(opened, recorded(sample)["opened"], tolerance=1e-6)
+    require_numbers_kept(folder / "agent.safetensors", agent.state_dict())
+
+    train(agent, env, seed=1)
+    trained = describe(agent)
+    assert trained != opened
+    if isinstance(agent, Agent):
+        assert trained["updates"] > opened["updates"]
+        assert trained["weights"] != opened["weights"] and np.isfinite(trained["weights"]).all()

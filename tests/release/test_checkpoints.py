@@ -1,27 +1,58 @@
-"""Checkpoints of the first release are restored whole, and end as its unbroken runs did."""
+"""Checkpoints of every release are restored whole, and their runs go on.
+
+A seed need not give a learner the same draws in two releases. So the rest of a run is compared with
+the release's only where nothing learns.
+"""
 
 import importlib.metadata
 import shutil
 import warnings
 
+import numpy as np
 import pytest
 
 from tests.release.agents import IDLE
-from tests.release.facts import STORED, recorded, require_same
+from tests.release.facts import label, recorded, require_numbers_kept, require_same, samples
 from tests.release.scenarios import SCENARIOS, play
-
-SAMPLES = STORED / "checkpoints"
 
 # The learner that is assembled by hand returns no errors to its prioritised sampler.
 pytestmark = pytest.mark.filterwarnings("ignore:Prioritised replay draws uniformly", IDLE)
 
 
-@pytest.mark.parametrize("name", sorted({*SCENARIOS, *(path.name for path in SAMPLES.iterdir())}))
-def test_a_killed_run_goes_on(name, tmp_path):
-    if name == "pettingzoo_in_turns" and importlib.metadata.version("pettingzoo") < "1.28":
+def test_every_scenario_has_a_sample():
+    assert {sample.name for sample in samples("checkpoints")} == set(SCENARIOS)
+
+
+@pytest.mark.parametrize("sample", samples("checkpoints"), ids=label)
+def test_a_killed_run_goes_on(sample, tmp_path):
+    if sample.name == "pettingzoo_in_turns" and importlib.metadata.version("pettingzoo") < "1.28":
         warnings.filterwarnings("ignore", ".*action_spaces")  # The sample's game is of 1.28.
-    folder = shutil.copytree(SAMPLES / name, tmp_path / name)
-    expected, (found, resumed_from) = recorded(folder), play(name, folder)
-    assert resumed_from == expected["cut"]["step"] < expected["end"]["step"]
-    require_same(found["cut"], expected["cut"], tolerance=1e-6)
-    require_same(found["end"], expected["end"], tolerance=2e-4)
+    expected = recorded(sample)
+    found, script, resumed_from = play(sample.name, shutil.copytree(sample, tmp_path / "sample"))
+    cut, end = found["cut"], found["end"]
+
+    assert resumed_from == expected["cut"]["step"] < end["step"]
+    require_same(cut, expected["cut"], tolerance=1e-6)
+    if found["state"] is not None:
+        require_numbers_kept(max(sample.glob("checkpoints/run-*")), found["state"], "parts.agent.")
+
+    if not script.learns:
+        require_same(end, expected["end"], tolerance=2e-4)
+        return
+    require_same(written_by(resumed_from, end), written_by(resumed_from, expected["end"]), 1e-6)
+    if "weights" in cut:
+        assert end["updates"] > cut["updates"]
+        assert end["weights"] != cut["weights"] and np.isfinite(end["weights"]).all()
+
+
+def written_by(step, facts):
+    """The part of a run's files that it had written by `step`."""
+    found = {}
+    for log in {"log", "board"} & facts.keys():
+        for name, points in facts[log].items():
+            assert len(dict(points)) == len(points), f"{name} is logged twice at one step."
+            found[f"{log} {name}"] = [point for point in points if point[0] <= step]
+    if "dataset" in facts:
+        found["dataset"] = [column[:step] for column in facts["dataset"]]
+        found["film"] = facts["film"][: step // 3]  # Every second episode is filmed.
+    return {name: part for name, part in found.items() if part}

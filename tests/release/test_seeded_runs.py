@@ -9,7 +9,7 @@ from tests.release.agents import IDLE
 from tests.release.facts import STORED, differences, plain, recorded, require_same
 from tests.release.seeded_runs import RUNS, play
 
-EXPECTED = recorded(STORED / "seeded-runs")
+EXPECTED = recorded(STORED / "version-1" / "seeded-runs")
 pytestmark = pytest.mark.filterwarnings(IDLE)
 
 

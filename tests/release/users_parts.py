@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rlcore import AbstractEnv, AbstractHook, AbstractPolicy, AbstractStopCondition, Agent
 from rlcore.algorithms import DQN, Algorithm, EpsilonSettings, ReplaySettings, configured_by
+from rlcore.envs import ArrayEnv
 from rlcore.hooks import Evaluate, TotalRewardPerEpisode
 from rlcore.learning import Learner, Target, best_value, huber_loss, td_target, value_of
 from rlcore.offline import BaseAgent, OfflineLearner, OfflineSettings
@@ -311,3 +312,55 @@ def first_legal(env):
 def convolution():
     torch.manual_seed(0)
     return torch.nn.Sequential(torch.nn.Conv2d(2, 2, 4, 4), torch.nn.Tanh(), torch.nn.Flatten())
+
+
+class Walks(ArrayEnv):
+    """Each lane walks along a line for seven steps, and may not step below 0."""
+
+    def __init__(self, n):
+        super().__init__(n)
+        self.place, self.age = np.zeros(n), np.zeros(n, int)
+
+    def reset(self, lanes):
+        self.place[lanes], self.age[lanes] = self.rng.integers(3, size=lanes.sum()), 0
+
+    def act(self, action):
+        self.place += 2 * action - 1
+        self.age += 1
+
+    def state(self):
+        return self.place[:, None]
+
+    def reward(self):
+        return self.place / 10
+
+    def is_terminated(self):
+        return self.age >= 7
+
+    def legal_action_space_mask(self):
+        return np.stack([self.place > 0, np.ones(self.n, bool)], axis=1)
+
+    def state_space(self):
+        return Box(0, 10, (1,))
+
+    def action_space(self):
+        return Discrete(2)
+
+
+class StepCost(AbstractEnvWrapper):
+    batched = True
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.steps = np.zeros(self.n)
+
+    def reset(self, lanes):
+        self.env.reset(lanes)
+        self.steps[lanes] = 0
+
+    def act(self, action):
+        self.env.act(action)
+        self.steps += self.active
+
+    def reward(self):
+        return self.env.reward() - 0.25 * self.steps
