@@ -9,7 +9,6 @@ from rlcore import (
     AbstractPolicy,
     AbstractStopCondition,
     Experiment,
-    PerLane,
     RandomPolicy,
     ResetAfterNSteps,
     StopAfterNEpisodes,
@@ -233,8 +232,6 @@ def test_a_condition_that_counts_is_told_that_lanes_share_its_count():
 
     with pytest.warns(UserWarning, match="mixed among them.*lane_aware"):
         run(RandomPolicy(), make_vec("CartPole-v1", 2), StopAfterNSteps(4), None, Patience())
-    with pytest.raises(TypeError, match="is a condition"):
-        PerLane(Patience)
 
 
 def test_a_curriculum_by_episodes_is_told_that_it_reaches_one_lane():

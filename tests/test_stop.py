@@ -6,6 +6,7 @@ import pytest
 
 from rlcore import (
     AbstractStopCondition,
+    PerLane,
     PostActStage,
     StopAfterNEpisodes,
     StopAfterNoImprovement,
@@ -16,13 +17,14 @@ from rlcore import (
     StopIfEnvTerminated,
     StopOnReturn,
     StopSignal,
+    current_run,
     on,
     run,
 )
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.core import stop
-from rlcore.envs import TicTacToeEnv
-from rlcore.hooks import DoEveryNEpisodes
+from rlcore.envs import TicTacToeEnv, make_vec
+from rlcore.hooks import Checkpoint, DoEveryNEpisodes
 from rlcore.wrappers import MaxTimeoutEnv
 from tests.loop_parts import Count, Script, first_legal, zero
 
@@ -72,6 +74,40 @@ def test_a_users_condition_is_reset_by_each_run(base):
 
     four = Four()
     assert [steps(four), steps(four), steps(four | StopAfterNSteps(9))] == [4, 4, 4]
+
+
+class Fourth(AbstractStopCondition):
+    def reset(self):
+        self.count = 0
+
+    def __call__(self, agent, env):
+        self.count += 1
+        return self.count >= 4
+
+
+def fourth():
+    count = itertools.count(1)
+    return lambda agent, env: next(count) >= 4
+
+
+def last_step(condition, *hooks):
+    seen = []
+    note = on(PostActStage)(lambda agent, env: seen.append(current_run().step))
+    run(zero, make_vec(Count, 2), condition, [note, *hooks])
+    return seen[-1]
+
+
+@pytest.mark.parametrize("factory", [Fourth, fourth, lambda: StopAfterNSteps(4)])
+def test_lanes_share_a_stop_condition_unless_it_is_per_lane(factory):
+    assert last_step(factory()) == 4
+    each = PerLane(factory)
+    assert [last_step(each), last_step(each | StopAfterNSteps(99))] == [8, 8]
+    assert len(each) == 2
+
+
+def test_a_condition_for_each_lane_resumes(tmp_path):
+    assert last_step(PerLane(Fourth) | StopAfterNSteps(4), Checkpoint(tmp_path)) == 4
+    assert last_step(PerLane(Fourth) | StopAfterNSteps(99), Checkpoint(tmp_path)) == 8
 
 
 def test_a_spent_closure_warns():

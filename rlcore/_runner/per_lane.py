@@ -1,8 +1,9 @@
-"""`PerLane`: a hook or policy of its own for each lane."""
+"""`PerLane`: a hook, policy or stop condition of its own for each lane."""
 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from rlcore._runner import dispatch
 from rlcore.core.hook import AbstractHook, ComposedHook, check_hook, flatten, walk
 from rlcore.core.policy import AbstractPolicy, as_policy
 from rlcore.core.stages import AbstractStage, check_parameters
-from rlcore.core.stop import AbstractStopCondition
+from rlcore.core.stop import AbstractStopCondition, as_condition, require_suited
 from rlcore.envs.base import (
     AbstractEnv,
     seat_of,
@@ -25,8 +26,9 @@ from rlcore.envs.vector.base import (
 
 @stored("instances", "factory")
 class PerLane:
-    """Gives each lane its own hook or policy, made by `factory()`, so one written for a single
-    env works on lanes. Index it by lane to get them.
+    """Gives each lane its own hook, policy or stop condition, which `factory()` makes.
+
+    So one that was written for a single env works on lanes. Index it by lane to get them.
 
     ```python
     hook = run(agent, make_vec("CartPole-v1", 4), stop, PerLane(MyHook))
@@ -40,17 +42,13 @@ class PerLane:
     def __new__(cls, factory: Callable[[], Any] | None = None) -> Any:
         if cls is not PerLane:
             return super().__new__(cls)
-        if not callable(factory) or isinstance(factory, AbstractHook):
+        if not callable(factory) or isinstance(factory, AbstractHook | AbstractStopCondition):
             raise UsageTypeError(
-                f"PerLane takes a class or function that makes a hook or policy, not {factory!r}."
+                "PerLane takes a class or function that makes a hook, a policy or a stop "
+                f"condition, not {factory!r}."
             )
         first = _made_by(factory)
-        if isinstance(first, AbstractStopCondition):
-            raise UsageTypeError(
-                f"PerLane takes a hook or a policy, and {name_of(first)} is a condition. Keep its "
-                "state by env.lane, and set lane_aware = True."
-            )
-        self = super().__new__(_PerLaneHook if isinstance(first, AbstractHook) else _PerLanePolicy)
+        self = super().__new__(_class_for(first))
         self.instances = [self._checked(first)]
         return self
 
@@ -98,6 +96,39 @@ def _made_by(factory: Callable[[], Any]) -> Any:
     check_parameters(factory, f"PerLane's {name_of(factory)}", [])
     made = factory()
     return ComposedHook(made) if isinstance(made, list | tuple) else made
+
+
+def _class_for(made: object) -> type[PerLane]:
+    if isinstance(made, AbstractHook):
+        return _PerLaneHook
+    if callable(made) and not isinstance(made, AbstractPolicy):
+        # A function is a policy if it takes the env, and a condition if it takes the agent too.
+        parameters = inspect.signature(made).parameters.values()
+        if sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 2:
+            return _PerLaneCondition
+    return _PerLanePolicy
+
+
+class _PerLaneCondition(PerLane, AbstractStopCondition):
+    batched = False
+
+    def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> Any:
+        return self._of(env)(agent, env)
+
+    def reset(self) -> None:
+        for index, condition in enumerate(self.instances):
+            if hasattr(condition, "reset"):
+                condition.reset()
+            else:  # A closure starts afresh only when it is made again.
+                self.instances[index] = self.factory()
+
+    def _checked(self, instance: object) -> Any:
+        as_condition(instance)
+        return instance
+
+    def _check_env(self, env: AbstractEnv) -> None:
+        for lane in env if isinstance(env, VectorEnv) else [env]:
+            require_suited(self._of(lane), lane)
 
 
 class _PerLaneHook(PerLane, AbstractHook):

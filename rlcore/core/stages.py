@@ -80,12 +80,12 @@ def overrides(part: object, base: type, name: str) -> bool:
 def check_methods(part: object, base: type, lead: Sequence[str]) -> None:
     """Refuse near-miss method names and wrong parameters. `lead` are those before `env`."""
     cls: type = type(part)
-    for name, meant in _near_misses(cls):
+    for name, meant in _near_misses(cls, tuple(lead)):
         if not overrides(part, base, meant):
             parameters = ", ".join(["self", *stage_parameters(meant, lead)])
             raise UsageTypeError(
                 f"{type(part).__name__}.{name} would never be called. Rename it: "
-                f"`def {meant}({parameters})`."
+                f"`def {meant}({parameters})`. If it is a helper, give it another name."
             )
     for name in STAGES:
         if overrides(part, base, name):
@@ -149,23 +149,24 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 
 @cache
-def _near_misses(cls: type) -> list[tuple[str, str]]:
+def _near_misses(cls: type, lead: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The methods that were surely meant as stages, each with the stage's name."""
     names = [n for n in dir(cls) if n not in STAGES and inspect.isfunction(getattr(cls, n, None))]
     public = (name for name in names if not name.startswith("_") or name.startswith("_on_"))
-    near = [(name, meant) for name in public if (meant := _meant(name))]
-    return [(name, meant) for name, meant in near if not _is_helper(cls, name, meant)]
+    found = []
+    for name in public:
+        if (meant := _stage_named_like(name)) is None:
+            continue
+        is_misspelt = difflib.get_close_matches(name, [meant], n=1, cutoff=0.8)
+        is_callback = name.lstrip("_").startswith("on")
+        parameters = list(inspect.signature(getattr(cls, name)).parameters)[1:]
+        if is_misspelt or is_callback or parameters == stage_parameters(meant, lead):
+            found.append((name, meant))
+    return found
 
 
-def _is_helper(cls: type, name: str, meant: str) -> bool:
-    """Whether a method that only sounds like a stage is the class's own affair."""
-    methods = (f for _, f in inspect.getmembers_static(cls, inspect.isfunction))
-    if any(f.__name__ != name and name in f.__code__.co_names for f in methods):
-        return True  # Another method calls it.
-    is_meant = name.lstrip("_").startswith("on") or difflib.get_close_matches(name, [meant], 1, 0.8)
-    return not is_meant and len(inspect.signature(getattr(cls, name)).parameters) < 2
-
-
-def _meant(name: str) -> str | None:
+def _stage_named_like(name: str) -> str | None:
+    """The stage that a name such as `on_episode_end` or `afterStep` stands for, if any."""
     words = re.findall("[a-z]+", re.sub("([A-Z])", r"_\1", name).lower())
     if words in (["on", "step"], ["on", "episode"]):
         words = ["post", words[1]]

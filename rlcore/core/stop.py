@@ -238,7 +238,7 @@ def as_condition(
 ) -> AbstractStopCondition:
     """Return any stop condition as a batched one, which gives one answer or one for each lane."""
     if isinstance(condition, AbstractStopCondition):
-        if is_ours(type(condition)):
+        if is_ours(type(condition)) and condition.batched:
             return condition
         if type(condition).__call__ is AbstractStopCondition.__call__:
             raise _no_call(condition)
