@@ -10,7 +10,7 @@ from rlcore.core.hook import AbstractHook, ComposedHook, HookLike
 from rlcore.core.policy import AbstractPolicy, AgentLike
 from rlcore.core.stop import Condition
 from rlcore.envs.adapters.adapt import EnvLike
-from rlcore.envs.base import Arena
+from rlcore.envs.base import ExperienceSource
 
 H = TypeVar("H", bound=AbstractHook | None)
 
@@ -92,7 +92,7 @@ def run(
 @overload
 def fit(
     agent: AbstractPolicy,
-    dataset: Arena | EnvLike,
+    dataset: ExperienceSource | EnvLike,
     stop_condition: Condition,
     hook: H = ...,
     *,
@@ -101,7 +101,7 @@ def fit(
 @overload
 def fit(
     agent: AbstractPolicy,
-    dataset: Arena | EnvLike,
+    dataset: ExperienceSource | EnvLike,
     stop_condition: Condition,
     hook: Sequence[HookLike],
     *,
@@ -109,7 +109,7 @@ def fit(
 ) -> ComposedHook: ...
 def fit(
     agent: AbstractPolicy,
-    dataset: Arena | EnvLike,
+    dataset: ExperienceSource | EnvLike,
     stop_condition: Condition,
     hook: HookLike = None,
     *,

@@ -16,7 +16,7 @@ from rlcore.envs import AbstractEnv, as_env, make, make_vec, to_gymnasium
 from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.examples.control import in_arrays
-from rlcore.envs.lanes import is_array_class
+from rlcore.envs.factories import is_array_class
 from rlcore.experiments.recipes import sources
 
 EXTRAS = "_env_extras"

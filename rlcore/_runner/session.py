@@ -38,7 +38,7 @@ from rlcore.core.reset import ResetAfterNSteps, as_reset_condition, warn_of_mixe
 from rlcore.core.stages import EPISODE_STAGES, STAGES, overrides
 from rlcore.core.stop import AbstractStopCondition, Condition, StopAfterNEpisodes, StopSignal
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env
-from rlcore.envs.base import AbstractEnv, Arena, seat_of
+from rlcore.envs.base import AbstractEnv, ExperienceSource, seat_of
 from rlcore.envs.queries import require_methods
 from rlcore.envs.traits import EnvTraits
 from rlcore.envs.vector import patience
@@ -267,17 +267,19 @@ class FitSession(Session):
     def __init__(
         self,
         agent: AbstractPolicy,
-        dataset: Arena | EnvLike,
+        dataset: ExperienceSource | EnvLike,
         stop_condition: Condition,
         hook: HookLike,
         seed: int | None,
     ) -> None:
         usage = "The order is fit(agent, dataset, stop_condition, hook)."
-        if isinstance(agent, Arena) and not isinstance(agent, AbstractEnv):
+        if isinstance(agent, ExperienceSource) and not isinstance(agent, AbstractEnv):
             raise UsageTypeError(f"The agent and the dataset are swapped. {usage}")
-        if not isinstance(dataset, Arena) and is_env(dataset):  # A solver learns from a game.
+        if not isinstance(dataset, ExperienceSource) and is_env(
+            dataset
+        ):  # A solver learns from a game.
             dataset = as_env(dataset)
-        self.policy, self.fitting = agent, fitting_of(agent, cast(Arena, dataset))
+        self.policy, self.fitting = agent, fitting_of(agent, cast(ExperienceSource, dataset))
         if stop_condition is None or isinstance(stop_condition, AbstractHook | int):
             raise UsageTypeError(
                 f"fit needs a stop condition such as StopAfterNSteps(10_000), got "

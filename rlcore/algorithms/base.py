@@ -16,7 +16,7 @@ from rlcore._persist.names import class_name, stored
 from rlcore._persist.passes import borrowing, one_pass
 from rlcore.data.signature import SpacesLike
 from rlcore.envs.adapters.adapt import as_env, is_env
-from rlcore.envs.base import Arena
+from rlcore.envs.base import ExperienceSource
 from rlcore.envs.masks import leaves_of
 from rlcore.envs.spaces import numbered
 from rlcore.export.onnx_file import export
@@ -117,7 +117,7 @@ class Algorithm(Agent[P]):
         self._defaults = 1 if self._first_defaults else self._defaults
         rebase(self, self._first_defaults)
 
-    def _fitting(self, source: Arena) -> DatasetFitting | None:
+    def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
         self._use_first_defaults()  # Over several steps, returns would be the log's own.
         return super()._fitting(source)
 

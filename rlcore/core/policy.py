@@ -12,7 +12,7 @@ from rlcore._persist.state import Seeded
 from rlcore.core.stages import check_methods, check_parameters
 from rlcore.envs.base import (
     AbstractEnv,
-    Arena,
+    ExperienceSource,
     MissingMethodError,
 )
 
@@ -102,7 +102,7 @@ class AbstractPolicy(Seeded):
     def _ignores_seats(self) -> bool:
         return False
 
-    def _fitting(self, source: Arena) -> Fitting | None:
+    def _fitting(self, source: ExperienceSource) -> Fitting | None:
         return None
 
     def _training_numbers(self) -> dict[str, float]:
@@ -178,7 +178,7 @@ def ignores_seats(policy: AbstractPolicy) -> bool:
     return policy._ignores_seats()
 
 
-def fitting_of(agent: object, source: Arena) -> Fitting:
+def fitting_of(agent: object, source: ExperienceSource) -> Fitting:
     """How `agent` learns from `source`, having checked that it can."""
     if not isinstance(agent, AbstractPolicy) or (fitting := agent._fitting(source)) is None:
         fix = "Call its train()." if hasattr(agent, "train") else "Pass one such as TD3BC(dataset)."

@@ -23,7 +23,7 @@ from rlcore.data.framing import Framed, Framing, give_framing
 from rlcore.data.guide import guided
 from rlcore.data.samplers import check_batch_size
 from rlcore.data.signature import Spaces
-from rlcore.envs.base import Arena
+from rlcore.envs.base import ExperienceSource
 from rlcore.envs.spaces import AnySpace, SpaceLike, as_space, numbered
 
 RowFunction = Callable[[Any, Any, Any, Any], Any]
@@ -42,7 +42,7 @@ _FACTS = "dropped", "state_names", "action_names", "has_episodes"
     framing="_framing",
     optional=["framing"],
 )
-class Dataset(Framed, Arena):
+class Dataset(Framed, ExperienceSource):
     """Transitions, one to a row: a state, the action taken in it, its reward and the next state.
 
     A row is followed by the one that continues it, unless it is terminated or truncated. The very

@@ -3,7 +3,6 @@
 from rlcore.envs.adapters.adapt import as_env, make, to_pettingzoo
 from rlcore.envs.adapters.from_open_spiel import OpenSpielEnv
 from rlcore.envs.adapters.gymnasium_export import to_gymnasium
-from rlcore.envs.atari import make_atari
 from rlcore.envs.base import (
     FULL_ACTION_SET,
     MINIMAL_ACTION_SET,
@@ -20,7 +19,7 @@ from rlcore.envs.examples.games import (
     TwoStepGameEnv,
 )
 from rlcore.envs.examples.tasks import BitFlippingEnv, MultiArmBanditsEnv, RandomWalk1D
-from rlcore.envs.lanes import make_vec
+from rlcore.envs.factories import make_atari, make_vec
 from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.traits import EnvTraits
 from rlcore.envs.vector.arrays import ArrayEnv

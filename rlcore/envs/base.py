@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
+from operator import attrgetter
 from types import FrameType
 from typing import Any, Self, TypeVar
 
@@ -85,7 +86,7 @@ def ask(method: Callable[..., T], player: Player) -> T:
     return method() if player is None else method(player)
 
 
-class Arena:
+class ExperienceSource:
     """What a run stands in: an env or, in `fit`, a dataset. Ask it through the functions below.
 
     These are functions, and not members, since a user's env may well have a `lane` or a `seat`.
@@ -104,7 +105,7 @@ class Arena:
 
 
 @stored(ledger="_ledger", optional=["ledger"])
-class AbstractEnv(Arena, Seeded):
+class AbstractEnv(ExperienceSource, Seeded):
     """An environment. Define the seven methods from `reset` to `action_space`; inherit the rest.
 
     To restrict the actions, define `legal_action_space`, `legal_action_space_mask` or both.
@@ -545,32 +546,23 @@ class PlayerView(Layer):
         )
 
 
-def seat_of(env: Arena) -> Seat:
-    """The lane and the player that `env` shows."""
-    return env._seat
+# These are asked several times at each step, and an attrgetter makes no Python call.
+seat_of: Callable[[ExperienceSource], Seat] = attrgetter("_seat")
+"""The lane and the player that an env shows."""
+has_lanes: Callable[[ExperienceSource], bool] = attrgetter("_vector")
+"""Whether an env has lanes."""
+has_players: Callable[[ExperienceSource], bool] = attrgetter("_multiplayer")
+"""Whether an env is a whole game, and not one player's view of it."""
+is_masked: Callable[[ExperienceSource], bool] = attrgetter("_masked")
+"""Whether an env restricts its actions. Another library's env may show that only late."""
 
 
-def has_lanes(env: Arena) -> bool:
-    """Whether `env` is a `VectorEnv`."""
-    return env._vector
-
-
-def has_players(env: Arena) -> bool:
-    """Whether `env` is a whole game, and not one player's view of it."""
-    return env._multiplayer
-
-
-def is_masked(env: Arena) -> bool:
-    """Whether `env` restricts its actions. Another library's env may show that only late."""
-    return env._masked
-
-
-def steps_taken(env: Arena) -> int:
+def steps_taken(env: ExperienceSource) -> int:
     """How many steps the latest `act` counts for: one for each active lane."""
     return env._steps_taken
 
 
-def layers_of(env: Arena) -> list[Any]:
+def layers_of(env: ExperienceSource) -> list[Any]:
     """`env` and all that it wraps, other libraries' objects included, outermost first."""
     return env._layers()
 
@@ -592,7 +584,7 @@ def movers_of(env: AbstractEnv) -> Sequence[Player]:
     return []
 
 
-def has_chance(env: Arena) -> bool:
+def has_chance(env: ExperienceSource) -> bool:
     """Whether `env` may have chance turns. Lanes take their own."""
     return env._has_chance
 
@@ -631,7 +623,7 @@ def head_start(env: AbstractEnv) -> float:
     return env._head_start()
 
 
-def cut_off(view: Arena) -> None:
+def cut_off(view: ExperienceSource) -> None:
     """Have a player's view show its episode as truncated."""
     view._cut = True
 

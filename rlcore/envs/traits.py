@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sized
 
 from rlcore.envs import base
-from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Arena, Player, Seat
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, ExperienceSource, Player, Seat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +24,10 @@ class EnvTraits:
     players: tuple[Player, ...]
     takes_turns: bool
     seat: Seat
-    _env: Arena = dataclasses.field(repr=False, compare=False)
+    _env: ExperienceSource = dataclasses.field(repr=False, compare=False)
 
     @staticmethod
-    def of(env: Arena) -> EnvTraits:
+    def of(env: ExperienceSource) -> EnvTraits:
         """The traits of an env. A dataset has those of a single agent's env."""
         lanes = len(env) if base.has_lanes(env) and isinstance(env, Sized) else None
         if isinstance(env, AbstractEnv) and base.has_players(env):

@@ -15,7 +15,7 @@ from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, Fitting
 from rlcore.envs import masks
 from rlcore.envs.adapters.adapt import EnvLike, as_env
-from rlcore.envs.base import SIMULTANEOUS, AbstractEnv, Arena, Player, ask
+from rlcore.envs.base import SIMULTANEOUS, AbstractEnv, ExperienceSource, Player, ask
 from rlcore.envs.queries import for_player
 from rlcore.games.positions import game_of, mover_in, moves_of, places_of
 from rlcore.games.tree import Sequences, Tree, key_of
@@ -91,7 +91,7 @@ class CFR(AbstractPolicy):
         weights = totals if totals.any() else np.ones(len(totals))
         return player, list(choice.moves), weights / weights.sum()
 
-    def _fitting(self, source: Arena) -> Fitting:
+    def _fitting(self, source: ExperienceSource) -> Fitting:
         if not isinstance(source, AbstractEnv):
             raise UsageTypeError(f"{self!r} learns from its game, not {source!r}. Pass that env.")
         tree = self._tree

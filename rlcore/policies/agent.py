@@ -26,7 +26,7 @@ from rlcore.data.trajectories import AbstractTrajectory, Mirror, OneStep, draw_t
 from rlcore.envs import masks
 from rlcore.envs.base import (
     AbstractEnv,
-    Arena,
+    ExperienceSource,
     NoSuchAttributeError,
     Player,
     Seat,
@@ -333,7 +333,7 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
     def _ignores_seats(self) -> bool:
         return not overrides(self, Agent, "plan") and ignores_seats(self.policy)
 
-    def _fitting(self, source: Arena) -> DatasetFitting | None:
+    def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
         return None if self._learner is None else DatasetFitting(self, source)
 
     def save(self, path: PathLike) -> None:

@@ -21,11 +21,11 @@ from rlcore.data.buffer import ReplayBuffer
 from rlcore.data.signature import Spaces
 from rlcore.data.trajectories import AbstractTrajectory
 from rlcore.envs.adapters.adapt import is_env
-from rlcore.envs.base import Arena
+from rlcore.envs.base import ExperienceSource
 from rlcore.policies.tuning import Changeable
 
 T = TypeVar("T")
-_SHARED = Arena, Run, ReplayBuffer, AbstractTrajectory, Spaces, Changeable
+_SHARED = ExperienceSource, Run, ReplayBuffer, AbstractTrajectory, Spaces, Changeable
 _CONTAINERS = list, tuple, set, frozenset, deque
 
 
@@ -74,7 +74,7 @@ def weights_of(model: object) -> list[object]:
 
 def independent(view: T) -> T:
     """A copy of a view that has weights of its own."""
-    return _copied(view, {}, (Arena, Run))
+    return _copied(view, {}, (ExperienceSource, Run))
 
 
 def is_built_in(*parts: object) -> bool:

@@ -20,7 +20,7 @@ from rlcore._persist.state import BorrowedGenerator
 from rlcore.envs import masks, spaces
 from rlcore.envs.base import (
     AbstractEnv,
-    Arena,
+    ExperienceSource,
     NoSuchAttributeError,
     Player,
     Seat,
@@ -526,7 +526,7 @@ def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
     env._truncate(np.asarray(lanes, bool) & env.active)
 
 
-def require_lane_resets(env: Arena) -> None:
+def require_lane_resets(env: ExperienceSource) -> None:
     """Refuse an env in which `truncate_lanes` and then `reset(lanes)` would not be exact.
 
     It takes any env; a single one always passes.

@@ -16,14 +16,14 @@ from rlcore._persist.copying import twin_of
 from rlcore.core.policy import AbstractPolicy, AgentLike, FunctionPolicy, as_policy
 from rlcore.data.dataset import Dataset
 from rlcore.data.signature import action_rows
-from rlcore.envs.base import Arena
+from rlcore.envs.base import ExperienceSource
 from rlcore.offline.evidence.rollouts import Playing
 from rlcore.offline.querying import Asker, actor_of, takes_batches
 from rlcore.policies import Agent
 from rlcore.policies.controller import Controller
 
 _PROBED_ROWS, _PROBES = 240, 24
-_SHARED = Agent, Arena, np.random.Generator, np.random.RandomState
+_SHARED = Agent, ExperienceSource, np.random.Generator, np.random.RandomState
 
 
 class Player:

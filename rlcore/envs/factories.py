@@ -1,16 +1,18 @@
-"""`make_vec`: lanes of any env that `as_env` takes."""
+"""`make_vec` and `make_atari`, which build envs with lanes."""
 
 import functools
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, overload
 
 import gymnasium
 
 from rlcore._base import checks, limits
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env, make
+from rlcore.envs.adapters.atari import atari_game
 from rlcore.envs.adapters.reset_options import checked, give
+from rlcore.envs.base import AbstractEnv
 from rlcore.envs.examples.control import in_arrays
 from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv
@@ -74,6 +76,21 @@ def make_vec(
     workers = os.cpu_count() or 1 if processes is True else checks.count("processes", processes)
     workers = limits.within("The number of worker processes", min(workers, n), limits.WORKERS)
     return lanes_of(Workers(lanes, workers), n)
+
+
+@overload
+def make_atari(id: str, n: None = None, **kwargs: Any) -> AbstractEnv: ...
+@overload
+def make_atari(id: str, n: int, **kwargs: Any) -> VectorEnv: ...
+def make_atari(id: str, n: int | None = None, **kwargs: Any) -> AbstractEnv:
+    """An Atari game with the standard preprocessing, or `n` lanes of it.
+
+    A state is the last four steps' frames, grey and 84×84, and a step is four frames. An episode
+    is a whole game, and rewards are its score; to learn from their signs, give the agent
+    `reward_transform=np.sign`. Other keywords go to ale-py's env.
+    """
+    game = functools.partial(atari_game, id, **kwargs)
+    return game() if n is None else make_vec(game, n)
 
 
 def is_array_class(source: object) -> bool:
