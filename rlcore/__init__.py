@@ -2,15 +2,11 @@
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
-
-from rlcore._moved import OldNames
 
 # In a checkout, hooks/, wrappers/ and experiments/ stand beside this package, not inside it.
 if not os.path.isdir(os.path.join(__path__[0], "hooks")):
     __path__.append(os.path.dirname(__path__[0]))
-sys.meta_path.append(OldNames())
 
 if TYPE_CHECKING:
     from rlcore._runner.per_lane import PerLane

@@ -1,1 +1,1 @@
-"""An agent's greedy policy as one ONNX file."""
+"""Forwards to `rlcore.learning.export`."""

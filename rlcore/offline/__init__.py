@@ -1,6 +1,5 @@
 """Offline RL: from logged data to a policy, and to an estimate of its value."""
 
-from rlcore.offline import data as data
 from rlcore.offline.algorithms import (
     BC,
     CQL,

@@ -16,8 +16,8 @@ from rlcore.data.framing import framed_input
 from rlcore.data.signature import as_rows
 from rlcore.envs import AbstractEnv
 from rlcore.envs.base import Seat, has_lanes, seat_of
-from rlcore.export.greedy import learners_network, network_of
 from rlcore.learning import Learner
+from rlcore.learning.export.greedy import learners_network, network_of
 from rlcore.policies import LearnedPolicy, Spaces
 from rlcore.policies.explorers import Mask
 from rlcore.policies.fitting import lies_within

@@ -24,9 +24,9 @@ from rlcore.envs.base import AbstractEnv, Player, has_players, seat_of
 from rlcore.envs.queries import choices_of
 from rlcore.envs.spaces import Choices
 from rlcore.envs.vector.base import VectorEnv, active_lanes
-from rlcore.export.greedy import ExportError, learners_network, network_of
-from rlcore.export.onnx_file import export
 from rlcore.learning import AbstractLearner
+from rlcore.learning.export import export
+from rlcore.learning.export.greedy import ExportError, learners_network, network_of
 from rlcore.learning.layers import held_still, seed_weights
 from rlcore.pipes.base import (
     Acting,

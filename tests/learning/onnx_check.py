@@ -15,7 +15,7 @@ from rlcore._base import trees
 from rlcore.data.signature import space_tree
 from rlcore.envs import masks as mask_tools
 from rlcore.envs import spaces
-from rlcore.export.onnx_file import export
+from rlcore.learning.export import export
 
 
 class Exported:

@@ -13,9 +13,9 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import MissingExtraError, UsageError
 from rlcore.algorithms import DQN, MAPPO, PPO, QMIX, SAC, SARSA, TD3, VDN, FillInActions, QLearning
 from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make, spaces
-from rlcore.export import onnx_file as exporting
-from rlcore.export.onnx_file import ExportError, export
 from rlcore.learning import Learner
+from rlcore.learning.export import ExportError, export
+from rlcore.learning.export import onnx_file as exporting
 from rlcore.offline.algorithms import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ
 from rlcore.policies import AbstractExplorer, Dataset, LearnedPolicy, OneStep, Softmax, Spaces
 from rlcore.wrappers import ObservationFunctionEnv, central_critic_observer

@@ -23,8 +23,8 @@ from rlcore.algorithms import DQN, PPO, SAC, TD3, Linear, QLearning
 from rlcore.envs import TicTacToeEnv, make, make_vec
 from rlcore.experiments.recipes.dqn import CartPole, dqn_cartpole
 from rlcore.experiments.recipes.pipeline import PipelineDQN, pipeline_cartpole
-from rlcore.export.onnx_file import ExportError
 from rlcore.hooks import Checkpoint, Evaluate, RewardsPerEpisode, TotalRewardPerEpisode
+from rlcore.learning.export import ExportError
 from rlcore.pipes import (
     AgentBase,
     AgentHead,

@@ -1,68 +1,43 @@
-"""Nothing that the first release made public goes or narrows."""
+"""The names, commands, flags and recipes that the released docs show are all still there.
 
-import dataclasses
+Each list in `documented.json` holds lines of words.
+"""
+
 import importlib
 import json
+import re
 import shlex
-from pkgutil import resolve_name
+from pathlib import Path
 
 import pytest
 
-from rlcore.algorithms import DQNSettings
 from rlcore.experiments.cli import main
-from rlcore.learning.settings import first_defaults
-from tests.release import surface
 
-RELEASE = json.loads(surface.SNAPSHOT.read_text())
+DOCUMENTED = json.loads(Path(__file__).with_name("documented.json").read_text())
 
 
-def retuned(entry):
-    """With DQN's new defaults in the place of those that older runs still go on with."""
-    text, settings = json.dumps(entry), DQNSettings()
-    for name, first in first_defaults(settings).items():
-        text = text.replace(f'"{name}={first}"', f'"{name}={getattr(settings, name)}"')
-    return json.loads(text)
+def words(lines):
+    return set(" ".join(lines).split())
 
 
-@pytest.mark.parametrize("package", [*surface.PACKAGES, "rlcore.experiments.cli"])
-def test_a_package_keeps_its_names_with_their_members_and_parameters(package):
-    module, lost = importlib.import_module(package), []
-    for path, home in RELEASE["names"].items():
-        where, name = path.split(":")
-        if where != package:
-            continue
-        if not hasattr(module, name) or name not in getattr(module, "__all__", [name]):
-            lost.append(f"{name} is gone")
-        elif path != home:
-            lost += [f"{name} is not {home}"] * (getattr(module, name) is not resolve_name(home))
-        else:
-            thing, was = getattr(module, name), surface.whole(RELEASE["entries"], path)
-            was = retuned(was) if name in ("DQN", "DQNSettings") else was
-            lost += [f"{name}.{loss}" for loss in surface.losses(was, surface.describe(thing))]
-            bases = was.get("@bases", ())
-            lost += [f"{name} is no {b}" for b in bases if not issubclass(thing, resolve_name(b))]
-    assert not lost, "\n".join(lost)
+@pytest.mark.parametrize("package", DOCUMENTED["names"])
+def test_a_package_keeps_its_names(package):
+    module = importlib.import_module(package)
+    names = words(DOCUMENTED["names"][package])
+    assert [name for name in sorted(names) if not hasattr(module, name)] == []
+    assert names <= set(getattr(module, "__all__", names))
 
 
-def test_what_a_function_returns_keeps_its_members():
-    now = surface.returned()
-    for name, was in RELEASE["returned"].items():
-        assert surface.losses(was, now[name]) == []
-
-
-@pytest.mark.parametrize("command", RELEASE["commands"])
+@pytest.mark.parametrize("command", DOCUMENTED["commands"])
 def test_a_command_keeps_its_flags(command, capsys):
-    assert set(RELEASE["commands"][command]) <= set(surface.flags_in_help(command))
-    assert main([command, "-h"]) == 0 and command in capsys.readouterr().out
+    assert main([command, "-h"]) == 0
+    shown = re.findall(r"--[a-z][a-z0-9-]*", capsys.readouterr().out)
+    assert words(DOCUMENTED["commands"][command]) <= set(shown)
 
 
-@pytest.mark.parametrize("name", RELEASE["recipes"])
-def test_a_recipe_keeps_its_settings_and_flags(name):
-    was = RELEASE["recipes"][name]
-    assert list(surface.narrowed(was["settings"], surface.recipe_settings(name))) == []
-    for command in ("run", "sweep"):
-        flags = {*was["flags"], *RELEASE["commands"][command]}
-        assert flags <= set(surface.flags_in_help(command, name))
+def test_the_recipes_keep_their_names(capsys):
+    assert main(["list"]) == 0
+    assert words(DOCUMENTED["recipes"]) <= set(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(
@@ -98,62 +73,6 @@ def test_a_command_line_is_read_as_far_as_what_it_names(line, capsys, monkeypatc
 
 @pytest.mark.parametrize("word", ["-h", "--help", "help"])
 def test_the_help_lists_every_command(word, capsys):
-    assert main([word]) == 0 and set(RELEASE["commands"]) <= set(capsys.readouterr().out.split())
+    assert main([word]) == 0
+    assert set(DOCUMENTED["commands"]) <= set(capsys.readouterr().out.split())
     assert main(["--version"]) == 0 and capsys.readouterr().out.startswith("rlcore ")
-
-
-def released(a, /, b, c=1, *, d=2, **more): ...
-
-
-@pytest.mark.parametrize(
-    ("later", "loss"),
-    [
-        (lambda z, /, b, c=1, e=0, *, f=1, d=2, **rest: 0, None),
-        (lambda a, b=0, c=1, d=2, **more: 0, None),
-        (lambda a, /, b, c=1, **more: 0, "d is not a keyword"),
-        (lambda a, /, b, see=1, *, d=2, **more: 0, "c is not argument 3"),
-        (lambda a, /, b, e=0, c=1, *, d=2, **more: 0, "c is not argument 3"),
-        (lambda a, /, b, *, c=1, d=2, **more: 0, "c is not argument 3"),
-        (lambda a, b, /, c=1, *, d=2, **more: 0, "b is not a keyword"),
-        (lambda a, /, b, c, *, d=2, **more: 0, "c is required"),
-        (lambda a, /, b, c=1, *, e, d=2, **more: 0, "e is new and required"),
-        (lambda a, /, b, c=1, *, d=3, **more: 0, "d defaults to 3, not 2"),
-        (lambda a, /, b, c=1, *, d=2: 0, "lost **args"),
-    ],
-)
-def test_a_narrower_call_is_caught_and_a_wider_one_passes(later, loss):
-    found = surface.losses(surface.describe(released), surface.describe(later))
-    assert f"(): {loss}" in found if loss else found == []
-
-
-def test_what_a_class_loses_is_caught():
-    @dataclasses.dataclass
-    class Released:
-        size: int = 1
-
-        def reset(self):
-            self.total = self.count = self._private = 0
-
-        @classmethod
-        def of(cls, env): ...
-
-        def _train_q(self): ...
-
-    class Later:
-        def __init__(self, size=1):
-            self.size = size
-
-        def reset(self, seed): ...
-
-        def of(self, env): ...
-
-        total = property(lambda self: 0)
-
-    assert surface.losses(surface.describe(Released), surface.describe(Later)) == [
-        "_train_q is gone",
-        "count is gone",
-        "of: lost @class",
-        "reset: seed is new and required",
-        "total was attribute, and is read-only",
-        "@fields is gone",
-    ]

@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> None:
 
     import_extra("onnx", "export")
     from rlcore.experiments.runs import folder, recipe, scoring
-    from rlcore.export.onnx_file import export
+    from rlcore.learning.export import export
     from rlcore.loading import load
 
     source = folder.fitted_policy(options.folder) or options.folder

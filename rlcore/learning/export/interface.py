@@ -13,14 +13,13 @@ from rlcore._base import trees
 from rlcore._base.checks import import_extra
 from rlcore.data.signature import Spaces, space_tree, stored_dtype
 from rlcore.envs import masks, spaces
-from rlcore.export.framed import shown_spaces
+from rlcore.learning.export.framed import shown_spaces
 from rlcore.policies import LearnedPolicy
 
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
 FILE_VERSION = 2
-"""Of a file that has several outputs. Any other is still of version 1."""
 MEMORY, NEXT_MEMORY = "memory", "next_memory"
 _MASK_OR_ALL = """mask_or_all () => () {{
     has_mask = OptionalHasElement(mask)
@@ -168,13 +167,12 @@ def describe(model: ModelProto, agent: object, policy: LearnedPolicy) -> None:
         inputs.append({"name": value.name, **details, **where, "optional": optional})
     own: Any = state["own"] if signature.players else state  # type: ignore[index]
     outputs = [{"name": name, "keys": keys} for name, keys in output_paths(signature).items()]
-    is_new = [output.name for output in model.graph.output] != ["action"]
     metadata = {
         "format": "rlcore.export",
-        "version": FILE_VERSION if is_new else 1,
+        "version": FILE_VERSION,
         "agent": type(agent).__name__,
         "inputs": inputs,
-        "actions": outputs if is_new else None,
+        "actions": outputs,
         "state_space": spaces.to_json(own),
         "action_space": spaces.to_json(signature.action),
         "players": signature.players or None,
