@@ -7,10 +7,10 @@ import enum
 import random
 import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,6 +49,66 @@ class HasState(Protocol):
     def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
 
 
+class ForResume(NamedTuple):
+    """In `_state_to_save`, a value that only checkpoints hold. Declare its key as optional."""
+
+    value: object
+
+
+class Remote(NamedTuple):
+    """Stands for a list of parts in other processes, each of which has a `Keeper` there.
+
+    Attributes:
+        ask: Gives each keeper's `answer` one of the requests, and returns the answers.
+    """
+
+    size: int
+    ask: Callable[[list[Any]], list[Any]]
+
+
+class Keeper:
+    """Captures and restores one part in a worker process, on behalf of a `Remote`."""
+
+    def __init__(self, part: object) -> None:
+        self.part = part
+
+    def answer(self, request: Any) -> Any:
+        """Do what the `Remote` asks."""
+        with one_pass(apart=True):
+            if request is None:
+                return capture(self.part)
+            restore(self.part, request)
+            return None
+
+
+class Saved:
+    """One object's saved state, which `_load_state` restores key by key."""
+
+    def __init__(self, nodes: dict[str, Any]) -> None:
+        self.nodes = nodes
+
+    def __contains__(self, key: str) -> bool:
+        return not is_skip(self.nodes.get(key, migrations.SKIP))
+
+    def take(self, key: str, current: object = None) -> Any:
+        """Remove a key, and return its value, restored into `current` where that is possible.
+
+        If nothing was saved under the key, the result is `current`.
+        """
+        node = self.nodes.pop(key, migrations.SKIP)
+        if isinstance(current, Remote):
+            return current.ask(node)
+        return restore(current, node)
+
+    def borrow(self, key: str) -> Any:
+        """`take`, for plain data with large arrays. They are not copied, so don't keep them."""
+        return self.nodes.pop(key)
+
+    def peek(self, key: str) -> Any:
+        """The key's node as it is stored, or None. The key stays."""
+        return self.nodes.get(key)
+
+
 class Stateful:
     """Gives a class `state_dict` and `load_state_dict` over its attributes."""
 
@@ -65,11 +125,35 @@ class Stateful:
         objects and containers that hold them. Functions and open files are left out.
         """
         cls: type = type(self)
-        return capture_attributes(self, names.unsaved(cls))
+        live, own = self._state_to_save(), Stateful._state_to_save(self)
+        same = {key for key in own if key in live and live[key] is own[key]}
+        others = {names.attribute_for(cls, key) for key in own.keys() - same}
+        with one_pass(self):
+            state = capture_attributes(self, names.unsaved(cls) | others)
+            for key in [key for key in live if key not in same]:
+                if isinstance(value := live[key], ForResume):
+                    if baseline.in_force.get() is not None:
+                        state[key] = capture(value.value)
+                elif isinstance(value, Remote):
+                    state[key] = value.ask([None] * value.size)
+                else:
+                    state[key] = capture(value)
+            return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned."""
-        restore_attributes(self, state)
+        with one_pass():
+            self._load_state(Saved(migrations.respelt(type(self), state)))
+
+    def _state_to_save(self) -> dict[str, Any]:
+        """The live values that are this object's state, by key. Nothing is copied here."""
+        cls: type = type(self)
+        own, left_out = attributes(self), names.unsaved(cls)
+        return {names.key_for(cls, k): v for k, v in own.items() if k not in left_out}
+
+    def _load_state(self, saved: Saved) -> None:
+        """Restore the attributes. An override first takes the keys that are no attributes."""
+        restore_attributes(self, saved.nodes)
 
     def _blank_copy(self) -> Stateful | None:
         """Something to load the saved state of one of this object's snapshots into."""
@@ -361,10 +445,10 @@ def _restore_tagged(current: Any, node: dict[str, Any]) -> Any:
                 return met.parts.get(state, current)
         case "part" | "foreign":
             with one_pass() as met:
-                if not _can_load_into(current, node):
+                if "class" in node and not _can_load_into(current, node):
                     current = _blank(node["class"], met)
                     met.blanks.add(id(current))
-                met.parts[node["label"]] = current
+                met.parts[node.get("label")] = current
                 load(current, state if kind == "part" else restore(None, state), version)
                 if "layers" in node:
                     _restore_beside_weights(current, node)
