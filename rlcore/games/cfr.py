@@ -18,7 +18,7 @@ from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.envs.base import SIMULTANEOUS, AbstractEnv, ExperienceSource, Player, ask
 from rlcore.envs.queries import for_player
 from rlcore.games.positions import game_of, mover_in, moves_of, places_of
-from rlcore.games.tree import Sequences, Tree, key_of
+from rlcore.games.tree import PlayerSequences, Tree, key_of
 
 
 @stored("iterations", regrets="_regrets", totals="_totals", extra=["game"], optional=["game"])
@@ -106,7 +106,7 @@ class CFR(AbstractPolicy):
 class _Matcher:
     """Turns one player's table of weights into the chance of each sequence's last move."""
 
-    def __init__(self, part: Sequences) -> None:
+    def __init__(self, part: PlayerSequences) -> None:
         sizes = np.array([len(choice.moves) for choice in part.choices.values()], int)
         self.part, self.even = part, 1 / np.repeat(sizes, sizes)
         self.states = np.repeat(np.arange(len(sizes)), sizes)

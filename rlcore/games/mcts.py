@@ -27,7 +27,7 @@ from rlcore.games.positions import (
     view_for,
     with_chooser,
 )
-from rlcore.games.probing import Kind
+from rlcore.games.probing import GameKind
 from rlcore.games.search import Search
 
 _EXPLORATION, _GUIDED_EXPLORATION = 0.7, 1.25  # For returns that are scaled to lie from 0 to 1.
@@ -82,7 +82,7 @@ class MCTS(Search):
         self,
         root: AbstractEnv,
         player: Player,
-        kind: Kind,
+        kind: GameKind,
         rng: np.random.Generator,
         every_best: bool,
     ) -> Sequence[Any]:
@@ -125,7 +125,7 @@ class _Tree:
     """The search for one move."""
 
     def __init__(
-        self, root: AbstractEnv, agent: AbstractPolicy | None, kind: Kind, dice: random.Random
+        self, root: AbstractEnv, agent: AbstractPolicy | None, kind: GameKind, dice: random.Random
     ) -> None:
         self.root, self.agent, self.dice = root, agent, dice
         self.seats = list(seats(root))

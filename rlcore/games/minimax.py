@@ -16,7 +16,7 @@ from rlcore.core.context import as_number
 from rlcore.core.stages import check_parameters
 from rlcore.envs.base import AbstractEnv, Player
 from rlcore.games.positions import branches, knowledge, movers, moves_of, rewards_of
-from rlcore.games.probing import Kind, is_larger, unequal_pay
+from rlcore.games.probing import GameKind, is_larger, unequal_pay
 from rlcore.games.search import Search
 
 _HASTE = 1 - 2**-30  # A later reward counts for a hair less, so that it takes the quickest win.
@@ -53,7 +53,7 @@ class Minimax(Search):
     def _shared(self) -> Sequence[object]:
         return () if self.value is None else (self.value,)
 
-    def _require_suited(self, game: AbstractEnv, kind: Kind) -> None:
+    def _require_suited(self, game: AbstractEnv, kind: GameKind) -> None:
         if len(game.players()) != 2:
             raise UsageError(
                 f"{self!r} needs a zero-sum game of two players, and {game!r} has "
@@ -65,7 +65,7 @@ class Minimax(Search):
         self,
         root: AbstractEnv,
         player: Player,
-        kind: Kind,
+        kind: GameKind,
         rng: np.random.Generator,
         every_best: bool,
     ) -> Sequence[Any]:

@@ -104,7 +104,7 @@ def restarted(game: AbstractEnv, dice: Dice) -> AbstractEnv:
     return game
 
 
-class Kind(NamedTuple):
+class GameKind(NamedTuple):
     """What random games showed.
 
     Attributes:
@@ -120,11 +120,11 @@ class Kind(NamedTuple):
     stake: float | None = None
 
 
-def kind_of(twin: AbstractEnv) -> Kind:
+def kind_of(twin: AbstractEnv) -> GameKind:
     """Play random games in a copy of a turn-based game or a single agent's env."""
     declared, core = getattr(twin, "perfect_information", None), twin.unwrapped
     if declared is not None and not declared:
-        return Kind("its perfect_information is false")
+        return GameKind("its perfect_information is false")
     # One agent's state alone need not tell all, so it gives nothing to compare.
     can_tell = hasattr(core, "information_state") or len(seats(core)) > 1
     with seeds.globals_kept():
@@ -133,12 +133,12 @@ def kind_of(twin: AbstractEnv) -> Kind:
     if declared is None and not secret and _reset_hides(twin):
         secret = "two episodes begin alike, but play on differently after what reset() drew"
     if len(seats(twin)) != 2:
-        return Kind(secret, None, steps == again)
+        return GameKind(secret, None, steps == again)
     unequal = next(filter(None, (unequal_pay(rewards) for rewards, _ in steps)), None)
     stakes = {abs(rewards[0]) for rewards, _ in steps} - {0.0}
     is_win_or_lose = len(stakes) == 1 and not any(any(paid) and shown for paid, shown in steps)
     stake = stakes.pop() if is_win_or_lose and unequal is None else None
-    return Kind(secret, unequal, steps == again, stake)
+    return GameKind(secret, unequal, steps == again, stake)
 
 
 def warn_of_hiding_wrappers(env: AbstractEnv, who: str, fix: str) -> None:

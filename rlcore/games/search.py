@@ -14,7 +14,7 @@ from rlcore._persist.copying import twin_of
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player
 from rlcore.games.positions import game_of, mover_in, moves_of, reseed, spread
-from rlcore.games.probing import Kind, kind_of, warn_of_hiding_wrappers
+from rlcore.games.probing import GameKind, kind_of, warn_of_hiding_wrappers
 
 _INSTEAD = "Use CFR on a small game, or train an agent by self-play."
 
@@ -24,7 +24,7 @@ class Search(AbstractPolicy):
 
     lane_aware = True
     _unsaved: ClassVar[tuple[str, ...]] = ("_kinds",)
-    _kinds: dict[str, Kind] = {}
+    _kinds: dict[str, GameKind] = {}
 
     def pre_experiment(self, env: AbstractEnv) -> None:
         self._kinds = {}
@@ -53,7 +53,7 @@ class Search(AbstractPolicy):
         with seeds.globals_kept():
             return player, self._best(root, player, kind, rng, every_best)
 
-    def _kind_of(self, game: AbstractEnv) -> Kind:
+    def _kind_of(self, game: AbstractEnv) -> GameKind:
         name = f"{game!r} {game.players()}"
         if name not in self._kinds:
             if game.dynamic_style is not SEQUENTIAL:
@@ -77,14 +77,14 @@ class Search(AbstractPolicy):
         """What a view for evaluation need not copy, since searching does not change it."""
         return ()
 
-    def _require_suited(self, game: AbstractEnv, kind: Kind) -> None:
+    def _require_suited(self, game: AbstractEnv, kind: GameKind) -> None:
         """Refuse what this search in particular can't play."""
 
     def _best(
         self,
         root: AbstractEnv,
         player: Player,
-        kind: Kind,
+        kind: GameKind,
         rng: np.random.Generator,
         every_best: bool,
     ) -> Sequence[Any]:

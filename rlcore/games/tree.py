@@ -58,7 +58,7 @@ class _Level(NamedTuple):
     """Of each group, the sequence that leads to it."""
 
 
-class Sequences:
+class PlayerSequences:
     """One player's part of the tree. Sequence 0 is the empty one.
 
     Attributes:
@@ -200,7 +200,7 @@ class Tree:
         for level in levels[1:]:
             self.luck[level] *= self.luck[self.parents[level]]
             at[:, level] = np.where(at[:, level], at[:, level], at[:, self.parents[level]])
-        self.parts = list(map(Sequences, notes, at))
+        self.parts = list(map(PlayerSequences, notes, at))
 
     def values(self, seat: int, mixes: Sequence[np.ndarray]) -> np.ndarray:
         """What each node is worth to a seat, given the chance of each sequence's last move."""

@@ -38,7 +38,7 @@ from rlcore.offline.dynamics import (
     require_unmasked,
     spread_evenly,
 )
-from rlcore.offline.models.pins import Columns, column_entries, pinned_entries
+from rlcore.offline.models.pins import HasColumns, column_entries, pinned_entries
 from rlcore.policies.fitting import fit, require_dataset, require_same_columns, require_same_limits
 
 _ERROR_ROWS = 2_000
@@ -348,7 +348,7 @@ class LeaEnv(Stepping, AbstractEnv):
             raise UsageError("Call reset() before reading or stepping a LeaEnv.")
         return with_pins(self, self._state.copy()[None])[0]
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> HasColumns:
         return self.dynamics.policy if self.dataset is None else self.dataset
 
     def get_attr(self, name: str) -> Any:

@@ -10,7 +10,7 @@ from rlcore.data.columns import by_name
 from rlcore.data.framing import Framing
 
 
-class Columns(Protocol):
+class HasColumns(Protocol):
     """A dataset, or a policy that was fitted to one."""
 
     @property
@@ -19,7 +19,7 @@ class Columns(Protocol):
     def state_names(self) -> Sequence[str] | None: ...
 
 
-def column_entries(source: Columns) -> dict[str, range]:
+def column_entries(source: HasColumns) -> dict[str, range]:
     """Each named column's entries in a reading."""
     framing, names = source.framing, source.state_names or ()
     sizes, found, start = dict(framing.texts if framing else ()), {}, 0
@@ -30,7 +30,7 @@ def column_entries(source: Columns) -> dict[str, range]:
     return found
 
 
-def pinned_entries(source: Columns, pins: object) -> dict[int, float]:
+def pinned_entries(source: HasColumns, pins: object) -> dict[int, float]:
     """The value of each entry of a reading that `pins` holds, by column name."""
     if not isinstance(pins, Mapping):
         raise UsageTypeError(f'exogenous takes a dict such as {{"Set point": 45}}, got {pins!r}.')
