@@ -36,7 +36,7 @@ def write(folder, record, version):
             written = safetensors.safe_open(file, "np").metadata()["version"]
             assert written == version, f"This rlcore writes version {written}."
         (Path(scratch) / "expected.json").write_text(json.dumps(plain(expected)) + "\n")
-        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*lock", "*.png"))
+        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*lock", "*.png", "mlruns"))
     folder.chmod(0o755)
 
 

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import functools
 import io
+import os
 import random
 from collections.abc import Callable
 
@@ -72,7 +73,19 @@ from rlcore.envs import (
 )
 from rlcore.games import CFR, MCTS, League
 from rlcore.learning import NeuralSettings
-from rlcore.offline import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ, LeaEnv, MinariDataLoader
+from rlcore.offline import (
+    BC,
+    CQL,
+    IQL,
+    MOPO,
+    MOPP,
+    TD3BC,
+    BehaviourQ,
+    LeaEnv,
+    MinariDataLoader,
+    benchmark_env,
+    make_config,
+)
 from tests.release import users_parts as users
 from tests.release.agents import (
     EPSILON,
@@ -744,3 +757,27 @@ def a_history_with_a_reset_condition_on_lanes(folder):
 
     script = Script(RandomPolicy(), make_vec(users.Ring, 2), [history, evaluation], facts, cut=32)
     return dataclasses.replace(script, stop=stop, reset=ResetAfterNSteps(6), learns=False)
+
+
+@scenario
+def experiment_trackers(folder):
+    """A hook replaces the trackers' random ids early on, so only the file can bring them back."""
+    os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
+    store = (folder / "mlruns").as_uri()
+    trackers = [hooks.WandB(mode="disabled", every=8), hooks.MLflow(tracking_uri=store, every=8)]
+
+    def rename(t, *_):
+        for tracker in trackers if t == 6 else ():
+            tracker.load_state_dict(tracker.state_dict() | {"id": "kept"})
+
+    def facts():
+        return {"ids": [tracker.state_dict()["id"] for tracker in trackers]}
+
+    every_hook = [*trackers, hooks.DoEveryNSteps(6, rename)]
+    return Script(RandomPolicy(), users.Ring(), every_hook, facts, learns=False)
+
+
+@scenario
+def a_benchmark_env(folder):
+    env = benchmark_env(make_config({"env.external.env_name": "CartPole-v1"}))
+    return Script(RandomPolicy(), env, learns=False)
