@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlcore._base import cells, files
+from rlcore._base import escaping, files
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
 from rlcore._persist.names import stored
@@ -182,13 +182,15 @@ class CSVLog(_FileLog):
         for line in self._tail(_TAIL_BYTES).decode(errors="replace").split("\n")[1:]:
             with contextlib.suppress(ValueError, csv.Error):
                 step, seconds, name, _ = next(csv.reader([line]))
-                rows.append((int(step), float(seconds), cells.unescaped(name)))
+                rows.append((int(step), float(seconds), escaping.unescaped_cell(name)))
         return rows
 
     def _encode(self, name: str, value: float, step: int) -> bytes:
         row = io.StringIO()
         # The writer quotes a name only for the characters of its own line ending.
-        csv.writer(row).writerow([step, f"{self._seconds_run():.3f}", cells.escaped(name), value])
+        csv.writer(row).writerow(
+            [step, f"{self._seconds_run():.3f}", escaping.escaped_cell(name), value]
+        )
         return row.getvalue()[:-2].encode(errors="backslashreplace") + b"\n"
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import rlcore
 from rlcore._base.checks import UsageError, suggestion
-from rlcore.experiments.recipes.values import printable
+from rlcore._base.escaping import printable_lines
 from rlcore.experiments.runs import mistakes
 
 COMMANDS = {
@@ -48,8 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = mistakes.explain(error)
         if message is None or os.environ.get("RLCORE_TRACEBACK", "0") not in ("", "0"):
             raise
-        message = "\n".join(map(printable, message.split("\n")))
-        print(f"rlcore: {message}", file=sys.stderr)
+        print(f"rlcore: {printable_lines(message)}", file=sys.stderr)
         return 2
 
 

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from rlcore.experiments.runs.recipe import Recipe
 
 _SETTING = "setting:"
+_SWITCHES = {
+    "trust": "run the code that a folder or dataset names, even if someone else made it",
+    "inexact": "resume even if some of the run's state could not be saved",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -44,12 +48,17 @@ class Parser(argparse.ArgumentParser):
         help += f" (default: {default})" * (default is not None)
         self.add_argument(flag, type=read, default=default, metavar="N", help=help)
 
+    def switch(self, name: str) -> None:
+        """Add `--trust` or `--inexact`."""
+        self.add_argument(f"--{name}", action="store_true", help=_SWITCHES[name])
+
     def stored_run(self, help: str = "a run folder") -> None:
         """Add what names a stored run: its folder, and those of its files that have moved."""
         self.add_argument("folder", type=Path, metavar="DIR", help=help)
         for part, arity in ("recipe", None), ("env", None), ("wrapper", "+"):
             moved = f"where the run's {part} is now, if it has moved"
             self.add_argument(f"--{part}", nargs=arity, metavar="FILE.py:NAME", help=moved)
+        self.switch("trust")
 
     def env_extras(self, names: Collection[str] = ("env_kwargs", "wrapper")) -> None:
         """Add the flags for an env's keywords and wrappers, or those of them that are named."""
@@ -75,7 +84,7 @@ class Parser(argparse.ArgumentParser):
         return self.parse_args(words)
 
     def read_with_recipe(
-        self, argv: Sequence[str]
+        self, argv: Sequence[str], switches: Sequence[str] = ()
     ) -> tuple[Recipe, dict[str, Any], argparse.Namespace]:
         """Parse `RECIPE [flags]`: the recipe, the settings that flags gave, and the options.
 
@@ -93,12 +102,12 @@ class Parser(argparse.ArgumentParser):
         )
         if not argv or argv[0].startswith("-"):
             if {"-h", "--help"} & {*argv}:
-                self._add_unless_among(())
+                self._add_unless_among((), switches)
                 self.parse_args(["--help"])
             raise UsageError(f"Name the recipe first, as in `{self.prog} dqn-cartpole`.")
         recipe = Recipe(argv[0])
-        self._add_unless_among([*recipe.settings, *ADDED.keys() - recipe.added])
-        own = {action.dest for action in self._actions} - {"help", "config", *ADDED}
+        self._add_unless_among([*recipe.settings, *ADDED.keys() - recipe.added], switches)
+        own = {action.dest for action in self._actions} - {"help", "config", *ADDED, *switches}
         self._add_settings(recipe)
         options, file = self.read(argv[1:]), config_file.ConfigFile()
         if options.config is not None:
@@ -120,9 +129,12 @@ class Parser(argparse.ArgumentParser):
             given["init_from"] = options.init_from
         return recipe, given, options
 
-    def _add_unless_among(self, taken: Collection[str]) -> None:
+    def _add_unless_among(self, taken: Collection[str], switches: Sequence[str]) -> None:
         """Add the flags that give way to a recipe's own settings."""
-        self.set_defaults(**dict.fromkeys([*ADDED, "config", "track"]))
+        self.set_defaults(**dict.fromkeys([*ADDED, "config", "track", *switches]))
+        for name in switches:
+            if name not in taken:
+                self.switch(name)
         self.env_extras([name for name in ADDED if name not in taken])
         flags: dict[str, dict[str, Any]] = {
             "init_from": {"metavar": "DIR", "help": ADDED["init_from"].help},

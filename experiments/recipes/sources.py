@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +12,9 @@ from rlcore._base.checks import UsageError, suggestion
 
 _run: dict[str, tuple[ModuleType, bytes]] = {}
 """Each file that has been run, and what it held then, by its module's name."""
+_running: list[Path] = []
+_users_folders: set[Path] = set()
+_users_modules: set[str] = set()
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -21,6 +23,11 @@ def split(reference: str) -> tuple[str, str]:
         return reference, ""
     source, _, name = reference.rpartition(":")
     return source, name
+
+
+def names_config(reference: str) -> bool:
+    """Whether it names an offline config, and not a recipe."""
+    return reference.lower().endswith((".json5", ".json"))
 
 
 def short_name(reference: str) -> str:
@@ -60,7 +67,8 @@ def require_file(path: Path) -> None:
 
 
 def load(source: str, again: bool = True) -> ModuleType:
-    """Import a module, or run a file: `again`, or else only if it has not been run as it is."""
+    """Import a module or run a file. Unless `again` is true, an unchanged file runs only once."""
+    note_as_users(source)
     file = file_of(source)
     return _import(source) if file is None else _run_file(file, again)
 
@@ -119,11 +127,33 @@ def _run_file(path: Path, again: bool) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)  # Dataclasses and pickle look classes up there.
     module.__file__, module.__spec__ = str(path), importlib.util.spec_from_file_location(name, path)
     _run[name] = module, b"\0"  # Until it has run to its end.
-    exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    _running.append(path)
+    try:
+        exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    finally:
+        _running.pop()
     _run[name] = module, source
     return module
 
 
 def is_running_a_file() -> bool:
-    """Whether the caller was reached from the top level of a file that `find` is running."""
-    return any(frame.f_code is _run_file.__code__ for frame, _ in traceback.walk_stack(None))
+    """Whether the top level of a user's file is being run by `load`."""
+    return bool(_running)
+
+
+def note_as_users(source: str) -> None:
+    """Count a named file and its neighbours, or a named module, as the user's own code."""
+    if (file := file_of(source)) is None:
+        _users_modules.add(source)
+    else:
+        _users_folders.add(file.resolve().parent)
+
+
+def is_users(module: str, file: Path) -> bool:
+    """Whether a module is one that the user has named, or is imported from beside such a file."""
+    if module.partition(".")[0] == "rlcore":
+        return False
+    if any(f"{module}.".startswith(f"{named}.") for named in _users_modules):
+        return True
+    depth = module.count(".") + (file.name == "__init__.py")
+    return not _users_folders.isdisjoint(file.resolve().parents[depth : depth + 1])

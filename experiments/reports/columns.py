@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore._base.cells import escaped
+from rlcore._base.escaping import escaped_cell
 from rlcore._base.files import PathLike, replacing
 from rlcore.experiments.recipes import values
 from rlcore.experiments.runs.folder import StoredRun, find_runs, sound_runs
@@ -83,5 +83,5 @@ def write_csv(columns: Columns, path: Path) -> None:
     ):
         rows = [list(columns), *zip(*columns.values(), strict=True)]
         csv.writer(file).writerows(
-            [escaped(c) if isinstance(c, str) else c for c in row] for row in rows
+            [escaped_cell(c) if isinstance(c, str) else c for c in row] for row in rows
         )

@@ -10,9 +10,10 @@ import numpy as np
 from rich.cells import cell_len
 
 from rlcore._base.checks import UsageError, suggestion
+from rlcore._base.escaping import printable
 from rlcore.experiments.recipes import values
 from rlcore.experiments.reports import estimates
-from rlcore.experiments.reports.estimates import Estimate, Scores
+from rlcore.experiments.reports.estimates import Scores, Statistic
 from rlcore.experiments.runs import folder, groups
 from rlcore.experiments.runs.curves import LARGEST
 from rlcore.experiments.runs.folder import StoredRun
@@ -28,7 +29,7 @@ _ALL_PAIRS_UP_TO = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class TextTable:
     """A titled table. `numeric` holds the indices of the columns that are numbers."""
 
     title: str
@@ -41,12 +42,12 @@ class Table:
         columns = zip(self.header, *self.rows, strict=True)
         rule = ["-" * min(max(map(cell_len, column)), 60) for column in columns]
         lines = aligned([self.header, rule, *self.rows], self.numeric)
-        return "\n".join([values.printable(self.title), *lines, *filter(None, [self.note])])
+        return "\n".join([printable(self.title), *lines, *filter(None, [self.note])])
 
 
 def aligned(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> Iterator[str]:
     """Rows as lines for a terminal, with the `numeric` columns to the right."""
-    rows = [[values.printable(cell) for cell in row] for row in rows]
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
@@ -54,7 +55,7 @@ def aligned(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> Iterator[s
         yield "  ".join(padded).rstrip()
 
 
-class Report:
+class Comparison:
     """The comparison of the runs in some folders.
 
     Attributes:
@@ -92,7 +93,7 @@ class Report:
         ]
         self.results += _overall(tasks)
         self.results += [self._verdicts(judged)] * bool(judged)
-        unread = Table("Damaged logs and lists, left out", ["Where", "Why"], self._unread)
+        unread = TextTable("Damaged logs and lists, left out", ["Where", "Why"], self._unread)
         self.details = [
             table for table in (self._settings(), self._missing(), unread) if table.rows
         ]
@@ -162,7 +163,7 @@ class Report:
         inside = len(self.folders) == 1 and self.folders[0] in path.parents
         return (path.relative_to(self.folders[0]) if inside else path).as_posix()
 
-    def _verdicts(self, runs: list[StoredRun]) -> Table:
+    def _verdicts(self, runs: list[StoredRun]) -> TextTable:
         rows = []
         for run in runs:
             found = run.summary["estimate"]
@@ -172,31 +173,31 @@ class Report:
             known = (
                 "better" if low > logged else "worse" if high < logged else "no clear difference"
             )
-            shown = _shown(Estimate(value, (low, high))), values.short(logged)
+            shown = _shown(Statistic(value, (low, high))), values.short(logged)
             rows.append([self._name(run.path), *shown, known if found["trusted"] else "can't tell"])
         note = (
             "`rlcore assess` picks one of the runs that load the log in the same way, and draws "
             "what each would do."
         )
-        return Table(
+        return TextTable(
             "Verdicts from the log", ["Run", "Value", "The log", "Verdict"], rows, (1, 2), note
         )
 
-    def _settings(self) -> Table:
+    def _settings(self) -> TextTable:
         configs = [group.runs[0].config for group in self._groups]
         names = groups.differing(configs)
         rows = [
             [group.method, *(values.text(groups.described(config).get(n, "")) for n in names)]
             for group, config in zip(self._groups, configs, strict=True)
         ]
-        return Table("Settings that differ", ["Setting", *names], rows if names else [])
+        return TextTable("Settings that differ", ["Setting", *names], rows if names else [])
 
-    def _missing(self) -> Table:
+    def _missing(self) -> TextTable:
         rows = sorted(self._left_out, key=lambda row: folder.natural_order(row[0]))
-        return Table("Failed, unfinished and uncounted runs", ["Run", "Status", "Why"], rows)
+        return TextTable("Failed, unfinished and uncounted runs", ["Run", "Status", "Why"], rows)
 
 
-def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[Table]:
+def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[TextTable]:
     iqms = {method: estimates.interquartile_mean(scores) for method, scores in methods.items()}
     ranked = sorted(methods, key=lambda method: -iqms[method].value)
     rows = [
@@ -205,7 +206,7 @@ def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[
     ]
     place = f" on {task}" if task else ""
     header = ["Setting", "Runs", "Mean", "Interquartile mean"]
-    yield Table(f"Scores{place}", header, rows, (1, 2, 3), note)
+    yield TextTable(f"Scores{place}", header, rows, (1, 2, 3), note)
     pairs = list(itertools.combinations(ranked, 2))
     if len(ranked) > _ALL_PAIRS_UP_TO:
         pairs = pairs[: len(ranked) - 1]
@@ -213,10 +214,10 @@ def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[
     if pairs:
         rows = [[*pair, _shown(chance, ".2f")] for pair, chance in zip(pairs, chances, strict=True)]
         header = ["A", "B", "P(a run of A scores above one of B)"]
-        yield Table(f"Probability of improvement{place}", header, rows, (2,))
+        yield TextTable(f"Probability of improvement{place}", header, rows, (2,))
 
 
-def _overall(tasks: dict[str, dict[str, np.ndarray]]) -> Iterator[Table]:
+def _overall(tasks: dict[str, dict[str, np.ndarray]]) -> Iterator[TextTable]:
     """The methods that ran on every task, over all tasks."""
     everywhere = [m for m in next(iter(tasks.values()), {}) if all(m in t for t in tasks.values())]
     if len(tasks) < 2 or not everywhere:
@@ -230,7 +231,7 @@ def _overall(tasks: dict[str, dict[str, np.ndarray]]) -> Iterator[Table]:
     yield from _compare(f"all {len(tasks)} envs", dict(scaled), note)
 
 
-def _shown(estimate: Estimate, form: str | None = None) -> str:
+def _shown(estimate: Statistic, form: str | None = None) -> str:
     value, *ends = (
         values.short(number) if form is None else format(number, form)
         for number in (estimate.value, *(estimate.interval or ()))

@@ -10,16 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rlcore.experiments.reports.data_report import Column, Report
-from rlcore.experiments.runs import pictures
+from rlcore._base import figures
+from rlcore.experiments.reports.data_report import DataColumn, DataReport
 
 _MOST_PANELS, _ACROSS, _BINS = 12, 3, 600
 _COLOURS = {"state": "#2b6cb0", "action": "#dd6b20", "reward": "#2f855a"}
 _GREY = "#718096"
 
 
-@pictures.styled()
-def save(report: Report, path: Path) -> None:
+@figures.styled()
+def save(report: DataReport, path: Path) -> None:
     """Draw the returns, lengths and drops, and each column by row."""
     drawable = [
         column
@@ -37,17 +37,17 @@ def save(report: Report, path: Path) -> None:
         _draw_episodes(report, *panels[:above])
     for panel, column in zip(panels[above:], chosen, strict=True):
         _draw_column(panel, column)
-    pictures.save(figure, path)
+    figures.save(figure, path)
 
 
-def _choose(columns: list[Column]) -> list[Column]:
+def _choose(columns: list[DataColumn]) -> list[DataColumn]:
     """The columns to draw: of too many, the first few of each role."""
     counters = {column.role: itertools.count() for column in columns}
     ranks = [next(counters[column.role]) for column in columns]
     return [columns[i] for i in sorted(np.argsort(ranks, kind="stable")[:_MOST_PANELS])]
 
 
-def _draw_episodes(report: Report, returns: Axes, lengths: Axes, drops: Axes) -> None:
+def _draw_episodes(report: DataReport, returns: Axes, lengths: Axes, drops: Axes) -> None:
     data = report.dataset
     assert data is not None
     unit = "episodes" if data.has_episodes else "unbroken stretches"
@@ -77,7 +77,7 @@ def _histogram(panel: Axes, values: np.ndarray, colour: str) -> None:
     panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 
-def _draw_column(panel: Axes, column: Column) -> None:
+def _draw_column(panel: Axes, column: DataColumn) -> None:
     assert column.values is not None
     values = np.where(np.isfinite(column.values), column.values, np.nan).astype(float)
     colour = _COLOURS.get(column.role.rstrip("?"), _GREY)

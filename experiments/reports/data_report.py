@@ -20,7 +20,7 @@ _MOST_LISTED = 100
 
 
 @dataclasses.dataclass
-class Column:
+class DataColumn:
     """One column. `values` is None if it holds no numbers, and `note` then says what it holds."""
 
     name: str
@@ -42,12 +42,12 @@ class Column:
 
 
 @dataclasses.dataclass
-class Report:
+class DataReport:
     """The columns of a source, and the dataset that it gives."""
 
     title: str
     source: str
-    columns: list[Column]
+    columns: list[DataColumn]
     dataset: Dataset | None
     has_rewards: bool = True
     has_actions: bool = True
@@ -89,13 +89,13 @@ class Report:
             yield "rows dropped" * (i == 0), drop
 
 
-def of_benchmark(title: str, loader: BaseBMLoader) -> Report:
+def of_benchmark(title: str, loader: BaseBMLoader) -> DataReport:
     """The report on D4RL or Minari data."""
     data = loader.load()
     columns = [
         *_columns("observations", "state", data.observations),
         *_columns("actions", "action", data.actions),
-        Column("rewards", "reward", data.rewards),
+        DataColumn("rewards", "reward", data.rewards),
     ]
     remarks = []
     if loader.reference_scores is not None:
@@ -104,25 +104,27 @@ def of_benchmark(title: str, loader: BaseBMLoader) -> Report:
     elif isinstance(loader, D4rlDataLoader) and (task := task_of(loader.path)):
         remarks.append(f"There are no reference scores for D4RL's {task}, so no normalised score.")
     kind = type(loader).__name__.removesuffix("DataLoader").replace("D4rl", "D4RL")
-    return Report(title, f"{kind} format", columns, data, remarks=remarks)
+    return DataReport(title, f"{kind} format", columns, data, remarks=remarks)
 
 
 def _columns(
     name: str, role: str, tree: np.ndarray | dict[str, Any] | tuple[Any, ...]
-) -> Iterator[Column]:
+) -> Iterator[DataColumn]:
     if isinstance(tree, dict | tuple):
         for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from _columns(f"{name}[{key!r}]", role, part)
     elif tree.ndim > 2:
         means = tree.reshape(len(tree), -1).mean(axis=1)
-        yield Column(name, role, means, f"the mean of each {tree.shape[1:]} array")
+        yield DataColumn(name, role, means, f"the mean of each {tree.shape[1:]} array")
     elif tree.ndim == 2:
-        yield from (Column(f"{name}[{i}]", role, values) for i, values in enumerate(tree.T))
+        yield from (DataColumn(f"{name}[{i}]", role, values) for i, values in enumerate(tree.T))
     else:
-        yield Column(name, role, tree)
+        yield DataColumn(name, role, tree)
 
 
-def of_log(sources: list[str], given: dict[str, list[Any]], settings: Mapping[str, Any]) -> Report:
+def of_log(
+    sources: list[str], given: dict[str, list[Any]], settings: Mapping[str, Any]
+) -> DataReport:
     """The report on a log. Roles that are not `given` are guessed from the columns' names."""
     paths = table.find_files(sources)
     table.require_room_for_tables(paths)
@@ -153,7 +155,7 @@ def of_log(sources: list[str], given: dict[str, list[Any]], settings: Mapping[st
     arguments |= {name: value for name, value in settings.items() if value is not None}
     title = str(paths[0]) if len(paths) == 1 else f"{len(paths):,} files, of which {paths[0]}"
     source = f"{len(log.rows):,} rows; {log.layout}"
-    report = Report(title, source, columns, None, "reward" in roles, "action" in roles)
+    report = DataReport(title, source, columns, None, "reward" in roles, "action" in roles)
     del log
     report.remarks = [_advice(sources, arguments, any("?" in c.role for c in columns))]
     if "action" not in roles:  # Which rows join up does not depend on which column is the action.
@@ -169,9 +171,9 @@ def _spelled(name: str, i: int, counts: Counter[str]) -> str | int:
     return name if counts[table.key(name)] == 1 and name != f"column {i}" else i
 
 
-def _log_column(log: table.Table, i: int, decimal: str | None) -> Column:
+def _log_column(log: table.Table, i: int, decimal: str | None) -> DataColumn:
     try:
-        return Column(log.names[i], "", cells.numbers(log, i, decimal))
+        return DataColumn(log.names[i], "", cells.numbers(log, i, decimal))
     except UsageError as error:
         column = log.cells(i).drop_nulls()
         first, last = (" ".join(str(cell).split())[:30] for cell in (column[0], column[-1]))
@@ -180,7 +182,7 @@ def _log_column(log: table.Table, i: int, decimal: str | None) -> Column:
         note = f"{first} ... {last}"
         if 2 * len(numeric) > len(sample):
             note = "unreadable: " + str(error).removeprefix(f"{log.path}, ")
-        return Column(log.names[i], "", None, note)
+        return DataColumn(log.names[i], "", None, note)
 
 
 def _advice(sources: list[str], arguments: Mapping[str, Any], guessed: bool) -> str:

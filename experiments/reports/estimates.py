@@ -14,19 +14,19 @@ _MOST_HELD = 5_000_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimate:
+class Statistic:
     """A value and its 95% interval, which is None if a task has only one run."""
 
     value: float
     interval: tuple[float, float] | None
 
 
-def mean(scores: Scores) -> Estimate:
+def mean(scores: Scores) -> Statistic:
     """The mean over tasks of each task's mean."""
     return _bootstrap(lambda tasks: np.mean([task.mean(-1) for task in tasks], axis=0), scores)
 
 
-def interquartile_mean(scores: Scores) -> Estimate:
+def interquartile_mean(scores: Scores) -> Statistic:
     """The mean of all runs, less the lowest and highest quarter, each rounded down."""
 
     def statistic(tasks: Scores) -> np.ndarray:
@@ -37,7 +37,7 @@ def interquartile_mean(scores: Scores) -> Estimate:
     return _bootstrap(statistic, scores)
 
 
-def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
+def probability_of_improvement(ours: Scores, theirs: Scores) -> Statistic:
     """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
 
     def wins(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -58,13 +58,13 @@ def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
     return _bootstrap(statistic, [*ours, *theirs])
 
 
-def _bootstrap(statistic: Callable[[Scores], np.ndarray], strata: Scores) -> Estimate:
+def _bootstrap(statistic: Callable[[Scores], np.ndarray], strata: Scores) -> Statistic:
     value = float(statistic(strata))
     if min(map(len, strata)) < 2:
-        return Estimate(value, None)
+        return Statistic(value, None)
     rng = np.random.default_rng(0)  # The same runs give the same report.
     at_once = max(1, _MOST_HELD // sum(map(len, strata)))
     sizes = np.diff([*range(0, RESAMPLES, at_once), RESAMPLES])
     found = [statistic([rng.choice(np.sort(s), (size, len(s))) for s in strata]) for size in sizes]
     low, high = np.percentile(np.concatenate(found), [2.5, 97.5])
-    return Estimate(value, (float(low), float(high)))
+    return Statistic(value, (float(low), float(high)))

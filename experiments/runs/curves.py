@@ -10,9 +10,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from rlcore._base import figures
 from rlcore._base.checks import UsageError, suggestion
-from rlcore.experiments.recipes.values import printable
-from rlcore.experiments.runs import pictures
+from rlcore._base.escaping import printable
 from rlcore.experiments.runs.folder import StoredRun
 from rlcore.experiments.runs.groups import Group, group
 from rlcore.experiments.runs.metrics import Series
@@ -30,7 +30,7 @@ def default_names(runs: Sequence[StoredRun]) -> list[str]:
     return [name for name in _TITLES if any(_matching(run, name) for run in runs)]
 
 
-@pictures.styled()
+@figures.styled()
 def draw(runs: Sequence[StoredRun], names: Sequence[str] = ()) -> Figure:
     """A row for each env and a panel for each name, with a line for each group of seeds."""
     if not runs:

@@ -17,8 +17,9 @@ from typing import Any
 import rlcore
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
+from rlcore._persist import trust as trusted
 from rlcore.experiments.recipes import sources, values
-from rlcore.experiments.recipes.settings import is_added
+from rlcore.experiments.runs import signing
 from rlcore.experiments.runs.formats import bears_stamp, start_of
 from rlcore.experiments.runs.formats import read_stamped as read_stamped
 from rlcore.experiments.runs.formats import write_stamped as write_stamped
@@ -45,7 +46,10 @@ class RunConfig:
     first_budget: float | None = None  # The `steps` that an extended run began with.
     track: str | None = None
     track_in: str | None = None  # MLflow's store, if it is local.
-    # The settings at their defaults, which a run from before they existed had too. Not stored.
+    # The defaults that the run began with, where the recipe has others now.
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    signature: str | None = dataclasses.field(default=None, compare=False, repr=False)
+    # The settings that are at their defaults, which a stored run that lacks them had too.
     usual: list[str] = dataclasses.field(default_factory=list, compare=False, repr=False)
 
     @property
@@ -55,7 +59,7 @@ class RunConfig:
     @property
     def is_offline(self) -> bool:
         """Whether an offline config stands in the recipe's place, as in a sweep of one."""
-        return names_config(self.recipe)
+        return sources.names_config(self.recipe)
 
     def differences(self, old: RunConfig) -> list[str]:
         """What keeps this from being `old` or, with more `steps`, its extension."""
@@ -75,14 +79,14 @@ class RunConfig:
         ]
 
     def write(self, folder: Path) -> None:
+        """Write and sign config.json. A config that was read must first pass `trusted_config`."""
         versions = {"rlcore": rlcore.__version__, "python": platform.python_version()}
         for package in ("torch", "numpy", "gymnasium"):
             versions[package] = importlib.metadata.version(package)
         content = dataclasses.asdict(self) | {"versions": versions}
         del content["usual"]
-        # A reader of version 1 would take a run that has these for one more seed of one without.
-        is_new = self.track is not None or self.is_offline or any(map(is_added, self.settings))
-        write_stamped(folder / CONFIG, content, 2 if is_new else 1)
+        content["signature"] = signing.signature_of(self.recipe, self.settings)
+        write_stamped(folder / CONFIG, content)
 
     @classmethod
     def read(cls, folder: Path) -> RunConfig:
@@ -97,9 +101,30 @@ class RunConfig:
         return cls(**{name: content[name] for name in names})
 
 
-def names_config(reference: str) -> bool:
-    """Whether it names an offline config, and not a recipe."""
-    return reference.lower().endswith((".json5", ".json"))
+def trusted_config(folder: Path, trust: bool) -> RunConfig:
+    """Read a run's config in order to run the code that it names. `trust` also signs the folder."""
+    config = RunConfig.read(folder)
+    if code := signing.named_code(config.recipe, config.settings):
+        trusted.require_trust(
+            folder,
+            ", ".join(code),
+            trust=trust,
+            content=signing.signed_content(config.recipe, config.settings),
+            signature=config.signature,
+            argument='"--trust" among the arguments',
+        )
+    if trust:
+        with contextlib.suppress(OSError):  # A read-only folder is trusted for this command alone.
+            sign(folder, config)
+    return config
+
+
+def sign(folder: Path, config: RunConfig) -> None:
+    """Sign a folder as that of the run `config`. If it holds another run, it stays untrusted."""
+    stored = read_stamped(folder / CONFIG)
+    signature = signing.signature_of(config.recipe, config.settings)
+    if stored["signature"] != signature:
+        write_stamped(folder / CONFIG, stored | {"signature": signature})
 
 
 def _has_moved(was: object, now: object) -> bool:
@@ -247,6 +272,15 @@ def new_folder(name: str) -> Path:
             (folder := Path("runs", name + f"-{attempt}" * (attempt > 1))).mkdir()
             break
     return folder
+
+
+def stored_defaults(file: Path, recipe: str) -> dict[str, Any]:
+    """Read the defaults that a config.json or sweep.json keeps, if it is of this recipe."""
+    try:
+        content = read_stamped(file)
+    except (UsageError, OSError):  # If the file matters, its own reader says what is wrong.
+        return {}
+    return dict(content["defaults"]) if content.get("recipe") == recipe else {}
 
 
 def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:

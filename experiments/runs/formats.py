@@ -8,19 +8,14 @@ from pydantic import BaseModel, Field, ValidationError
 from rlcore._base import limits
 from rlcore._base.checks import UsageError
 from rlcore._base.files import read_json, write_json
-from rlcore._persist import migrations
+from rlcore._persist.migrations import documents
 
-VERSIONS = {"config": 2, "summary": 1, "sweep": 1}
-"""The latest version of each."""
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Defaults = dict[str, int | float]  # Never text, which could name code.
 _ByPlayer = float | dict[str, float | None] | None
 
 
-class _Stamp(BaseModel):
-    version: int = Field(ge=1)
-
-
-class _Config(_Stamp):
+class _StoredConfig(BaseModel):
     recipe: str
     settings: dict[str, Any]
     seed: int = Field(ge=0)
@@ -30,9 +25,11 @@ class _Config(_Stamp):
     first_budget: int | float | None = None
     track: Literal["wandb", "mlflow"] | None
     track_in: str | None
+    defaults: _Defaults = {}
+    signature: str | None = None
 
 
-class _Score(BaseModel):
+class _StoredScore(BaseModel):
     score: float | None
     mean: _ByPlayer = None
     std: _ByPlayer = None
@@ -40,7 +37,7 @@ class _Score(BaseModel):
     step: _Count | None = None
 
 
-class _Estimate(BaseModel):
+class _StoredEstimate(BaseModel):
     value: float
     low: float
     high: float
@@ -49,27 +46,32 @@ class _Estimate(BaseModel):
     reasons: list[str]
 
 
-class _Summary(_Stamp):
+class _StoredSummary(BaseModel):
     status: Literal["finished", "interrupted", "failed", "unfinished"]
     steps: _Count | None = None
     episodes: _Count | None = None
     seconds: float | None = None
-    final: _Score | None = None
-    best: _Score | None = None
+    final: _StoredScore | None = None
+    best: _StoredScore | None = None
     error: str | None = None
-    estimate: _Estimate | None = None
+    estimate: _StoredEstimate | None = None
 
 
-class _Sweep(_Stamp):
+class _StoredSweep(BaseModel):
     trials: list[str] = Field(max_length=limits.TRIALS)
+    defaults: _Defaults = {}
 
 
-_MODELS: dict[str, type[_Stamp]] = {"config": _Config, "summary": _Summary, "sweep": _Sweep}
+_MODELS: dict[str, type[BaseModel]] = {
+    "config": _StoredConfig,
+    "summary": _StoredSummary,
+    "sweep": _StoredSweep,
+}
 
 
-def write_stamped(path: Path, content: dict[str, Any], version: int = 1) -> None:
+def write_stamped(path: Path, content: dict[str, Any]) -> None:
     """Write JSON that says which of our formats it is, and which version."""
-    write_json(path, {"format": f"rlcore.{path.stem}", "version": version, **content})
+    write_json(path, documents.stamp(f"rlcore.{path.stem}") | content)
 
 
 def read_stamped(path: Path) -> dict[str, Any]:
@@ -77,10 +79,7 @@ def read_stamped(path: Path) -> dict[str, Any]:
     content = read_json(path)
     if not isinstance(content, dict) or content.get("format") != f"rlcore.{path.stem}":
         raise UsageError(f'{path} is not rlcore\'s: it lacks "format": "rlcore.{path.stem}".')
-    if (version := _checked(path, _Stamp, content)["version"]) > (latest := VERSIONS[path.stem]):
-        newer = f"has format version {version}, and this rlcore reads up to {latest}"
-        raise UsageError(f"{path} {newer}. Upgrade rlcore.")
-    content = migrations.upgraded_document(content, version)
+    content = documents.upgraded(path, content)
     checked = _checked(path, _MODELS[path.stem], content)
     return content | {key: v for key, v in checked.items() if key != "estimate" or v is not None}
 
@@ -99,7 +98,7 @@ def start_of(path: Path) -> bytes:
         return b""
 
 
-def _checked(path: Path, model: type[_Stamp], content: dict[str, Any]) -> dict[str, Any]:
+def _checked(path: Path, model: type[BaseModel], content: dict[str, Any]) -> dict[str, Any]:
     try:
         return model.model_validate(content).model_dump()
     except ValidationError as invalid:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore._base import limits
-from rlcore._base.cells import unescaped
 from rlcore._base.checks import UsageError
+from rlcore._base.escaping import unescaped_cell
 from rlcore._base.files import decode
 
 _COLUMNS = ("step", "name", "value")
@@ -62,7 +62,7 @@ def read_metrics(path: Path) -> dict[str, Series]:
                 f"{path}, line {line}: can't read {lines[line - 1].strip()[:80]!r}. A row holds a "
                 "whole step, a name and a plain number, with no separator of thousands."
             ) from None
-        found.setdefault(unescaped(name), []).append(point)
+        found.setdefault(unescaped_cell(name), []).append(point)
     return {
         n: Series(*np.array(sorted(points, key=lambda p: p[0])).T) for n, points in found.items()
     }
@@ -76,7 +76,7 @@ def _lines(path: Path) -> list[str]:
                     f"{path} has a line of more than {limits.LINE_BYTES:,} bytes, which is the "
                     "limit. It is damaged, or is not a log."
                 )
-    if "\0" in (text := decode(path.read_bytes())):
+    if "\0" in (text := decode(path.read_bytes(), path)):
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UsageError(f"{path}, line {line}: it holds zero bytes, as a crash leaves them.")
     return io.StringIO(text, newline="").readlines()

@@ -1,11 +1,10 @@
 """Telling a user's mistake from a fault of ours, and putting it in one message."""
 
-import sysconfig
 import traceback
 from pathlib import Path
 
-import rlcore
 from rlcore._base.checks import MistakeError
+from rlcore.experiments.recipes import sources
 
 
 def explain(error: BaseException) -> str | None:
@@ -35,29 +34,14 @@ def _place(error: BaseException | None) -> str | None:
     if error is None:
         return None
     lines = [
-        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if sources.is_users(str(frame.f_globals.get("__name__")), Path(frame.f_code.co_filename))
     ]
-    # What called us, such as the `rlcore` script, is not where the mistake is.
-    while lines and not _is_ours(Path(lines[0][0])):
-        lines.pop(0)
     if isinstance(error, SyntaxError) and error.filename:
         lines.append((error.filename, error.lineno or 1))
     for name, line in reversed(lines):
-        if _is_users(Path(name)):
-            path = Path(name).resolve()
+        if (path := Path(name).resolve()).is_file():
             shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
             return f"{shown}, line {line}"
     return _place(error.__cause__)
-
-
-def _is_ours(path: Path) -> bool:
-    package = Path(rlcore.__file__).resolve().parent
-    beside = Path(__file__).resolve().parents[2]
-    homes = [package, *(beside / name for name in ("hooks", "wrappers", "experiments"))]
-    return any(path.resolve().is_relative_to(home) for home in homes)
-
-
-def _is_users(path: Path) -> bool:
-    if not path.is_file() or _is_ours(path) or {"site-packages", "dist-packages"} & {*path.parts}:
-        return False
-    return not path.resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())

@@ -8,19 +8,22 @@ import inspect
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlcore._base import checks, files
 from rlcore._base.checks import UsageError
+from rlcore._persist import trust as trusted
+from rlcore._persist.migrations import documents
+from rlcore.experiments.recipes import sources
 
 if TYPE_CHECKING:
     from rlcore.core.policy import AgentLike
     from rlcore.envs import AbstractEnv
     from rlcore.offline import Config, Dataset, Trainer, Verdict
 
-SUMMARY_VERSION = 2
+_FORMAT = "rlcore.fit"
 _ENDING = ".summary.json"
 
 
@@ -54,6 +57,8 @@ class Job:
     def config(self) -> Config:
         from rlcore.offline.config import anchored, make_config
 
+        for reference in self.named_code():
+            sources.note_as_users(sources.split(reference)[0])
         whole = {key: anchored(key, value, self.folder) for key, value in self.overrides.items()}
         return make_config(whole, self.file)
 
@@ -63,6 +68,19 @@ class Job:
 
         return read_raw(self.file)
 
+    def named_code(self) -> list[str]:
+        """List the files and modules that the job would run, with whole paths. This runs none."""
+        in_file = _code_in(self.raw(), self.file.absolute().parent)
+        return sorted({*in_file, *self.code_in_overrides()})
+
+    def code_in_overrides(self) -> list[str]:
+        """List those that the overrides name."""
+        return list(_code_in(self.overrides, self.folder))
+
+    def signature(self) -> str | None:
+        """Sign the code that the job names, if there is any."""
+        return trusted.sign(_signed_content(code)) if (code := self.named_code()) else None
+
     def to_json(self, home: Path) -> dict[str, Any]:
         """With paths from `home`, so that a project's folder may move."""
         paths = {"file": self.file, "folder": self.folder}
@@ -70,22 +88,68 @@ class Job:
         return near | {"overrides": json.loads(json.dumps(self.overrides, default=str))}
 
 
+def _code_in(value: object, folder: Path, key: str = "") -> Iterator[str]:
+    """Find the code in a config's values, whether its keys are dotted or nested."""
+    from rlcore.offline.config_data import FUNCTION
+
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _code_in(inner, folder, f"{key}.{name}".removeprefix("."))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _code_in(item, folder, key)
+    elif isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        if key.startswith("imports") or FUNCTION.fullmatch(text):
+            yield os.path.join(os.path.realpath(folder), os.path.expanduser(text))
+        elif key.endswith("env_name") and ":" in text:
+            yield text
+
+
+def _signed_content(code: list[str]) -> bytes:
+    return json.dumps(["fit", code]).encode()
+
+
+def require_trusted(job: Job, policy: Path, summary: Mapping[str, Any], trust: bool) -> None:
+    """Refuse a job from a policy's summary if it names code that this account has not signed.
+
+    With `trust`, sign it instead.
+    """
+    if not (code := job.named_code()):
+        return
+    content, signature = _signed_content(code), summary.get("signature")
+    trusted.require_trust(
+        policy.parent,
+        f"{', '.join(code)}, named by {job.file}",
+        trust=trust,
+        content=content,
+        signature=signature,
+        argument='"--trust" among the arguments',
+    )
+    if trust and not trusted.is_signed(content, signature):
+        with contextlib.suppress(OSError):  # A read-only folder is trusted for this command alone.
+            sign_summary(policy, summary, job)
+
+
+def sign_summary(policy: Path, summary: Mapping[str, Any], job: Job) -> None:
+    """Write a policy's summary again, signed for the code that `job` names."""
+    files.write_json(policy.with_suffix(_ENDING), {**summary, "signature": job.signature()})
+
+
 def summaries_in(folder: Path) -> dict[Path, dict[str, Any]]:
     """What `rlcore fit` wrote beside each policy in a folder, by the policy's file."""
     found = {}
     for path in sorted(folder.glob(f"*{_ENDING}")):
         content = files.read_json(path)
-        if not isinstance(content, dict) or content.get("format") != "rlcore.fit":
-            continue
-        if not isinstance(version := content.get("version"), int) or version > SUMMARY_VERSION:
-            raise UsageError(f"A later rlcore wrote {path}. Upgrade rlcore.")
-        found[path.with_name(f"{path.name.removesuffix(_ENDING)}.safetensors")] = content
+        if isinstance(content, dict) and content.get("format") == _FORMAT:
+            policy = path.with_name(f"{path.name.removesuffix(_ENDING)}.safetensors")
+            found[policy] = documents.upgraded(path, content)
     return found
 
 
 def job_in(summary: Mapping[str, Any], home: Path) -> Job | None:
-    """The job that a summary in `home` names. Those of version 1 name none."""
-    if "job" not in summary:
+    """The job that a summary in `home` names, if any. Its config has not been run yet."""
+    if summary.get("job") is None:
         return None
     with checks.reading(f"A summary in {home}"):
         file, folder = ((home / summary["job"][key]).resolve() for key in ("file", "folder"))
@@ -121,6 +185,7 @@ def users_policy(reference: object) -> AgentLike:
     if isinstance(reference, str):
         if not (found := FUNCTION.fullmatch(reference)):
             raise UsageError(f'Name a policy of your own as "my_file.py:name", not {reference!r}.')
+        sources.note_as_users(found[1])
         names = vars(import_file(Path(found[1])))
         if (made := names.get(found[2])) is None:
             raise UsageError(f"{found[1]} has no {found[2]!r}.{checks.suggestion(found[2], names)}")
@@ -173,11 +238,11 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
     from rlcore.experiments.runs.recipe import prepare
     from rlcore.offline.config_data import model_file
 
-    config = job.config()
+    config, signature = job.config(), job.signature()
     prepare(config.train.seed, threads)
     print(data := offline.Data(config).data)
     agent, name = offline.make_agent(config, data=data), config.model.model_name
-    policy, summary = model_file(config, name), {"format": "rlcore.fit", "version": SUMMARY_VERSION}
+    policy, summary = model_file(config, name), documents.stamp(_FORMAT)
     if name in config.eval.policies:
         raise UsageError(f"eval.policies.{name} has the algorithm's name. Give it another.")
     policies = {name: agent} | {k: users_policy(v) for k, v in config.eval.policies.items()}
@@ -198,7 +263,7 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
             logged = f"; logged behaviour {data.episode_returns().mean():.4g}" * data.has_episodes
             lines.append(f"Simulator: {score}{logged}")
     lines = _estimated(estimators if estimates else {}, summary, lines)
-    summary["job"] = job.to_json(policy.parent)
+    summary |= {"job": job.to_json(policy.parent), "signature": signature}
     files.write_json(path := policy.with_suffix(_ENDING), summary)
     print("\n".join(["", *lines]), flush=True)
     if estimators:

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from rlcore._base.checks import UsageError
+from rlcore._base.escaping import printable, printable_lines
 from rlcore._runner.players import MultiAgentPolicy
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook
@@ -14,13 +15,13 @@ from rlcore.envs import SEQUENTIAL, AbstractEnv
 from rlcore.envs.base import Player, PlayerView
 from rlcore.envs.spaces import Choices
 from rlcore.evaluation import evaluate
-from rlcore.experiments.recipes.values import printable, short
+from rlcore.experiments.recipes.values import short
 from rlcore.games.probing import kind_of
 
 _MOST_LISTED = 60
 
 
-class _Left(Exception):
+class _PersonQuit(Exception):
     """The person has stopped playing."""
 
 
@@ -50,7 +51,7 @@ def play(
     _say(f"You are player {player}. Type a move, or q to stop.")
     try:
         evaluate(team, game, games, seed=seed, greedy=greedy, hook=terminal)
-    except _Left:
+    except _PersonQuit:
         _say("\nStopped.")
 
 
@@ -67,26 +68,26 @@ class _Terminal(AbstractHook):
         self.player, self.is_open = player, is_open
 
     def ask(self, view: PlayerView) -> object:
-        moves = {_spelt(move): move for move in view.legal_action_space()}
+        moves = {_as_text(move): move for move in view.legal_action_space()}
         listed = ", ".join(list(moves)[:_MOST_LISTED]) + ", ..." * (len(moves) > _MOST_LISTED)
         _say(f"\n{self._picture(view.game)}\n")
         while True:
             try:
                 typed = input(printable(f"Your move ({listed}): ")).strip()
             except EOFError:
-                raise _Left from None
+                raise _PersonQuit from None
             alike = [move for name, move in moves.items() if _loosely(name) == _loosely(typed)]
             if typed in moves or len(alike) == 1:
                 return moves.get(typed, alike[0])
             if typed.lower() in ("q", "quit"):
-                raise _Left
+                raise _PersonQuit
             _say(f"{typed!r} is not a legal move.")
 
     def pre_act(self, agent: AbstractPolicy, env: Any, action: Any) -> None:
         moves = {env.current_player(): action} if env.dynamic_style is SEQUENTIAL else action
         for player, move in moves.items():
             if self.is_open and player != self.player:
-                _say(f"Player {player} plays {_spelt(move)}.")
+                _say(f"Player {player} plays {_as_text(move)}.")
 
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         returns = current_run().finished[0].total_reward
@@ -107,7 +108,7 @@ class _Terminal(AbstractHook):
             return str(game.view(self.player).state())
 
 
-def _spelt(move: object) -> str:
+def _as_text(move: object) -> str:
     return " ".join(map(str, move)) if isinstance(move, tuple) else str(move)
 
 
@@ -116,4 +117,4 @@ def _loosely(text: str) -> list[str]:
 
 
 def _say(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))))
+    print(printable_lines(text))

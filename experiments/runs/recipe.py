@@ -16,7 +16,7 @@ from rlcore.core.stop import StopAfterNSteps, leaves_of
 from rlcore.envs import as_env
 from rlcore.experiment import Experiment
 from rlcore.experiments.recipes import RECIPES, envs, keywords, settings, sources, values
-from rlcore.experiments.runs.folder import RunConfig, names_config
+from rlcore.experiments.runs.folder import RunConfig, trusted_config
 
 
 class Recipe:
@@ -33,7 +33,7 @@ class Recipe:
         source, name = sources.split(reference)
         if reference in RECIPES:
             self.function = sources.find(RECIPES[reference][0])
-        elif names_config(reference):
+        elif sources.names_config(reference):
             raise UsageError(
                 f"{reference} is an offline config, not a recipe. `rlcore fit` and `rlcore sweep` "
                 "train it, and go on with it; `rlcore assess` judges what they made."
@@ -224,7 +224,7 @@ def prepare(seed: int, threads: int) -> None:
     torch.manual_seed(seed % 2**64)
 
 
-def recipe_of(config: RunConfig, moved_to: str | None = None) -> Recipe:
+def _recipe_of(config: RunConfig, moved_to: str | None) -> Recipe:
     """The recipe of a stored run."""
     source = sources.split(config.recipe)[0]
     if moved_to is None and source.endswith(".py") and not Path(source).is_file():
@@ -236,10 +236,16 @@ def recipe_of(config: RunConfig, moved_to: str | None = None) -> Recipe:
 
 
 def reopened(
-    config: RunConfig, recipe_at: str | None, env_at: str | None, wrappers_at: Sequence[str] | None
+    folder: Path,
+    recipe_at: str | None,
+    env_at: str | None,
+    wrappers_at: Sequence[str] | None,
+    *,
+    trust: bool,
 ) -> tuple[Recipe, RunConfig]:
-    """A stored run's recipe and config, given where those of its files that have moved are."""
-    recipe = recipe_of(config, recipe_at)
+    """Load a stored run's recipe and config. The `_at` arguments say where moved files are now."""
+    config = trusted_config(folder, trust)
+    recipe = _recipe_of(config, recipe_at)
     moved = {name: at for name, at in {"env": env_at, "wrapper": wrappers_at}.items() if at}
     chosen = recipe.complete(config.settings | moved)
     for name, file in recipe.env_files(chosen):

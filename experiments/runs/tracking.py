@@ -17,15 +17,17 @@ def placed(config: RunConfig) -> RunConfig:
     if config.track is None:
         return config
     library = import_extra(config.track, config.track)
-    if config.track != "mlflow" or config.track_in is not None:
+    if config.track != "mlflow":
         return config
-    uri = library.get_tracking_uri()
+    uri = config.track_in or library.get_tracking_uri()
     if uri.startswith(_SQLITE):
         uri = _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE))
-    elif ":" not in uri and uri != "databricks":
+    elif os.path.isabs(uri) or (":" not in uri and uri != "databricks"):
         uri = os.path.abspath(uri)
     elif not uri.startswith("file:"):
-        return config  # A server's address may hold a password, so it stays in the environment.
+        # A server's address comes only from the environment: it may hold a password, and one in
+        # someone else's folder would be sent the user's own.
+        return dataclasses.replace(config, track_in=None)
     return dataclasses.replace(config, track_in=uri)
 
 

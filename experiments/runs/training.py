@@ -192,6 +192,7 @@ def _test(scorer: Scorer, config: RunConfig, out: Path) -> dict[str, Any]:
 
 
 def _draw(out: Path) -> None:
-    from rlcore.experiments.runs import curves, pictures
+    from rlcore._base import figures
+    from rlcore.experiments.runs import curves
 
-    pictures.save(curves.draw([StoredRun(out)]), out / folder.CURVE)
+    figures.save(curves.draw([StoredRun(out)]), out / folder.CURVE)

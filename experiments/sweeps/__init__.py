@@ -15,6 +15,7 @@ from typing import Any, Literal
 from rlcore._base import checks, files, limits
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
+from rlcore._persist.trust import trusting
 from rlcore.experiments.recipes import RECIPES, sources, values
 from rlcore.experiments.recipes.settings import is_added
 from rlcore.experiments.runs import folder, tracking
@@ -59,6 +60,7 @@ def sweep(
     checkpoint_every: int = 10_000,
     progress: bool = True,
     track: Literal["wandb", "mlflow"] | None = None,
+    trust: bool = False,
 ) -> SweepResult:
     """Run every combination of `grid` with every seed. Called again, it finishes what is missing.
 
@@ -80,6 +82,8 @@ def sweep(
         checkpoint_every: Steps between checkpoints; 0 for none.
         progress: Whether to show it.
         track: A tracker, in which each trial is a run.
+        trust: Go on from checkpoints in `out` that this account did not write, and make whatever
+            env an offline config's dataset names.
     """
     if sources.is_running_a_file():
         raise UsageError(
@@ -87,7 +91,7 @@ def sweep(
             'under `if __name__ == "__main__":`.'
         )
     reference = _reference(recipe)
-    found = (ConfigRecipe if folder.names_config(reference) else Recipe)(reference)
+    found = (ConfigRecipe if sources.names_config(reference) else Recipe)(reference)
     home = files.as_path("out", out)
     if jobs is not None:
         jobs = checks.count("jobs", jobs)
@@ -100,6 +104,7 @@ def sweep(
         test_episodes=checks.count("test_episodes", test_episodes, 0),
         checkpoint_every=checks.count("checkpoint_every", checkpoint_every, 0),
         track=track,
+        defaults=folder.stored_defaults(home / folder.SWEEP, found.reference),
     )
     trials = _trials(found, shared, seeds, grid or {})
     mine = _share(trials, shard)
@@ -110,8 +115,10 @@ def sweep(
     done = {trial.name: folder.is_done(home / trial.name, trial.config) for trial in trials}
     result = SweepResult([], [trial.name for trial in mine if done[trial.name]], {})
     missing = [trial for trial in mine if not done[trial.name]]
-    _try_out(found, missing, home, elsewhere=bool(ray))
-    folder.write_stamped(home / folder.SWEEP, {"recipe": found.reference, "trials": list(done)})
+    with trusting(trust):
+        _try_out(found, missing, home, elsewhere=bool(ray))
+    listing = {"recipe": found.reference, "defaults": shared.defaults, "trials": list(done)}
+    folder.write_stamped(home / folder.SWEEP, listing)
     if not missing:
         return result
     if ray:
@@ -120,7 +127,7 @@ def sweep(
         tracking.make_store(shared)
         endings = run_locally(missing, home, jobs)
     shown = display(len(mine), len(result.skipped), progress)
-    with sigterm_exits(), shown as ended, contextlib.closing(endings):
+    with trusting(trust), sigterm_exits(), shown as ended, contextlib.closing(endings):
         for trial, error in endings:
             if error is None:
                 result.finished.append(trial.name)
@@ -169,9 +176,10 @@ def _trials(
     total = len(numbers) * math.prod(map(len, axes.values()))
     limits.within("The number of trials", total, limits.TRIALS)
     points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
-    variants = {_folder_name(p): recipe.configure(shared.settings | p, shared) for p in points}
+    common = shared.defaults | shared.settings
+    variants = {_folder_name(p): recipe.configure(common | p, shared) for p in points}
     largest = {name: max(choices, key=_size) for name, choices in axes.items()}
-    recipe.require_within_limits(recipe.complete(shared.settings | largest))
+    recipe.require_within_limits(recipe.complete(common | largest))
     return [
         Trial(f"{name}/seed-{seed}", dataclasses.replace(config, seed=seed))
         for seed in numbers

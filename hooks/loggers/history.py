@@ -70,7 +70,7 @@ class History(AbstractLogger):
         """
         from matplotlib import pyplot
 
-        from rlcore._base.fonts import supply_fonts
+        from rlcore._base.figures import add_fallback_fonts
 
         chosen = self._chosen(names)
         across = 2 if len(chosen) == 4 else min(len(chosen), 3)
@@ -82,8 +82,7 @@ class History(AbstractLogger):
             rows = which == self._names[name]
             axes = figure.add_subplot(down, across, place, sharex=next(iter(figure.axes), None))
             _draw(axes, name, steps[rows], values[rows])
-        if advice := supply_fonts(figure):
-            warnings.warn(advice, stacklevel=2)
+        add_fallback_fonts(figure)
         if "inline" in pyplot.get_backend():
             _show_once(figure)
         return figure

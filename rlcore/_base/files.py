@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import json
+import math
 import os
 import tempfile
 import uuid
@@ -12,10 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.limits import NESTING
 
 PathLike = str | os.PathLike[str]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 
 
 def as_path(name: str, value: object) -> Path:
@@ -66,24 +69,30 @@ def write_json(path: PathLike, content: object) -> None:
         scratch.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
 
 
-def decode(raw: bytes) -> str:
-    """Decode UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    head = raw[:400]
-    if head.count(0) * 4 > len(head):
-        little_endian = head[1::2].count(0) > head[::2].count(0)
-        return raw.decode("utf-16-le" if little_endian else "utf-16-be", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+def decode(raw: bytes, source: object = "The file") -> str:
+    """Decode UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
+    # With a sample of one byte, the first encoding that fits the whole file is taken. Statistics
+    # on a larger one mistake short headers with signs such as ° for another encoding.
+    found = charset_normalizer.from_bytes(
+        raw,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if found is None:
+        raise UsageError(
+            f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+        )
+    return str(found)
 
 
 def read_json(path: PathLike) -> Any:
     """Read JSON, naming the place of a syntax error."""
+    text = decode(Path(path).read_bytes(), path)
     try:
-        content = json.loads(decode(Path(path).read_bytes()))
+        content = json.loads(text)
         level = [content]
         for _ in range(NESTING + 1):
             holders = (each for each in level if isinstance(each, dict | list))

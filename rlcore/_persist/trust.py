@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hmac
+import importlib
 import os
+import re
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,9 +17,12 @@ from platformdirs import user_config_path
 
 from rlcore._base.checks import UsageError
 
+VARIABLE = "RLCORE_TRUST"
 KEY_BYTES = 32
 # Signs where no key can be kept, as in a read-only home. Its signatures last until Python exits.
 _PROCESS_KEY = secrets.token_bytes(KEY_BYTES)
+_BUILTIN_MODULES = ("rlcore.envs", "rlcore.wrappers", "gymnasium.wrappers")
+_MODULE_AND_NAME = re.compile(r"[^\W\d][\w.-]*:[^\W\d]")
 
 
 class UntrustedError(UsageError):
@@ -62,13 +68,49 @@ def require_trust(
         signature: What the file holds as its signature, if anything.
         argument: How a Python script says that it trusts the file.
     """
-    if trust or os.environ.get("RLCORE_TRUST") == "1" or is_signed(content, signature):
+    if trust or os.environ.get(VARIABLE) == "1" or is_signed(content, signature):
         return
     raise UntrustedError(
-        f"Opening {source} would run code: {code}. It is not signed with this account's key "
-        f"({key_file()}), so it may come from someone else. If you trust it, pass --trust on the "
-        f"command line or {argument} in Python, or set RLCORE_TRUST=1."
+        f"Opening {source} would run code: {code}. This account has not signed it, so it may come "
+        f"from someone else. If you trust it, pass --trust on the command line or {argument} in "
+        "Python, or set RLCORE_TRUST=1."
     )
+
+
+@contextmanager
+def trusting(trust: bool) -> Iterator[None]:
+    """If `trust` is true, set `RLCORE_TRUST=1` for the block and the processes that it starts."""
+    before = os.environ.get(VARIABLE)
+    if trust:
+        os.environ[VARIABLE] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(VARIABLE, None)
+        else:
+            os.environ[VARIABLE] = before
+
+
+def is_builtin_class(reference: str) -> bool:
+    """Say whether `module:Name` is one of rlcore's envs or wrappers, or a Gymnasium wrapper."""
+    module, _, name = reference.partition(":")
+    # RecordVideo would write files wherever its arguments say.
+    if module not in _BUILTIN_MODULES or name == "RecordVideo":
+        return False
+    package = importlib.import_module(module)
+    return name in package.__all__ and isinstance(getattr(package, name), type)
+
+
+def imports_in(arguments: object) -> list[str]:
+    """List the texts like `module:Name` in an env's arguments. It may pass one on to `make`."""
+    if isinstance(arguments, str):
+        return [arguments] if _MODULE_AND_NAME.match(arguments) else []
+    if isinstance(arguments, dict):
+        arguments = list(arguments.values())
+    if isinstance(arguments, list | tuple | set):
+        return [found for item in arguments for found in imports_in(item)]
+    return []
 
 
 def _key() -> bytes:

@@ -270,7 +270,6 @@ class Trainer:
         usual = [f.name for f in fields if getattr(model.settings, f.name) == f.default]
         if phase == "d":
             origin["held_out"] = self.env.held_out
-            usual.append("held_out")  # The first release did not note it.
         if phase != "agent":
             return PhaseRecord(model_file(self.config, _NAMES[phase]), origin, usual)
         for part in filter(self._has, self.agent.needs):

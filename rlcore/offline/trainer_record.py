@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,14 +13,12 @@ import numpy as np
 from rlcore._base import files, trees
 from rlcore._base.checks import UsageError
 from rlcore._persist import archive, state
+from rlcore._persist.migrations import documents
 from rlcore._persist.names import tag_of
 from rlcore.data.dataset import Dataset
 from rlcore.offline.base import BaseAgent
 from rlcore.offline.learned_env import LeaEnv
 
-_VERSION = 1
-# Of a space's JSON, what the first release's checksums leave out.
-_SINCE_ADDED = re.compile(r"('start': -?\d+), 'dtype': '\w+'|, 'bounded': \(.*?\)(?=})")
 _IN_THE_MODEL = ("policy", "trajectory", "dynamics")
 
 
@@ -40,7 +37,7 @@ def data_checksum(data: Dataset) -> str:
     actions = data.spaces.encode(data.actions) if is_listed else data.actions
     columns = data.observations, actions, data.rewards, data.next_observations
     arrays = trees.leaves((*columns, data.terminated, data.truncated, data.masks))
-    text = _SINCE_ADDED.sub(r"\1", repr(data.spaces.to_json()))
+    text = documents.checksummed_text(data.spaces.to_json())
     if (framing := data.framing) is not None:
         text += repr((framing.history, framing.max_change, framing.exogenous))
     return checksum(arrays, text)
@@ -62,7 +59,7 @@ class PhaseRecord:
     Args:
         file: The model's path.
         origin: All that fixes the phase's result, except the number of updates.
-        usual: The settings that are at their defaults, which an earlier release's note may lack.
+        usual: The settings that are at their defaults. A note that lacks one had its default.
     """
 
     def __init__(self, file: Path, origin: dict[str, Any], usual: Iterable[str]) -> None:
@@ -76,12 +73,12 @@ class PhaseRecord:
             self._note = files.read_json(self._path)
             if not isinstance(self._note, dict) or self._note.get("format") != "rlcore.phase":
                 raise UsageError(f"{self._path} is not rlcore's. Choose another train.model_dir.")
-            version, steps, made_from = map(self._note.get, ("version", "steps", "origin"))
-            if isinstance(version, int) and version > _VERSION:
-                raise UsageError(f"A later rlcore wrote {self._path}. Upgrade rlcore.")
+            self._note = documents.upgraded(self._path, self._note)
+            steps, made_from = self._note.get("steps"), self._note.get("origin")
             if not (isinstance(steps, int) and isinstance(made_from, dict)):
                 raise UsageError(f"{self._path} is damaged. To train anew, delete it and {file}.")
-        saved = {key: self.origin[key] for key in usual if key in self.origin}
+        assumed = [*usual, *documents.NOT_IN_EVERY_PHASE_NOTE]
+        saved = {key: self.origin[key] for key in assumed if key in self.origin}
         saved |= self._note.get("origin", {})
         self._changed = [k for k in saved | self.origin if saved.get(k) != self.origin.get(k)]
 
@@ -131,6 +128,6 @@ class PhaseRecord:
         self._write(steps=steps)
 
     def _write(self, **changes: object) -> None:
-        self._note |= {"format": "rlcore.phase", "version": _VERSION, "origin": self.origin}
+        self._note |= documents.stamp("rlcore.phase") | {"origin": self.origin}
         self._note |= changes
         files.write_json(self._path, self._note)

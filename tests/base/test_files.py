@@ -35,7 +35,7 @@ def test_kind_and_version_are_checked(path, monkeypatch):
     assert archive.read(path, "test")[0] == {"step": 1}
     with monkeypatch.context() as older:
         older.setattr(archive, "VERSION", 1)
-        with pytest.raises(UsageError, match="version 2.*Upgrade"):
+        with pytest.raises(UsageError, match="version 3.*Upgrade"):
             archive.read(path, "test")
     with pytest.raises(UsageError, match="an rlcore test file"):
         archive.read(path, "agent")
@@ -55,7 +55,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_scratch(path):
     assert path.read_bytes() == good and list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_json_is_read_in_any_usual_encoding(tmp_path, encoding):
     (tmp_path / "a").write_bytes('{"é": 1}'.encode(encoding))
     assert files.read_json(tmp_path / "a") == {"é": 1}
@@ -93,6 +93,12 @@ def test_trees():
     assert trees.has_nan({"a": (np.full((9, 9), np.nan),)}) and trees.has_nan(np.array([np.nan]))
 
 
-def test_text_that_a_guess_by_statistics_gets_wrong_is_decoded():
-    assert files.decode("€ price,½,±\n".encode("cp1252")) == "€ price,½,±\n"
-    assert files.decode("a,b\n1,2\n3,4\n".encode("utf-16")[:-1]).startswith("a,b\n1,2\n3,4")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["", "€ price,½,±\n", "T°\n", "Température;Débit\n1,5;été\n"])
+def test_text_that_a_guess_by_statistics_gets_wrong_is_decoded(text, encoding):
+    assert files.decode(text.encode(encoding)) == text
+
+
+def test_text_in_another_encoding_is_refused():
+    with pytest.raises(UsageError, match="log.csv is not text in UTF-8.*Save it as UTF-8"):
+        files.decode("温度、流量".encode("shift_jis"), "log.csv")

@@ -12,7 +12,7 @@ import pytest
 
 from rlcore._base.checks import UsageError
 from rlcore.experiments import load_runs
-from rlcore.experiments.reports import Report
+from rlcore.experiments.reports.comparison import Comparison
 from rlcore.experiments.runs.folder import write_stamped
 from tests.experiments.test_report import STORED, stored
 
@@ -36,11 +36,11 @@ def three(cli):
 @pytest.mark.parametrize("name", ["config.json", "summary.json", "metrics.csv"])
 def test_a_report_names_the_damaged_run_and_counts_the_rest(three, name, damage):
     (three / name).write_bytes(DAMAGE[damage]((three / name).read_bytes()))
-    report = Report([Path("s")])
+    report = Comparison([Path("s")])
     ((where, *_, why),) = report.details[-1].rows
     assert where == "default/seed-1" and str(three / name) in why
     assert report.headline.startswith("3 of 3" if name == "metrics.csv" else "2 of 3")
-    assert Report([Path("s")], "train/loss").headline.startswith("2 of 3")
+    assert Comparison([Path("s")], "train/loss").headline.startswith("2 of 3")
     with pytest.raises(UsageError, match=name):
         load_runs("s", metrics=True)
 
@@ -67,7 +67,7 @@ def test_a_run_with_nothing_but_zeros_is_found_and_other_programs_files_are_not(
     for name in ("s/theirs", "s/models/theirs"):
         Path(name).mkdir(parents=True)
         Path(name, "config.json").write_text('{"layers": 2}')
-    assert [row[:2] for row in Report([Path("s")]).details[0].rows] == [
+    assert [row[:2] for row in Comparison([Path("s")]).details[0].rows] == [
         ["default/seed-1", "damaged"]
     ]
 
@@ -120,7 +120,7 @@ def test_any_folder_loads_or_is_refused(cli, no_curves):
         for read in (
             lambda: load_runs("s"),
             lambda: load_runs("s", metrics=True),
-            lambda: [str(Report([Path("s")], m)) for m in ("final", "steps", "eval/return")],
+            lambda: [str(Comparison([Path("s")], m)) for m in ("final", "steps", "eval/return")],
         ):
             with contextlib.suppress(UsageError):
                 read()

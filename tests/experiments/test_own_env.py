@@ -10,7 +10,7 @@ import pytest
 from rlcore._base.checks import UsageError
 from rlcore.experiments import load_runs, sweep
 from rlcore.experiments.recipes import keywords
-from rlcore.experiments.reports import Report
+from rlcore.experiments.reports.comparison import Comparison
 from tests.experiments.helpers import ENVS, LEARN, TABULAR, outcome, read, rows
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -69,7 +69,7 @@ def test_a_suites_text_is_left_out_with_a_word(cli):
 def test_every_command_keeps_them_from_another_folder(cli, monkeypatch):
     cli("run", *TABULAR, *OWN_ENV.split(), "--steps", 400, "--out", "whole")
     cli("run", *TABULAR, *OWN_ENV.split(), "--out", "a")
-    assert read("a/config.json")["version"] == 2
+    assert read("a/config.json")["version"] == 3
     assert "already finished" in cli("run", *TABULAR, *OWN_ENV.split(), "--out", "a")
     other = OWN_ENV.replace("length=4", "length=5").split()
     assert "env_kwargs.length 4, not 5" in cli.refusal("run", *TABULAR, *other, "--out", "a")
@@ -94,7 +94,7 @@ def test_files_that_have_moved_are_asked_for(cli):
 def test_a_sweep_varies_them_and_its_report_keeps_them_apart(cli):
     grid = "--grid", "wrapper=[],code/mine.py:Doubled", "env_kwargs.length=2"
     cli("sweep", *TABULAR, "--env", "code/mine.py:Corridor", *grid, "--seeds", 0, "--out", "s")
-    scores = Report([Path("s")]).results[0]
+    scores = Comparison([Path("s")]).results[0]
     assert scores.title == "Scores on mine.py:Corridor"
     assert [row[:3] for row in scores.rows] == [
         ["wrapper=mine.py:Doubled", "1", "4"],

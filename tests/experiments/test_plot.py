@@ -107,7 +107,7 @@ def test_doubtful_metrics_are_refused(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3', "Upgrade rlcore"),
+        ('"version": 3', '"version": 4', "Upgrade rlcore"),
         ('"seed": 0', '"seed": "zero"', '"seed" must be a whole number'),
         ('"seed": 0,', '"seed": 0', "not valid JSON"),
         ('"seed": 0,', "", '"seed" is missing'),
@@ -116,6 +116,6 @@ def test_doubtful_metrics_are_refused(tmp_path, text, message):
 )
 def test_a_changed_config_is_named(cli, old, new, message):
     stored("a", [1])
-    assert read("a/config.json")["version"] == 1
+    assert read("a/config.json")["version"] == 3
     Path("a/config.json").write_text(Path("a/config.json").read_text().replace(old, new))
     assert message in cli.refusal("plot", "a")

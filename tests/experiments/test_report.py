@@ -10,7 +10,8 @@ import pytest
 
 import rlcore
 from rlcore.experiments import load_runs
-from rlcore.experiments.reports import Report, estimates
+from rlcore.experiments.reports import estimates
+from rlcore.experiments.reports.comparison import Comparison
 from rlcore.experiments.runs.folder import RunConfig, write_stamped
 from tests.experiments.helpers import read, rows
 
@@ -33,12 +34,12 @@ def arrays(*tasks):
 def test_the_statistics_on_numbers_worked_by_hand():
     assert estimates.interquartile_mean(arrays([100, 1, 2, 3, 4, 5, 6, -50])).value == 3.5
     assert estimates.interquartile_mean(arrays([0, 1, 2], [6, 99])).value == 3
-    assert estimates.mean(arrays([0, 0, 0], [2])) == estimates.Estimate(1, None)
+    assert estimates.mean(arrays([0, 0, 0], [2])) == estimates.Statistic(1, None)
     # Of the six pairs, three are wins and one is a tie.
     chance = estimates.probability_of_improvement(arrays([1, 2, 5]), arrays([1, 3]))
     assert chance.value == pytest.approx(3.5 / 6)
     both = estimates.probability_of_improvement(arrays([1, 1], [0, 0]), arrays([0, 0], [0, 0]))
-    assert both == estimates.Estimate(0.75, (0.75, 0.75))
+    assert both == estimates.Statistic(0.75, (0.75, 0.75))
 
 
 def test_the_probability_of_improvement_counts_every_pair_of_many_runs():
@@ -66,7 +67,7 @@ def test_a_report_ranks_settings_and_lists_what_it_left_out(cli):
     stored("s/b/5", 1000, 5, "failed", "It broke.", rate=2, same=0)
     stored("s/b/6", 1000, 6, "unfinished", rate=2, same=0)
     stored("s/copy", 1000, 0, rate=2, same=0)
-    report = Report([Path("s")])
+    report = Comparison([Path("s")])
     (scores, chances), (differing, left_out) = report.results, report.details
     assert scores.rows[0] == ["rate=2", "5", "10.0 [10.0, 10.0]", "10.0 [10.0, 10.0]"]
     assert [cell.split()[0] for cell in scores.rows[1]] == ["rate=1", "5", "20.0", "2"]
@@ -77,8 +78,8 @@ def test_a_report_ranks_settings_and_lists_what_it_left_out(cli):
         ["b/6", "unfinished"],
         ["copy", "finished"],
     ]
-    assert Report([Path("s")], "best").results[0].rows[0][2].startswith("110.0")
-    assert Report([Path("s")], "train/loss").results[0].rows[0][3].startswith("-2 ")
+    assert Comparison([Path("s")], "best").results[0].rows[0][2].startswith("110.0")
+    assert Comparison([Path("s")], "train/loss").results[0].rows[0][3].startswith("-2 ")
     assert "Did you mean 'train/loss'" in cli.refusal("report", "s", "--metric", "train/los")
 
 
@@ -87,7 +88,7 @@ def test_envs_are_scaled_before_they_are_pooled(cli):
         for seed in (0, 1):
             stored(f"s/{env}/low/{seed}", 0, seed, env=env, rate=1)
             stored(f"s/{env}/high/{seed}", unit, seed, env=env, rate=2)
-    overall = Report([Path("s")]).results[-2]
+    overall = Comparison([Path("s")]).results[-2]
     assert overall.title == "Scores on all 2 envs"
     assert [row[:3] for row in overall.rows] == [
         ["rate=2", "4", "1 [1, 1]"],

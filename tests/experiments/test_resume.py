@@ -9,6 +9,7 @@ import rlcore
 from rlcore.experiments import load_runs
 from rlcore.policies import Linear
 from tests.experiments.helpers import LEARN, OWN, contents, held, outcome, read, rows
+from tests.release.run_folders import RUNS
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 
@@ -130,3 +131,35 @@ def test_a_config_of_version_2_builds_its_run_again(cli):
     cli("resume", "a")
     lengths = [row for row in logged if row[1] == "episode/length"]
     assert len(lengths) > 5 and lengths == [row for row in rows("a") if row[1] == "episode/length"]
+
+
+def test_a_signed_sweep_of_version_3_builds_its_run_again(cli, monkeypatch):
+    shutil.copytree(OWN.with_name("stored") / "version-3" / "sweep", "s")
+    trial = Path("s/default/seed-0")
+    assert "1 of 1 runs" in cli("report", "s")
+    assert "--trust" in cli.refusal("resume", trial)
+    Path("key").write_text("the key that signed the stored samples")
+    monkeypatch.setenv("RLCORE_KEY_FILE", "key")
+    assert "already finished" in cli("resume", trial)
+
+
+@pytest.mark.parametrize("command", ["run", "sweep"])
+def test_a_folder_keeps_the_defaults_that_it_began_with(cli, handed_out, command):
+    sample = OWN.parents[1] / "stored" / "version-2" / "runs" / "dqn_finished" / "run"
+    home = Path("a/default/seed-0" if command == "sweep" else "a")
+    shutil.copytree(sample, home)
+    line = [command, *RUNS["dqn_finished"].split()[1:], "--out", "a"]
+    if command == "sweep":
+        listing = {"format": "rlcore.sweep", "version": 1, "recipe": "dqn", "trials": []}
+        Path("a/sweep.json").write_text(json.dumps(listing))
+        line += ["--seeds", "0-1"]
+    for steps in (130, 140):  # The second time, the folder is of the latest version.
+        cli(*line, "--steps", steps)
+    assert read(home / "config.json")["settings"]["n_steps"] == 1
+    assert read("a/sweep.json" if command == "sweep" else "a/config.json")["defaults"] == {
+        "learning_rate": 1e-3,
+        "n_steps": 1,
+        "batch_size": 128,
+        "exploration_final_eps": 0.05,
+    }
+    assert "n_steps 1, not 2" in cli.refusal(*line, "--steps", 140, "--n-steps", 2)

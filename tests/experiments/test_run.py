@@ -16,7 +16,7 @@ def test_a_run_fills_its_folder_and_eval_repeats_its_score(cli):
     shown = cli("run", "dqn", *flags.split(), "--seed", 3, "--test-episodes", 2)
     out = Path("runs/dqn-seed3")
     config, summary = read(out / "config.json"), read(out / "summary.json")
-    assert (config["format"], config["version"], config["seed"]) == ("rlcore.config", 1, 3)
+    assert (config["format"], config["version"], config["seed"]) == ("rlcore.config", 3, 3)
     assert config["settings"]["learning_rate"] == "linear:0.001:0:1000"
     assert config["versions"]["rlcore"] == rlcore.__version__
     assert not {"seed", "network"} & set(config["settings"])

@@ -35,7 +35,7 @@ def test_a_run_goes_on_in_the_mlflow_store_that_it_began_in(cli, monkeypatch):
     run, found = read_mlflow(store, "Default")
     assert found == logged("seed-0") and found[-1][0] == 90
     assert run.data.params["noise"] == "1.0" and not Path("store").exists()
-    assert read("seed-0/config.json")["version"] == 2
+    assert read("seed-0/config.json")["version"] == 3
 
 
 def test_a_run_that_has_begun_takes_no_tracker(cli):

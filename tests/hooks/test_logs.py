@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlcore import MultiAgentPolicy, StopAfterNEpisodes, StopAfterNSteps, current_run, load, run
-from rlcore._base import cells
+from rlcore._base import escaping
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.algorithms import QLearning
 from rlcore.hooks import (
@@ -224,7 +224,10 @@ def test_a_name_stays_text(tmp_path, name):
     note = DoEveryNSteps(1, lambda t, agent, env: current_run().log(name, -1))
     run(zero, Count(), StopAfterNSteps(2), [note, CSVLog(tmp_path / "log.csv")])
     rows = read_csv(tmp_path / "log.csv")
-    assert [(s, cells.unescaped(cell), v) for s, cell, v in rows] == [(1, name, -1), (2, name, -1)]
+    assert [(s, escaping.unescaped_cell(cell), v) for s, cell, v in rows] == [
+        (1, name, -1),
+        (2, name, -1),
+    ]
     assert not rows[0][1].lstrip(" ").startswith(tuple("=+-@\t\r"))
 
 

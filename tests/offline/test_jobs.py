@@ -73,7 +73,8 @@ def test_fitted_policies_are_assessed_together_by_one_gamma(cli, tmp_path, monke
         assert not summary["fqe"]["trusted"] and Path(f"models/{name}.verdict.html").exists()
     monkeypatch.chdir(tmp_path)
     shutil.move("project", "moved")
-    out = cli("assess moved/models --policy today=moved/own.py:half_open")
+    assert "--trust" in cli("assess moved/models", 2)  # Its own.py is now another file.
+    out = cli("assess moved/models --trust --policy today=moved/own.py:half_open")
     assert all(part in out for part in ("history 1, max_change 3", " bc ", " iql ", " today "))
     assert "gamma 0.5" in out and "today" in Path("moved/models/verdict.html").read_text()
     assert "no policy in" in cli("assess moved/models/logs", 2)
@@ -90,10 +91,12 @@ def test_one_jobs_overrides_do_not_decide_the_log_that_judges_all(cli):
 
 
 def test_the_summaries_of_each_version_are_read():
-    for version, has_job in ((1, False), (2, True)):
-        (home,) = {path.parent for path in (SAMPLES / f"version-{version}").rglob("*.summary.json")}
+    latest = SAMPLES.parent / "experiments" / "stored" / "version-3"
+    samples = {SAMPLES / "version-1": False, SAMPLES / "version-2": True, latest: True}
+    for folder, has_job in samples.items():
+        (home,) = {path.parent for path in folder.rglob("*.summary.json")}
         (summary,) = offline_job.summaries_in(home).values()
-        assert summary["version"] == version
+        assert (summary["version"], summary["signature"]) == (3, None)
         assert (offline_job.job_in(summary, home) is not None) == has_job
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlcore._base import files
 from rlcore._base.checks import UsageError
+from rlcore._persist.trust import trusting
 from rlcore.experiments.cli.flags import Parser
 from rlcore.experiments.runs import offline_job
 from rlcore.experiments.runs.offline_job import Job
@@ -34,7 +36,13 @@ def main(argv: Sequence[str]) -> None:
     add("--out", type=Path, metavar="FILE", help="the page (default: DIR/verdict.html)")
     parser.count("--steps", 1, "updates for each estimator")
     parser.count("--threads", 1, "torch's threads", 1)
+    parser.switch("trust")
     options = parser.read(argv)
+    with trusting(options.trust):
+        _assess(options)
+
+
+def _assess(options: Namespace) -> None:
     found = {file: s for source in options.sources for file, s in _policies_in(source).items()}
     first = options.sources[0]
     out = options.out or (first if first.is_dir() else first.parent) / "verdict.html"
@@ -46,9 +54,10 @@ def main(argv: Sequence[str]) -> None:
     from rlcore.loading import load
     from rlcore.offline import Data
 
-    config = _config(found, options.config)
+    config = _config(found, options.config, options.trust)
     prepare(config.train.seed, options.threads)
-    policies: dict[str, Any] = dict(zip(_names(list(found)), map(load, found), strict=True))
+    agents = [load(file, trust=options.trust) for file in found]
+    policies: dict[str, Any] = dict(zip(_names(list(found)), agents, strict=True))
     given = dict(config.eval.policies)
     for word in options.policy or ():
         name, _, reference = word.partition("=") if "=" in word else ("", "", word)
@@ -84,32 +93,45 @@ def _policies_in(source: Path) -> dict[Path, dict[str, Any]]:
     return found
 
 
-def _config(found: dict[Path, dict[str, Any]], given: Path | None) -> Config:
-    jobs = [job for f, s in found.items() if (job := offline_job.job_in(s, f.parent)) is not None]
+def _config(found: dict[Path, dict[str, Any]], given: Path | None, trust: bool) -> Config:
+    """The config that names the log: the one given, or else that of the policies' own jobs."""
+    named = {policy: offline_job.job_in(found[policy], policy.parent) for policy in found}
+    jobs = {policy: job for policy, job in named.items() if job is not None}
+    first = next(iter(jobs), None)
     if given is not None:
-        is_moved = bool(jobs) and not jobs[0].file.exists()
-        is_same = bool(jobs) and jobs[0].file == given.resolve()
-        first = jobs[0].overrides.items() if is_moved or is_same else ()
-        shared = {k: v for k, v in first if all(job.overrides.get(k) == v for job in jobs)}
-        config = Job(given, shared).config()
-    elif not jobs or not jobs[0].file.is_file():
-        why = f"{jobs[0].file} is gone" if jobs else f"{next(iter(found))} does not name its config"
+        job = Job(given, _shared_overrides(list(jobs.values()), given))
+        # The user has chosen the file, but the overrides come from the folder.
+        if first is not None and job.code_in_overrides():
+            offline_job.require_trusted(job, first, found[first], trust)
+        return job.config()
+    if first is None or not jobs[first].file.is_file():
+        why = f"{next(iter(found))} does not name its config"
+        why = why if first is None else f"{jobs[first].file} is gone"
         raise UsageError(f"{why}. Say which one names the log, as in --config model_config.json5.")
-    else:
-        config = jobs[0].config()
-    for job in jobs[1:]:  # Each may register an agent of its own.
-        if job.file.is_file() and given is None:
-            other = job.config()
-            if (other.data, other.env.external.data_file_path) != (
-                config.data,
-                config.env.external.data_file_path,
-            ):
-                raise UsageError(
-                    "These policies were fitted to different logs, or to one loaded in different "
-                    "ways. Assess them apart, each by its own folder. If they share their history "
-                    "and max_change, --config can name one log that judges them all."
-                )
+    jobs = {policy: job for policy, job in jobs.items() if job.file.is_file()}
+    for policy, job in jobs.items():
+        offline_job.require_trusted(job, policy, found[policy], trust)
+    # Every config is run, since each may register an agent of its own.
+    config, *others = (job.config() for job in jobs.values())
+    if any(_log_of(other) != _log_of(config) for other in others):
+        raise UsageError(
+            "These policies were fitted to different logs, or to one loaded in different ways. "
+            "Assess them apart, each by its own folder. If they share their history and "
+            "max_change, --config can name one log that judges them all."
+        )
     return config
+
+
+def _shared_overrides(jobs: list[Job], given: Path) -> dict[str, Any]:
+    """The overrides that all jobs had, if `given` is their config file or takes its place."""
+    if not jobs or (jobs[0].file.exists() and jobs[0].file != given.resolve()):
+        return {}
+    overrides = jobs[0].overrides.items()
+    return {k: v for k, v in overrides if all(job.overrides.get(k) == v for job in jobs)}
+
+
+def _log_of(config: Config) -> tuple[object, object]:
+    return config.data, config.env.external.data_file_path
 
 
 def _gamma(found: dict[Path, dict[str, Any]], config: Config) -> float | None:

@@ -30,15 +30,16 @@ def main(argv: Sequence[str]) -> None:
     add("--time-format", metavar="FORMAT", help='such as "%%d/%%m/%%Y %%H:%%M"')
     add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     add("--out", default="data.png", metavar="FILE", help=".png, .svg or .pdf (%(default)s)")
+    parser.switch("trust")
     options = parser.read(argv)
 
+    from rlcore._base import figures
     from rlcore.experiments.reports import data_picture, data_report
-    from rlcore.experiments.runs import pictures
     from rlcore.offline.loaders.detect import benchmark_loader
 
-    pictures.format_of(Path(options.out))  # A wrong name is refused before a long load.
+    figures.format_of(Path(options.out))  # A wrong name is refused before a long load.
     roles, settings = _roles(options), {name: getattr(options, name) for name in _SETTINGS}
-    if (loader := benchmark_loader(options.files[0])) is None:
+    if (loader := benchmark_loader(options.files[0], options.trust)) is None:
         report = data_report.of_log(options.files, roles, settings)
     elif len(options.files) > 1 or roles or any(settings.values()):
         raise UsageError(f"{options.files[0]} describes itself. Name it alone, with no columns.")

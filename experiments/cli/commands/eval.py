@@ -23,7 +23,8 @@ def main(argv: Sequence[str]) -> None:
     run = folder.StoredRun(options.folder)
     path = run.agent_file(options.agent)
     video = RecordVideo(options.video) if options.video else None
-    found, config = recipe.reopened(run.config, options.recipe, options.env, options.wrapper)
+    moved = options.recipe, options.env, options.wrapper
+    found, config = recipe.reopened(run.path, *moved, trust=options.trust)
     scorer = scoring.Scorer(found.build(config))
     scorer.load(path)
     episodes = options.episodes or (1 if video else config.test_episodes or 20)

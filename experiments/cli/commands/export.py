@@ -33,12 +33,11 @@ def main(argv: Sequence[str]) -> None:
     out: Path = options.out or path.with_suffix(".onnx")
     if out.resolve() == path.resolve() or (out.suffix != ".onnx" and out.is_file()):
         raise UsageError(f"That would overwrite {out}. Give --out a name that ends in .onnx.")
-    if (
-        run and not run.config.is_offline
-    ):  # The recipe builds the agent, since that is where its own code comes from.
-        found, config = recipe.reopened(run.config, *moved)
+    if run and not run.config.is_offline:
+        # The recipe builds the agent, since that is where its own code comes from.
+        found, config = recipe.reopened(run.path, *moved, trust=options.trust)
         agent = scoring.Scorer(found.build(config)).load(path)
     else:
-        agent = load(path)
+        agent = load(path, trust=options.trust)
     export(agent, out, mask=_MASKS[options.mask])
     print(f"Exported {path} to {out}")

@@ -20,7 +20,8 @@ def main(argv: Sequence[str]) -> None:
 
     run = folder.StoredRun(options.folder)
     path = run.agent_file(options.agent)
-    found, config = recipe.reopened(run.config, options.recipe, options.env, options.wrapper)
+    moved = options.recipe, options.env, options.wrapper
+    found, config = recipe.reopened(run.path, *moved, trust=options.trust)
     scorer = scoring.Scorer(found.build(config))
     game = scorer.one_env()
     player = playing.chosen_player(game, options.player)

@@ -16,7 +16,8 @@ def main(argv: Sequence[str]) -> None:
     add("--out", default="curves.png", metavar="FILE", help=".png, .svg or .pdf (%(default)s)")
     options = parser.read(argv)
 
-    from rlcore.experiments.runs import curves, folder, pictures
+    from rlcore._base import figures
+    from rlcore.experiments.runs import curves, folder
 
     runs, damaged = folder.sound_runs(options.folders)
     damaged |= {run.path: why for run in runs if (why := run.pass_over_damaged_metrics())}
@@ -24,5 +25,5 @@ def main(argv: Sequence[str]) -> None:
         raise UsageError("\n".join(damaged.values()))
     for why in damaged.values():
         print(f"rlcore: Left out a damaged run. {why}", file=sys.stderr)
-    pictures.save(curves.draw(runs, options.metric or ()), Path(options.out))
+    figures.save(curves.draw(runs, options.metric or ()), Path(options.out))
     print(f"Drew {len(runs)} run{'s' * (len(runs) > 1)} in {options.out}")

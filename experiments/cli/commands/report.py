@@ -16,13 +16,12 @@ def main(argv: Sequence[str]) -> None:
     options = parser.read(argv)
 
     from rlcore._base.files import replacing
-    from rlcore.experiments import reports
-    from rlcore.experiments.reports import columns, page
+    from rlcore.experiments.reports import columns, comparison, page
 
     out = options.out or options.folders[0] / "report.html"
     if out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The page's name must end in .html, got {out}.")
-    report = reports.Report(options.folders, options.metric)
+    report = comparison.Comparison(options.folders, options.metric)
     print(report, flush=True)
     with replacing(out) as scratch:
         scratch.write_text(page.page(report), encoding="utf-8")

@@ -12,15 +12,16 @@ def main(argv: Sequence[str]) -> int:
     parser = Parser("resume", "DIR [options]")
     parser.stored_run()
     parser.count("--steps", 1, "raise the recipe's `steps` to this")
+    parser.switch("inexact")
     options = parser.read(argv)
 
-    from rlcore.experiments.runs.folder import SWEEP, RunConfig
+    from rlcore.experiments.runs.folder import SWEEP
     from rlcore.experiments.runs.recipe import reopened
 
     if (options.folder / SWEEP).exists():
         raise UsageError(f"{options.folder} is a sweep. To finish it, repeat its `rlcore sweep`.")
-    stored = RunConfig.read(options.folder)
-    recipe, config = reopened(stored, options.recipe, options.env, options.wrapper)
+    moved = options.recipe, options.env, options.wrapper
+    recipe, config = reopened(options.folder, *moved, trust=options.trust)
     settings = dict(config.settings)
     if options.steps is not None:
         budget = settings.get(recipe.setting("steps").name)
@@ -28,4 +29,4 @@ def main(argv: Sequence[str]) -> int:
             raise UsageError(f"--steps can only raise the budget, which is {budget}.")
         settings["steps"] = options.steps
     config = dataclasses.replace(config, settings=settings)
-    return train(recipe, config, options.folder)
+    return train(recipe, config, options.folder, options)

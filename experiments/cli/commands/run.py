@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,17 +22,21 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--out", metavar="DIR", help="the run's folder (default: a new one in runs/)"
     )
-    recipe, given, options = parser.read_with_recipe(argv)
+    recipe, given, options = parser.read_with_recipe(argv, switches=("trust", "inexact"))
 
-    from rlcore.experiments.runs.folder import RunConfig
+    from rlcore.experiments.runs.folder import CONFIG, RunConfig, stored_defaults
 
+    out = Path(options.out).expanduser() if options.out else None
+    defaults = stored_defaults(out / CONFIG, recipe.reference) if out else {}
     sizes = options.threads, options.test_episodes, options.checkpoint_every
-    shared = RunConfig(recipe.reference, {}, options.seed, *sizes, track=options.track)
-    config = recipe.configure(options.file.settings | given, shared)
-    return train(recipe, config, Path(options.out).expanduser() if options.out else None)
+    shared = RunConfig(
+        recipe.reference, {}, options.seed, *sizes, track=options.track, defaults=defaults
+    )
+    config = recipe.configure(defaults | options.file.settings | given, shared)
+    return train(recipe, config, out, options)
 
 
-def train(recipe: Recipe, config: RunConfig, out: Path | None) -> int:
+def train(recipe: Recipe, config: RunConfig, out: Path | None, options: Namespace) -> int:
     """Train with a progress display, and show the outcome."""
     from rlcore.core.hook import flatten
     from rlcore.experiments.runs import folder, training
@@ -47,8 +52,9 @@ def train(recipe: Recipe, config: RunConfig, out: Path | None) -> int:
     resumed = folder.earlier_run(out, config) and folder.has_checkpoints(out)
     verb = "Resuming" if resumed else "Training"
     print(f"{verb} {config.name}, seed {config.seed}, in {out}", flush=True)
+    watchers = [] if has_progress else [Progress()]
     try:
-        summary = training.train(ready, out, [] if has_progress else [Progress()])
+        summary = training.train(ready, out, watchers)
     except (KeyboardInterrupt, SystemExit):
         saved = f" The agent is in {out / folder.FINAL}." * (out / folder.FINAL).exists()
         onward = f" To go on: rlcore resume {shlex.quote(str(out))}" * folder.has_checkpoints(out)

@@ -10,9 +10,10 @@ from typing import Any
 
 from rlcore._base import limits
 from rlcore._base.checks import UsageError
+from rlcore._base.escaping import printable
 from rlcore.experiments.cli.flags import Parser
-from rlcore.experiments.recipes import values
-from rlcore.experiments.runs.folder import LOG, names_config
+from rlcore.experiments.recipes import sources, values
+from rlcore.experiments.runs.folder import LOG
 
 
 def main(argv: Sequence[str]) -> int:
@@ -24,13 +25,13 @@ def main(argv: Sequence[str]) -> int:
     parser.count("--jobs", 1, "trials at once (default: one a core)")
     add("--ray", nargs="?", const=True, default=False, metavar="ADDRESS", help="run them on Ray")
     add("--shard", type=_shard, metavar="I/N", help="run only the Ith of N shares of the trials")
-    if argv and names_config(argv[0]):
+    if argv and sources.names_config(argv[0]):
         reference, (given, options) = argv[0], _read_for_config(parser, argv[1:])
     else:
         parser.usage = (
             f"{parser.usage}\n       %(prog)s CONFIG.json5 --out DIR [options] [KEY=VALUE ...]"
         )
-        recipe, given, options = parser.read_with_recipe(argv)
+        recipe, given, options = parser.read_with_recipe(argv, switches=["trust"])
         reference = recipe.reference
     if options.out is None:
         parser.error("the following arguments are required: --out")
@@ -39,6 +40,7 @@ def main(argv: Sequence[str]) -> int:
 
     names = "seeds", "jobs", "ray", "shard", "threads", "test_episodes", "checkpoint_every", "track"
     same = {name: getattr(options, name) for name in names if name in options}
+    same["trust"] = bool(options.trust)
     grid: dict[str, Any] = _grid(options.grid or [])
     flagged = {name.replace("-", "_") for name in (*given, *grid)}  # These win over the file.
     grid = {name: v for name, v in options.file.grid.items() if name not in flagged} | grid
@@ -55,7 +57,7 @@ def main(argv: Sequence[str]) -> int:
     )
     for name, error in result.failed.items():
         print(
-            f"Failed: {name}: {values.printable(error)}\n  See {options.out / name / LOG}",
+            f"Failed: {name}: {printable(error)}\n  See {options.out / name / LOG}",
             file=sys.stderr,
         )
     return 1 if result.failed else 0
@@ -69,6 +71,7 @@ def _read_for_config(
 
     parser.usage = "%(prog)s CONFIG.json5 [KEY=VALUE ...] --out DIR [options]"
     parser.count("--threads", 1, "torch's threads", 1)
+    parser.switch("trust")
     parser.add_argument("shared", nargs="*", metavar="KEY=VALUE", help="a key of the config")
     pairs, rest, words, is_grid = [], [], iter(argv), False
     for word in words:

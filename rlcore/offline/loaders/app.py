@@ -64,6 +64,7 @@ class AppDataLoader(BaseDataLoader):
         max_change: The most that a policy's action may move in a step: a number, or one for each
             column. The state then holds the last action.
         exogenous: The state columns that actions don't move, such as a set point.
+        trust: Every loader takes it. A log can't name code, so it is read the same either way.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class AppDataLoader(BaseDataLoader):
         history: int = 0,
         max_change: float | Sequence[float] | None = None,
         exogenous: Columns | None = None,
+        trust: bool = False,
     ) -> None:
         self.path, self.action_space = path, action_space
         self.time_format, self.decimal = time_format, decimal

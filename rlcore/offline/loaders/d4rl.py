@@ -57,6 +57,7 @@ class D4rlDataLoader(BaseBMLoader):
             follows from the file's name.
         action_space: By default, round numbers that hold the logged actions, such as -1 and 1.
         reference_scores: A random and an expert policy's return. D4RL's own follow from the name.
+        trust: Every loader takes it. These files can't name code, so it changes nothing here.
     """
 
     def __init__(
@@ -65,6 +66,8 @@ class D4rlDataLoader(BaseBMLoader):
         env_name: str | None = None,
         action_space: AnySpace | None = None,
         reference_scores: tuple[float, float] | None = None,
+        *,
+        trust: bool = False,
     ) -> None:
         self.path, self.action_space = files.as_path("The dataset's path", path), action_space
         task = task_of(self.path)

@@ -22,13 +22,13 @@ _USUAL_NAMES = {
 }
 
 
-def benchmark_loader(source: PathLike) -> BaseBMLoader | None:
+def benchmark_loader(source: PathLike, trust: bool = False) -> BaseBMLoader | None:
     """The loader for D4RL or Minari data; None for anything else, which is taken to be a log."""
     path = files.as_path("The data's path", source)
     is_log = path.is_file() and path.name not in ("main_data.hdf5", "metadata.json")
     is_id = not path.exists() and re.search(r"-v\d+$", path.name)
     if not is_log and (is_id or find_data(path)):
-        return MinariDataLoader(source)
+        return MinariDataLoader(source, trust=trust)
     if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
         return D4rlDataLoader(path)
     if path.is_file():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 import math
@@ -17,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlcore._base import checks, files, trees
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore._base.files import PathLike
+from rlcore._persist.trust import UntrustedError, require_trust
 from rlcore.data import signature
 from rlcore.data.dataset import Dataset
 from rlcore.data.signature import space_tree, stored_dtype
@@ -24,11 +24,12 @@ from rlcore.envs import AbstractEnv, as_env, masks
 from rlcore.envs.adapters.foreign import find_mask
 from rlcore.envs.spaces import AnySpace
 from rlcore.hooks.record_dataset import FORMAT_KEY, FORMAT_VERSION, minari_root
-from rlcore.offline.loaders import table
+from rlcore.offline.loaders import env_specs, table
 from rlcore.offline.loaders.base import BaseBMLoader, clipped
 from rlcore.offline.loaders.d4rl import require_stored
 from rlcore.offline.loaders.steps import INCOMPLETE, is_finite
 
+_SPACES = ("observation_space", "action_space")
 _SPLIT = "Split the dataset with Minari, and load one part."
 # What Minari and h5py raise for a damaged dataset.
 _DAMAGE = (
@@ -58,10 +59,12 @@ class MinariDataLoader(BaseBMLoader):
 
     Args:
         id_or_path: The dataset's folder, or its id under `MINARI_DATASETS_PATH`.
+        trust: Make the dataset's env whatever code it names. Otherwise it must be an id in
+            Gymnasium's registry, inside Gymnasium's or rlcore's own wrappers.
     """
 
-    def __init__(self, id_or_path: PathLike) -> None:
-        self.id_or_path = id_or_path
+    def __init__(self, id_or_path: PathLike, *, trust: bool = False) -> None:
+        self.id_or_path, self.trust = id_or_path, trust
 
     @functools.cached_property
     def _folder(self) -> Path:
@@ -101,12 +104,14 @@ class MinariDataLoader(BaseBMLoader):
             ) from None
 
     def make_env(self) -> AbstractEnv:
-        """The env that the dataset names. This imports the module that the dataset names."""
+        """Make the env that the dataset names."""
         spec = self._metadata.get("eval_env_spec") or self._metadata.get("env_spec")
         if self.env_name is not None or spec is None:
             return super().make_env()
         try:
-            return as_env(gymnasium.make(_spec_from(spec)))
+            return as_env(gymnasium.make(self._trusted_spec(spec)))
+        except UntrustedError:
+            raise
         except (ImportError, *checks.MISREADINGS, gymnasium.error.Error) as error:
             needs = " ".join(self._metadata.get("requirements", [])) or "its package"
             raise UsageError(
@@ -114,16 +119,39 @@ class MinariDataLoader(BaseBMLoader):
                 "env_name."
             ) from None
 
+    def _trusted_spec(self, text: str) -> EnvSpec:
+        spec = env_specs.read_spec(text)
+        if code := env_specs.foreign_code(spec):
+            require_trust(
+                f"the env of {self.id_or_path}",
+                ", ".join(code),
+                trust=self.trust,
+                argument="MinariDataLoader(path, trust=True)",
+            )
+        return spec
+
+    def _spaces(self) -> list[AnySpace]:
+        """The spaces of states and actions. Where the dataset lacks one, its env has it."""
+        read = checks.import_extra("minari.serialization", "offline").deserialize_space
+        spaces = {key: read(self._metadata[key]) for key in _SPACES if key in self._metadata}
+        if len(spaces) < len(_SPACES):
+            with gymnasium.make(self._trusted_spec(self._metadata["env_spec"])) as env:
+                spaces = {key: getattr(env, key) for key in _SPACES} | spaces
+        return [spaces[key] for key in _SPACES]
+
     def load(self) -> Dataset:
         """Read every episode."""
-        storages = checks.import_extra("minari.dataset.minari_storage", "offline")
+        storages = checks.import_extra("minari.dataset._storages", "offline")
         count = int(self._metadata["total_episodes"])
         if not count:
             raise UsageError(f"The dataset {self.id_or_path} has no episodes.")
         try:
             self._require_honest_sizes()
-            storage = storages.MinariStorage.read(self._folder)
-            states, actions = storage.observation_space, storage.action_space
+            states, actions = self._spaces()
+            # Not MinariStorage.read, which would make the env itself, whatever code that names.
+            storage = storages.get_minari_storage(self._metadata["data_format"])(
+                self._folder, states, actions, bool(self._metadata.get("jpeg_encoding", True))
+            )
             self._require_room(states)
             episodes = [_rows(e, actions) for e in storage.get_episodes(range(count))]
             columns: list[Any] = [
@@ -162,7 +190,7 @@ class MinariDataLoader(BaseBMLoader):
             return space
 
         metadata, data = self._folder / "metadata.json", self._folder / "main_data.hdf5"
-        for key in {"observation_space", "action_space"} & set(self._metadata):
+        for key in self._metadata.keys() & _SPACES:
             json.loads(self._metadata[key], object_hook=check)
         if data.is_file():
             h5py, sizes = checks.import_extra("h5py", "offline"), list[int]()
@@ -182,21 +210,6 @@ class MinariDataLoader(BaseBMLoader):
 
     def __repr__(self) -> str:
         return f"MinariDataLoader({os.fspath(self.id_or_path)!r})"
-
-
-def _spec_from(text: str) -> EnvSpec:
-    """An env's spec, less what Gymnasium has dropped since 0.29."""
-    spec, known = json.loads(text), {field.name for field in dataclasses.fields(EnvSpec)}
-    spec = {key: value for key, value in spec.items() if key in known}
-    wrappers = []
-    for wrapper in spec.get("additional_wrappers") or ():
-        module, _, name = wrapper["entry_point"].partition(":")
-        if module.startswith("gymnasium.") and hasattr(gymnasium.wrappers, name):
-            wrapper["entry_point"] = f"gymnasium.wrappers:{name}"
-            if "deque_size" in (wrapper["kwargs"] or ()):
-                wrapper["kwargs"]["buffer_length"] = wrapper["kwargs"].pop("deque_size")
-        wrappers.append(wrapper)
-    return EnvSpec.from_json(json.dumps(spec | {"additional_wrappers": wrappers}))
 
 
 def _are_binding(space: AnySpace, columns: list[Any]) -> bool:

@@ -75,7 +75,8 @@ def _as_utf8(path: Path) -> bytes:
             raise UsageError(f"{path} is {what}.")
     _require_lines(path, data)
     if b"\0" in data or not data.isascii():
-        data = files.decode(data).replace("\0", "").replace("\ufeff", "").encode()
+        # Zeros pad a log after a crash, and fill every other byte of UTF-16 that has no mark.
+        data = files.decode(data, path).replace("\0", "").replace("\ufeff", "").encode()
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not data or data.isspace():

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rlcore._base.escaping import printable
 from rlcore.offline.verdicts import wording
 from rlcore.offline.verdicts.findings import Examples, Findings
 
@@ -23,7 +24,7 @@ _WIDTH, _MOST_READINGS, _MOST_ACTIONS = 10.5, 6, 4
 
 
 def _label(name: str) -> str:
-    return text if len(text := wording.printable(name)) <= 32 else f"{text[:31]}…"
+    return text if len(text := printable(name)) <= 32 else f"{text[:31]}…"
 
 
 def values(findings: Findings) -> Figure:

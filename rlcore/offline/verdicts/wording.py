@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rlcore._base.escaping import printable
 from rlcore.offline.evaluators import Estimate
 from rlcore.offline.verdicts.findings import Findings
 
 HEADER = "Policy", "Value", "Interval", "Against the log", "Model", "FQE", "Verdict"
 LOG = "the log"
 BETTER, SAME, WORSE, UNKNOWN = "better", "no clear difference", "worse", "can't tell"
-
-
-def printable(text: object) -> str:
-    """Users' text, with its control characters spelt out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def number(value: float | None) -> str:

@@ -6,16 +6,15 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from rlcore._base.fonts import supply_fonts
+from rlcore._base import figures
 
 
 @pytest.fixture
 def installed(monkeypatch):
-    """The system's font files, which are none at first."""
-    files, manager = [], font_manager.fontManager
+    """Matplotlib's list of fonts, with only its own at first."""
+    manager = font_manager.fontManager
     monkeypatch.setattr(manager, "ttflist", [f for f in manager.ttflist if "mpl-data" in f.fname])
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: files)
-    return files
+    return manager
 
 
 def font_with(characters, path):
@@ -43,17 +42,18 @@ def titled(title):
     return figure
 
 
-def test_each_script_gets_a_font_that_was_installed_after_matplotlib_listed_them(
-    installed, tmp_path
-):
-    installed += [font_with("温度", tmp_path / "Han.ttf"), font_with("ก", tmp_path / "Thai.ttf")]
-    figure = titled("温度 ก °C")
-    assert supply_fonts(figure) is None
-    assert figure.axes[0].title.get_fontfamily()[1:] == ["Han", "Thai"]
-    figure.savefig(io.BytesIO())  # A missing glyph would warn.
+def test_a_script_that_the_usual_font_lacks_falls_back_to_an_installed_one(installed, tmp_path):
+    for characters, name in ("温度", "Noto Sans CJK JP"), ("ก", "Noto Sans Thai"):
+        installed.addfont(font_with(characters, tmp_path / f"{name}.ttf"))
+    figure, advice = titled("温度 ก °C"), []
+    figures.render(figure, io.BytesIO(), "png", advice.append)
+    assert advice == []
+    assert figure.axes[0].title.get_fontfamily()[1:] == ["Noto Sans CJK JP", "Noto Sans Thai"]
 
 
-def test_with_no_such_font_it_says_which_to_install(installed):
-    assert supply_fonts(titled("Température, Δ and Ж")) is None
-    advice = supply_fonts(titled("温度 °C"))
-    assert "度温" in advice and "fonts-noto-cjk" in advice
+def test_with_no_such_font_it_says_once_which_to_install(installed):
+    advice = []
+    figures.render(titled("Température, Δ and Ж"), io.BytesIO(), "svg", advice.append)
+    assert advice == []
+    figures.render(titled("温度 °C"), io.BytesIO(), "svg", advice.append)
+    assert len(advice) == 1 and "fonts-noto-cjk" in advice[0]
