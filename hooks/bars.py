@@ -1,4 +1,4 @@
-"""Where `Progress` can redraw one line: a terminal, or a notebook's cell."""
+"""The progress bars of `Progress`, for a terminal and for a notebook's cell."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Bar(Protocol):
 
 def bar_for(file: TextIO | None) -> Bar | None:
     """A bar for `file`, or for standard output, if one can be drawn there."""
-    # Output that the user has redirected is of another class.
+    # If the user has redirected the output, it is no longer of ipykernel's class.
     if file in (None, sys.stdout) and type(sys.stdout).__module__.startswith("ipykernel."):
         return _InNotebook()
     if (file := file or sys.stdout).isatty():

@@ -1,4 +1,4 @@
-"""Writing in such a way that a full disk costs neither the run nor what the file already holds."""
+"""Writing files so that a full disk neither ends the run nor damages what they already hold."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class StagedFile(io.RawIOBase):
         return count
 
     def commit(self) -> None:
-        """Make the changes. What needs more room goes first, while the file can still go back."""
+        """Write the changes. The file grows first, since only that can fail and still be undone."""
         append(self._path, self._tail.ljust(self._size - self._old_size, b"\0"))
         with self._path.open("rb+") as file:
             for offset, patch in self._patches:

@@ -48,12 +48,12 @@ class _FileLog(AbstractLogger):
         self._attempts = Attempts()
         self._found: dict[str, int] = {}  # By name, the last step that an earlier run logged.
 
-    def _lead(self) -> bytes:
+    def _preamble(self) -> bytes:
         """What must be written before the next records."""
         raise NotImplementedError
 
     def _last_rows(self) -> list[_Row]:
-        """The end of what is there already."""
+        """Read the last rows that the file already holds."""
         raise NotImplementedError
 
     def _encode(self, name: str, value: float, step: int) -> bytes:
@@ -63,11 +63,11 @@ class _FileLog(AbstractLogger):
         if not self._steps_counted:
             files.require_writable(self._file)
             if current_run().parent is None:
-                self._follow(self._last_rows(), agent)
+                self._continue_from(self._last_rows(), agent)
         self._flushed = time.monotonic()
         super().pre_experiment(agent, env)
 
-    def _follow(self, rows: list[_Row], agent: AbstractPolicy) -> None:
+    def _continue_from(self, rows: list[_Row], agent: AbstractPolicy) -> None:
         """Go on from an earlier run's rows, if the agent has been trained before."""
         trained = max((getattr(one, "steps", 0) for *_, one in learners_in(agent)), default=0)
         if rows and trained and current_run().learning:
@@ -76,7 +76,7 @@ class _FileLog(AbstractLogger):
             self._found = {name: step for step, _, name in rows}
 
     def write(self, name: str, value: float, step: int) -> None:
-        # Before the first step, a resume may be yet to come.
+        # No warning is given before the first step, since a checkpoint may still be restored.
         if step < self._found.get(name, 0) and self._steps_counted:
             last, self._found = self._found[name], {}
             warnings.warn(
@@ -94,7 +94,7 @@ class _FileLog(AbstractLogger):
             self._flush()
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        if self._clock_started is not None:  # Or the file was refused, or never looked at.
+        if self._clock_started is not None:  # It is None if the run failed before it began.
             self._flush()
 
     def _end_run(self) -> None:
@@ -112,7 +112,7 @@ class _FileLog(AbstractLogger):
 
     def _append(self) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        append(self._file, self._lead() + self._pending)
+        append(self._file, self._preamble() + self._pending)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"size": self._size(), "pending": bytes(self._pending)}
@@ -140,7 +140,7 @@ class CSVLog(_FileLog):
 
     Args:
         path: The file. An existing log is appended to; a loaded agent's steps go on in it.
-        every: As for `AbstractLogger`, like `info_keys` and `speed`.
+        every: See `AbstractLogger` for this, `info_keys` and `speed`.
     """
 
     _unsaved = ("path",)
@@ -174,7 +174,7 @@ class CSVLog(_FileLog):
             file.seek(max(size - count, 0))
             return file.read()
 
-    def _lead(self) -> bytes:
+    def _preamble(self) -> bytes:
         return {b"": _HEADER, b"\n": b""}.get(self._tail(1), b"\n")  # A kill may leave half a row.
 
     def _last_rows(self) -> list[_Row]:
@@ -203,7 +203,7 @@ class TensorBoard(_FileLog):
 
     Args:
         logdir: The folder for the event file.
-        every: As for `AbstractLogger`, like `info_keys` and `speed`.
+        every: See `AbstractLogger` for this, `info_keys` and `speed`.
     """
 
     _unsaved = ("logdir",)
@@ -224,7 +224,7 @@ class TensorBoard(_FileLog):
         entry = {"tag": name.encode(errors="backslashreplace")} | _summary_of(value)
         self._pending += _event(step=step, summary={"value": [entry]})
 
-    def _lead(self) -> bytes:
+    def _preamble(self) -> bytes:
         return b"" if self._size() else _event(file_version="brain.Event:2")
 
     def _last_rows(self) -> list[_Row]:
@@ -278,7 +278,7 @@ def _summary_of(value: str | np.ndarray) -> dict[str, Any]:
 
 
 def _event(**fields: object) -> bytes:
-    """One framed event. tensorboardX's writer thread could not be cut back on a resume."""
+    """Encode one event record. tensorboardX's own writer could not be rewound on a resume."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 

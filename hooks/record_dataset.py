@@ -104,7 +104,7 @@ class RecordDataset(AbstractHook):
                 metadata[key] = serialize(space)
             except (UsageError, NotImplementedError):
                 raise UsageError(f"RecordDataset can't store members of {space}.") from None
-        # A wrapper of ours is not in the spec, which would then name another env.
+        # Gymnasium's spec leaves out rlcore's wrappers, so with one it would name another env.
         layers = [x for x in layers_of(env) if isinstance(x, AbstractEnvWrapper | GymnasiumEnv)]
         if layers and all(isinstance(layer, GymnasiumEnv) for layer in layers):
             with contextlib.suppress(AttributeError, TypeError, ValueError):
@@ -121,7 +121,7 @@ class RecordDataset(AbstractHook):
         self._close(seat_of(env))
 
     def pre_act(self, agent: AbstractPolicy, env: AbstractEnv, action: object) -> None:
-        if self._written is None:  # Not sooner: a checkpoint may yet show the data to be ours.
+        if self._written is None:  # Checked only now, since a resume may own the existing data.
             if self._metadata["total_episodes"] and not self.append and not is_replaying():
                 raise UsageError(
                     f"{self.path} already holds a dataset. Delete it, choose another path, or "
@@ -131,12 +131,12 @@ class RecordDataset(AbstractHook):
         if (episode := self._open.get(seat_of(env))) is None:
             episode = {key: [] for key in ("observations", "infos", "actions", "rewards", "ends")}
             self._open[seat_of(env)] = episode
-            _look(episode, env)
+            _record_state(episode, env)
         episode["actions"].append(spaces.conform(env.action_space(), action))
 
     def post_act(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         if (episode := self._open.get(seat_of(env))) is not None:
-            _look(episode, env)
+            _record_state(episode, env)
             episode["rewards"].append(as_reward(env.reward(), env))
             episode["ends"].append((bool(env.is_terminated()), bool(env.is_truncated())))
 
@@ -223,7 +223,7 @@ def _require_plain_keys(space: AnySpace) -> None:
         _require_plain_keys(part)
 
 
-def _look(episode: dict[str, list[Any]], env: AbstractEnv) -> None:
+def _record_state(episode: dict[str, list[Any]], env: AbstractEnv) -> None:
     info, kept = env.info(), {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
         is_name = _is_name(key) and key != "action_mask"

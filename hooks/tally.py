@@ -49,7 +49,8 @@ class Tally(AbstractHook):
                 tally[1] += 1
 
     def _stands_in_run(self) -> bool:
-        # It then reads the run's own count, which is whole even if a resumed script adds the hook.
+        # A hook of the run itself reads the run's count, which is complete even if a resumed script
+        # has only just added the hook.
         for hook in () if (run := active.run) is None else run.hooks:  # noqa: SIM110 (Quicker.)
             if hook is self:
                 return True

@@ -62,7 +62,9 @@ class RecordVideo(AbstractHook):
         self._frames: list[bytes] = []  # The episode being filmed, compressed.
         self._clips: list[bytes] = []  # The finished episodes of a single file, encoded.
         self._names: list[str] = []
-        self._waiting: list[tuple[int, tuple[int, int], list[bytes]]] = []  # For room on the disk.
+        self._waiting: list[
+            tuple[int, tuple[int, int], list[bytes]]
+        ] = []  # Until the disk has room.
         self._joined = 0  # How many clips the single file holds.
         self._attempts = Attempts()
 
@@ -72,7 +74,7 @@ class RecordVideo(AbstractHook):
 
     @property
     def _suffix(self) -> str | None:
-        """That of the single file; None for a folder."""
+        """The suffix of the single file that gets all episodes, or None for a folder."""
         return suffix if (suffix := self.path.suffix.lower()) in (".mp4", ".gif") else None
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
@@ -100,7 +102,8 @@ class RecordVideo(AbstractHook):
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self._finish_episode()
         self._attempts.succeeds(self._encode, self.path)
-        # The file is written whole, so many short nested runs must take turns at it.
+        # The whole file is rewritten each time, so after a nested run it is written only once it
+        # has grown by a sixteenth.
         run = active.run
         if run is None or run.parent is None or len(self._clips) > self._joined * 17 // 16:
             self._join()

@@ -63,7 +63,7 @@ class EnvMaker:
         return env
 
     def lanes(self, n: int, arrays: bool) -> AbstractEnv:
-        """What to train on: `n` lanes, or one env."""
+        """Make the env to train on, which is vectorised if `n` is above 1 or `arrays` is true."""
         if is_array_class(self._source):
             if n not in (1, (env := self._call_source(n)).n):
                 raise UsageError(f"{env!r} has {env.n} lanes, and --lanes asks for {n}.")
@@ -73,7 +73,7 @@ class EnvMaker:
         return self() if n == 1 else make_vec(self, n)
 
     def bare(self) -> AbstractEnv:
-        """The env with no wrappers; if an instance was named, that very one."""
+        """Make the env with no wrappers. If the reference names an instance, return that."""
         if is_env(self._source):
             return as_env(self._source)
         try:
@@ -141,7 +141,7 @@ class EnvMaker:
 
 @dataclasses.dataclass
 class Extras:
-    """What `--env-kwargs` and `--wrapper` gave. Called with an env's name, it gives its maker."""
+    """The values of `--env-kwargs` and `--wrapper`. Call it with an env's name for its maker."""
 
     keywords: Mapping[str, object] = dataclasses.field(default_factory=dict)
     wrappers: Sequence[str] = ()
@@ -156,19 +156,22 @@ class Extras:
 class NamesItsEnv:
     """The base of a config whose `env` setting says which env to make."""
 
-    # Not fields of the flags' names, which a subclass may have for its own ends.
+    # It is not named after the flags, since a subclass may have its own fields of those names.
     _env_extras: Extras | None = dataclasses.field(
         default=None, repr=False, compare=False, metadata={"code": True}
     )
 
 
 def maker_for(config: NamesItsEnv, reference: str) -> EnvMaker:
-    """What makes the env that `reference` names, with the extras that `config` was given."""
+    """Return the maker of the env `reference`, with the keywords and wrappers in `config`."""
     return (config._env_extras or Extras())(reference)
 
 
 def _as_id(reference: str) -> str | None:
-    """Gymnasium reads `module:Id` too, as the id that the module registers."""
+    """Return the Gymnasium id that a reference means, or None if it names an object.
+
+    In `module:Name`, the name may be an id that importing the module registers.
+    """
     source, name = sources.split(reference)
     if source.endswith(".py"):
         module = sources.load(source, again=False)

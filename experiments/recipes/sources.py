@@ -11,14 +11,14 @@ from typing import Any
 from rlcore._base.checks import UsageError, suggestion
 
 _run: dict[str, tuple[ModuleType, bytes]] = {}
-"""Each file that has been run, and what it held then, by its module's name."""
+"""By module name, each file's module and the source that it was run from."""
 _running: list[Path] = []
 _users_folders: set[Path] = set()
 _users_modules: set[str] = set()
 
 
 def split(reference: str) -> tuple[str, str]:
-    """The file or module, and the name in it, which is empty if there is none."""
+    """Split a reference into its file or module and the name in it, which may be empty."""
     if reference.endswith(".py") or ":" not in reference:
         return reference, ""
     source, _, name = reference.rpartition(":")
@@ -31,12 +31,12 @@ def names_config(reference: str) -> bool:
 
 
 def short_name(reference: str) -> str:
-    """A reference without its folders, so that a run is the same wherever its recipe lies."""
+    """Drop a reference's folders, so that a run stays the same when its recipe moves."""
     return reference.replace("\\", "/").rpartition("/")[2]
 
 
 def shown(value: str) -> str:
-    """A value as a label has it: a reference to a file without its folders, and others whole."""
+    """Shorten a reference to a file for a label. Any other value stays as it is."""
     return short_name(value) if file_of(value) else value
 
 
@@ -47,13 +47,13 @@ def file_of(reference: str) -> Path | None:
 
 
 def relocated(reference: str, move: Callable[[Path], Path]) -> str:
-    """A reference, with its file where `move` says."""
+    """Apply `move` to the path of the file that a reference names."""
     file, name = file_of(reference), split(reference)[1]
     return reference if file is None else f"{move(file)}{':' * bool(name)}{name}"
 
 
 def nearest(path: Path) -> str:
-    """A suggestion for the first part of a path that does not exist."""
+    """Suggest a name for the first part of a path that does not exist."""
     missing = next((p for p in reversed([path, *path.parents]) if not p.exists()), path)
     return suggestion(
         missing.name, (each.name for each in missing.parent.glob(f"*{missing.suffix}"))

@@ -66,7 +66,7 @@ def columns_of(runs: Sequence[StoredRun], damaged: Mapping[Path, str]) -> Column
 
 
 def _of_one_type(column: list[Any]) -> list[Any]:
-    """Data frames want that, so lists, and numbers among schedules, become text."""
+    """Give a column one type, as data frames need. Lists and mixed values become text."""
     kinds = {type(cell) for cell in column if cell is not None}
     if len(kinds) == 1 and not kinds & {list, dict}:
         return column

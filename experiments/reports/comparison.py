@@ -1,4 +1,4 @@
-"""What a report says, as tables of text."""
+"""The content of `rlcore report`: runs compared by their scores, as tables of text."""
 
 import dataclasses
 import itertools
@@ -46,7 +46,7 @@ class TextTable:
 
 
 def aligned(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> Iterator[str]:
-    """Rows as lines for a terminal, with the `numeric` columns to the right."""
+    """Pad rows into lines for a terminal, with the `numeric` columns aligned to the right."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -218,7 +218,7 @@ def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[
 
 
 def _overall(tasks: dict[str, dict[str, np.ndarray]]) -> Iterator[TextTable]:
-    """The methods that ran on every task, over all tasks."""
+    """Compare the methods that ran on every task, over all the tasks together."""
     everywhere = [m for m in next(iter(tasks.values()), {}) if all(m in t for t in tasks.values())]
     if len(tasks) < 2 or not everywhere:
         return

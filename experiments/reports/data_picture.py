@@ -41,7 +41,7 @@ def save(report: DataReport, path: Path) -> None:
 
 
 def _choose(columns: list[DataColumn]) -> list[DataColumn]:
-    """The columns to draw: of too many, the first few of each role."""
+    """Choose the columns to draw. If there are too many, take the first few of each role."""
     counters = {column.role: itertools.count() for column in columns}
     ranks = [next(counters[column.role]) for column in columns]
     return [columns[i] for i in sorted(np.argsort(ranks, kind="stable")[:_MOST_PANELS])]

@@ -1,4 +1,4 @@
-"""What `rlcore data` has to say about a log or a benchmark dataset."""
+"""The text that `rlcore data` prints about a log or a benchmark dataset."""
 
 import dataclasses
 from collections import Counter
@@ -150,7 +150,8 @@ def of_log(
 
     counts = Counter(map(table.key, log.names))
     arguments: dict[str, Any] = {
-        role: [_spelled(log.names[i], i, counts) for i in places] for role, places in roles.items()
+        role: [_name_or_position(log.names[i], i, counts) for i in places]
+        for role, places in roles.items()
     }
     arguments |= {name: value for name, value in settings.items() if value is not None}
     title = str(paths[0]) if len(paths) == 1 else f"{len(paths):,} files, of which {paths[0]}"
@@ -166,8 +167,8 @@ def of_log(
     return report
 
 
-def _spelled(name: str, i: int, counts: Counter[str]) -> str | int:
-    """A column's name if that singles it out, else its position."""
+def _name_or_position(name: str, i: int, counts: Counter[str]) -> str | int:
+    """Refer to a column by its name if that is unique, and otherwise by its position."""
     return name if counts[table.key(name)] == 1 and name != f"column {i}" else i
 
 

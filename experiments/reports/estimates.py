@@ -41,7 +41,7 @@ def probability_of_improvement(ours: Scores, theirs: Scores) -> Statistic:
     """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
 
     def wins(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        # Each resample's ranks are set apart from the others', so that one search serves all.
+        # Each resample's ranks get their own offset, so that one search serves all resamples.
         distinct, ranks = np.unique(np.concatenate([x, y], axis=-1), return_inverse=True)
         n, m = x.shape[-1], y.shape[-1]
         ranks = ranks.reshape(-1, n + m)

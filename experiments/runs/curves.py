@@ -22,11 +22,11 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _TITLES = {"episode/return": "Training return", "eval/return": "Evaluation return"}
 _POINTS, _MOST_ROWS, _MOST_LINES, _LONGEST_LABEL = 300, 30, 56, 120
 LARGEST = 1e150
-"""Past this, squares and sums overflow, so a number counts as not finite."""
+"""A larger number counts as not finite, since its squares and sums would overflow."""
 
 
 def default_names(runs: Sequence[StoredRun]) -> list[str]:
-    """The returns that these runs logged."""
+    """List the names of the returns that these runs logged."""
     return [name for name in _TITLES if any(_matching(run, name) for run in runs)]
 
 
@@ -60,7 +60,7 @@ def _draw_row(row: SubFigure, groups: list[Group], names: Sequence[str]) -> None
     returns_only = all(name in _TITLES for name in names)
     panels = row.subplots(1, len(names), sharex=True, squeeze=False)[0]
     styles = itertools.cycle(itertools.product(("-", "--", ":", "-."), _COLOURS))
-    looks: dict[str, tuple[str, str]] = {}
+    style_of: dict[str, tuple[str, str]] = {}
     legend: dict[str, Line2D] = {}
     for panel, name in zip(panels, names, strict=True):
         for each in groups[:_MOST_LINES]:
@@ -70,10 +70,14 @@ def _draw_row(row: SubFigure, groups: list[Group], names: Sequence[str]) -> None
                 label = ", ".join(filter(None, ["" if alone else each.method + seeds, player]))
                 if not label and len(found[0]) > 1:
                     label = name
-                looks[label] = looks.get(label) or next(styles)
+                style_of[label] = style_of.get(label) or next(styles)
                 lines = [series[player] for series in found if player in series]
-                legend[label] = _draw_line(panel, lines, *looks[label], raw=alone is not None)
-                if alone and name == "eval/return" and player == _keeper(alone, found[0]):
+                legend[label] = _draw_line(panel, lines, *style_of[label], raw=alone is not None)
+                if (
+                    alone
+                    and name == "eval/return"
+                    and player == _line_of_kept_agent(alone, found[0])
+                ):
                     legend |= _mark_kept(panel, alone, lines[0])
         if not panel.lines:
             panel.text(0.5, 0.5, "Nothing logged", ha="center", transform=panel.transAxes)
@@ -90,16 +94,16 @@ def _draw_row(row: SubFigure, groups: list[Group], names: Sequence[str]) -> None
     title.append(
         f"the first {_MOST_LINES} of {len(groups):,} settings" * (len(groups) > _MOST_LINES)
     )
-    row.suptitle("  ·  ".join(_cut(part) for part in title if part))
+    row.suptitle("  ·  ".join(_shortened(part) for part in title if part))
     # A leading space keeps matplotlib from hiding a name that starts with an underscore.
-    if shown := [(f" {_cut(label)}", line) for label, line in legend.items() if label]:
+    if shown := [(f" {_shortened(label)}", line) for label, line in legend.items() if label]:
         labels, handles = zip(*shown, strict=True)
         columns = max(1, min(len(shown), 55 * len(names) // (8 + max(map(len, labels)))))
         row.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
-def _cut(label: str) -> str:
-    """A label that leaves room for the curves."""
+def _shortened(label: str) -> str:
+    """Shorten a label so that it leaves room for the curves."""
     label, half = printable(label), _LONGEST_LABEL // 2
     return label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[-half:]}"
 
@@ -118,8 +122,8 @@ def _draw_line(panel: Axes, lines: list[Series], dashes: str, colour: str, raw: 
     return panel.plot(steps, mean, color=colour, ls=dashes, marker=marker, ms=3.5, lw=1.8)[0]
 
 
-def _keeper(run: StoredRun, lines: dict[str, Series]) -> str:
-    """Which of the evaluations' lines is of the one that chose the kept agent."""
+def _line_of_kept_agent(run: StoredRun, lines: dict[str, Series]) -> str:
+    """Return the key in `lines` of the `Evaluate` hook that chose the kept agent."""
     if len(lines) == 1:
         return next(iter(lines))
     return str(run.summary.get("kept_by")).removeprefix("eval").removeprefix("/")
@@ -134,7 +138,7 @@ def _mark_kept(panel: Axes, run: StoredRun, series: Series) -> dict[str, Line2D]
 
 
 def aligned(lines: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
-    """Common steps, and a row of smoothed values for each line: NaN where it has not been."""
+    """Put smoothed lines on common steps, a row for each, with NaN outside a line's own range."""
     smooth = [_smoothed(line) for line in lines]
     steps = np.unique(np.concatenate([line.steps for line in smooth]))
     if len(steps) > _POINTS:
@@ -144,7 +148,7 @@ def aligned(lines: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _smoothed(line: Series) -> Series:
-    """One value a step. A long series becomes a mean over the latest thirtieth of the run."""
+    """Keep one value a step. A long series is averaged over the latest thirtieth of the run."""
     steps = np.unique(line.steps)
     span, least = (steps[-1] / 30, 10) if len(line.steps) > 100 else (0, 1)
     last = np.searchsorted(line.steps, steps, "right")
@@ -155,7 +159,7 @@ def _smoothed(line: Series) -> Series:
 
 
 def _matching(run: StoredRun, name: str) -> dict[str, Series]:
-    """The finite values of `name`, by evaluation and player, or else under an empty key."""
+    """Find the finite series logged as `name`, keyed by evaluation and player, or by ""."""
     head, _, tail = name.partition("/")
     # Further Evaluate hooks log eval/NAME/return. The episodes of a nested run are not theirs.
     middle = "(?:(?!episode/)(.+?)/)??" if head == "eval" and tail else "()"

@@ -1,4 +1,4 @@
-"""A run's folder: its files, and what may be done in it."""
+"""A run's folder: reading its files, and deciding whether a command may go on in it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ RESULTS = (METRICS, CURVE, BEST, FINAL)
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
-    """All that is needed to build a run again; what config.json holds."""
+    """Everything that is needed to build a run again, as config.json holds it."""
 
     recipe: str
     settings: dict[str, Any]
@@ -58,11 +58,11 @@ class RunConfig:
 
     @property
     def is_offline(self) -> bool:
-        """Whether an offline config stands in the recipe's place, as in a sweep of one."""
+        """Whether this is a trial of an offline sweep, whose `recipe` is a config file."""
         return sources.names_config(self.recipe)
 
     def differences(self, old: RunConfig) -> list[str]:
-        """What keeps this from being `old` or, with more `steps`, its extension."""
+        """List how this run differs from `old`. A larger `steps` is no difference."""
         was, now = ({**c.settings, "recipe": c.name, "seed": c.seed} for c in (old, self))
         budgets: list[Any] = [was.get("steps"), now.get("steps")]
         if all(isinstance(budget, int | float) for budget in budgets):
@@ -128,7 +128,7 @@ def sign(folder: Path, config: RunConfig) -> None:
 
 
 def _has_moved(was: object, now: object) -> bool:
-    """Whether `now` names the same things as `was`, whose files have left their folder."""
+    """Whether `now` names the same files as `was`, after they were moved to another folder."""
     if isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
         return all(a == b or _has_moved(a, b) for a, b in zip(was, now, strict=True))
     if not (isinstance(was, str) and isinstance(now, str) and (file := sources.file_of(was))):
@@ -137,7 +137,7 @@ def _has_moved(was: object, now: object) -> bool:
 
 
 class StoredRun:
-    """A run folder, read."""
+    """A run's folder on disk. Its summary and metrics are read when they are first used."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -155,7 +155,7 @@ class StoredRun:
         return read_metrics(path) if path.exists() else {}
 
     def pass_over_damaged_metrics(self) -> str | None:
-        """If metrics.csv can't be read, take it as holding nothing, and return why."""
+        """Treat a metrics.csv that can't be read as empty, and return what is wrong with it."""
         try:
             self.metrics = self.metrics
         except (UsageError, OSError) as error:
@@ -170,7 +170,7 @@ class StoredRun:
 
     @property
     def doubts(self) -> list[str]:
-        """Why its final score can't be trusted, where that is an estimate from a log."""
+        """The reasons to distrust the final score, if it is an estimate from a log."""
         is_played = (self.summary.get("final") or {}).get("episodes")
         return [] if is_played else (self.summary.get("estimate") or {}).get("reasons", [])
 
@@ -186,7 +186,7 @@ class StoredRun:
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    """summary.json. A run that was killed before it wrote one is unfinished."""
+    """Read summary.json. A run that was killed before it wrote one is unfinished."""
     if not (folder / SUMMARY).exists():
         return {"status": "unfinished"}
     return read_stamped(folder / SUMMARY)
@@ -198,7 +198,7 @@ def find_runs(paths: Iterable[PathLike]) -> list[StoredRun]:
 
 
 def sound_runs(paths: Iterable[PathLike]) -> tuple[list[StoredRun], dict[Path, str]]:
-    """The runs whose config and summary can be read, and what is wrong with each of the others."""
+    """Return the runs that can be read, and what is wrong with each of the others."""
     runs, damaged = [], {}
     for folder in _run_folders(paths):
         try:
@@ -231,7 +231,7 @@ def _run_folders(paths: Iterable[PathLike]) -> Iterator[Path]:
 
 
 def _is_run(folder: Path) -> bool:
-    """A run that has lost its config is known by its other files."""
+    """Whether this is a run's folder. If its config is lost, its other files still show it."""
     if bears_stamp(folder / CONFIG) or bears_stamp(folder / SUMMARY):
         return True
     if start_of(folder / CONFIG).rstrip().endswith((b"}", b"]")):
@@ -241,7 +241,7 @@ def _is_run(folder: Path) -> bool:
 
 
 def fitted_policy(source: Path) -> Path | None:
-    """The policy in a folder that offline training wrote, beside the models that it needed."""
+    """Find the policy's file, if `source` is a model folder of offline training."""
     if not source.is_dir() or (source / CONFIG).exists():
         return None
     files = sorted(source.glob("*.safetensors"))
@@ -259,7 +259,7 @@ def natural_order(name: object) -> list[Any]:
 
 
 def safe_name(text: str) -> str:
-    """`text` as the name of a folder on any system."""
+    """Turn `text` into a folder name that is valid on any system."""
     return re.sub(r"[^\w=,+.-]+", "-", text).strip("-.")
 
 
@@ -284,7 +284,7 @@ def stored_defaults(file: Path, recipe: str) -> dict[str, Any]:
 
 
 def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:
-    """The run in `folder` that `config` goes on with, or None. Any other run there is refused."""
+    """Return the stored run that `config` continues, or None. A different run is refused."""
     advice = "Choose another --out, or delete it."
     files = [name for name in (CONFIG, SUMMARY, *RESULTS) if (folder / name).exists()]
     if not files and not has_checkpoints(folder):
@@ -302,7 +302,7 @@ def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:
 
 
 def continuing(folder: Path, config: RunConfig) -> RunConfig:
-    """`config`, with the budget that the run in `folder` began with if that was another."""
+    """Add to `config` what a resumed run keeps from `folder`: its first budget and tracker."""
     if (old := earlier_run(folder, config)) is None or not has_checkpoints(folder):
         return config
     first = old.first_budget or old.settings.get("steps")
@@ -312,7 +312,7 @@ def continuing(folder: Path, config: RunConfig) -> RunConfig:
 
 
 def is_done(folder: Path, config: RunConfig) -> bool:
-    """Whether `folder` holds this very run, finished."""
+    """Whether `folder` holds exactly this run, and it has finished."""
     old = earlier_run(folder, config)
     if old is None or old.test_episodes != config.test_episodes:
         return False

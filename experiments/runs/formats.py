@@ -75,7 +75,7 @@ def write_stamped(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_stamped(path: Path) -> dict[str, Any]:
-    """Read and check what `write_stamped` wrote. Keys that may be left out are None."""
+    """Read, upgrade and check what `write_stamped` wrote. Missing optional keys get defaults."""
     content = read_json(path)
     if not isinstance(content, dict) or content.get("format") != f"rlcore.{path.stem}":
         raise UsageError(f'{path} is not rlcore\'s: it lacks "format": "rlcore.{path.stem}".')
@@ -90,7 +90,7 @@ def bears_stamp(path: Path) -> bool:
 
 
 def start_of(path: Path) -> bytes:
-    """A file's first bytes, less the zeros of UTF-16; none if it can't be read."""
+    """Read a file's start without the zero bytes of UTF-16, or nothing if it can't be read."""
     try:
         with path.open("rb") as file:
             return file.read(1 << 20).replace(b"\0", b"")

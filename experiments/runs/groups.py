@@ -29,12 +29,13 @@ def described(config: RunConfig) -> dict[str, Any]:
 
 
 def differing(configs: Sequence[RunConfig]) -> list[str]:
-    """The names of the settings that are not the same everywhere, after "recipe" if that isn't."""
+    """List the settings whose values differ between the runs, with "recipe" first if it does."""
     rows = [described(config) for config in configs]
     names = dict.fromkeys(["recipe", *(name for row in rows for name in row)])
 
     def texts(name: str) -> set[str]:
-        # A run lacks a recipe's setting if it is older than that, and an added one if it had none.
+        # A missing `wrapper` or keyword means that there was none, which is a difference. Any other
+        # missing setting was added to the recipe later, which is not.
         return {values.text(row.get(name, "")) for row in rows if name in row or is_added(name)}
 
     return [name for name in names if len(texts(name)) > 1]
@@ -58,7 +59,7 @@ def group(runs: Sequence[StoredRun]) -> list[Group]:
 
 
 def _labeller(runs: Sequence[StoredRun]) -> Callable[[object], str]:
-    """Writes a value, without the folders of a file whose name alone tells it from the others."""
+    """Return a function that labels a value, shortening a path if its file's name is unique."""
     places: dict[str, set[str]] = {}
     for run in runs:
         for value in run.config.settings.values():

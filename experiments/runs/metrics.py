@@ -26,7 +26,7 @@ class Series(NamedTuple):
 
 
 def read_metrics(path: Path) -> dict[str, Series]:
-    """Each logged name's series."""
+    """Read the series of each logged name."""
     lines = _lines(path)
     if not any(line.strip() for line in lines):
         return {}

@@ -1,4 +1,4 @@
-"""Telling a user's mistake from a fault of ours, and putting it in one message."""
+"""Telling a user's mistake from a bug in rlcore, and describing it in one message."""
 
 import traceback
 from pathlib import Path
@@ -8,7 +8,7 @@ from rlcore.experiments.recipes import sources
 
 
 def explain(error: BaseException) -> str | None:
-    """The message for a user's mistake; None for an error that deserves its traceback."""
+    """Return the message for a user's mistake, or None for an error that needs its traceback."""
     place = _place(error)
     if isinstance(error, MistakeError):
         text = str(error)
@@ -30,7 +30,7 @@ def describe(error: BaseException) -> str:
 
 
 def _place(error: BaseException | None) -> str | None:
-    """The innermost line of the user's own code on the way to `error`."""
+    """Find the innermost line of the traceback that is in code which the user has named."""
     if error is None:
         return None
     lines = [

@@ -1,4 +1,4 @@
-"""A config's job, as `rlcore fit` and a sweep's trial do it: train, play, and give a verdict."""
+"""The offline job of `rlcore fit` and of a sweep's trial: train, play, and give a verdict."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ENDING = ".summary.json"
 
 
 def override(word: str) -> tuple[str, Any]:
-    """The key and the value of KEY=VALUE."""
+    """Parse KEY=VALUE into a config key and its value."""
     key, equals, text = word.strip().partition("=")
     if not equals:
         raise UsageError(f"Give an override as KEY=VALUE, such as train.seed=1; got {word!r}.")
@@ -48,7 +48,7 @@ def override(word: str) -> tuple[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A config file and its overrides, whose paths count from `folder`."""
+    """A config file and its overrides. Relative paths in the overrides count from `folder`."""
 
     file: Path
     overrides: Mapping[str, Any]
@@ -82,7 +82,7 @@ class Job:
         return trusted.sign(_signed_content(code)) if (code := self.named_code()) else None
 
     def to_json(self, home: Path) -> dict[str, Any]:
-        """With paths from `home`, so that a project's folder may move."""
+        """Describe the job with paths relative to `home`, so that a project's folder may move."""
         paths = {"file": self.file, "folder": self.folder}
         near = {key: os.path.relpath(path.resolve(), home.resolve()) for key, path in paths.items()}
         return near | {"overrides": json.loads(json.dumps(self.overrides, default=str))}
@@ -137,7 +137,7 @@ def sign_summary(policy: Path, summary: Mapping[str, Any], job: Job) -> None:
 
 
 def summaries_in(folder: Path) -> dict[Path, dict[str, Any]]:
-    """What `rlcore fit` wrote beside each policy in a folder, by the policy's file."""
+    """Read the summaries of `rlcore fit` in a folder, keyed by each one's policy file."""
     found = {}
     for path in sorted(folder.glob(f"*{_ENDING}")):
         content = files.read_json(path)
@@ -167,7 +167,7 @@ def usual_gamma(config: Config) -> float | None:
 
 
 def _gamma(trainer: Trainer, policy: Path) -> float:
-    """One for all the policies of a folder, so that their estimates can be compared."""
+    """Choose the discount, the same for all policies of a folder so that they can be compared."""
     config, earlier = trainer.config, list[object]()
     with contextlib.suppress(UsageError, OSError):
         others = (s for path, s in summaries_in(policy.parent).items() if path != policy)
@@ -177,7 +177,7 @@ def _gamma(trainer: Trainer, policy: Path) -> float:
 
 
 def users_policy(reference: object) -> AgentLike:
-    """The policy that `my_file.py:name` is, or that it makes when called with nothing."""
+    """Load the policy `my_file.py:name`. A class or a function of no arguments is called."""
     from rlcore.core.policy import as_policy
     from rlcore.offline.config_data import FUNCTION, import_file
 
@@ -207,7 +207,7 @@ def verdict_on(
     gamma: float | None,
     steps: int | None = None,
 ) -> Verdict:
-    """`assess`, with the config's seed and its settings for the estimators."""
+    """Call `assess` with the config's seed and its settings for the estimators."""
     from rlcore.offline.config_data import with_rates
     from rlcore.offline.verdicts.assessing import judged
     from rlcore.offline.verdicts.modelling import model_steps
@@ -216,7 +216,7 @@ def verdict_on(
         k: v for k, v in with_rates(config.eval.fqe).items() if k not in ("gamma", "start_states")
     }
     fqe = fqe | {"steps": steps} if steps else fqe
-    # A job that is cut short, as for a first try, is judged as briefly.
+    # A short job, such as a first try, gets an equally short assessment.
     steps = steps or config.model.dynamics.steps
     steps = steps or min(config.train.total_train_steps, model_steps(data))
     return judged(policies, data, gamma, fqe.pop("seed", config.train.seed), steps, fqe)
@@ -232,7 +232,7 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
     """Do the job, printing as it goes, and return the policy's summary; None if it trains none.
 
     Args:
-        estimates: Whether to run those of `eval.ope` too, and not only the verdict.
+        estimates: Whether to run the estimators in `eval.ope` as well as the verdict.
     """
     from rlcore import offline
     from rlcore.experiments.runs.recipe import prepare
@@ -292,7 +292,7 @@ def _simulator(config: Config) -> AbstractEnv | None:
 
 
 def _estimators(trainer: Trainer, gamma: float) -> dict[str, Any]:
-    """Built before the training, so that a wrong setting does not show only after it."""
+    """Build the estimators before training, so that a wrong setting is refused at once."""
     from rlcore.offline import make_ope
 
     config, has_model = trainer.config, "d" in trainer.schedule
@@ -309,7 +309,7 @@ def _estimators(trainer: Trainer, gamma: float) -> dict[str, Any]:
 
 
 def _estimated(estimators: dict[str, Any], summary: dict[str, Any], lines: list[str]) -> list[str]:
-    """Put each estimate into `summary`, and return `lines` with theirs and their warnings."""
+    """Run each estimator, store its result in `summary`, and add it to the lines to print."""
     from rlcore.hooks import Progress
 
     cautions = set()

@@ -26,7 +26,7 @@ class _PersonQuit(Exception):
 
 
 def chosen_player(game: AbstractEnv, name: str | None) -> Player:
-    """The player that `name` stands for, having checked that a person can play it."""
+    """Find the player called `name`, and check that a person can play it."""
     if not (players := {str(player): player for player in game.players()}):
         raise UsageError(f"{game!r} has no players. To watch its agent, use rlcore eval --video.")
     if name is not None and name not in players:
@@ -62,7 +62,7 @@ def _hides_nothing(game: AbstractEnv) -> bool:
 
 
 class _Terminal(AbstractHook):
-    """Asks for the person's moves, and tells of the others' unless they may be secrets."""
+    """Asks for the person's moves, and shows the others' moves if the game hides nothing."""
 
     def __init__(self, player: Player, is_open: bool) -> None:
         self.player, self.is_open = player, is_open
@@ -93,13 +93,13 @@ class _Terminal(AbstractHook):
         returns = current_run().finished[0].total_reward
         own = returns[self.player]
         best = max((total for p, total in returns.items() if p != self.player), default=own)
-        level = "The game is over" if own else "A draw"  # A team is paid alike.
+        level = "The game is over" if own else "A draw"  # Teammates all get the same return.
         verdict = "You win" if own > best else "You lose" if own < best else level
         scores = ", ".join(f"{p}: {short(total)}" for p, total in returns.items())
         _say(f"\n{self._picture(env)}\n\n{verdict} ({scores}).")
 
     def _picture(self, game: AbstractEnv) -> str:
-        """What the person may see."""
+        """Describe the position, as far as the person's player may know it."""
         if callable(as_text := getattr(game, "as_text", None)):
             return str(as_text(self.player))
         if self.is_open and isinstance(text := game.render(), str):

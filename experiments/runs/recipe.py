@@ -23,10 +23,10 @@ class Recipe:
     """The recipe that a built-in name, `my_file.py:function` or `my.module:function` stands for.
 
     Attributes:
-        reference: What finds it again from any folder.
+        reference: Its name, or its file's absolute path and function.
         name: A short name, for folders and titles.
         settings: What can be set, by name. A config's `seed` is the run's, and is not among them.
-        added: What the command line adds to those, such as `wrapper`.
+        added: The settings that the command line adds to any recipe, such as `wrapper`.
     """
 
     def __init__(self, reference: str) -> None:
@@ -84,7 +84,7 @@ class Recipe:
         return self.added.get(key) or settings.Keyword(key, object, settings.REQUIRED, "")
 
     def spread(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """`given`, with a dict of `env_kwargs` as a setting for each."""
+        """Turn a dict of `env_kwargs` in `given` into one setting for each keyword."""
         if "env_kwargs" not in self.added or not isinstance(given.get("env_kwargs"), Mapping):
             return dict(given)
         spread = {
@@ -93,7 +93,7 @@ class Recipe:
         return spread | {name: value for name, value in given.items() if name != "env_kwargs"}
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Check `given`, and return every setting in its JSON form, with whole paths."""
+        """Check `given`, and return every setting in its JSON form, with absolute paths."""
         chosen = {name: setting.default for name, setting in self.settings.items()}
         for name, value in given.items():
             setting = self.setting(name)
@@ -105,13 +105,13 @@ class Recipe:
         return self.with_paths({name: values.plain(v) for name, v in chosen.items()}, Path.resolve)
 
     def configure(self, given: Mapping[str, Any], options: RunConfig) -> RunConfig:
-        """The run with these settings, and otherwise as `options`."""
+        """Return the config of a run with these settings, whose other fields are from `options`."""
         chosen = self.complete(given)
         usual = [n for n, each in self.settings.items() if chosen[n] == values.plain(each.default)]
         return dataclasses.replace(options, recipe=self.reference, settings=chosen, usual=usual)
 
     def with_paths(self, chosen: Mapping[str, Any], move: Callable[[Path], Path]) -> dict[str, Any]:
-        """Settings in their JSON form, with the env's, wrappers' and first agent's files moved."""
+        """Apply `move` to each path in the settings `env`, `wrapper` and `init_from`."""
         moved = dict(chosen)
         if self._names_env and isinstance(chosen.get("env"), str):
             moved["env"] = sources.relocated(chosen["env"], move)
@@ -122,11 +122,11 @@ class Recipe:
         return moved
 
     def init_from(self, chosen: Mapping[str, Any]) -> str | None:
-        """What `--init-from` was given, if it is the command's."""
+        """The value of `--init-from`, unless the recipe has its own setting of that name."""
         return chosen.get("init_from") if "init_from" in self.added else None
 
     def env_files(self, chosen: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
-        """Each file that the env or a wrapper comes from, after its setting's name."""
+        """Yield the setting's name and the file, for the env and each wrapper that is in a file."""
         if self._names_env:
             wrappers = [("wrapper", each) for each in self._extras(chosen).wrappers]
             for name, reference in [("env", str(chosen.get("env"))), *wrappers]:
@@ -154,10 +154,10 @@ class Recipe:
         )
 
     def build(self, config: RunConfig) -> Experiment:
-        """The run's experiment. An extended run is built as it first was, with a higher limit."""
+        """Build the run's experiment. An extended run is built as at first, with a higher limit."""
         prepare(config.seed, config.threads)
         if config.first_budget is not None:
-            # So whatever the recipe derives from `steps`, such as a schedule, stays as it was.
+            # Whatever the recipe derives from `steps`, such as a schedule, then stays as it was.
             experiment = self._call(config, config.settings | {"steps": config.first_budget})
             for leaf in leaves_of(experiment.stop_condition):
                 if isinstance(leaf, StopAfterNSteps) and leaf.n == config.first_budget:
@@ -168,7 +168,7 @@ class Recipe:
         return self._call(config, config.settings)
 
     def require_within_limits(self, given: Mapping[str, Any]) -> None:
-        """Refuse sizes that no trial could take. Other mistakes may be this machine's alone."""
+        """Refuse sizes past the limits. Other errors are left, as a worker may not meet them."""
         if self.reference not in RECIPES:  # To build a user's recipe may have effects.
             return
         here = {**given, "device": "cpu"} if "device" in given else given

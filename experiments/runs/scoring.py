@@ -23,7 +23,7 @@ from rlcore.policies import Agent
 
 
 def unseen_seed(seed: int) -> int:
-    """The seed of the unseen episodes. Nested runs derive theirs from longer keys."""
+    """Derive the test episodes' seed. It has no key, so no evaluation in the run shares it."""
     return seeds.derive(seed, seeds.Stream.NESTED)
 
 
@@ -31,26 +31,28 @@ class Scorer:
     """Plays an experiment's agent outside its run.
 
     Attributes:
-        judge: The experiment's `Evaluate`: the first that keeps an agent, or else the first.
+        evaluator: The experiment's `Evaluate`: the first that keeps an agent, or else the first.
     """
 
     def __init__(self, experiment: Experiment) -> None:
         self.agent = experiment.agent
         self._learner: object = None
-        judges = [hook for hook in flatten(experiment.hook) if isinstance(hook, Evaluate)]
-        self.judge = min(judges, key=lambda hook: hook.keep_best is None, default=Evaluate())
-        self._env = as_env(experiment.env) if self.judge.env is None else self.judge.env
+        evaluators = [hook for hook in flatten(experiment.hook) if isinstance(hook, Evaluate)]
+        self.evaluator = min(
+            evaluators, key=lambda hook: hook.keep_best is None, default=Evaluate()
+        )
+        self._env = as_env(experiment.env) if self.evaluator.env is None else self.evaluator.env
         # With no Evaluate to say where an episode ends, it ends where the run's did.
-        self._reset = None if judges else experiment.reset_condition
+        self._reset = None if evaluators else experiment.reset_condition
 
     @property
     def kept(self) -> EvaluationRecord | None:
-        """The evaluation of the agent that was kept, if one was."""
-        return None if self.judge.keep_best is None else self.judge.best
+        """The record of the evaluation that chose the kept agent, if there is one."""
+        return None if self.evaluator.keep_best is None else self.evaluator.best
 
     def can_keep_best(self) -> bool:
         """Whether the agent can be saved, and evaluations give one number to rank it by."""
-        is_ranked = self.judge.score is not None or self.judge.player is not None
+        is_ranked = self.evaluator.score is not None or self.evaluator.player is not None
         return (is_ranked or not has_players(self._env)) and self.can_save()
 
     def can_save(self) -> bool:
@@ -71,14 +73,14 @@ class Scorer:
         if isinstance(agent, League):
             return agent.agent
         if self._learner is None:
-            if callable(agent.policies) and not learning_agents(agent):  # Nobody has sat yet.
+            if callable(agent.policies) and not learning_agents(agent):  # No line-up is made yet.
                 (env := self.one_env()).reset()
                 agent = MultiAgentPolicy(call_with_optional(agent.policies, env))
             self._learner = sole_learner(agent)
         return self._learner
 
     def load(self, path: Path) -> Any:
-        """Replace what the agent has learned by what the file holds; return the learning agent."""
+        """Load the file into the learning agent, and return that agent."""
         if not self.can_load():
             raise UsageError(f"{self.agent!r} can't read {path}. Give it a load(path) method.")
         agent = self.learning_agent()
@@ -92,16 +94,16 @@ class Scorer:
 
     def score(self, episodes: int, seed: int, hook: AbstractHook | None = None) -> dict[str, Any]:
         """Play, and return the numbers as summary.json holds them."""
-        judge = self.judge
-        played = self.agent if judge.agent is None else judge.agent
-        if judge.agent is not None and not isinstance(judge.agent, AbstractPolicy):
-            played = call_with_optional(judge.agent, self.agent)
+        evaluator = self.evaluator
+        played = self.agent if evaluator.agent is None else evaluator.agent
+        if evaluator.agent is not None and not isinstance(evaluator.agent, AbstractPolicy):
+            played = call_with_optional(evaluator.agent, self.agent)
         env = self._env if hook is None else self.one_env()
-        rules = judge.greedy, judge.max_episode_steps, judge.player
+        rules = evaluator.greedy, evaluator.max_episode_steps, evaluator.player
         result = play_episodes(played, env, episodes, seed, *rules, hook, self._reset)
         score = None if isinstance(result.mean, dict) else result.mean
         return {
-            "score": _json(score if judge.score is None else judge.score(result)),
+            "score": _json(score if evaluator.score is None else evaluator.score(result)),
             "mean": _json(result.mean),
             "std": _json(result.std),
             "episodes": episodes,
@@ -122,7 +124,7 @@ def _json(number: float | dict[Any, float] | None) -> Any:
 
 
 def show(result: dict[str, Any]) -> str:
-    """What `Scorer.score` returned, in words."""
+    """Describe a result of `Scorer.score` for the terminal."""
 
     def spread(mean: object, std: object) -> str:
         if isinstance(mean, float) and isinstance(std, float):

@@ -11,7 +11,7 @@ from rlcore.experiments.runs.scoring import Scorer
 
 
 def starting_file(source: str, out: Path | None) -> Path:
-    """The agent's file. A run that resumes has its own copy, as the source may have changed."""
+    """Find the agent's file. A resumed run uses its own copy, as the source may have changed."""
     if out is not None and folder.has_checkpoints(out) and (out / folder.INITIAL).exists():
         return out / folder.INITIAL
     if not (path := Path(source)).exists():

@@ -12,8 +12,8 @@ from rlcore.hooks import MLflow, WandB
 _SQLITE = "sqlite:///"
 
 
-def placed(config: RunConfig) -> RunConfig:
-    """`config` with the whole path of MLflow's store, which a resume from elsewhere must find."""
+def with_store(config: RunConfig) -> RunConfig:
+    """Record the absolute path of MLflow's local store, so that any resume finds it."""
     if config.track is None:
         return config
     library = import_extra(config.track, config.track)
@@ -32,8 +32,8 @@ def placed(config: RunConfig) -> RunConfig:
 
 
 def make_store(config: RunConfig) -> None:
-    """Set up a local MLflow store, which trials that start together would each try to."""
-    if store := placed(config).track_in:
+    """Create a local MLflow store first, so that trials which start together don't race to."""
+    if store := with_store(config).track_in:
         import_extra("mlflow", "mlflow").MlflowClient(store)
 
 

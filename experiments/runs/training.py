@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlcore._base import files
 from rlcore._base.checks import UsageError
-from rlcore._base.files import replacing
 from rlcore._persist.names import stored
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, flatten
@@ -29,7 +28,7 @@ from rlcore.loop import run
 
 
 @dataclasses.dataclass
-class Prepared:
+class PreparedRun:
     """A run that is built and checked, and has written nothing yet."""
 
     experiment: Experiment
@@ -39,8 +38,11 @@ class Prepared:
 
 def prepared(
     recipe: Recipe, config: RunConfig, out: Path | None, here: Mapping[str, Any] | None = None
-) -> Prepared:
-    """Build a new run, or the one in `out`. `here` are its settings with this machine's paths."""
+) -> PreparedRun:
+    """Build a new run, or the one in `out`.
+
+    On a Ray worker, `here` holds the settings with the paths that the files have there.
+    """
     config = config if out is None else folder.continuing(out, config)
     built = dataclasses.replace(config, settings=dict(here or config.settings))
     source = recipe.init_from(built.settings)
@@ -48,10 +50,10 @@ def prepared(
     experiment = recipe.build(built)
     if initial:
         start_from(initial, experiment)
-    return Prepared(experiment, tracking.placed(config), initial)
+    return PreparedRun(experiment, tracking.with_store(config), initial)
 
 
-def train(ready: Prepared, out: Path, watchers: Sequence[AbstractHook] = ()) -> dict[str, Any]:
+def train(ready: PreparedRun, out: Path, watchers: Sequence[AbstractHook] = ()) -> dict[str, Any]:
     """Start or resume the run in `out`; save, score and draw; and return the summary."""
     experiment, config = ready.experiment, ready.config
     folder.earlier_run(out, config)  # Refuse another's folder before leaving a lock file in it.
@@ -59,16 +61,16 @@ def train(ready: Prepared, out: Path, watchers: Sequence[AbstractHook] = ()) -> 
         for scratch in out.glob(".partial-*"):  # From a kill in the middle of a write.
             scratch.unlink(missing_ok=True)
         scorer, seed = Scorer(experiment), config.seed
-        record = RunRecord(config, out, scorer.judge)
+        record = RunRecord(config, out, scorer.evaluator)
         if folder.earlier_run(out, config) is None or not folder.has_checkpoints(out):
             _clear(out)
             record.begin()
             if ready.initial:
-                _copy(ready.initial, out / folder.INITIAL)
+                files.copy(ready.initial, out / folder.INITIAL)
         elif not config.checkpoint_every:
             raise UsageError(f"{out} has checkpoints. To resume, drop --checkpoint-every 0.")
         if scorer.can_keep_best():
-            scorer.judge.keep_best = out / folder.BEST
+            scorer.evaluator.keep_best = out / folder.BEST
         logs: list[AbstractHook] = [CSVLog(out / folder.METRICS), TensorBoard(out)]
         if config.track is not None:
             tracker = tracking.tracker(config, out)
@@ -96,10 +98,10 @@ def train(ready: Prepared, out: Path, watchers: Sequence[AbstractHook] = ()) -> 
 
 @stored(extra=["seconds"])
 class RunRecord(AbstractHook):
-    """Writes config.json and summary.json, but not before a checkpoint has been accepted."""
+    """Writes config.json and summary.json. A refused resume leaves both as they were."""
 
-    def __init__(self, config: RunConfig, out: Path, judge: Evaluate) -> None:
-        self.config, self.out, self._judge = config, out, judge
+    def __init__(self, config: RunConfig, out: Path, evaluator: Evaluate) -> None:
+        self.config, self.out, self._evaluator = config, out, evaluator
         self._names: dict[str, str] = {}
         self.has_begun = False
         self._progress = {"steps": 0, "episodes": 0}
@@ -124,7 +126,7 @@ class RunRecord(AbstractHook):
 
     def _once_restored(self) -> None:
         if len([hook for hook in current_run().hooks if isinstance(hook, Evaluate)]) > 1:
-            self._names = {"kept_by": prefix_for(self._judge, None, current_run())}
+            self._names = {"kept_by": prefix_for(self._evaluator, None, current_run())}
         self._note_progress()
         self.begin()
 
@@ -143,7 +145,7 @@ class RunRecord(AbstractHook):
 
 
 def _clear(out: Path) -> None:
-    """Remove what a run left that has no checkpoint to go on from."""
+    """Delete the files of an earlier attempt that has no checkpoint, so as to start again."""
     if folder.read_summary(out)["status"] == "finished":
         raise UsageError(
             f"{out} is finished and has no checkpoint to go on from. Choose another --out."
@@ -169,16 +171,14 @@ def _save(scorer: Scorer, out: Path) -> None:
     if scorer.can_save():
         scorer.agent.save(out / folder.FINAL)
         if scorer.kept is None:
-            _copy(out / folder.FINAL, out / folder.BEST)
-
-
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        shutil.copyfile(source, scratch)
+            files.copy(out / folder.FINAL, out / folder.BEST)
 
 
 def _test(scorer: Scorer, config: RunConfig, out: Path) -> dict[str, Any]:
-    """Score both agents on the same episodes. The score that chose the kept one flatters it."""
+    """Score the final and the kept agent on the same unseen episodes.
+
+    The evaluation that chose the kept agent overrates it, so that score is not used.
+    """
     if not config.test_episodes:
         return {"final": None, "best": None}
     final = scorer.score(config.test_episodes, unseen_seed(config.seed))

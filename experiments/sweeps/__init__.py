@@ -107,7 +107,7 @@ def sweep(
         defaults=folder.stored_defaults(home / folder.SWEEP, found.reference),
     )
     trials = _trials(found, shared, seeds, grid or {})
-    mine = _share(trials, shard)
+    mine = _shard_of(trials, shard)
     if not ray:
         limits.within("jobs", min(jobs or 1, len(mine)), limits.WORKERS)
     if (home / folder.CONFIG).exists() and (home / folder.METRICS).exists():
@@ -116,7 +116,7 @@ def sweep(
     result = SweepResult([], [trial.name for trial in mine if done[trial.name]], {})
     missing = [trial for trial in mine if not done[trial.name]]
     with trusting(trust):
-        _try_out(found, missing, home, elsewhere=bool(ray))
+        _check_envs(found, missing, home, elsewhere=bool(ray))
     listing = {"recipe": found.reference, "defaults": shared.defaults, "trials": list(done)}
     folder.write_stamped(home / folder.SWEEP, listing)
     if not missing:
@@ -164,7 +164,7 @@ def _reference(recipe: object) -> str:
 def _trials(
     recipe: Recipe, shared: RunConfig, seeds: Iterable[int], grid: Mapping[str, Iterable[Any]]
 ) -> list[Trial]:
-    """Seed by seed, so that a sweep stopped early has some of every setting."""
+    """List the trials seed by seed, so that a sweep stopped early has some of every setting."""
     numbers = _distinct("seeds", seeds, lambda seed: checks.count("A seed", seed, 0), limits.SEEDS)
     axes: dict[str, list[Any]] = {}
     fixed = {recipe.setting(name).name for name in shared.settings}
@@ -187,7 +187,7 @@ def _trials(
     ]
 
 
-def _try_out(recipe: Recipe, trials: list[Trial], home: Path, elsewhere: bool) -> None:
+def _check_envs(recipe: Recipe, trials: list[Trial], home: Path, elsewhere: bool) -> None:
     """Find mistyped keywords and missing files now, and not in each trial."""
     tried = set()
     for trial in trials:
@@ -205,7 +205,7 @@ def _try_out(recipe: Recipe, trials: list[Trial], home: Path, elsewhere: bool) -
 
 
 def _distinct(name: str, items: object, read: Callable[[object], object], most: int) -> list[Any]:
-    """The JSON form of each item. None may stand twice."""
+    """Read each item and return their JSON forms. A repeated value is refused."""
     if isinstance(items, str) or not isinstance(items, Iterable):
         raise UsageTypeError(f"{name} takes a list of values, such as [{items!r}].")
     if len(listed := list(itertools.islice(items, most + 1))) > most:
@@ -223,14 +223,14 @@ def _size(value: object) -> int:
 
 
 def _folder_name(point: Mapping[str, Any]) -> str:
-    """A name of its own, also on a file system that ignores case."""
+    """Name a point of the grid uniquely, also on a file system that ignores case."""
     text = ",".join(f"{name}={values.text(point[name])}" for name in sorted(point)) or "default"
     if (safe := folder.safe_name(text)[:100]) == text.lower():
         return text
     return f"{safe}~{zlib.crc32(json.dumps(point, sort_keys=True).encode()):08x}"
 
 
-def _share(trials: list[Trial], shard: tuple[int, int] | None) -> list[Trial]:
+def _shard_of(trials: list[Trial], shard: tuple[int, int] | None) -> list[Trial]:
     if shard is None:
         return trials
     if not isinstance(shard, tuple | list) or len(shard) != 2:

@@ -1,4 +1,4 @@
-"""A program that removes a trial's scratch folder once its worker has gone, however that went."""
+"""A program that removes a trial's scratch folder once its Ray worker has ended or died."""
 
 import contextlib
 import os

@@ -1,19 +1,18 @@
-"""An offline config in a recipe's place: its keys are the settings, and a trial is a `fit`."""
+"""Sweeping an offline config: its keys are the settings, and each trial is one `fit`."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import json
-import shutil
 import time
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rlcore._base import files
 from rlcore._base.checks import UsageError
-from rlcore._base.files import replacing
 from rlcore.experiments.recipes import sources
 from rlcore.experiments.recipes.settings import REQUIRED, Setting
 from rlcore.experiments.runs import folder, mistakes, offline_job
@@ -23,10 +22,10 @@ from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.signals import sigterm_exits
 
 _CHECKSUM = "config checksum"
-_THE_SWEEPS = {"train.seed": "--seeds", "train.model_dir": "--out"}
+_SET_BY_THE_SWEEP = {"train.seed": "--seeds", "train.model_dir": "--out"}
 
 
-class _Key(Setting):
+class _ConfigKey(Setting):
     """A key of the config. A section's value is kept as text, as a run's settings are flat."""
 
     def read(self, value: object) -> object:
@@ -44,7 +43,7 @@ def _job(reference: str, settings: Mapping[str, Any], **more: object) -> Job:
 
 
 class ConfigRecipe(Recipe):
-    """What a sweep asks of a recipe, answered for a config file."""
+    """Lets a sweep use a config file as it uses a recipe."""
 
     def __init__(self, reference: str) -> None:
         sources.require_file(path := Path(reference).expanduser())
@@ -53,9 +52,9 @@ class ConfigRecipe(Recipe):
         self._tried: set[str] = set()
 
     def setting(self, name: str) -> Setting:
-        if (key := name.replace("-", "_")) in _THE_SWEEPS:
-            raise UsageError(f"A sweep sets {key} for each trial. Use {_THE_SWEEPS[key]}.")
-        return _Key(key, object, REQUIRED, "")
+        if (key := name.replace("-", "_")) in _SET_BY_THE_SWEEP:
+            raise UsageError(f"A sweep sets {key} for each trial. Use {_SET_BY_THE_SWEEP[key]}.")
+        return _ConfigKey(key, object, REQUIRED, "")
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {key.name: key.read(given[name]) for name in given for key in [self.setting(name)]}
@@ -69,7 +68,7 @@ class ConfigRecipe(Recipe):
             shared = _job(self.reference, self.complete(options.settings)).config()
             gamma = offline_job.usual_gamma(shared)
             chosen["eval.gamma"] = 0.99 if gamma is None else gamma
-        # An edited config is another job, whose trials must not pass for finished.
+        # With a checksum among the settings, an edited config does not count as finished.
         content = repr(_job(self.reference, {}).raw())
         chosen[_CHECKSUM] = f"#{zlib.crc32(content.encode()):08x}"
         return dataclasses.replace(options, recipe=self.reference, settings=chosen)
@@ -88,11 +87,10 @@ class ConfigRecipe(Recipe):
 
 
 def train(config: RunConfig, out: Path) -> None:
-    """Do one trial in a run folder, or go on with it. Its models go into a folder within."""
+    """Start or resume one trial in a run folder. Its models go into the subfolder `models`."""
     from rlcore.hooks.checkpoint_folder import Folder
 
-    more = {"train.seed": config.seed, "train.model_dir": str(out / folder.MODELS)}
-    job, start = _job(config.recipe, config.settings, **more), time.monotonic()
+    job, start = _trial_job(config, out), time.monotonic()
     folder.earlier_run(out, config)
 
     def write(status: str, **facts: object) -> None:
@@ -114,15 +112,29 @@ def train(config: RunConfig, out: Path) -> None:
             raise
 
 
+def sign_summaries(config: RunConfig, out: Path) -> None:
+    """Name and sign a trial's job in its summaries, after another machine has written them."""
+    job, home = _trial_job(config, out), out / folder.MODELS
+    for policy, summary in offline_job.summaries_in(home).items():
+        offline_job.sign_summary(policy, summary | {"job": job.to_json(home)}, job)
+
+
+def _trial_job(config: RunConfig, out: Path) -> Job:
+    own = {"train.seed": config.seed, "train.model_dir": str(out.absolute() / folder.MODELS)}
+    return _job(config.recipe, config.settings, **own)
+
+
 def _results(job: Job, summary: Mapping[str, Any], out: Path) -> dict[str, Any]:
-    """The score is the simulator's if there is one, and else the verdict's value."""
+    """Copy out the policy and its log, and return the summary's keys.
+
+    The score is the simulator's if there is one, and otherwise the verdict's value.
+    """
     config = job.config()
     name, home = config.model.model_name, config.train.model_dir
     copies = {folder.FINAL: f"{name}.safetensors", folder.METRICS: f"logs/{name}.csv"}
     for target, source in copies.items():
         if (home / source).exists():
-            with replacing(out / target) as scratch:
-                shutil.copyfile(home / source, scratch)
+            files.copy(home / source, out / target)
     found: dict[str, Any] = {"steps": config.train.total_train_steps}
     if estimate := summary.get("verdict", {}).get("policies", {}).get(name):
         found |= {"estimate": estimate, "final": {"score": estimate["value"]}}

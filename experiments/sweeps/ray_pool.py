@@ -18,11 +18,13 @@ from typing import Any
 
 from rlcore._base.checks import UsageError, import_extra
 from rlcore._base.ray_clusters import connected
+from rlcore._persist import trust
 from rlcore.experiments.recipes import sources
 from rlcore.experiments.runs import folder, tracking
 from rlcore.experiments.runs.folder import RunConfig
 from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.starting import starting_file
+from rlcore.experiments.sweeps import offline
 from rlcore.experiments.sweeps.shipping import Files, code_in, pack, unpack
 from rlcore.experiments.sweeps.trial import RETRIES, Trial, TrialProcess
 from rlcore.hooks.checkpoint_folder import Folder
@@ -45,8 +47,10 @@ def run_on_ray(
         _require_room(nodes, trials, is_ours=bool(env))
         if any(trial.config.track for trial in trials):
             env |= tracking.variables()
+        if trust.VARIABLE in os.environ:
+            env[trust.VARIABLE] = os.environ[trust.VARIABLE]
         shipped = functools.cache(lambda path: ray.put(_contents(path)))
-        # With any retries of its own, Ray repeats without end a task that it killed for memory.
+        # Ray's own retries are off, since it repeats without end a task that it killed for memory.
         task = ray.remote(num_cpus=trials[0].config.threads, max_retries=0)(_work)
         try:
             while waiting or running:
@@ -66,7 +70,7 @@ def run_on_ray(
                     trial, retries, lock = running.pop(handle)
                     try:
                         with contextlib.closing(lock):
-                            error = _store(out / trial.name, *ray.get(handle))
+                            error = _store(trial.config, out / trial.name, *ray.get(handle))
                     except ray.exceptions.RayError as lost:
                         if retries and isinstance(lost, losses):
                             waiting.appendleft((trial, retries - 1))
@@ -91,7 +95,7 @@ def _gpus(nodes: list[dict[str, float]], config: RunConfig) -> int:
 
 
 def _require_room(nodes: list[dict[str, float]], trials: Sequence[Trial], is_ours: bool) -> None:
-    """Ray would wait for ever for what no node has."""
+    """Refuse trials that need more than any node has, since Ray would wait for ever."""
     devices = {device for trial in trials for device in _devices(trial.config)}
     if picked := [name for name in devices - {"cuda:0"} if name.startswith("cuda:")]:
         raise UsageError(f'Ray picks each trial\'s GPU, so write "cuda" for {picked[0]!r}.')
@@ -115,17 +119,22 @@ def _cause(ray: ModuleType, lost: Exception) -> str:
     return f"Ray could not run it ({type(lost).__name__}): {cause}"
 
 
-def _store(out: Path, files: Files, error: str | None) -> str | None:
+def _store(config: RunConfig, out: Path, files: Files, error: str | None) -> str | None:
+    """Write a trial's folder as it came back, and sign it in place of the worker."""
     unpack(files, out)
     for stale in [*out.glob(f"{folder.CHECKPOINTS}/run-*"), *out.glob("events.out.tfevents.*")]:
         if stale.relative_to(out).as_posix() not in files:
             stale.unlink()
+    if folder.CONFIG in files:
+        folder.sign(out, config)
+    if config.is_offline:
+        offline.sign_summaries(config, out)
     return error
 
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[str]:
-    """A folder that goes when the block ends, or when this process is killed."""
+    """Make a folder that is deleted when the block ends, or when this process is killed."""
     scratch = tempfile.TemporaryDirectory(prefix="rlcore-trial-")
     program = Path(__file__).with_name("janitor.py")
     command = [sys.executable, "-P", str(program), scratch.name, f"{scratch.name}/run/.lock"]
@@ -135,7 +144,10 @@ def _scratch() -> Iterator[str]:
 
 
 def _on_a_worker(recipe: Recipe, config: RunConfig, out: Path) -> tuple[RunConfig, list[Path]]:
-    """The config with `_SCRATCH`/N for the Nth of the folders and files that must be sent."""
+    """Return the config as a worker will see it, and the folders and files to send with it.
+
+    The Nth of those is unpacked in `_SCRATCH`/N, and the config's paths point there.
+    """
     paths: dict[Path, int] = {}
     source = recipe.init_from(config.settings)
 

@@ -31,7 +31,7 @@ class Trial:
 class TrialProcess:
     """Runs a trial in `out`. It checkpoints and ends when told to, or when its parent dies.
 
-    `here` is its config with this machine's paths, if it comes from another.
+    On a Ray worker, `here` is the config with the paths that the files have there.
     """
 
     def __init__(
@@ -101,10 +101,10 @@ class TrialProcess:
 
 
 def record_failure(config: RunConfig, out: Path, error: str) -> None:
-    """Note the failure of a trial that could not: it never started, or its process died."""
+    """Mark a trial as failed if it could not do so itself: it never started, or was killed."""
     from rlcore.hooks.checkpoint_folder import Folder
 
-    # If another process holds the folder, or it can't be written, the sweep's own list must do.
+    # If the folder is locked or can't be written, only the sweep's result lists the failure.
     with contextlib.suppress(OSError, ValueError), contextlib.closing(Folder(out)):
         if folder.earlier_run(out, config) is None and not folder.has_checkpoints(out):
             config.write(out)
@@ -112,6 +112,7 @@ def record_failure(config: RunConfig, out: Path, error: str) -> None:
         elif (summary := folder.read_summary(out))["status"] in ("finished", "failed"):
             return
         else:
-            # The count is from its start; a 0 here would say that there is nothing to resume.
+            # The summary has the step count of the trial's start. A 0 would mark the folder as
+            # having nothing to resume.
             summary |= {"status": "failed", "steps": summary.get("steps") or None}
         folder.write_stamped(out / folder.SUMMARY, summary | {"error": error})

@@ -1,1 +1,1 @@
-"""The base of loggers, and what stands on it, less the two that write files."""
+"""`AbstractLogger`, the loggers for memory, W&B and MLflow, and `StopOnMetric`."""

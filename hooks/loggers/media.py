@@ -1,4 +1,4 @@
-"""What is logged besides numbers, in the forms that loggers show."""
+"""Converting logged text, pictures and arrays to the forms that loggers show."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rlcore.core.hook import Media
 
 
 def shown(value: Media) -> str | np.ndarray:
-    """Text as it is, a picture as uint8 of (height, width, 3 or 4), or else the array."""
+    """Convert a picture or figure to uint8 (height, width, 3 or 4). Other values stay as is."""
     if isinstance(value, str):
         return value
     if not isinstance(value, np.ndarray):
@@ -38,7 +38,7 @@ def is_picture(array: np.ndarray) -> bool:
 
 
 def as_png(picture: np.ndarray) -> bytes:
-    """A picture's file."""
+    """Encode a picture as PNG."""
     from PIL import Image
 
     Image.fromarray(picture).save(file := io.BytesIO(), "PNG")

@@ -78,7 +78,7 @@ class StopOnMetric(AbstractStopCondition):
 
 @stored(latest="_latest")
 class _MetricListener(AbstractLogger):
-    """Keeps the latest values of the watched name, and the bare names of the rest."""
+    """Keeps the latest values of the watched name, and only the names of all other numbers."""
 
     _unsaved = ("_condition", "_prefix", "_mean", "_is_stale")
 
@@ -110,7 +110,7 @@ class _MetricListener(AbstractLogger):
         paces = [hook.every for hook in loggers if not isinstance(hook, _MetricListener)]
         self.every, self._logs_speed = min(paces, default=1_000), name.endswith(SPEED)
         key = name.removeprefix("eval/").removeprefix("episode/")
-        keys = [key, key.rpartition("/")[0]] if "episode/" in name else []  # Less a player.
+        keys = [key, key.rpartition("/")[0]] if "episode/" in name else []  # Without a player.
         self._info_keys = tuple(key for key in keys if key and key not in EPISODE_NAMES)
         super().pre_experiment(agent, env)
 
@@ -138,4 +138,4 @@ class _MetricListener(AbstractLogger):
             )
 
     def _warn_of_missing(self) -> None:
-        """Its info keys are guesses from the name."""
+        """Stay silent, since this listener's info keys are only derived from the watched name."""

@@ -30,7 +30,7 @@ class MLflow(Tracker):
         run_name: The run's name.
         tags: The run's tags.
         config: More for the run's parameters, which hold the agent's settings.
-        every: As for `AbstractLogger`, like `info_keys` and `speed`.
+        every: See `AbstractLogger` for this, `info_keys` and `speed`.
     """
 
     _unsaved = ("_place", "_labels", "_client", "_run_id", "_earlier")
@@ -92,7 +92,7 @@ class MLflow(Tracker):
             self._rows_before(key)[step, text] -= count
 
     def _rows_before(self, key: str) -> Counter[tuple[int, str]]:
-        """What a killed process sent after its last checkpoint is among these, and comes again."""
+        """Count the rows that the MLflow run already has, so that a resume sends none twice."""
         if (rows := self._earlier.setdefault(key, Counter())) is None:
             history = self._client.get_metric_history(self._run_id, key)
             rows = self._earlier[key] = Counter((m.step, repr(float(m.value))) for m in history)
@@ -118,6 +118,6 @@ class MLflow(Tracker):
 
 
 def _key(name: str) -> str:
-    """A name that MLflow takes, also as a path."""
+    """Make a name valid for MLflow, both as a key and as a path."""
     parts = re.sub(r"[^/\w.\- ]", "_", name)[:240].split("/")
     return "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)

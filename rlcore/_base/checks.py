@@ -29,12 +29,12 @@ class MissingExtraError(MistakeError, ImportError):
 
 
 MISREADINGS = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError
-"""What is raised where stored data is not of the form that it was written in."""
+"""The errors that code raises when it reads stored data of an unexpected form."""
 
 
 @contextmanager
 def reading(what: object) -> Iterator[None]:
-    """Within the block, stored data of another form than was written is a `UsageError`."""
+    """Within the block, turn errors from malformed stored data into a `UsageError`."""
     try:
         yield
     except MistakeError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -63,10 +64,21 @@ def replacing(path: PathLike) -> Iterator[Path]:
             scratch.unlink()
 
 
+def write_bytes(path: PathLike, content: bytes) -> None:
+    """Write a file atomically."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
 def write_json(path: PathLike, content: object) -> None:
     """Write indented JSON atomically."""
-    with replacing(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+    write_bytes(path, f"{json.dumps(content, indent=2, default=str)}\n".encode())
+
+
+def copy(source: PathLike, target: PathLike) -> None:
+    """Copy a file atomically."""
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)
 
 
 def decode(raw: bytes, source: object = "The file") -> str:

@@ -1,4 +1,4 @@
-"""The most that rlcore takes of each kind of input. docs/limits.md has the same table."""
+"""The largest size that rlcore accepts for each kind of input, as in docs/limits.md."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class LimitError(UsageError):
 
 
 def within(name: str, value: int, limit: int) -> int:
-    """`value`, unless it is past `limit`."""
+    """Return `value`, or raise `LimitError` if it is above `limit`."""
     if value > limit:
         shown = f"{value:,}" if value < 10**30 else "far larger"
         raise LimitError(f"{name} is {shown}, and the limit is {limit:,}. Use less.")

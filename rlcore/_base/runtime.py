@@ -1,4 +1,4 @@
-"""Two habits of the runtime that slow small, often repeated steps. Neither changes a result."""
+"""Two workarounds, for CPython and glibc, that speed up small steps and change no result."""
 
 from __future__ import annotations
 

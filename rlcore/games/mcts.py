@@ -31,7 +31,7 @@ from rlcore.games.probing import GameKind
 from rlcore.games.search import Search
 
 _EXPLORATION, _GUIDED_EXPLORATION = 0.7, 1.25  # For returns that are scaled to lie from 0 to 1.
-_EVEN_SHARE = 0.25  # Of the priors, so that a move which the agent rules out is still tried.
+_UNIFORM_SHARE = 0.25  # Mixed into the priors, so that a move the agent rules out is still tried.
 _ROLLOUT_STEPS = 1_000
 
 
@@ -62,7 +62,7 @@ class MCTS(Search):
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
-        if isinstance(self.agent, AbstractPolicy) and not self._is_view:  # A view's is shared.
+        if isinstance(self.agent, AbstractPolicy) and not self._is_view:  # A view shares it.
             self.agent.seed(seeds.derive(seed, seeds.Stream.POLICY))
 
     def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
@@ -86,13 +86,13 @@ class MCTS(Search):
         rng: np.random.Generator,
         every_best: bool,
     ) -> Sequence[Any]:
-        tree = _Tree(root, self.agent, kind, random.Random(int(rng.integers(1 << 62))))
+        tree = _SearchTree(root, self.agent, kind, random.Random(int(rng.integers(1 << 62))))
         top = tree.node(root, player, moves_of(root, player))
         for _ in range(self.simulations):
             with_chooser(root, tree.draw, tree.simulate, top)
-            if kind.stake is not None and tree.stake is None:  # Some wins are worth more after all.
+            if kind.stake is not None and tree.stake is None:  # The wins differ in size after all.
                 return self._best(root, player, kind._replace(stake=None), rng, every_best)
-        return [top.moves[tree.verdict(top)]]
+        return [top.moves[tree.best_move(top)]]
 
     def __repr__(self) -> str:
         guide = "" if self.agent is None else f", {self.agent!r}"
@@ -109,36 +109,36 @@ class _Node:
         self.visits, self.totals = [0] * len(moves), [0.0] * len(moves)
         self.untried = list(range(len(moves)))
         self.solved: dict[int, list[float]] = {}  # Each seat's return, where that is proven.
-        # By the move and what came of it, since chance may lead it to several positions.
+        # Keyed by the move and its outcome, since chance may lead one move to several positions.
         self.children: dict[Hashable, _Node] = {}
 
 
-class _Step(NamedTuple):
+class _Edge(NamedTuple):
     node: _Node
     place: int
-    paid: list[float]
-    is_sure: bool
+    rewards: list[float]
+    is_deterministic: bool
     """Whether the move always leads to the same position."""
 
 
-class _Tree:
+class _SearchTree:
     """The search for one move."""
 
     def __init__(
-        self, root: AbstractEnv, agent: AbstractPolicy | None, kind: GameKind, dice: random.Random
+        self, root: AbstractEnv, agent: AbstractPolicy | None, kind: GameKind, rng: random.Random
     ) -> None:
-        self.root, self.agent, self.dice = root, agent, dice
+        self.root, self.agent, self.rng = root, agent, rng
         self.seats = list(seats(root))
-        self.is_duel = len(self.seats) == 2 and kind.unequal_pay is None
+        self.is_zero_sum_pair = len(self.seats) == 2 and kind.unequal_pay is None
         self.estimators: list[Callable[[AbstractEnv, Player], float]] = []
-        if agent is not None and (self.is_duel or len(self.seats) == 1):
+        if agent is not None and (self.is_zero_sum_pair or len(self.seats) == 1):
             self.estimators = [self._best_action_value, self._state_value]
         self.low, self.high = math.inf, -math.inf
         self.is_certain, self.stake = kind.is_certain, kind.stake
         self.drawn: list[int] = []
 
     def draw(self, outcomes: chance.Outcomes) -> int:
-        self.drawn.append(place := chance.pick(outcomes, self.dice.random()))
+        self.drawn.append(place := chance.pick(outcomes, self.rng.random()))
         return place
 
     def node(self, game: AbstractEnv, player: Player, moves: Sequence[Any]) -> _Node:
@@ -148,37 +148,37 @@ class _Tree:
             own = chances[places_of(game, player, moves)].prod(axis=1)
             if not np.isfinite(own).all():
                 raise UsageError(f"The prob of {self.agent!r} gave {chances}, which is not finite.")
-            priors = ((1 - _EVEN_SHARE) * own + _EVEN_SHARE / len(moves)).tolist()
+            priors = ((1 - _UNIFORM_SHARE) * own + _UNIFORM_SHARE / len(moves)).tolist()
         return _Node(self.seats.index(player), moves, priors)
 
     def simulate(self, top: _Node) -> None:
         """Go down the tree, add a position, value it, and carry the returns back up."""
         path, ahead, is_exact = self._descend(top)
-        for node, place, paid, is_sure in reversed(path):
-            ahead = [now + later for now, later in zip(paid, ahead, strict=True)]
+        for node, place, rewards, is_deterministic in reversed(path):
+            ahead = [now + later for now, later in zip(rewards, ahead, strict=True)]
             node.visits[place] += 1
             node.totals[place] += ahead[node.seat]
             self.low, self.high = min(self.low, *ahead), max(self.high, *ahead)
-            if is_exact := is_exact and is_sure:
+            if is_exact := is_exact and is_deterministic:
                 node.solved[place] = ahead
                 best = self._proven_best(node)
                 ahead, is_exact = (ahead, False) if best is None else (node.solved[best], True)
 
-    def _descend(self, top: _Node) -> tuple[list[_Step], list[float], bool]:
-        """The steps taken, each seat's return after them, and whether that is exact."""
-        reseed(self.root, self.dice.getrandbits(32))
-        path: list[_Step] = []
+    def _descend(self, top: _Node) -> tuple[list[_Edge], list[float], bool]:
+        """Return the path taken, each seat's return from its end, and whether that is exact."""
+        reseed(self.root, self.rng.getrandbits(32))
+        path: list[_Edge] = []
         game, node, nothing = self.root, top, [0.0] * len(self.seats)
         while True:
             if (place := self._select(node)) in node.solved:
-                return [*path, _Step(node, place, node.solved[place], True)], nothing, True
+                return [*path, _Edge(node, place, node.solved[place], True)], nothing, True
             self.drawn.clear()
             if path:
                 game.act(node.moves[place])
             else:
                 game = game.child(node.moves[place])
-            due, paid = movers(game), self._rewards(game)
-            path.append(_Step(node, place, paid, self.is_certain and not self.drawn))
+            due, rewards = movers(game), self._rewards(game)
+            path.append(_Edge(node, place, rewards, self.is_certain and not self.drawn))
             if not due:
                 return path, nothing, True
             moves = moves_of(game, due[0])
@@ -189,20 +189,24 @@ class _Tree:
             node = node.children[key]
 
     def _rewards(self, game: AbstractEnv) -> list[float]:
-        paid = rewards_of(game)
-        if paid[0] and self.stake is not None and (abs(paid[0]) != self.stake or movers(game)):
+        rewards = rewards_of(game)
+        if (
+            rewards[0]
+            and self.stake is not None
+            and (abs(rewards[0]) != self.stake or movers(game))
+        ):
             self.stake = None
-        return paid
+        return rewards
 
     def _proven_best(self, node: _Node) -> int | None:
-        """The place of a move that is proven to win, or of the best once all are solved."""
+        """The index of a move that is proven to win, or of the best move once all are solved."""
         best = max(node.solved, key=lambda place: node.solved[place][node.seat])
         is_whole = len(node.solved) == len(node.moves)
         return best if is_whole or node.solved[best][node.seat] == self.stake else None
 
     def _select(self, node: _Node) -> int:
         if node.priors is None and node.untried:
-            return node.untried.pop(int(self.dice.random() * len(node.untried)))
+            return node.untried.pop(int(self.rng.random() * len(node.untried)))
         tries = sum(node.visits)
         span = self.high - self.low if self.high > self.low else 1.0
         if node.priors is None:
@@ -217,10 +221,10 @@ class _Tree:
         for place, returns in node.solved.items():
             scores[place] = returns[node.seat]
         best = max(scores)
-        return self.dice.choice([place for place, score in enumerate(scores) if score == best])
+        return self.rng.choice([place for place, score in enumerate(scores) if score == best])
 
-    def verdict(self, top: _Node) -> int:
-        """The place of the most visited move, unless one is proven to be worth more."""
+    def best_move(self, top: _Node) -> int:
+        """The index of the most visited move, unless another is proven to be worth more."""
         if top.solved and (best := self._proven_best(top)) is not None:
             return best
         unsolved = (place for place in range(len(top.moves)) if place not in top.solved)
@@ -230,7 +234,7 @@ class _Tree:
         return max(worth, key=worth.__getitem__)
 
     def _play_out(self, game: AbstractEnv) -> list[float]:
-        totals, draw = [0.0] * len(self.seats), self.dice.random
+        totals, draw = [0.0] * len(self.seats), self.rng.random
         for _ in range(_ROLLOUT_STEPS):
             if not (due := movers(game)):
                 break
@@ -240,9 +244,9 @@ class _Tree:
         return totals
 
     def _estimate(self, game: AbstractEnv, player: Player) -> list[float] | None:
-        """What the agent thinks that the rest is worth to each seat, if it can say."""
+        """The agent's estimate of each seat's remaining return, or None if it has no values."""
         while self.estimators:
-            with contextlib.suppress(MistakeError):  # Its way to say that it has no such values.
+            with contextlib.suppress(MistakeError):  # Raised by an agent with no such values.
                 if (value := self.estimators[0](game, player)) == value:
                     return [value if seat == player else -value for seat in self.seats]
             del self.estimators[0]

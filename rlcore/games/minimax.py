@@ -19,9 +19,9 @@ from rlcore.games.positions import branches, knowledge, movers, moves_of, reward
 from rlcore.games.probing import GameKind, is_larger, unequal_pay
 from rlcore.games.search import Search
 
-_HASTE = 1 - 2**-30  # A later reward counts for a hair less, so that it takes the quickest win.
+_DISCOUNT = 1 - 2**-30  # Later rewards count slightly less, so that the quickest win is best.
 _TIE = 2**-40
-_TRIAL = 3_000  # The positions that it searches before it asks how large the tree is.
+_SIZE_CHECK_AT = 3_000  # After this many positions, the size of the tree is estimated.
 
 
 @stored("value")
@@ -75,10 +75,10 @@ class Minimax(Search):
         for place in rng.permutation(len(moves)).tolist():
             margin = _TIE * abs(floor) + 1e-300 if best else 0.0
             alpha = floor - 2 * margin if every_best else floor + margin
-            worth = search.of_move(root, player, moves[place], 0, alpha, math.inf)
-            if not best or worth > floor + margin:
-                best, floor = [moves[place]], worth
-            elif every_best and worth >= floor - margin:
+            value = search.of_move(root, player, moves[place], 0, alpha, math.inf)
+            if not best or value > floor + margin:
+                best, floor = [moves[place]], value
+            elif every_best and value >= floor - margin:
                 best.append(moves[place])
         return best
 
@@ -101,7 +101,7 @@ class _AlphaBeta:
         self.root, self.policy, self.seats = root, policy, list(root.players())
         self.depth = policy.depth or math.inf
         self.visited = 0
-        # A wrapper may hold more than the key says, such as the steps that are left.
+        # A wrapper may have state that the key leaves out, such as the steps that are left.
         self.has_keys = root.unwrapped is root and hasattr(root, "information_state")
         self.bounds: dict[Hashable, tuple[float, float]] = {}
 
@@ -116,14 +116,14 @@ class _AlphaBeta:
                 alpha, beta = -math.inf, math.inf
             rewards = rewards_of(child)
             _require_zero_sum(child, unequal_pay(rewards))
-            worth = rewards[self.seats.index(player)]
+            value = rewards[self.seats.index(player)]
             if due := movers(child):
-                low, high = (alpha - worth) / _HASTE, (beta - worth) / _HASTE
+                low, high = (alpha - value) / _DISCOUNT, (beta - value) / _DISCOUNT
                 if due[0] == player:
-                    worth += _HASTE * self.of_position(child, player, ply + 1, low, high)
+                    value += _DISCOUNT * self.of_position(child, player, ply + 1, low, high)
                 else:
-                    worth -= _HASTE * self.of_position(child, due[0], ply + 1, -high, -low)
-            total += weight * worth
+                    value -= _DISCOUNT * self.of_position(child, due[0], ply + 1, -high, -low)
+            total += weight * value
         return total
 
     def of_position(
@@ -131,7 +131,7 @@ class _AlphaBeta:
     ) -> float:
         """What the rest of the game is worth to the player to move."""
         if ply >= self.depth:
-            return self._guess(game, player)
+            return self._leaf_value(game, player)
         key = (player, knowledge(game, player), self.depth - ply) if self.has_keys else None
         low, high = self.bounds.get(key, (-math.inf, math.inf))
         if low >= beta or low == high:
@@ -147,11 +147,11 @@ class _AlphaBeta:
             self.bounds[key] = best if best > alpha else low, best if best < beta else high
         return best
 
-    def _guess(self, game: AbstractEnv, player: Player) -> float:
+    def _leaf_value(self, game: AbstractEnv, player: Player) -> float:
         if self.policy.value is None:
             return 0.0
-        worth = as_number("Minimax's value", self.policy.value(game.view(player)))
-        return checks.number("Minimax's value", worth, -1e300, 1e300)
+        value = as_number("Minimax's value", self.policy.value(game.view(player)))
+        return checks.number("Minimax's value", value, -1e300, 1e300)
 
     def _count(self, ply: int) -> None:
         self.visited += 1
@@ -159,7 +159,7 @@ class _AlphaBeta:
             why = f"a line of play is longer than {limits.SEARCH_DEPTH} moves"
         elif self.visited > limits.TREE_POSITIONS:
             why = f"one move took more than {limits.TREE_POSITIONS:,} positions"
-        elif self.visited == _TRIAL and is_larger(
+        elif self.visited == _SIZE_CHECK_AT and is_larger(
             lambda dice: self.root.copy(), limits.SEARCH_TREE, self.depth
         ):
             why = f"its tree has more than {limits.SEARCH_TREE:,} positions"

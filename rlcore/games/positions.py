@@ -1,4 +1,4 @@
-"""What the solvers ask of a game in one position, and how they move on from it."""
+"""The queries that solvers make of a position, and how they branch at chance turns."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def game_of(env: AbstractEnv) -> AbstractEnv:
-    """The game of which `env` may be one player's view."""
+    """Return the whole game if `env` is a player's view, and otherwise `env`."""
     return env if seat_of(env)[1] is None else env.game  # type: ignore[attr-defined]
 
 
 def movers(game: AbstractEnv) -> Sequence[Player]:
-    """Who is to move: nobody once it is over, and None in a single agent's env."""
+    """List the players to move. That is nobody once the game is over, and None for one agent."""
     if has_players(game):
         return movers_of(game)
     return () if game.is_done() else (None,)
@@ -87,18 +87,18 @@ def moves_of(game: AbstractEnv, player: Player) -> Sequence[Any]:
 
 
 def places_of(game: AbstractEnv, player: Player, moves: Sequence[object]) -> np.ndarray:
-    """Where each move stands in a mask: a row for each, and a column for each part of it."""
+    """Return each move's indices in a mask: a row for each move, and a column for each part."""
     return masks.positions(ask(game.action_space, player), list(moves))  # type: ignore[arg-type]
 
 
 def spread(game: AbstractEnv, player: Player, moves: Sequence[object]) -> np.ndarray:
-    """What `prob` gives for an even choice among `moves`."""
+    """Return uniform probabilities over `moves`, in the form that `prob` has."""
     size = masks.mask_size(ask(game.action_space, player))
     return np.bincount(places_of(game, player, moves).ravel(), minlength=size) / len(moves)
 
 
 def action_of(game: AbstractEnv, players: Sequence[Player], moves: Sequence[object]) -> object:
-    """What `act` takes for one move of each mover."""
+    """Combine one move of each player into the action that `act` takes."""
     return moves[0] if game.dynamic_style is SEQUENTIAL else dict(zip(players, moves, strict=True))
 
 
@@ -108,12 +108,12 @@ def view_for(game: AbstractEnv, player: Player) -> AbstractEnv:
 
 
 def rewards_of(game: AbstractEnv) -> list[float]:
-    """What the latest step paid each seat."""
+    """List each seat's reward for the latest step."""
     return [as_reward(ask(game.reward, player), game) for player in seats(game)]
 
 
 def frozen(state: object) -> Hashable:
-    """A state as a key."""
+    """Convert a state to a hashable key."""
     if isinstance(state, np.ndarray):
         return state.tobytes()
     if isinstance(state, dict):
@@ -122,7 +122,7 @@ def frozen(state: object) -> Hashable:
 
 
 def knowledge(game: AbstractEnv, player: Player) -> Hashable:
-    """A key for what a player knows: its `information_state`, or else what it is shown."""
+    """Return a key for what a player knows: its `information_state`, or else its `state`."""
     if (method := getattr(game, "information_state", None)) is None:
         return frozen(ask(game.state, player))
     key: Hashable = ask(method, player)
@@ -137,7 +137,7 @@ def knowledge(game: AbstractEnv, player: Player) -> Hashable:
 
 
 def with_chooser(game: AbstractEnv, choose: Chooser, call: Callable[..., T], *args: object) -> T:
-    """`call(*args)`, in which `choose` decides the chance turns of `game` and its copies."""
+    """Return `call(*args)`, with `choose` deciding the chance turns of `game` and its copies."""
     result: T = chance.choosing(choose if has_chance(game) else None, call, *args)
     return result
 
@@ -145,10 +145,10 @@ def with_chooser(game: AbstractEnv, choose: Chooser, call: Callable[..., T], *ar
 def branches(
     game: AbstractEnv, make: Callable[[], T]
 ) -> Iterator[tuple[T, list[tuple[int, float]]]]:
-    """The result of `make()` for each way in which its chance turns can go.
+    """Yield the result of `make()` for each way in which its chance turns can go.
 
-    Each comes with the place and the probability of the outcome of every such turn. Wrappers never
-    show a chance turn, so each way is played from the start, to a script.
+    Each result comes with the index and the probability of every outcome on its way. Wrappers hide
+    chance turns, so `make()` is called again for each way, following a list of outcomes.
     """
     if not has_chance(game):
         yield make(), []
@@ -177,7 +177,7 @@ def branches(
 
 
 def reseed(twin: AbstractEnv, seed: int) -> None:
-    """Restart every generator of a copy, in the middle of its episode too."""
+    """Seed every generator in a copy of a game, even in the middle of an episode."""
     twin.seed(seed)
     for layer in layers_of(twin):
         if isinstance(layer, gymnasium.Env) and layer.unwrapped is layer:

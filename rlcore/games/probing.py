@@ -24,12 +24,12 @@ from rlcore.games.positions import (
 )
 
 _GAMES, _STEPS, _OPENING = 150, 1_000, 4
-"""It plays whole games for so many steps, and after that only their openings."""
+"""Whole games are played for `_STEPS` steps in all, and then only their first `_OPENING` moves."""
 _SAMPLE = 100
 
 
 class Dice:
-    """Picks moves and chance outcomes evenly, and counts the ways that it might have gone."""
+    """Picks moves and chance outcomes uniformly, and multiplies up the number of alternatives."""
 
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
@@ -37,7 +37,7 @@ class Dice:
         self.picked: list[int] = []
 
     def pick(self, n: int) -> int:
-        """A place among `n`."""
+        """Draw an index below `n`."""
         self.ways = min(self.ways * n, 1e100)
         self.picked.append(place := self.random.randrange(n))
         return place
@@ -59,8 +59,8 @@ class Dice:
 def is_larger(start: Callable[[Dice], AbstractEnv], limit: float, depth: float = math.inf) -> bool:
     """Whether a tree seems to have well over `limit` positions, down to `depth` moves.
 
-    It follows a sample of each level, in which a position stands for all that might have been
-    picked in its place. Single random games would seldom reach the long lines, which hold the most.
+    It keeps a weighted sample of each level, where a position stands for all of its siblings.
+    Single random games would seldom reach the long lines of play, which hold most positions.
 
     Args:
         start: Gives a new copy of the game at the root, with the dice for any chance turns.
@@ -69,7 +69,7 @@ def is_larger(start: Callable[[Dice], AbstractEnv], limit: float, depth: float =
     for _ in range(_SAMPLE):
         dice.ways = 1 / _SAMPLE
         level.append((start(dice), dice.ways))
-        if dice.ways > 1e3 * limit:  # Such a deal may take long, so one is enough.
+        if dice.ways > 1e3 * limit:  # Dealing may be slow, and one sample settles it.
             return True
     for taken in range(limits.TREE_DEPTH):
         size += sum(weight for _, weight in level)
@@ -99,7 +99,7 @@ def _resampled(
 
 
 def restarted(game: AbstractEnv, dice: Dice) -> AbstractEnv:
-    """`game`, after a reset whose chance turns `dice` decide."""
+    """Reset `game` with `dice` deciding its chance turns, and return it."""
     with_chooser(game, dice, game.reset)
     return game
 
@@ -108,10 +108,10 @@ class GameKind(NamedTuple):
     """What random games showed.
 
     Attributes:
-        secret: How it is known that a player can't see all, or None.
+        secret: The evidence that the game has hidden information, or None.
         unequal_pay: In a game of two, a step's rewards that don't add up to zero, or None.
-        is_certain: Whether it draws nothing at random but in chance turns.
-        stake: In a zero-sum game of two that pays only for a win, at the end, what that pays.
+        is_certain: Whether chance turns are its only randomness.
+        stake: The reward for a win, in a zero-sum game of two that has no other rewards.
     """
 
     secret: str | None
@@ -125,11 +125,11 @@ def kind_of(twin: AbstractEnv) -> GameKind:
     declared, core = getattr(twin, "perfect_information", None), twin.unwrapped
     if declared is not None and not declared:
         return GameKind("its perfect_information is false")
-    # One agent's state alone need not tell all, so it gives nothing to compare.
+    # A single agent's state may be partial on purpose, so it can't reveal hidden information.
     can_tell = hasattr(core, "information_state") or len(seats(core)) > 1
     with seeds.globals_kept():
-        steps, again = _shown_with(twin, 0), _shown_with(twin, 1)
-        secret = _secret_of(core) if declared is None and can_tell else None
+        steps, again = _steps_with_seed(twin, 0), _steps_with_seed(twin, 1)
+        secret = _hidden_information_in(core) if declared is None and can_tell else None
     if declared is None and not secret and _reset_hides(twin):
         secret = "two episodes begin alike, but play on differently after what reset() drew"
     if len(seats(twin)) != 2:
@@ -142,7 +142,7 @@ def kind_of(twin: AbstractEnv) -> GameKind:
 
 
 def warn_of_hiding_wrappers(env: AbstractEnv, who: str, fix: str) -> None:
-    """A solver goes by the game beneath, so it sees what a wrapper takes out of the states."""
+    """Warn if a wrapper hides part of the state, since a solver reads the unwrapped game."""
     if env.unwrapped is env or len(seats(env.unwrapped)) < 2:
         return
     twin = env.copy()
@@ -161,8 +161,8 @@ def warn_of_hiding_wrappers(env: AbstractEnv, who: str, fix: str) -> None:
                     return
 
 
-def _shown_with(game: AbstractEnv, seed: int) -> list[tuple[list[float], list[Hashable]]]:
-    """Each step's rewards and the next mover's state, in games whose picks don't follow `seed`."""
+def _steps_with_seed(game: AbstractEnv, seed: int) -> list[tuple[list[float], list[Hashable]]]:
+    """List each step's rewards and next state, in games whose moves don't depend on `seed`."""
     reseed(game, seed)
     return [
         (rewards_of(game), [frozen(ask(game.state, player)) for player in movers(game)])
@@ -171,34 +171,34 @@ def _shown_with(game: AbstractEnv, seed: int) -> list[tuple[list[float], list[Ha
 
 
 def _reset_hides(twin: AbstractEnv) -> bool:
-    """Whether the same moves and later draws can lead apart from starts that look the same."""
+    """Whether reset() draws something hidden, so that starts which look alike play on apart."""
     core = twin.unwrapped
 
-    def sight() -> Hashable:
+    def known() -> Hashable:
         return tuple(knowledge(core, player) for player in seats(core))
 
-    def course(deal: int, moves: int) -> list[Hashable]:
+    def playthrough(deal: int, moves: int) -> list[Hashable]:
         reseed(twin, deal)
         restarted(twin, dice := Dice(moves))
-        sights = [sight()]
+        history = [known()]
         reseed(twin, 0)
-        return sights + [(sight(), *rewards_of(twin)) for _ in dice.steps(twin, 20)]
+        return history + [(known(), *rewards_of(twin)) for _ in dice.steps(twin, 20)]
 
     with seeds.globals_kept():
         for moves in range(3):
             first: dict[Hashable, tuple[int, list[Hashable]]] = {}
             for deal in range(10 * moves, 10 * moves + 10):
-                now = course(deal, moves)
+                now = playthrough(deal, moves)
                 earlier, then = first.setdefault(now[0], (deal, now))
-                # An env that differs from itself draws from a generator that we can't restart.
-                again = ((course(earlier, moves), course(deal, moves)) for _ in range(10))
+                # If a replay differs from itself, the env has a generator that we can't seed.
+                again = ((playthrough(earlier, moves), playthrough(deal, moves)) for _ in range(10))
                 if then != now and all(pair == (then, now) for pair in again):
                     return True
     return False
 
 
 def unequal_pay(rewards: list[float]) -> list[float] | None:
-    """`rewards`, unless they add up to zero."""
+    """Return `rewards` if they don't add up to zero, and otherwise None."""
     return None if abs(sum(rewards)) <= 1e-6 * max(map(abs, rewards)) else rewards
 
 
@@ -217,7 +217,7 @@ def _random_steps(
             dice.picked.clear()
 
 
-class _Sight(NamedTuple):
+class _Knowledge(NamedTuple):
     """What the mover knows in one position, what the others know, and the generator's state."""
 
     own: Hashable
@@ -225,31 +225,31 @@ class _Sight(NamedTuple):
     rng: str
 
     @staticmethod
-    def of(game: AbstractEnv) -> _Sight:
+    def of(game: AbstractEnv) -> _Knowledge:
         rng = repr(game.rng.bit_generator.state)
         if not (due := movers(game)):
-            return _Sight(None, None, rng)
+            return _Knowledge(None, None, rng)
         others = [player for player in game.active_players() if player != due[0]]
         keys = tuple((player, knowledge(game, player)) for player in others)
-        return _Sight((due[0], knowledge(game, due[0])), keys, rng)
+        return _Knowledge((due[0], knowledge(game, due[0])), keys, rng)
 
 
-def _secret_of(game: AbstractEnv) -> str | None:
-    """Compare each step with the earlier ones that looked the same to the mover."""
+def _hidden_information_in(game: AbstractEnv) -> str | None:
+    """Return how the game shows hidden information, by comparing positions that look alike."""
     others: dict[Hashable, Hashable] = {}
     results: dict[Hashable, Hashable] = {}
-    sights: list[_Sight] = []
-    for picks in _random_steps(game, _GAMES, lambda: sights.append(_Sight.of(game))):
-        before, now = sights.pop(), _Sight.of(game)
-        sights.append(now)
+    history: list[_Knowledge] = []
+    for picks in _random_steps(game, _GAMES, lambda: history.append(_Knowledge.of(game))):
+        before, now = history.pop(), _Knowledge.of(game)
+        history.append(now)
         if others.setdefault(before.own, before.others) != before.others:
             return "two positions look the same to the player to move, but not to another"
-        if hasattr(game, "information_state") and before.rng == now.rng and not _is_cut(game):
+        if hasattr(game, "information_state") and before.rng == now.rng and not _is_truncated(game):
             result = now.own, tuple(rewards_of(game))
             if results.setdefault((before.own, picks), result) != result:
                 return "two positions have one information_state(), but play on differently"
     return None
 
 
-def _is_cut(game: AbstractEnv) -> bool:
+def _is_truncated(game: AbstractEnv) -> bool:
     return any(ask(game.is_truncated, player) for player in seats(game))

@@ -1,4 +1,4 @@
-"""What `Minimax` and `MCTS` share: refusing games that they would cheat in, and a copy to use."""
+"""The base of `Minimax` and `MCTS`, which refuses games with hidden information."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player
 from rlcore.games.positions import game_of, mover_in, moves_of, reseed, spread
 from rlcore.games.probing import GameKind, kind_of, warn_of_hiding_wrappers
 
-_INSTEAD = "Use CFR on a small game, or train an agent by self-play."
+_ALTERNATIVES = "Use CFR on a small game, or train an agent by self-play."
 
 
 class Search(AbstractPolicy):
@@ -33,16 +33,16 @@ class Search(AbstractPolicy):
         self._kind_of(game_of(env))
 
     def plan(self, env: AbstractEnv) -> Any:
-        return self._look(env, self.rng, every_best=False)[1][0]
+        return self._search(env, self.rng, every_best=False)[1][0]
 
     def prob(self, env: AbstractEnv) -> Any:
-        player, moves = self._look(env, copy.deepcopy(self.rng), every_best=True)
+        player, moves = self._search(env, copy.deepcopy(self.rng), every_best=True)
         return spread(game_of(env), player, moves)
 
     def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
         return twin_of(self, {id(self._kinds): {}} | {id(part): part for part in self._shared()})
 
-    def _look(
+    def _search(
         self, env: AbstractEnv, rng: np.random.Generator, every_best: bool
     ) -> tuple[Player, Sequence[Any]]:
         game = game_of(env)
@@ -59,26 +59,26 @@ class Search(AbstractPolicy):
             if game.dynamic_style is not SEQUENTIAL:
                 raise UsageError(
                     f"{self!r} can't play {game!r}: the players act at once, so each one's move is "
-                    f"hidden information. {_INSTEAD}"
+                    f"hidden information. {_ALTERNATIVES}"
                 )
             if (kind := kind_of(game.copy())).secret:
                 raise UsageError(
                     f"{self!r} would see hidden information in its copies of {game!r}: "
-                    f"{kind.secret}. {_INSTEAD} If a game of yours hides nothing, give it "
+                    f"{kind.secret}. {_ALTERNATIVES} If a game of yours hides nothing, give it "
                     "`perfect_information = True`."
                 )
             if getattr(game, "perfect_information", None) is None:
-                warn_of_hiding_wrappers(game, repr(self), _INSTEAD)
+                warn_of_hiding_wrappers(game, repr(self), _ALTERNATIVES)
             self._require_suited(game, kind)
             self._kinds = self._kinds | {name: kind}
         return self._kinds[name]
 
     def _shared(self) -> Sequence[object]:
-        """What a view for evaluation need not copy, since searching does not change it."""
+        """The parts that an evaluation shares with this policy, since no search changes them."""
         return ()
 
     def _require_suited(self, game: AbstractEnv, kind: GameKind) -> None:
-        """Refuse what this search in particular can't play."""
+        """Refuse a game that this kind of search can't play."""
 
     def _best(
         self,
@@ -88,5 +88,5 @@ class Search(AbstractPolicy):
         rng: np.random.Generator,
         every_best: bool,
     ) -> Sequence[Any]:
-        """The move to play; with `every_best`, all those among which it would pick evenly."""
+        """Return a list of the move to play, or with `every_best` of all equally good moves."""
         raise NotImplementedError

@@ -99,7 +99,7 @@ def expected_score(elo: float, other: float) -> float:
 
 
 def _ratings(points: np.ndarray) -> list[float]:
-    """The Bradley-Terry fit, by Zermelo's iteration. One drawn game more keeps each finite."""
+    """Fit Bradley-Terry ratings by Zermelo's iteration. An added draw keeps each finite."""
     points = points + 0.5 * (1 - np.eye(len(points)))
     played, strengths = points + points.T, np.ones(len(points))
     for _ in range(100_000):

@@ -1,4 +1,4 @@
-"""The steps that lead from a step's fields, through the model, to arrays."""
+"""The pipeline steps that select a record's fields, run the model, and convert to arrays."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class StepModelFeeder(SimpleModelRunner):
             return fields[0]
         parts = [torch.atleast_1d(leaf) for leaf in trees.leaves(tuple(fields))]  # type: ignore[no-untyped-call]
         lead = max((part.shape[:-1] for part in parts), key=len)
-        # Beside a batch of states, a reward for each is a column.
+        # Next to a batch of states, a field with one number for each row becomes a column.
         parts = [part.unsqueeze(-1) if part.shape == lead else part for part in parts]
         if any(part.shape[:-1] != lead for part in parts):
             shown = {
@@ -151,7 +151,7 @@ class NumpyConverter(Pipe):
 
 
 def require_tensor(step: object, value: object, where: str = "") -> Tensor:
-    """`value`, or an error that names the step."""
+    """Return `value` if it is a tensor, and otherwise raise an error that names the step."""
     if not isinstance(value, Tensor):
         raise UsageTypeError(
             f"{name_of(step)} needs a tensor{where}, but got a {name_of(type(value))}. Convert it "
@@ -161,14 +161,14 @@ def require_tensor(step: object, value: object, where: str = "") -> Tensor:
 
 
 def as_array(value: object) -> np.ndarray:
-    """A tensor's values, in memory that it may share."""
+    """Convert to an array, which may share a tensor's memory."""
     if not isinstance(value, Tensor):
         return np.asarray(value)
     return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
 
 
 def fitted(x: Tensor, model: object) -> Tensor:
-    """`x` on the model's device, and in its precision unless it may hold indices."""
+    """Move `x` to the model's device, and to its dtype unless `x` may hold indices."""
     if not isinstance(model, nn.Module):
         return x
     if (weight := next(itertools.chain(model.parameters(), model.buffers()), None)) is None:
@@ -183,7 +183,7 @@ def fitted(x: Tensor, model: object) -> Tensor:
 
 
 def _learners_outputs(learner: AbstractLearner, x: Tensors) -> Tensor:
-    """What the learner would act on, given raw observations."""
+    """Return the learner's outputs for raw observations."""
     space, arrays = learner.spaces.state, trees.tree_map(as_array, x)
     is_batch = has_rows(space, arrays)
     rows = as_rows(space, arrays, is_batch)

@@ -66,7 +66,7 @@ class ExplorerSelector(Pipe):
                 f"{name_of(self)} needs an explorer, such as Softmax(), got {explorer!r}."
             )
         self.explorer = explorer
-        self.steps = 0  # What schedules go by when no policy keeps the count.
+        self.steps = 0  # The step for schedules, when no policy drives the pipeline.
         self._latest: tuple[int, ...] = ()
         if seed is not None:
             self.seed(checks.count("seed", seed, minimum=0))

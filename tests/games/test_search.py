@@ -237,7 +237,7 @@ def test_an_agents_values_and_priors_guide_the_search():
 def test_a_built_in_agent_guides_the_search_and_is_not_changed(algorithm, monkeypatch):
     agent = algorithm(TicTacToeEnv(), hidden=(8,), seed=0)
     before = repr(agent.state_dict())
-    monkeypatch.setattr("rlcore.games.mcts._Tree._play_out", None)
+    monkeypatch.setattr("rlcore.games.mcts._SearchTree._play_out", None)
     assert MCTS(80, agent).snapshot().plan(after(TicTacToeEnv(), 0, 3, 1, 4)) == 2
     evaluate(MCTS(5, agent), TicTacToeEnv(), 1, seed=0)
     assert repr(agent.state_dict()) == before

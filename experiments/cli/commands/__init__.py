@@ -1,1 +1,1 @@
-"""One module a command, each with `main(argv)`."""
+"""The commands. Each is a module with a function `main(argv)`."""

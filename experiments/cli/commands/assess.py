@@ -74,7 +74,7 @@ def _assess(options: Namespace) -> None:
 
 
 def _policies_in(source: Path) -> dict[Path, dict[str, Any]]:
-    """Each policy's file, with what `rlcore fit` wrote beside it."""
+    """Find each policy's file, with its summary from `rlcore fit` if it has one."""
     if source.is_file():
         return {source: offline_job.summaries_in(source.parent).get(source, {})}
     if not source.is_dir():
@@ -142,7 +142,7 @@ def _gamma(found: dict[Path, dict[str, Any]], config: Config) -> float | None:
 
 
 def _names(paths: list[Path]) -> list[str]:
-    """The algorithms' names; and where those repeat, the folders that tell them apart."""
+    """Name the policies by their files, adding the folders where those names repeat."""
     if len({path.stem for path in paths}) == len(paths):
         return [path.stem for path in paths]
     whole = [path.absolute().with_suffix("") for path in paths]

@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> None:
     add("--out", type=Path, metavar="FILE", help="the page (default: DIR/report.html)")
     options = parser.read(argv)
 
-    from rlcore._base.files import replacing
+    from rlcore._base.files import write_bytes
     from rlcore.experiments.reports import columns, comparison, page
 
     out = options.out or options.folders[0] / "report.html"
@@ -23,8 +23,7 @@ def main(argv: Sequence[str]) -> None:
         raise UsageError(f"The page's name must end in .html, got {out}.")
     report = comparison.Comparison(options.folders, options.metric)
     print(report, flush=True)
-    with replacing(out) as scratch:
-        scratch.write_text(page.page(report), encoding="utf-8")
+    write_bytes(out, page.page(report).encode())
     table = out.with_name(f"{out.stem}-runs.csv")
     columns.write_csv(columns.columns_of(report.runs, report.damaged), table)
     print(f"\nPage: {out}\nRuns: {table}")

@@ -66,7 +66,7 @@ def main(argv: Sequence[str]) -> int:
 def _read_for_config(
     parser: Parser, argv: Sequence[str]
 ) -> tuple[dict[str, Any], argparse.Namespace]:
-    """The keys that all trials share, given as KEY=VALUE or --KEY VALUE; and the options."""
+    """Return the config keys given as KEY=VALUE or --KEY VALUE, and the other options."""
     from rlcore.experiments.cli.config_file import ConfigFile
 
     parser.usage = "%(prog)s CONFIG.json5 [KEY=VALUE ...] --out DIR [options]"

@@ -14,25 +14,25 @@ _GIVEN, _RUNNING = 1.0, 2.0
 
 
 def framing_in(policy: LearnedPolicy) -> Framing | None:
-    """The policy's framing, if it does anything in an exported file."""
+    """Return the policy's framing if the exported file must apply it, and otherwise None."""
     framing = policy.framing
     return framing if framing and (framing.action_lags or len(framing.constants[0])) else None
 
 
 def shown_spaces(policy: LearnedPolicy) -> Spaces:
-    """The spaces of the file's caller, whose observations hold no history."""
+    """Return the spaces as the file's caller sees them, with no history in the observations."""
     if (framing := policy.framing) is None or not framing.action_lags:
         return policy.spaces
     return Spaces(Box(-np.inf, np.inf, (framing.width,)), policy.spaces.action)
 
 
 def history_size(framing: Framing | None) -> int:
-    """The length of the memory: a mark, the last action and the last state."""
+    """The length of the file's memory input, which holds a mark, the last action and state."""
     return 1 + framing.action_width + framing.size if framing and framing.action_lags else 0
 
 
 class FramedModule(nn.Module):
-    """Keeps the history, pins the constant columns and limits the move, round `greedy`.
+    """Wraps `greedy` to keep the history, fix the constant columns and limit each change.
 
     The memory's mark is 0 at a start, 1 at a start whose previous action is given, and then 2.
     """

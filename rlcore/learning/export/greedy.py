@@ -30,7 +30,7 @@ class ExportError(UsageError):
 
 @functools.singledispatch
 def network_of(policy: object) -> nn.Module:
-    """The module from raw observations to what the policy's explorer picks from.
+    """Return the module that maps raw observations to the outputs that the explorer picks from.
 
     One that has a `memory_size` also takes a memory, (rows, memory_size), which an episode starts
     with as zeros. It then gives the outputs and the next memory.
@@ -71,11 +71,11 @@ class _RecurrentActor(nn.Module):
 
 
 def memory_size_of(network: nn.Module) -> int:
-    """The length of the memory that one of `network_of` takes; 0 if it takes none."""
+    """The length of the memory that a module from `network_of` takes, or 0 if it takes none."""
     return int(getattr(network, "memory_size", 0))
 
 
-class _Decoder:
+class _ActionDecoder:
     """`Spaces.decode` in torch, for a plain action space."""
 
     def __init__(self, spaces: Spaces) -> None:
@@ -114,7 +114,7 @@ class GreedyModule(nn.Module):
         spaces = policy.spaces
         self.tree, self.sizes = space_tree(spaces.state), spaces.sizes
         self.n_actions, self.columns = spaces.n_actions, spaces.columns
-        self.decoders = list(map(_Decoder, spaces.parts or [spaces]))
+        self.decoders = list(map(_ActionDecoder, spaces.parts or [spaces]))
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:

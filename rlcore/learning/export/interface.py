@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,10 +54,7 @@ def input_paths(signature: Spaces) -> dict[str, list[Any]]:
             stem = {"seat": "player", "global": "global_state"}.get(field, stem)
             if field == "all":
                 keys[0] = signature.players[keys[0]]
-        name = ".".join(map(str, [stem, *keys]))
-        while name in paths:  # The key "a.b" beside a Dict "a" that has "b".
-            name += "_"
-        paths[name] = keys
+        paths[_free_name(stem, keys, paths)] = keys
     return paths
 
 
@@ -65,15 +62,19 @@ def output_paths(signature: Spaces) -> dict[str, list[Any]]:
     """Each output's name, and the keys that lead to it within an action."""
     paths: dict[str, list[Any]] = {}
     for keys in _keys(space_tree(signature.action)):
-        name = ".".join(map(str, ["action", *keys]))
-        while name in paths:
-            name += "_"
-        paths[name] = keys
+        paths[_free_name("action", keys, paths)] = keys
     return paths
 
 
+def _free_name(stem: str, keys: list[Any], taken: Container[str]) -> str:
+    name = ".".join(map(str, [stem, *keys]))
+    while name in taken:  # The key "a.b" may stand beside a Dict "a" that has "b".
+        name += "_"
+    return name
+
+
 def tidy(model: ModelProto, signature: Spaces, optional_mask: bool) -> None:
-    """Drop the inputs that nothing reads, such as a critic's, and settle the declared shapes."""
+    """Drop the inputs that nothing reads, declare the shapes, and make the mask optional."""
     onnx, graph = import_extra("onnx", "export"), model.graph
     make, read = onnx.helper, set(_names_read(graph))
     for value in [value for value in graph.input if value.name not in read]:
@@ -99,7 +100,7 @@ def tidy(model: ModelProto, signature: Spaces, optional_mask: bool) -> None:
 
 
 def look_up_members(model: ModelProto, signature: Spaces) -> None:
-    """Have the output hold listed actions themselves, if a tensor can, and not their places."""
+    """Make the output hold the listed actions in place of their indices, if a tensor can."""
     if (table := _members(signature)) is None:
         return
     onnx, graph = import_extra("onnx", "export"), model.graph

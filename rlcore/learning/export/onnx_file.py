@@ -82,14 +82,13 @@ def export(
     if bounds:
         keep_within_bounds(model)
     describe(model, agent, policy)
-    with files.replacing(target) as scratch:
-        scratch.write_bytes(model.SerializeToString())
+    files.write_bytes(target, model.SerializeToString())
 
 
 def _convert(
     agent: AbstractPolicy, policy: LearnedPolicy, network: nn.Module, mask: bool | None
 ) -> ModelProto:
-    """An ONNX model that has been seen to agree with `predict`, or with a controller."""
+    """Convert to ONNX, and check the result against `predict` or the agent's controller."""
     signature, framing = shown_spaces(policy), framing_in(policy)
     memory_size = memory_size_of(network) or history_size(framing)
     observations, legal = _probes(signature, mask is not False)
@@ -130,12 +129,12 @@ def _convert(
 
 
 def _reference(agent: AbstractPolicy, policy: LearnedPolicy, remembers: bool) -> Callable[..., Any]:
-    """What the file must agree with."""
+    """Return the function whose actions the file must reproduce."""
     if history_size(policy.framing):
         return GuardedController(agent if isinstance(agent, Agent) else policy, policy)
     if isinstance(agent, Agent | LearnedPolicy) and not policy.spaces.players:
         return agent.controller() if remembers else agent.predict  # type: ignore[union-attr]
-    # A team's predict goes by player, and calls this one for each.
+    # A team's own predict takes observations by player, and calls this one for each player.
     own = carrying(policy) if isinstance(policy, RememberingPolicy) else policy
     return functools.partial(LearnedPolicy.predict, own)
 
@@ -143,7 +142,10 @@ def _reference(agent: AbstractPolicy, policy: LearnedPolicy, remembers: bool) ->
 def _by_tracing(
     module: nn.Module, example: tuple[Tensor, ...], names: list[str], outputs: list[str]
 ) -> Any:
-    """Takes milliseconds. Torch may drop it, and it can't follow all code, hence the other."""
+    """Export by tracing, which takes milliseconds.
+
+    It is deprecated and can't follow all code, so `_by_torch_export` is tried next.
+    """
     written: Any = io.BytesIO()
     axes = {name: {0: "batch"} for name in [*names, *outputs]}
     with warnings.catch_warnings(record=True, action="always") as caught:
