@@ -8,10 +8,9 @@ import numpy as np
 
 from benchmarks.jobs import UNSEEN, experiment_of, main
 from rlcore import StopAfterNSteps, evaluate, load, run
-from rlcore.algorithms import DQN, DQNSettings
+from rlcore.algorithms import DQN
 from rlcore.envs import make, make_vec
 from rlcore.hooks import Evaluate
-from rlcore.learning.settings import first_defaults
 
 SEEDS = {
     "dqn-cartpole": 10,
@@ -71,5 +70,4 @@ if __name__ == "__main__":
     acrobot = functools.partial(default_dqn, "Acrobot-v1", 30_000)
     jobs["default-cartpole"] = functools.partial(default_dqn, "CartPole-v1", 30_000), 10
     jobs["default-acrobot"] = acrobot, 3
-    jobs["first-default-acrobot"] = functools.partial(acrobot, **first_defaults(DQNSettings())), 3
     main(jobs)

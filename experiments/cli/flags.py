@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rlcore._base.checks import UsageError, suggestion
+from rlcore.data.validation import SEQUENCES, options_of
 from rlcore.experiments.cli import COMMANDS
 from rlcore.experiments.recipes import keywords, values
 from rlcore.experiments.recipes.settings import ADDED, REQUIRED
@@ -163,12 +164,13 @@ class Parser(argparse.ArgumentParser):
             help = f"{setting.help} ({'required' if setting.default is REQUIRED else shown})"
             flag = group.add_argument(setting.flag, dest=_SETTING + name)
             flag.metavar, flag.help = values.placeholder(setting.kind), help.replace("%", "%%")
-            if values.SCALARS[bool] in (forms := values.forms(setting.kind)):
+            origins = {option.origin for option in options_of(setting.kind)}
+            if bool in origins:
                 flag.nargs, flag.const = "?", "true"
                 if (opposite := f"--no-{setting.flag[2:]}") not in taken:
                     off = group.add_argument(opposite, action="store_const", const="false")
                     off.dest, off.help = flag.dest, argparse.SUPPRESS
-            if any(form.takes_several for form in forms):
+            if not origins.isdisjoint(SEQUENCES):
                 flag.nargs = "+"
             if "SCHEDULE" in flag.metavar:
                 self.epilog = f"A SCHEDULE is written as {values.SCHEDULES}."

@@ -11,17 +11,12 @@ from rlcore.experiments.recipes.training import GymnasiumTraining
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DQNSettings, GymnasiumTraining):
-    """DQN on an env with Discrete actions. A recipe keeps the values that it was released with."""
-
-    learning_rate: Rate = 1e-3
-    n_steps: int = 1
-    batch_size: int = 128
-    exploration_final_eps: float = 0.05
+class DQNConfig(DQNSettings, GymnasiumTraining):
+    """DQN on an env with Discrete actions."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class CartPole(Config):
+class CartPole(DQNConfig):
     """DQN on CartPole."""
 
     steps: int = 40_000
@@ -30,13 +25,16 @@ class CartPole(Config):
     stop_at: float | None = 495
     # The angle varies far less than the speeds. Unscaled, the agent balances but drifts away.
     normalize_observations: bool = True
+    learning_rate: Rate = 1e-3
     n_steps: int = 5
+    batch_size: int = 128
     dueling: bool = True
     exploration_steps: int = 8_000
+    exploration_final_eps: float = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
-class Acrobot(Config):
+class Acrobot(DQNConfig):
     """DQN on Acrobot."""
 
     env: str = "Acrobot-v1"
@@ -44,11 +42,13 @@ class Acrobot(Config):
     learning_rate: Rate = Linear(1e-3, 1e-4, 100_000)
     buffer_size: int = 50_000
     n_steps: int = 3
+    batch_size: int = 128
+    exploration_final_eps: float = 0.05
     target_update_interval: int = 250
 
 
 @dataclass(frozen=True, kw_only=True)
-class Taxi(Config):
+class Taxi(DQNConfig):
     """DQN on Taxi."""
 
     env: str = "Taxi-v4"
@@ -57,11 +57,14 @@ class Taxi(Config):
     hidden: tuple[int, ...] = (64,)
     learning_rate: Rate = Linear(3e-3, 3e-4, 100_000)
     gamma: float = 0.95
+    n_steps: int = 1
+    batch_size: int = 128
     exploration_steps: int = 40_000
+    exploration_final_eps: float = 0.05
     target_update_interval: int = 250
 
 
-def dqn(config: Config) -> Experiment:
+def dqn(config: DQNConfig) -> Experiment:
     """DQN on any env."""
     return config.train(DQN)
 

@@ -11,12 +11,12 @@ from rlcore.experiments.recipes.training import GymnasiumTraining
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(PPOSettings, GymnasiumTraining):
+class PPOConfig(PPOSettings, GymnasiumTraining):
     """PPO on any env."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class CartPole(Config):
+class PPOCartPole(PPOConfig):
     """PPO on CartPole."""
 
     lanes: int = 8
@@ -31,7 +31,7 @@ class CartPole(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LunarLander(Config):
+class PPOLunarLander(PPOConfig):
     """PPO on LunarLander."""
 
     env: str = "LunarLander-v3"
@@ -46,7 +46,7 @@ class LunarLander(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Taxi(Config):
+class PPOTaxi(PPOConfig):
     """PPO on Taxi."""
 
     env: str = "Taxi-v4"
@@ -66,7 +66,7 @@ class Taxi(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hopper(Config):
+class PPOHopper(PPOConfig):
     """PPO on Hopper."""
 
     env: str = "Hopper-v5"
@@ -83,26 +83,26 @@ class Hopper(Config):
     learning_rate: Rate = Linear(1e-3, 1e-4, 600_000)
 
 
-def ppo_hopper(config: Hopper) -> Experiment:
+def ppo_hopper(config: PPOHopper) -> Experiment:
     """PPO on Hopper."""
     return config.train(PPO)
 
 
-def ppo(config: Config) -> Experiment:
+def ppo(config: PPOConfig) -> Experiment:
     """PPO on any env."""
     return config.train(PPO)
 
 
-def ppo_cartpole(config: CartPole) -> Experiment:
+def ppo_cartpole(config: PPOCartPole) -> Experiment:
     """PPO on CartPole."""
     return config.train(PPO)
 
 
-def ppo_lunarlander(config: LunarLander) -> Experiment:
+def ppo_lunarlander(config: PPOLunarLander) -> Experiment:
     """PPO on LunarLander."""
     return config.train(PPO)
 
 
-def ppo_taxi(config: Taxi) -> Experiment:
+def ppo_taxi(config: PPOTaxi) -> Experiment:
     """PPO on Taxi, whose mask applies to sampling, log-probabilities and entropy."""
     return config.train(PPO)

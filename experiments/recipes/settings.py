@@ -4,14 +4,13 @@ import ast
 import dataclasses
 import inspect
 import itertools
-import sys
 import textwrap
-import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rlcore._base.checks import UsageError
+from rlcore.data.validation import default_of, field_types
 from rlcore.experiments.recipes import keywords, values
 
 REQUIRED: object = dataclasses.MISSING
@@ -34,11 +33,7 @@ class Setting:
         """The value that the recipe gets for text, JSON or a Python value."""
         if self.default is not REQUIRED and repr(values.plain(self.default)) == repr(value):
             return self.default
-        try:
-            return values.convert(self.kind, value)
-        except ValueError:
-            wanted = ", or ".join({form.wanted: 0 for form in reversed(values.forms(self.kind))})
-            raise UsageError(f"{self.flag} takes {wanted}; got {value!r}.") from None
+        return values.convert(self.kind, value, self.flag)
 
 
 class Keyword(Setting):
@@ -72,10 +67,10 @@ def settings_of(config: type, prefix: str = "", defaults: object = REQUIRED) -> 
     for field in sorted(dataclasses.fields(config), key=lambda field: field.name not in own):
         if not field.init:
             continue
-        name, kind = prefix + field.name, _kind(config, field)
-        default = _default(field) if defaults is REQUIRED else getattr(defaults, field.name)
+        name, kind = prefix + field.name, field_types(config)[field.name]
+        default = default_of(field) if defaults is REQUIRED else getattr(defaults, field.name)
         is_code = field.metadata.get("code", False)
-        if not is_code and values.forms(kind):
+        if not is_code and values.placeholder(kind):
             yield Setting(name, kind, default, field.metadata.get("help", docs.get(field.name, "")))
         elif not is_code and isinstance(kind, type) and dataclasses.is_dataclass(kind):
             yield from settings_of(kind, f"{name}.", default)
@@ -95,23 +90,9 @@ def build(config: type, chosen: Mapping[str, Any], defaults: Any = REQUIRED) -> 
         if field.name in chosen:
             given[field.name] = chosen[field.name]
         elif inner:
-            default = _default(field) if defaults is REQUIRED else getattr(defaults, field.name)
-            given[field.name] = build(_kind(config, field), inner, default)
+            default = default_of(field) if defaults is REQUIRED else getattr(defaults, field.name)
+            given[field.name] = build(field_types(config)[field.name], inner, default)
     return config(**given) if defaults is REQUIRED else dataclasses.replace(defaults, **given)
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    return field.default_factory() if callable(field.default_factory) else field.default
-
-
-def _kind(config: type, field: dataclasses.Field[Any]) -> Any:
-    """One field's type. Another's may name something that is imported only for type checkers."""
-    owner = next(c for c in config.__mro__ if field.name in inspect.get_annotations(c))
-    alone = type("Field", (), {"__annotations__": {"it": field.type}})
-    try:
-        return typing.get_type_hints(alone, vars(sys.modules[owner.__module__]))["it"]
-    except NameError:
-        return type(_default(field))
 
 
 def _docstrings(config: type) -> dict[str, str]:

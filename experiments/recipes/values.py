@@ -1,58 +1,61 @@
 """A setting's value in its three forms: typed text, JSON, and what the recipe gets."""
 
-import contextlib
 import dataclasses
 import enum
 import math
 import numbers
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Any, NamedTuple
 
+from rlcore.data import validation
 from rlcore.data.schedules import Exponential, Linear, Piecewise, Schedule
+from rlcore.data.validation import SEQUENCES, Option, choices_of, options_of
 
 
 class Form(NamedTuple):
-    """One way to write a value: its look in `--help` and in a message, and how it is read."""
+    """How one member of a type is written: its placeholder in `--help`, and how text is read."""
 
     placeholder: str
-    wanted: str
-    read: Callable[[Any], object]
-    takes_several: bool = False
+    read: Callable[[str], object]
 
 
-def forms(kind: object) -> list[Form]:
-    """How a value of this type can be written, strictest first. Code can't be, and has none."""
-    origin, parts = get_origin(kind) or kind, get_args(kind)
-    if origin in (Union, types.UnionType):
-        ordered = sorted(
-            parts, key=lambda part: (part is str, part is float, part is not type(None))
-        )
-        return [form for part in ordered for form in forms(part)]
-    if origin in (tuple, list, Sequence):
-        return _sequence(origin, parts or (int | float | str, ...))
-    if origin is Literal:
-        return [_choice({text(plain(choice)): choice for choice in parts})]
-    if not isinstance(kind, type):
-        return []
-    if issubclass(kind, enum.Enum):
-        return [_choice(kind.__members__)]
-    if issubclass(kind, PurePath):
-        return [Form("PATH", "a path", kind)]
-    return [SCALARS[kind]] if kind in SCALARS else []
+def form_of(option: Option) -> Form | None:
+    """How a member of a type is written. Code can't be written, and has no form."""
+    if option.origin in SEQUENCES:
+        items = [item for item in option.items if item is not ...]
+        shape = ",".join("..." if item is ... else placeholder(item) for item in option.items)
+        return Form(shape, _items) if all(map(placeholder, items)) else None
+    if choices := choices_of(option):
+        return _choice({text(plain(choice)): choice for choice in choices})
+    if option.is_a(PurePath):
+        return Form("PATH", option.origin)
+    return _SCALARS.get(option.origin)
 
 
-def convert(kind: object, value: object) -> Any:
-    """Make a value of type `kind` from any of the three forms, or raise `ValueError`."""
-    value = plain(value)
-    for form in forms(kind):
-        with contextlib.suppress(ValueError, KeyError, OverflowError):
-            if isinstance(value, list) and form.takes_several:
-                return form.read(value)
-            if not isinstance(value, list) and (value is not None or form is SCALARS[type(None)]):
-                return form.read(text(value))
-    raise ValueError(value)
+def placeholder(kind: object) -> str:
+    """What stands for the value in `--help`; empty if it can't be written."""
+    forms = filter(None, map(form_of, reversed(options_of(kind))))
+    return "|".join(dict.fromkeys(form.placeholder for form in forms))
+
+
+def convert(kind: object, value: object, name: str = "It") -> Any:
+    """Make a value of type `kind` from any of the three forms, or say what `name` takes."""
+    return validation.checked(name, kind, plain(value), _COMMAND_LINE)
+
+
+def _read(option: Option, value: object) -> object:
+    """What text or JSON means as this member of a type. A `ValueError` rules the member out."""
+    is_sequence = option.origin in SEQUENCES
+    if (form := form_of(option)) is None or (isinstance(value, list) and not is_sequence):
+        raise ValueError(value)
+    if value is not None and not isinstance(value, list):
+        try:
+            value = form.read(text(value))
+        except (KeyError, OverflowError):
+            raise ValueError(value) from None
+    return validation.from_python(option, value)
 
 
 def whole(written: str) -> int:
@@ -106,35 +109,13 @@ def split(written: str) -> list[str]:
     return [part.strip() for part in parts]
 
 
-def placeholder(kind: object) -> str:
-    """What stands for the value in `--help`."""
-    return "|".join(dict.fromkeys(form.placeholder for form in reversed(forms(kind))))
-
-
 def short(number: float) -> str:
     """A score, to the digits that a reader wants."""
     return f"{number:,.1f}" if abs(number) >= 10 else f"{number:.3g}"
 
 
-def printable(written: str) -> str:
-    """Text whose control characters are spelt out, so that a terminal or a picture shows them."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in written)
-
-
-def _sequence(origin: object, parts: Sequence[object]) -> list[Form]:
-    is_fixed = origin is tuple and parts[-1] is not ...
-    kinds = parts if is_fixed else parts[:1]
-
-    def read(items: str | list[object]) -> object:
-        listed = _items(items.strip()) if isinstance(items, str) else items
-        pairs = zip(kinds if is_fixed else [*kinds] * len(listed), listed, strict=True)
-        return (list if origin is list else tuple)(convert(*pair) for pair in pairs)
-
-    shape = ",".join(map(placeholder, kinds)) + ("" if is_fixed else ",...")
-    return [Form(shape, f"a list of the form {shape}", read, True)] * all(map(forms, kinds))
-
-
 def _items(written: str) -> list[str]:
+    written = written.strip()
     if written[:1] + written[-1:] in ("[]", "()") and len(split(written)) == 1:
         written = written[1:-1]
     return [item for item in split(written) if item]
@@ -146,13 +127,7 @@ def _choice(choices: Mapping[str, object]) -> Form:
     def read(word: str) -> object:
         return known[word.strip() if word.strip() in choices else word.strip().lower()]
 
-    return Form("|".join(choices), f"one of {', '.join(choices)}", read)
-
-
-def _number(written: str) -> float:
-    if math.isnan(number := float(written)):
-        raise ValueError(written)
-    return number
+    return Form("|".join(choices), read)
 
 
 def _schedule(written: str) -> Schedule:
@@ -167,11 +142,18 @@ def _schedule(written: str) -> Schedule:
 SCHEDULES = "linear:1e-3:0:100000, exponential:1e-3:1e-5:100000 or piecewise:0:1e-3:50000:1e-4"
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
-SCALARS: dict[type, Form] = {
-    int: Form("INT", "a whole number", whole),
-    float: Form("NUMBER", "a number", _number),
-    str: Form("TEXT", "text", str),
-    bool: Form("true|false", "true or false", _choice(_TRUTH).read),
-    type(None): Form("none", "none", _choice({"none": None, "null": None}).read),
-    **dict.fromkeys(get_args(Schedule), Form("SCHEDULE", f"a schedule: {SCHEDULES}", _schedule)),
+_SCALARS: dict[object, Form] = {
+    int: Form("INT", whole),
+    float: Form("NUMBER", float),
+    str: Form("TEXT", str),
+    bool: Form("true|false", _choice(_TRUTH).read),
+    types.NoneType: Form("none", _choice({"none": None, "null": None}).read),
+    **dict.fromkeys((Linear, Exponential, Piecewise), Form("SCHEDULE", _schedule)),
 }
+_COMMAND_LINE = validation.Notation(
+    read=_read,
+    words={str: "text", Callable: ""}
+    | dict.fromkeys((Linear, Exponential, Piecewise), f"a schedule: {SCHEDULES}"),
+    choices=lambda choices: ", ".join(text(plain(choice)) for choice in choices),
+    refusal="{name} takes {wanted}; got {value!r}.",
+)

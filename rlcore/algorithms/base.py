@@ -9,24 +9,31 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from rlcore._base.checks import UsageError, UsageTypeError, name_of, suggestion
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
-from rlcore._persist.baseline import in_force
-from rlcore._persist.names import class_name, stored
-from rlcore._persist.passes import borrowing, one_pass
+from rlcore._persist.names import class_name, is_ours, stored
+from rlcore._persist.state import Saved
 from rlcore.data.signature import SpacesLike
+from rlcore.data.validation import declaring_class, default_of
 from rlcore.envs.adapters.adapt import as_env, is_env
 from rlcore.envs.base import ExperienceSource
 from rlcore.envs.masks import leaves_of
 from rlcore.envs.spaces import numbered
-from rlcore.export.onnx_file import export
 from rlcore.learning.boards import ColumnScorer
-from rlcore.learning.learner import adopt_own_rate, is_code
-from rlcore.learning.settings import Settings, first_defaults
-from rlcore.policies import AbstractTrajectory, Agent, Spaces
+from rlcore.learning.export import export
+from rlcore.learning.learner import adopt_own_rate
+from rlcore.policies import AbstractTrajectory, Agent, Spaces, Trajectory
 from rlcore.policies.agent import P
+from rlcore.policies.assigning import unknown_setting
 from rlcore.policies.fitting import DatasetFitting
-from rlcore.policies.tuning import INSTEAD, catch_up, note_baked, noting_reads, rebase
+from rlcore.policies.settings import (
+    Settings,
+    assembling,
+    first_values_of,
+    is_code,
+    set_first_values,
+    values_of,
+)
 
 K = ParamSpec("K")
 S = TypeVar("S", bound=Settings)
@@ -36,7 +43,7 @@ _SUITED: dict[type, str] = {Box: "SAC, TD3 or PPO", Discrete: "DQN or PPO"}
 _SUITED |= dict.fromkeys([MultiDiscrete, MultiBinary, Tuple, Dict], "PPO")
 
 
-@stored(extra=["defaults"], optional=["defaults"])
+@stored(extra=["other defaults"])
 class Algorithm(Agent[P]):
     """An `Agent` built as `Name(env, seed=None, **settings)`.
 
@@ -45,29 +52,48 @@ class Algorithm(Agent[P]):
 
     Attributes:
         spaces: What it was built for.
+        settings: What it was built with, and what has been assigned since.
     """
 
     spaces: Spaces
+    settings: Any
     settings_class: ClassVar[type[Settings]]
-    _unsaved: ClassVar[tuple[str, ...]] = ("_built_with", "spaces", "_first_defaults", "_defaults")
-    _first_defaults: Mapping[str, object] = {}
-    """The first release's values of the settings that were left at defaults which have changed."""
-    _defaults = 2
+    _unsaved: ClassVar[tuple[str, ...]] = (
+        "spaces",
+        "settings",
+        "_built_with",
+        "_given_settings",
+        "_defaults",
+    )
+    _built_with: Settings
+    _given_settings: frozenset[str]
+    """The settings that were passed or assigned."""
+    _defaults: Mapping[str, object] = {}
+    """Defaults that replace the usual ones, by the name of the settings class and of the field."""
 
     def __init__(self, policy: P | Callable[[Any], object], trajectory: AbstractTrajectory) -> None:
-        super().__init__(policy, trajectory, self.settings.reward_transform)
+        # The learner may have been built on a changed copy, or taken from another agent.
+        learners = getattr(getattr(policy, "learner", None), "settings", None)
+        if isinstance(learners, type(self.settings)):
+            vars(self)["settings"] = learners
+        super().__init__(policy, trajectory)
 
-    @property
-    def settings(self) -> Any:
-        """What it was built with, and what has been assigned since."""
-        catch_up(self)
-        return self._settings_follower.now if self._settings_follower else self._built_with
+    def _settings_now(self) -> Settings | None:
+        return vars(self).get("settings")
 
-    @settings.setter
-    def settings(self, settings: Settings) -> None:
-        self._built_with = settings
-        if self._settings_follower is not None:
-            self._settings_follower.now = settings
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        if "policy" not in vars(self):
+            self.settings._assign_settings(changes)
+        elif (held := super()._settings_now()) is self.settings or (
+            held and {*changes} == {"learning_rate"}
+        ):
+            super()._assign_settings(changes)
+        else:
+            raise UsageError(
+                f"{name_of(self)}'s learner does not hold its settings, so assigning "
+                f"{', '.join(changes)} would have no effect. Build the learner with them."
+            )
+        self._given_settings = self._given_settings.union(changes)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -108,30 +134,37 @@ class Algorithm(Agent[P]):
                 "them in the env, or with ActionTransformedEnv(env, f, action_space=Box(...))."
             )
 
-    def _meet(self, env: SpacesLike) -> None:
+    def _check_env(self, env: SpacesLike) -> None:
         """Check, once it is built, whatever needs the env itself and not just its spaces."""
         if getattr(self.settings, "hindsight", 0) and is_env(env):
             self.trajectory.pre_experiment(as_env(env))  # type: ignore[arg-type]
 
-    def _use_first_defaults(self) -> None:
-        self._defaults = 1 if self._first_defaults else self._defaults
-        rebase(self, self._first_defaults)
-
     def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
-        self._use_first_defaults()  # Over several steps, returns would be the log's own.
+        if isinstance(self.trajectory, Trajectory) and hasattr(self.settings, "n_steps"):
+            # A return over several steps would be that of the logged behaviour.
+            if is_ours(owner := declaring_class(type(self.settings), "n_steps")):
+                self._use_defaults({**self._defaults, f"{owner.__name__}.n_steps": 1})
         return super()._fitting(source)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"defaults": self._defaults}
+    def _use_defaults(self, defaults: Mapping[str, object]) -> None:
+        """Give the settings that were neither passed nor assigned these values, or their usual."""
+        cls, values = type(self.settings), {}
+        for field in dataclasses.fields(cls):
+            key = f"{declaring_class(cls, field.name).__name__}.{field.name}"
+            if field.name not in self._given_settings and (
+                key in defaults or key in self._defaults
+            ):
+                values[field.name] = defaults.get(key, default_of(field))
+        self._connect_parts()
+        set_first_values(self.settings, values)
+        self._defaults = defaults
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        if own.pop("defaults", 1) != Algorithm._defaults:  # The run began with the first release.
-            self._use_first_defaults()
-            if self._first_defaults and (baseline := in_force.get()) is not None:
-                with baseline.retaken(), one_pass(apart=True), borrowing():
-                    self.state_dict()  # Or later checkpoints would take them for the run's changes.
-        super().load_state_dict(own)
+    def _state_to_save(self) -> dict[str, Any]:
+        return super()._state_to_save() | {"other defaults": dict(self._defaults)}
+
+    def _load_state(self, saved: Saved) -> None:
+        self._use_defaults(saved.take("other defaults", {}))
+        super()._load_state(saved)
 
     def export(self, path: PathLike, *, mask: bool | None = None, bounds: bool = False) -> None:
         """Write an ONNX file that goes from raw observations to actions, as `predict` does.
@@ -144,15 +177,10 @@ class Algorithm(Agent[P]):
         export(self, path, mask=mask, bounds=bounds)
 
     def _description(self) -> dict[str, Any]:
-        # What was assigned since is in the learner's state, but for code, which it can't hold.
-        now, first = (
-            self.settings,
-            self._settings_follower.built if self._settings_follower else self.settings,
-        )
-        settings = {
-            field.name: as_json(getattr(now if field.metadata.get("code") else first, field.name))
-            for field in dataclasses.fields(first)
-        }
+        # The learner's state has what was assigned since, except for code, which is named here.
+        now, settings = values_of(self.settings), {}
+        for name, first in first_values_of(self._built_with).items():
+            settings[name] = as_json(now[name] if is_code(now[name]) or is_code(first) else first)
         built = {"class": class_name(type(self)), "settings": settings}
         return super()._description() | built
 
@@ -196,18 +224,14 @@ def configured_by(
                     f"{name} takes the env first, and no policy name: {name}(env)."
                 )
             for key in keywords.keys() - parameters.keys():
-                hint = f" Use {INSTEAD[key]}." if key in INSTEAD else suggestion(key, parameters)
-                raise UsageTypeError(f"{name} has no setting {key!r}.{hint}")
-            settings = self.settings = settings_class(*args, **keywords)
-            if changed := {k: v for k, v in first_defaults(settings).items() if k not in keywords}:
-                self._first_defaults = changed
-            self.spaces = self.spaces_for(env)
-            with noting_reads(settings) as reads:
+                raise unknown_setting(name, key, parameters)
+            settings = self._built_with = vars(self)["settings"] = settings_class(*args, **keywords)
+            self._given_settings, self.spaces = frozenset(keywords), self.spaces_for(env)
+            with assembling(settings):
                 assemble(self, self.spaces, settings)
-            note_baked(self._tuned(), settings, reads)
-            self._meet(env)
+            self._check_env(env)
             if callable(getattr(settings, "optimizer", None)) and "learning_rate" not in keywords:
-                adopt_own_rate(self._tuned())
+                adopt_own_rate(self._learner)
             if settings.seed is not None:
                 self.seed(settings.seed)
 

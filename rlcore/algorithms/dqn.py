@@ -16,8 +16,8 @@ from rlcore.algorithms.replay import GoalSettings
 from rlcore.data.schedules import Rate
 from rlcore.learning import Dueling, Learner, Network, Target
 from rlcore.learning.losses import best_value, huber_loss, td_target, value_of
-from rlcore.learning.settings import first_default
 from rlcore.policies import Batch, LearnedPolicy, PrioritizedSampler, Spaces
+from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,9 +37,9 @@ class QSettings(EpsilonSettings, GoalSettings):
     """The share of the way that the target moves at each copy."""
     double: bool = True
     """Let the online network pick the next action, and the target value it."""
-    dueling: bool = False
+    dueling: bool = fixed(False)
     """Learn a state's value and the actions' advantages apart."""
-    prioritized: bool = False
+    prioritized: bool = fixed(False)
     """Replay transitions with large errors more often."""
     priority_alpha: float = 0.6
     """How strongly errors decide what is replayed."""
@@ -47,23 +47,17 @@ class QSettings(EpsilonSettings, GoalSettings):
     """How fully importance weights correct for that."""
 
     limits = {"tau": (0, 1), "priority_beta": (0, 1)}
-    _fixed: ClassVar[tuple[str, ...]] = ("dueling", "prioritized")
-
-    def _copies(self) -> dict[str, object]:
-        return super()._copies() | {
-            "trajectory.sampler.alpha": self.priority_alpha,
-            "trajectory.sampler.beta": self.priority_beta,
-        }
+    _for_parts = ("priority_alpha", "priority_beta")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNSettings(QSettings):
     """The settings of `DQN`."""
 
-    learning_rate: Rate = first_default(3e-3, 1e-3)
-    n_steps: int = first_default(5, 1)
-    batch_size: int = first_default(64, 128)
-    exploration_final_eps: float = first_default(0.02, 0.05)
+    learning_rate: Rate = 3e-3
+    n_steps: int = 5
+    batch_size: int = 64
+    exploration_final_eps: float = 0.02
 
 
 def sampler_of(s: QSettings) -> PrioritizedSampler | None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import ClassVar
 
+from rlcore.data.following import follow
 from rlcore.learning import Settings
 from rlcore.policies import EpsilonGreedy, Linear
+from rlcore.policies.settings import own_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,12 +23,27 @@ class EpsilonSettings(Settings):
     """The steps over which that share falls."""
 
     limits = {"exploration_initial_eps": (0, 1), "exploration_final_eps": (0, 1)}
+    _for_parts: ClassVar[tuple[str, ...]] = (
+        "exploration_initial_eps",
+        "exploration_final_eps",
+        "exploration_steps",
+    )
 
     def explorer(self, random_ties: bool = False) -> EpsilonGreedy:
         """The explorer that these settings describe."""
-        ends = self.exploration_initial_eps, self.exploration_final_eps
-        return EpsilonGreedy(Linear(*ends, self.exploration_steps), random_ties)
+        explorer = EpsilonGreedy(self.exploration_schedule, random_ties)
+        follow(explorer, own_settings(self))
+        return explorer
 
-    def _copies(self) -> dict[str, object]:
-        epsilon = EpsilonSettings.explorer(self).epsilon
-        return super()._copies() | {"policy.explorer.epsilon": epsilon}
+    @property
+    def exploration_schedule(self) -> Linear:
+        """The share of random actions, as a schedule."""
+        ends = self.exploration_initial_eps, self.exploration_final_eps
+        return Linear(*ends, self.exploration_steps)
+
+    def _epsilon_at(self, step: int) -> float:
+        """`exploration_schedule(step)`, without the cost of building the schedule."""
+        start, end = self.exploration_initial_eps, self.exploration_final_eps
+        if step >= self.exploration_steps:
+            return end
+        return start + (end - start) * step / self.exploration_steps

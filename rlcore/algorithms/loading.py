@@ -5,7 +5,11 @@ from __future__ import annotations
 import functools
 import json
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
+
+import torch
+from torch.overrides import TorchFunctionMode
 
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
@@ -17,15 +21,38 @@ from rlcore.algorithms.base import Algorithm, as_json
 from rlcore.algorithms.central_critic import FillInActions
 from rlcore.data.schedules import SCHEDULES
 from rlcore.learning.boards import ColumnScorer
-from rlcore.learning.layers import allowing_weights
-from rlcore.learning.learner import AbstractLearner, is_code, replace_rate
+from rlcore.learning.learner import AbstractLearner, replace_rate
+from rlcore.learning.optimizers import MissingCodeError
 from rlcore.policies import Agent, Spaces
-from rlcore.policies.agent import require_spaces
-from rlcore.policies.tuning import adopt, catch_up, changes_of, warn_if_over
+from rlcore.policies.agent import connect_to_settings, require_spaces
+from rlcore.policies.assigning import warn_if_over
+from rlcore.policies.settings import is_code, undo_assignments
 
 _DATA = {cls.__name__: cls for cls in (*SCHEDULES, FillInActions, ColumnScorer)}
 _ONLY_FOR_LEARNING = ("reward_transform", "postprocess", "optimizer")
 _SPARE_WEIGHTS = 1 << 24  # For parts that are built, and then replaced by the saved ones.
+
+
+class _WeightLimit(TorchFunctionMode):
+    """Refuses to allocate more weights than a file holds, whatever sizes its header claims."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.left = count
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (torch.empty, torch.full):  # What layers and tables are allocated with.
+            self.left -= func(*args, **kwargs | {"device": "meta"}).numel()
+            if self.left < 0:
+                raise UsageError(
+                    "The saved network differs from this one: these settings and spaces need far "
+                    "more weights than the file holds, which is the limit. Use those that it was "
+                    "saved with."
+                )
+        return func(*args, **kwargs)
 
 
 def load(path: PathLike, *, into: Agent | None = None, **settings: object) -> Any:
@@ -39,7 +66,7 @@ def agent_from(
     """`load`, once the file has been read."""
     header, state, version = contents
     if into is None:
-        with allowing_weights(_SPARE_WEIGHTS + _numbers_in(state)):
+        with _WeightLimit(_SPARE_WEIGHTS + _numbers_in(state)):
             agent = _build(path, header, settings)
     elif settings or not isinstance(into, Agent):
         raise UsageTypeError("into= takes an Agent that is already built, and no other settings.")
@@ -51,21 +78,22 @@ def agent_from(
             raise UsageError(f"{path} holds a {saved}, which can't be loaded into {into!r}.")
     require_spaces(agent, header["spaces"])
     new = [name for name, value in settings.items() if _is_new(header["settings"], name, value)]
-    is_rebuilt = _has_new_explorer(agent, state.get("explorer"), new)
-    if is_rebuilt:
+    if _has_new_explorer(agent, state.get("explorer"), new):
         state["explorer"] = SKIP
     states.load(agent.policy, state, version)
+    connect_to_settings(agent)
     learner = getattr(agent.policy, "learner", None)
     if isinstance(learner, AbstractLearner) and isinstance(agent, Algorithm):
-        adopt(learner, {k: v for k, v in changes_of(learner).items() if k not in settings})
-        catch_up(agent, loaded=not is_rebuilt)
-        for name in set(new) - {"priority_beta"}:  # That one starts again, with the buffer.
-            warn_if_over(agent.settings, name, learner.steps)
+        undo_assignments(agent.settings, settings)
+        # `priority_beta` goes by the replay buffer's count, which starts again.
+        rates = {name: settings[name] for name in new if name != "priority_beta"}
+        warn_if_over(agent.settings, rates, learner.steps, stacklevel=4)
         if "learning_rate" in settings:
             replace_rate(learner, settings["learning_rate"])
         elif "optimizer" in new and isinstance(header["settings"].get("optimizer"), dict):
-            replace_rate(learner, agent.settings.learning_rate)  # The saved one was its function's.
-    catch_up(agent, loaded=True)
+            replace_rate(
+                learner, agent.settings.learning_rate
+            )  # The saved rate came from a function.
     return agent
 
 
@@ -117,4 +145,4 @@ def _build(path: PathLike, header: dict[str, Any], given: dict[str, Any]) -> Age
 
 
 def _refuse(message: str, *args: object) -> NoReturn:
-    raise UsageError(message)
+    raise MissingCodeError(message)

@@ -25,12 +25,10 @@ class MAPPOSettings(PPOSettings):
     learning_rate: Rate = 7e-4
     ent_coef: Rate = 0.01
     normalize_returns: bool = True
-    observer: nn.Module | None = code()
+    observer: nn.Module | None = code(fixed=True)
     """A differentiable observation function, trained by the players' losses and saved with the
     agent. It maps a dict by player of (rows, n) tensors to another, or a (rows, players, n)
     tensor to another; each player's actor then reads its own entry."""
-
-    _fixed = ("observer",)
 
 
 class MAPPOLearner(PPOLearner):

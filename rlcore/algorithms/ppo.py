@@ -27,6 +27,7 @@ from rlcore.learning.losses import clipped_surrogate, explained_variance, gae, t
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Rollout, Softmax, Spaces
 from rlcore.policies.explorers import AbstractExplorer, FromDistribution
 from rlcore.policies.remembering import MEMORY, RememberingPolicy
+from rlcore.policies.settings import fixed
 
 ACTIONS = Discrete, MultiDiscrete, MultiBinary, Box, Tuple, Dict
 
@@ -56,20 +57,17 @@ class PPOSettings(ActorCriticShape):
     """End an update early once the policy's KL divergence passes 1.5 times this."""
     normalize_advantage: bool = True
     """Standardise the advantages in each gradient step."""
-    normalize_returns: bool = False
+    normalize_returns: bool = fixed(False)
     """Let the critic predict returns scaled by their running statistics."""
-    log_std_init: float = 0.0
+    log_std_init: float = fixed(0.0)
     """The first log deviation of continuous actions, whose bounds count as -1 and 1."""
     postprocess: Callable[[Batch], Batch] | None = code()
     """Changes each rollout, in NumPy and the env's units, before values are computed."""
-    distribution: Callable[[Spaces], Distribution] | None = code()
+    distribution: Callable[[Spaces], Distribution] | None = code(fixed=True)
     """Makes your own `Distribution` of actions, from the agent's `Spaces`."""
 
     limits = {"gae_lambda": (0, 1), "log_std_init": (-20, 2), "n_epochs": (1, REPEATS)}
-    _fixed: ClassVar[tuple[str, ...]] = ("normalize_returns", "log_std_init", "distribution")
-
-    def _copies(self) -> dict[str, object]:
-        return super()._copies() | {"trajectory.n_steps": self.n_steps}
+    _for_parts = ("n_steps",)
 
 
 @stored("step", distribution="_users_distribution", optional=["distribution"])

@@ -41,9 +41,7 @@ class PQNSettings(EpsilonSettings, NeuralSettings):
     """How far targets look ahead: 0 is one step, 1 the whole episode."""
 
     limits = {"q_lambda": (0, 1), "n_epochs": (1, REPEATS), "batch_size": (1, BATCH_SIZE)}
-
-    def _copies(self) -> dict[str, object]:
-        return super()._copies() | {"trajectory.n_steps": self.n_steps}
+    _for_parts = ("n_steps",)
 
 
 @stored("step")

@@ -22,6 +22,7 @@ from rlcore.learning import Dueling, Learner, Network, Target, encoder, mlp
 from rlcore.learning.learner import estimate
 from rlcore.learning.losses import best_value, td_target, value_of
 from rlcore.policies import Batch, LearnedPolicy, Spaces
+from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,11 +36,10 @@ class VDNSettings(QSettings):
 class QMIXSettings(VDNSettings):
     """The settings of `QMIX`."""
 
-    mixing_width: int = 32
+    mixing_width: int = fixed(32)
     """The units in the mixing network's hidden layer."""
 
     limits = {"mixing_width": (1, 4_096)}
-    _fixed = ("mixing_width",)
 
 
 class Sum(nn.Module):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import ClassVar
 
 import torch
 from gymnasium.spaces import Discrete
@@ -16,17 +15,17 @@ from rlcore.learning.layers import Atoms, Values
 from rlcore.learning.losses import atoms_of, quantile_huber_loss
 from rlcore.learning.networks import through
 from rlcore.policies import Batch, LearnedPolicy, Spaces
+from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QRDQNSettings(QSettings):
     """The settings of `QRDQN`."""
 
-    n_quantiles: int = 32
+    n_quantiles: int = fixed(32)
     """How many quantiles stand for each action's return."""
 
     limits = {"n_quantiles": (1, 1_024)}
-    _fixed: ClassVar[tuple[str, ...]] = ("n_quantiles",)
 
 
 class QuantileMean(nn.Module):

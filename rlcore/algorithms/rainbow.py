@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from rlcore.learning.layers import Atoms, Dense
 from rlcore.learning.losses import atoms_of, project
 from rlcore.learning.noisy import NoisyPolicy, draw_noise, noisily, with_noise
 from rlcore.policies import Batch, LearnedPolicy, Spaces
+from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,17 +31,16 @@ class RainbowSettings(QSettings):
     priority_alpha: float = 0.5
     exploration_initial_eps: float = 0.0
     exploration_final_eps: float = 0.0
-    n_atoms: int = 51
+    n_atoms: int = fixed(51)
     """How many evenly spaced returns each action has a probability of."""
-    v_min: float = -100.0
+    v_min: float = fixed(-100.0)
     """The lowest of those returns, discounted."""
-    v_max: float = 100.0
+    v_max: float = fixed(100.0)
     """The highest."""
-    noisy_std: float = 0.5
+    noisy_std: float = fixed(0.5)
     """The first size of the noise in the last two layers. With 0, set an epsilon instead."""
 
     limits = {"n_atoms": (2, 4_096), "v_min": (-1e30, 1e30), "v_max": (-1e30, 1e30)}
-    _fixed: ClassVar[tuple[str, ...]] = ("n_atoms", "v_min", "v_max", "noisy_std")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -21,8 +21,8 @@ from rlcore.data.schedules import Rate
 from rlcore.data.signature import space_tree
 from rlcore.envs.spaces import AnySpace
 from rlcore.learning import AbstractLearner
-from rlcore.learning.layers import claim_weights
 from rlcore.policies import Batch, LearnedPolicy, OneStep, Spaces
+from rlcore.policies.settings import fixed
 
 _INSTEAD = "Use DQN, or bin the states with StateTransformedEnv."
 
@@ -32,11 +32,10 @@ class TabularSettings(EpsilonSettings):
     """The settings of `QLearning` and `SARSA`."""
 
     learning_rate: Rate = 0.1
-    initial_value: float = 0.0
+    initial_value: float = fixed(0.0)
     """Every Q value at first. A high one makes the agent try everything."""
 
     limits = {"learning_rate": (0, 1), "initial_value": (-1e30, 1e30)}
-    _fixed = ("initial_value",)
 
 
 class QTable(nn.Module):
@@ -52,7 +51,6 @@ class QTable(nn.Module):
         states = math.prod(sizes.tolist())
         what = f"A table for the state space {spaces.state}"
         require_memory(min(8 * states * spaces.n_actions, 10**30), what, "Use DQN.")
-        claim_weights(states * spaces.n_actions)
         self.sizes, self.strides = sizes, np.cumprod([1, *sizes[:0:-1]])[::-1].copy()
         self.offsets = torch.tensor(self.lows), torch.tensor(self.strides)
         values = torch.full((states, spaces.n_actions), initial, dtype=torch.float64)

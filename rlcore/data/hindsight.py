@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from gymnasium.spaces import Dict
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore._persist.state import Seeded
+from rlcore._persist.state import Saved, Seeded
 from rlcore.data.batch import Batch
+from rlcore.data.following import Follower, SameAsSetting
 from rlcore.data.protocols import Storage, require_members
 from rlcore.data.samplers import UniformSampler
 from rlcore.envs.base import AbstractEnv, layers_of
@@ -158,7 +159,7 @@ def _of_base(name: str) -> Any:
 
 
 @stored("base")
-class HindsightSampler(Seeded):
+class HindsightSampler(Follower, Seeded):
     """Relabels what `base` draws, with goals that were reached later in the same episode.
 
     Args:
@@ -169,6 +170,7 @@ class HindsightSampler(Seeded):
     _unsaved = ("goals", "reward_transform", "_reward", "_ended", "_episodes", "_checked_at")
     batch_size, n_steps, gamma = map(_of_base, ("batch_size", "n_steps", "gamma"))
     alpha, beta = map(_of_base, ("alpha", "beta"))
+    reward_transform = SameAsSetting()
 
     def __init__(
         self, base: UniformSampler, goals: int, reward_transform: Callable[[float], float] | None
@@ -178,6 +180,9 @@ class HindsightSampler(Seeded):
         self._ended: _GoalFunction | None = None
         self._episodes: _Episodes | None = None
         self._checked_at: float = 0
+
+    def _inner_parts(self) -> list[object]:
+        return [self.base]
 
     def seed(self, seed: int) -> None:
         self.base.seed(seed)
@@ -267,8 +272,8 @@ class HindsightSampler(Seeded):
                 stacklevel=2,
             )
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
+    def _load_state(self, saved: Saved) -> None:
+        super()._load_state(saved)
         self._episodes = None
 
     def __getstate__(self) -> dict[str, object]:

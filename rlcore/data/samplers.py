@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,6 +14,7 @@ from rlcore._persist.names import stored
 from rlcore._persist.state import Seeded
 from rlcore.data.batch import Batch
 from rlcore.data.buffer import ReplayBuffer
+from rlcore.data.following import Follower, SameAsSetting
 from rlcore.data.protocols import Storage, require_members
 from rlcore.data.schedules import Rate, check_rate, rate_at
 
@@ -53,7 +55,7 @@ def n_step(buffer: Any, rows: np.ndarray, n_steps: int, gamma: float) -> Batch:
     return Batch(**starts, **ends, rewards=rewards, discounts=discounts, indices=rows)
 
 
-class UniformSampler(Seeded):
+class UniformSampler(Follower, Seeded):
     """Draws rows uniformly, with replacement.
 
     Args:
@@ -62,26 +64,29 @@ class UniformSampler(Seeded):
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("batch_size", "n_steps", "gamma")
+    batch_size, n_steps, gamma = SameAsSetting(), SameAsSetting(), SameAsSetting()
 
     def __init__(self, batch_size: int, n_steps: int = 1, gamma: float | None = None) -> None:
         self.batch_size = check_batch_size(batch_size)
         self.n_steps = checks.count("n_steps", n_steps)
         if gamma is None and n_steps > 1:
             raise UsageError("An n-step sampler discounts rewards, so pass the learner's gamma.")
-        self.gamma = 1.0 if gamma is None else checks.number("gamma", gamma, 0, 1)
+        self.gamma = None if gamma is None else checks.number("gamma", gamma, 0, 1)
 
     def sample(self, buffer: Storage) -> Batch:
         """A batch."""
         if not len(buffer):
             raise UsageError("The replay buffer is empty; add transitions before sampling.")
         rows, weights = self._draw(buffer)
-        batch = n_step(buffer, rows, self.n_steps, self.gamma) if self.n_steps > 1 else buffer[rows]
+        s = self._sole_source or self
+        batch = n_step(buffer, rows, s.n_steps, s.gamma) if s.n_steps > 1 else buffer[rows]
         batch.weights, batch.indices = weights, rows
         return batch
 
     def _draw(self, buffer: Storage) -> tuple[np.ndarray, np.ndarray | None]:
         # `rng.integers` would spend longer on its arguments than this does on the draw.
-        return (self.rng.random(self.batch_size) * len(buffer)).astype(np.int64), None
+        draws = self.rng.random((self._sole_source or self).batch_size)
+        return (draws * len(buffer)).astype(np.int64), None
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray | Tensor) -> None:
         """Hear how wrong the learner was about `rows`."""
@@ -95,7 +100,9 @@ class PrioritizedSampler(UniformSampler):
     which are scaled so that a batch's largest is 1.
     """
 
-    _unsaved = ("alpha", "beta")
+    _unsaved = ("alpha", "beta", "_beta_step")
+    alpha, beta = SameAsSetting("priority_alpha"), SameAsSetting("priority_beta")
+    _beta_step: int | None = None  # Where `beta` is in its schedule, if not at the buffer's count.
 
     def __init__(
         self,
@@ -107,6 +114,9 @@ class PrioritizedSampler(UniformSampler):
     ) -> None:
         super().__init__(batch_size, n_steps, gamma)
         self.alpha, self.beta = checks.number("alpha", alpha, low=0), check_rate("beta", beta, 1)
+        self._forget()
+
+    def _forget(self) -> None:
         # Blocks with their sums: a two-level sum tree, which NumPy searches in a few calls.
         self._priorities, self._sums = np.zeros((0, _BLOCK)), np.zeros(0)
         self._highest, self._seen = 1.0, 0
@@ -124,7 +134,8 @@ class PrioritizedSampler(UniformSampler):
         blocks = totals.searchsorted((1 - draws[0]) * totals[-1])
         within = self._priorities[blocks].cumsum(axis=1)
         rows = blocks * _BLOCK + (within < (1 - draws[1][:, None]) * within[:, -1:]).sum(axis=1)
-        weights = self._priorities.ravel()[rows] ** -rate_at(self.beta, buffer.added)
+        beta = rate_at(self.beta, buffer.added if self._beta_step is None else self._beta_step)
+        weights = self._priorities.ravel()[rows] ** -beta
         return rows, weights / weights.max()
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray | Tensor) -> None:
@@ -143,3 +154,16 @@ class PrioritizedSampler(UniformSampler):
         self._priorities.ravel()[rows] = priorities
         blocks = np.unique(rows // _BLOCK)
         self._sums[blocks] = self._priorities[blocks].sum(axis=1)
+
+
+def with_new_priorities(sampler: PrioritizedSampler) -> PrioritizedSampler:
+    """A sampler with the same settings, for another buffer."""
+    other = copy.copy(sampler)
+    other._forget()
+    return other
+
+
+def draw_at(step: int, sampler: PrioritizedSampler, storage: Storage) -> Batch:
+    """A batch from a storage that does not grow, with `beta` as it is after `step` steps."""
+    sampler._beta_step = step
+    return sampler.sample(storage)

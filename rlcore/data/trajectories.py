@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +12,13 @@ import numpy as np
 from rlcore._base import checks, limits, seeds
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore._persist.state import Seeded
+from rlcore._persist.state import Saved, Seeded
 from rlcore.data.batch import Batch
 from rlcore.data.buffer import ReplayBuffer, require_room_for_batch
+from rlcore.data.following import Follower, SameAsSetting
 from rlcore.data.links import predecessors
 from rlcore.data.protocols import Sampler, Storage, require_protocol
-from rlcore.data.samplers import UniformSampler
+from rlcore.data.samplers import PrioritizedSampler, UniformSampler
 from rlcore.envs.base import AbstractEnv
 
 if TYPE_CHECKING:
@@ -51,8 +51,8 @@ class AbstractTrajectory(Seeded):
         """Hear how wrong the learner was about each row of `batch`."""
 
 
-@stored("buffer", "sampler", due="_due")
-class Trajectory(AbstractTrajectory):
+@stored("buffer", "sampler", "dataset_sampler", due="_due", optional=["dataset_sampler"])
+class Trajectory(Follower, AbstractTrajectory):
     """Experience replay: a buffer, a sampler, and a pace. Assign either part to replace it.
 
     Args:
@@ -61,10 +61,15 @@ class Trajectory(AbstractTrajectory):
         learning_starts: Transitions to collect before the first update.
         train_freq: Update each time this many more have come, counted over all lanes.
         gradient_steps: How many batches each time; -1 for as many as `train_freq`.
+
+    Attributes:
+        dataset_sampler: With prioritised replay, the sampler that `fit` keeps for its dataset.
     """
 
     _unsaved = ("learning_starts", "train_freq", "gradient_steps", "_mirror")
     _mirror: Mirror | None = None
+    dataset_sampler: PrioritizedSampler | None = None
+    learning_starts, train_freq, gradient_steps = SameAsSetting(), SameAsSetting(), SameAsSetting()
 
     def __init__(
         self,
@@ -81,12 +86,15 @@ class Trajectory(AbstractTrajectory):
             require_room_for_batch(buffer.spaces, sampler.batch_size)
         self.learning_starts = checks.count("learning_starts", learning_starts, minimum=0)
         self.train_freq = checks.count("train_freq", train_freq)
-        repeats = train_freq if gradient_steps == -1 else gradient_steps
-        self.gradient_steps = checks.count("gradient_steps", repeats)
+        is_matched = gradient_steps == -1
+        self.gradient_steps = -1 if is_matched else checks.count("gradient_steps", gradient_steps)
         self._due = 0
 
     def __len__(self) -> int:
         return len(self.buffer)
+
+    def _inner_parts(self) -> list[object]:
+        return [self.sampler, self.dataset_sampler]
 
     def _check_parts(self) -> None:
         require_protocol(self.buffer, Storage)
@@ -105,12 +113,14 @@ class Trajectory(AbstractTrajectory):
             self.sampler.pre_experiment(env)
 
     def push(self, batch: Batch, streams: Streams) -> None:
-        buffer, before = self.buffer, self.buffer.added
+        buffer, before, pace = self.buffer, self.buffer.added, self._sole_source or self
         buffer.add(batch, streams)
-        if buffer.added >= self.learning_starts:
-            before = max(before, self.learning_starts - 1)
-            rounds = buffer.added // self.train_freq - before // self.train_freq
-            self._due += rounds * self.gradient_steps
+        if buffer.added >= pace.learning_starts:
+            before = max(before, pace.learning_starts - 1)
+            rounds = buffer.added // pace.train_freq - before // pace.train_freq
+            self._due += rounds * (
+                pace.train_freq if pace.gradient_steps == -1 else pace.gradient_steps
+            )
 
     def batches(self) -> Iterable[Batch]:
         while self._due:
@@ -130,8 +140,8 @@ class Trajectory(AbstractTrajectory):
         if hasattr(self.sampler, "reprioritize"):
             self.sampler.reprioritize(batch.indices, errors)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
+    def _load_state(self, saved: Saved) -> None:
+        super()._load_state(saved)
         if not (isinstance(self._due, int | np.integer) and 0 <= self._due < 10**9):
             raise UsageError(f"The saved replay is damaged: it owes {self._due!r:.40} updates.")
 
@@ -143,10 +153,11 @@ def draw_through(trajectory: AbstractTrajectory, mirror: Mirror | None) -> None:
 
 
 @stored(streams="_streams", steps="_steps", followers="_followers", cuts="_cuts", latest="_latest")
-class Rollout(AbstractTrajectory):
+class Rollout(Follower, AbstractTrajectory):
     """On-policy experience: one batch of `n_steps` for each lane and seat, used once."""
 
     _unsaved = ("n_steps",)
+    n_steps = SameAsSetting()
 
     def __init__(self, n_steps: int) -> None:
         self.n_steps = limits.within("n_steps", checks.count("n_steps", n_steps), limits.BATCH_SIZE)
@@ -164,8 +175,8 @@ class Rollout(AbstractTrajectory):
 
     def pre_experiment(self, env: AbstractEnv) -> None:
         if type(self) is Rollout and (unused := vars(self).keys() & {"sampler", "buffer"}):
-            warnings.warn(
-                f"A Rollout is used whole, so its {unused.pop()} has no effect.", stacklevel=2
+            raise UsageError(
+                f"A Rollout is used whole, so its {unused.pop()} has no use. Leave it out."
             )
 
     def push(self, batch: Batch, streams: Streams) -> None:
@@ -178,7 +189,7 @@ class Rollout(AbstractTrajectory):
         followers.pop()
 
     def batches(self) -> Iterator[Batch]:
-        if self._streams and len(self) >= self.n_steps * len(self._streams):
+        if self._streams and len(self) >= (self._sole_source or self).n_steps * len(self._streams):
             batch = Batch.join(self._steps)
             batch.truncated[self._cuts] = True
             batch.followers = np.fromiter(self._followers, np.int64)
@@ -192,9 +203,9 @@ class Rollout(AbstractTrajectory):
         if streams is None:
             self._streams = set()  # The next run may have other lanes.
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         self._steps = self._steps and [Batch.join(self._steps)]  # A few arrays, not thousands.
-        return super().state_dict()
+        return super()._state_to_save()
 
 
 @stored(ready="_ready", held="_held")

@@ -73,7 +73,7 @@ class League(MultiAgentPolicy):
         self.pool: list[Rival] = []
         self.elo = 0.0
         self._steps = self._games = self._due = 0
-        self._matches: dict[int, tuple[Player, Rival]] = {}  # By lane: the agent's seat, and whom.
+        self._matches: dict[int, tuple[Player, Rival]] = {}  # By lane: agent's seat, rival.
         super().__init__(self._line_up)
 
     def seed(self, seed: int) -> None:
@@ -126,8 +126,11 @@ class League(MultiAgentPolicy):
         if not self._games % _LOG_GAMES:
             current_run().log("league/elo", self.elo)
 
+    def _learning_agents(self) -> list[AbstractPolicy]:
+        return [self.agent] if "_regulars" in vars(self) else []
+
     def _picker(self) -> object:
-        return {}  # Its line-ups hold only what it stores itself, and has set up already.
+        return {}  # Its line-ups hold only the agent and the pool, which it stores itself.
 
     def for_evaluation(self, greedy: bool = True) -> Any:
         return self.agent.for_evaluation(greedy=greedy)
@@ -148,7 +151,7 @@ class League(MultiAgentPolicy):
     def __getattr__(self, name: str) -> Any:
         if name in ("predict", "action_values", "value", "controller", "export"):
             return getattr(self.agent, name)
-        return object.__getattribute__(self, name)
+        return self.agent.settings if name == "settings" else super().__getattr__(name)  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"League({self.agent!r}, every={self.every}, size={self.size})"

@@ -20,8 +20,9 @@ from rlcore.learning.losses import (
     value_of,
 )
 from rlcore.learning.networks import Network, Target, cnn, encoder, mlp
-from rlcore.learning.settings import NeuralSettings, Settings, code
+from rlcore.learning.settings import NeuralSettings
 from rlcore.learning.step import DivergedError, GradientStep
+from rlcore.policies.settings import Settings, code, fixed
 
 __all__ = [
     "AbstractLearner",
@@ -45,6 +46,7 @@ __all__ = [
     "code",
     "encoder",
     "explained_variance",
+    "fixed",
     "gae",
     "gaussian",
     "huber_loss",

@@ -23,6 +23,7 @@ from rlcore.learning.networks import Network, encoder_layers, through
 from rlcore.learning.recurrent import Cell, RecurrentNetwork, Sequences, chains_of, sequences_in
 from rlcore.learning.settings import NeuralSettings
 from rlcore.policies.remembering import MEMORY
+from rlcore.policies.settings import fixed
 
 Rows = dict[str, Any]
 """Some of a rollout, by name."""
@@ -32,12 +33,10 @@ Rows = dict[str, Any]
 class ActorCriticShape(NeuralSettings):
     """How an actor and its critic are built."""
 
-    share_features: bool = False
+    share_features: bool = fixed(False)
     """One encoder for actor and critic: the CNN or your own network, else the hidden layers."""
-    memory: Literal["lstm", "gru"] | None = None
+    memory: Literal["lstm", "gru"] | None = fixed(None)
     """Remember the episode so far, in a layer as wide as the last hidden one, which it follows."""
-
-    _fixed: ClassVar[tuple[str, ...]] = ("share_features", "memory")
 
 
 class ActorCriticLearner(Learner):

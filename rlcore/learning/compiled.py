@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,10 +12,10 @@ from torch import Tensor
 
 from rlcore.data.batch import Batch
 from rlcore.learning.products import decompositions
-from rlcore.policies.tuning import noting_reads
 
 _MOST_SHAPES = 4
 _MOST_CHANGES = 3
+_CALLS_PER_TRACE = 100
 _OPTIONS = {
     "cpp_wrapper": True,
     "size_asserts": False,  # The cache's key has checked the shapes.
@@ -34,32 +34,41 @@ class Compiled:
 
     `torch.compile` would check guards and cross into autograd on every call, which costs about as
     much as a small network's whole update.
+
+    A trace holds the settings that the loss read as constants. So when a setting changes, the loss
+    is traced again, and compiled again only if the trace differs.
     """
 
     def __init__(self) -> None:
         self._cache: dict[Any, tuple[Any, list[Tensor], list[str]]] = {}
+        self._compiled: dict[Any, dict[str, Any]] = {}  # By the cache's key, then the trace's code.
         self._failed = False
-        self._constants: set[str] = set()  # The settings that the traces hold.
-        self._changes = 0
+        self._version = 0
+        self._allowance = 20 * _CALLS_PER_TRACE  # Calls add to it, and tracing again uses it up.
 
-    def forget(self, settings: Collection[str]) -> None:
-        """Drop the traces if they hold one of these settings, which have changed."""
-        if held := sorted(self._constants.intersection(settings)):
-            self._cache, self._constants, self._changes = {}, set(), self._changes + 1
-            if self._changes > _MOST_CHANGES:
-                self._failed = True
-                warnings.warn(
-                    f"compile=True starts anew whenever {held[0]} changes, so going on without.",
-                    stacklevel=2,
-                )
+    def _give_up(self, why: str) -> None:
+        self._failed = True
+        warnings.warn(f"compile=True {why}", stacklevel=3)
 
     def __reduce__(self) -> Any:
         return Compiled, ()
 
     def __call__(
-        self, function: Callable[..., Gradient], call: tuple[Any, ...], parameters: Sequence[Tensor]
+        self,
+        function: Callable[..., Gradient],
+        call: tuple[Any, ...],
+        parameters: Sequence[Tensor],
+        version: int,
     ) -> Gradient | None:
-        """`function(*call)`, of a loss and its arguments; None if the caller should compute it."""
+        """`function(*call)`, of a loss and its arguments; None if the caller should compute it.
+
+        Args:
+            version: A number that changes whenever the settings do.
+        """
+        self._allowance += 1
+        if version != self._version:
+            self._cache, self._version = {}, version
+            self._allowance -= _CALLS_PER_TRACE
         (loss, *args), device = call, parameters[0].device
         inputs: list[Tensor] = []
         layout = [
@@ -74,14 +83,15 @@ class Compiled:
 
         _walk(args, take, layout)
         if (entry := self._cache.get(key := tuple(layout))) is None:
-            if not self._failed and len(self._cache) >= _MOST_SHAPES:
-                self._failed = True
-                warnings.warn(
-                    f"compile=True covers {_MOST_SHAPES} sizes of batch, and these have more, as a "
-                    "game's rollouts do. The others run without it, so it gains little, and a "
-                    "resumed run may round differently. Leave it out.",
-                    stacklevel=2,
+            versions = self._compiled.get(key, {})
+            if not self._failed and not versions and len(self._compiled) >= _MOST_SHAPES:
+                self._give_up(
+                    f"covers {_MOST_SHAPES} sizes of batch, and these have more, as a game's "
+                    "rollouts do. The others run without it, so it gains little, and a resumed "
+                    "run may round differently. Leave it out."
                 )
+            if not self._failed and (len(versions) > _MOST_CHANGES or self._allowance < 0):
+                self._give_up("starts anew whenever a setting changes, so going on without.")
             if self._failed:
                 return None
             names: list[str] = []
@@ -93,13 +103,11 @@ class Compiled:
                 return [gradient, *report.values()]
 
             try:
-                with noting_reads() as reads:
-                    entry = self._cache[key] = *_compile(flat, inputs), names
-                self._constants |= reads
+                entry = self._cache[key] = *_compile(flat, inputs, versions), names
+                self._compiled[key] = versions
             except Exception as error:  # Tracers and compilers raise all kinds.
-                self._failed = True
                 reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-                warnings.warn(f"compile=True failed, so going on without ({reason}).", stacklevel=2)
+                self._give_up(f"failed, so going on without ({reason}).")
                 return None
         compiled, weights, names = entry
         gradient, *report = compiled(*inputs, *weights)
@@ -127,7 +135,10 @@ def _walk(tree: object, visit: Callable[[Tensor | float], object], layout: list[
     return tree
 
 
-def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, list[Tensor]]:
+def _compile(
+    function: Callable[..., Any], inputs: list[Tensor], known: dict[str, Any]
+) -> tuple[Any, list[Tensor]]:
+    """The compiled function and the weights that it takes. `known` has those of earlier traces."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # torch's own, from its imports
         warnings.filterwarnings("ignore", "TensorFloat32")  # Precision is the user's to lower.
@@ -136,9 +147,12 @@ def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, l
 
         traced = make_fx(function)(*[x.clone() for x in inputs])
         weights = _lift_weights(traced)
+        code = f"{traced.code}{[weight.shape for weight in weights]}"
+        if code in known:
+            return known[code], weights
         examples = [x.detach().clone() for x in (*inputs, *weights)]
-        known = _inductor.list_options()
-        options = {name: value for name, value in _OPTIONS.items() if name in known}
+        supported = _inductor.list_options()
+        options = {name: value for name, value in _OPTIONS.items() if name in supported}
         with torch.no_grad():
             # With real numbers, the terms of these products' sums would fill memory.
             traced = make_fx(traced, decompositions(), tracing_mode="fake")(*examples)
@@ -146,6 +160,7 @@ def _compile(function: Callable[..., Any], inputs: list[Tensor]) -> tuple[Any, l
                 node.meta.clear()  # The tracer's stand-in tensors would clash with the compiler's.
             compiled = _inductor.compile(traced, examples, options)  # type: ignore[arg-type]
             compiled(*examples)
+    known[code] = compiled
     return compiled, weights
 
 

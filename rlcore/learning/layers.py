@@ -1,15 +1,16 @@
-"""Layers that draw on no global generator. `infer` is a layer's `forward` in NumPy, for acting."""
+"""The built-in layers, whose first weights follow from the run's seed and no global generator.
+
+A layer's `infer` is its `forward` in NumPy, which acting uses.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import math
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,39 +23,10 @@ from rlcore._base.checks import UsageError
 from rlcore.learning.products import WIDE, in_bf16
 
 Values = TypeVar("Values", Tensor, np.ndarray)
-_allowance: ContextVar[float] = ContextVar("allowance", default=math.inf)
 
 
-def count_weights(sizes: Sequence[int]) -> int:
-    """Of fully connected layers between these sizes."""
-    return sum(a * b for a, b in itertools.pairwise(sizes))
-
-
-def claim_weights(count: int) -> None:
-    """Refuse, before memory is taken, more weights than the file that is being loaded has."""
-    if (left := _allowance.get()) < math.inf:
-        _allowance.set(left - count)
-        if count > left:
-            raise UsageError(
-                "The saved network differs from this one: these settings and spaces need far more "
-                "weights than the file holds, which is the limit. Use those that it was saved with."
-            )
-
-
-@contextlib.contextmanager
-def allowing_weights(count: int) -> Iterator[None]:
-    """Let the block claim this many."""
-    token = _allowance.set(count)
-    try:
-        yield
-    finally:
-        _allowance.reset(token)
-
-
-def _claim_layer(*shape: int) -> None:
-    claim_weights(
-        limits.within("The number of weights in a layer", math.prod(shape), limits.WEIGHTS)
-    )
+def _require_within_limit(*shape: int) -> None:
+    limits.within("The number of weights in a layer", math.prod(shape), limits.WEIGHTS)
 
 
 class SelfSeeding(nn.Module):
@@ -66,7 +38,8 @@ class SelfSeeding(nn.Module):
     weight: Tensor
     bias: Any
     gain: float | None = None
-    _provisional: tuple[str, int] | None = None  # What its copies share, and the weights' checksum.
+    _provisional: tuple[str, int] | None = None
+    """Until it is seeded: an id that its copies share, and the checksum of its first weights."""
 
     def reset_parameters(self) -> None:
         """Draw provisional weights."""
@@ -91,7 +64,7 @@ class SelfSeeding(nn.Module):
         self.bias.detach().copy_(torch.from_numpy(bias))
 
     def checksum(self) -> int:
-        """Tells whether the weights have been changed."""
+        """A checksum of the weights, which shows whether they have been changed."""
         return zlib.crc32(b"".join(p.detach().cpu().numpy().tobytes() for p in self.parameters()))
 
 
@@ -157,12 +130,12 @@ class Dense(SelfSeeding, nn.Linear):
     """A fully connected layer."""
 
     def __init__(self, inputs: int, outputs: int, gain: float | None = None) -> None:
-        _claim_layer(int(inputs), int(outputs))
+        _require_within_limit(int(inputs), int(outputs))
         self.gain = gain
         super().__init__(inputs, outputs)
 
     def forward(self, input: Tensor) -> Tensor:
-        """The product, and the bias."""
+        """Multiply by the weights, and add the bias."""
         weight, bias = self.weight, self.bias
         if in_bf16.get() and min(weight.shape) >= WIDE:
             return functional.linear(input.bfloat16(), weight.bfloat16()).float() + bias  # type: ignore[no-any-return]
@@ -177,7 +150,7 @@ class EnsembleDense(SelfSeeding):
     """`members` fully connected layers as one batched product. Outputs are (members, rows, n)."""
 
     def __init__(self, inputs: int, outputs: int, members: int) -> None:
-        _claim_layer(members, int(inputs), int(outputs))
+        _require_within_limit(members, int(inputs), int(outputs))
         super().__init__()
         self.weight = nn.Parameter(torch.empty(members, inputs, outputs))
         self.bias = nn.Parameter(torch.empty(members, 1, outputs))
@@ -203,12 +176,12 @@ class Conv(SelfSeeding, nn.Conv2d):
     def __init__(
         self, inputs: int, outputs: int, size: int, stride: int, gain: float | None
     ) -> None:
-        _claim_layer(inputs, outputs, size, size)
+        _require_within_limit(inputs, outputs, size, size)
         self.gain = gain
         super().__init__(inputs, outputs, size, stride)
 
     def forward(self, input: Tensor) -> Tensor:
-        """The convolution, and the bias."""
+        """Convolve, and add the bias."""
         if in_bf16.get():
             low = input.bfloat16(), self.weight.bfloat16(), self.bias.bfloat16()
             return self._conv_forward(*low).float()  # type: ignore[no-any-return]

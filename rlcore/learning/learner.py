@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import ctypes
-import dataclasses
 import math
+import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
@@ -17,11 +17,10 @@ from torch import Tensor, nn
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.trees import Arrays
-from rlcore._persist.baseline import in_force
-from rlcore._persist.migrations import SKIP
-from rlcore._persist.names import is_ours, key_for, stored
-from rlcore._persist.state import Seeded, capture, restore
+from rlcore._persist.names import is_ours, stored
+from rlcore._persist.state import ForResume, Saved, Seeded
 from rlcore.data.batch import Batch
+from rlcore.data.following import follow
 from rlcore.data.schedules import Rate, check_rate, rate_at
 from rlcore.data.signature import Spaces, SpacesLike, image_layout, space_tree
 from rlcore.envs.base import AbstractEnv, MissingMethodError
@@ -38,9 +37,10 @@ from rlcore.learning.layers import (
 from rlcore.learning.mirror import Mirror
 from rlcore.learning.networks import Critics, Network, Target
 from rlcore.learning.products import has_bf16, in_bf16
-from rlcore.learning.settings import NeuralSettings, Settings
-from rlcore.learning.step import GradientStep, own_rate, retune, scheduled_rate
-from rlcore.policies.tuning import Changeable, Tunable, adopt, differences
+from rlcore.learning.settings import NeuralSettings
+from rlcore.learning.step import GradientStep, own_rate, scheduled_rate
+from rlcore.policies.assigning import HasSettings
+from rlcore.policies.settings import Settings, checked_setting, own_settings
 
 
 class Model(nn.Module):
@@ -80,34 +80,33 @@ class Model(nn.Module):
     "loss",
     report="_report",
     learning_rate="_learning_rate",
-    extra=["awaits seed", "changes"],
-    optional=["awaits seed", "changes"],
+    extra=["awaits seed", "settings"],
+    optional=["awaits seed", "settings"],
 )
-class AbstractLearner(Tunable, Seeded):
+class AbstractLearner(HasSettings, Seeded):
     """What `Agent` and `LearnedPolicy` need from a learner. Most learners extend `Learner`.
 
     Attributes:
+        settings: The agent's settings. Read them where they are used, as they may be assigned.
         model: One `nn.Module` that holds all that is learned.
         steps: The transitions seen so far, which is what schedules go by.
         updates: The calls of `update` so far.
         loss: The last loss; None before the first update.
     """
 
-    _unsaved: ClassVar[tuple[str, ...]] = (
-        "spaces",
-        "settings",
-        "_assigned_settings",
-        "_first_settings",
-        "_baked_settings",
-    )
+    _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "settings")
 
     def __init__(self, env: SpacesLike, settings: Settings) -> None:
-        self.spaces, self.settings = Spaces.of(env), settings
+        early = list(vars(self))
+        vars(self).pop("settings", None)
+        self.spaces = Spaces.of(env)
         self.model = Model()
         self.steps = self.updates = 0
         self.loss: float | None = None
         self._report: dict[str, Any] = {}
         self._learning_rate: Rate | None = None
+        self.settings = own_settings(settings) if isinstance(settings, Settings) else settings
+        self._claim_setting_names(early)
 
     def update(self, batch: Batch) -> Any:
         """Learn from a batch.
@@ -195,47 +194,34 @@ class AbstractLearner(Tunable, Seeded):
         super().seed(seed)
         seed_weights(self.model, seeds.derive(seed, seeds.Stream.WEIGHTS))
 
-    def _tuned(self) -> object:
+    def _learner_now(self) -> Any:
         return self
 
-    def state_dict(self) -> dict[str, Any]:
-        # Loaded weights stay, except that a resumed run must seed a latecomer as it would have.
-        cls: type = type(self)
-        is_checkpoint = in_force.get() is not None
-        mark = {"awaits seed": True} if is_checkpoint and awaits_seed(self.model) else {}
-        changes = {
-            name: {"code": name_of(value)} if is_code(value) else capture(value)
-            for name, value in self._assigned_settings.items()
-            if is_checkpoint or not is_code(value)  # A file's header names code.
-        }
-        state = super().state_dict() | mark
-        if changes:  # These alone, so that a resumed script keeps its other settings.
-            state.pop(key_for(cls, "settings"), None)
-            state["changes"] = changes
-        return state
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        # `settings.learning_rate` keeps the first value, so that a hook can scale from it.
+        others, rate = dict(changes), None
+        if "learning_rate" in others:
+            rate = checked_setting(
+                type(self.settings), "learning_rate", others.pop("learning_rate")
+            )
+        if others:
+            self.settings._assign_settings(others)
+        if rate is not None:
+            replace_rate(self, rate)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        saved, awaits = own.pop("changes", SKIP), own.pop("awaits seed", False)
-        super().load_state_dict(own)
+    def _state_to_save(self) -> dict[str, Any]:
+        # The settings come first, so that they are restored before the parts that follow them.
+        state: dict[str, Any] = {"settings": self.settings} if self._settings_now() else {}
+        if awaits_seed(self.model):  # A resumed run must seed it when the first run would have.
+            state["awaits seed"] = ForResume(True)
+        return state | super()._state_to_save()
+
+    def _load_state(self, saved: Saved) -> None:
+        saved.take("settings", self.settings)
+        awaits = saved.take("awaits seed", False)
+        super()._load_state(saved)
         if awaits:
             keep_provisional(self.model)
-        changes = {name: value for name, value in self._assigned_settings.items() if is_code(value)}
-        for name, node in () if saved == SKIP else saved.items():
-            if not (isinstance(node, dict) and "code" in node):
-                changes[name] = restore(None, node)
-            elif name_of(changes.get(name)) != node["code"]:
-                warnings.warn(
-                    f"{name} had been set to {node['code']}, and a checkpoint holds no code. Set "
-                    "it again.",
-                    stacklevel=2,
-                )
-        adopt(self, changes)
-
-
-def is_code(value: object) -> bool:
-    """Whether a setting's value is a function or a module, and not data."""
-    return callable(value) and not (dataclasses.is_dataclass(value) and is_ours(type(value)))
 
 
 def replace_rate(learner: AbstractLearner, rate: Rate) -> None:
@@ -255,7 +241,7 @@ class Learner(AbstractLearner):
 
     settings: NeuralSettings
     _unsaved: ClassVar[tuple[str, ...]] = (
-        "device",
+        "_torch_device",
         "_on_cpu",
         "_feature_width",
         "_steps_made",
@@ -267,12 +253,15 @@ class Learner(AbstractLearner):
     _feature_width = 0
     _in_bf16 = False
     _mirror: Mirror | None = None
+    device: Any = property(
+        operator.attrgetter("_torch_device"), doc="The `torch.device` of the model."
+    )
 
     def __init__(
         self, env: SpacesLike, settings: NeuralSettings | None = None, raw: Collection[str] = ()
     ) -> None:
         super().__init__(env, settings or NeuralSettings())
-        self.device = _device(self.settings.device)
+        self._torch_device = _device(self.settings.device)
         self._on_cpu = self.device.type == "cpu"
         if self.device.type == "cuda":
             self._mirror = Mirror(self.device)
@@ -365,14 +354,14 @@ class Learner(AbstractLearner):
             compile=self._compiles(),
             optimizer=s.optimizer,
         )
+        follow(step, s)
         self._steps_made += (step,)
         return step
 
     def _in_use(self, rate: float) -> float:
-        # Of several optimisers, each may have a scheduler of its own.
-        if len(steps := self._steps_made) == 1 and (now := scheduled_rate(steps[0], rate)) != rate:
-            replace_rate(self, rate := now)
-        return rate
+        if (scheduled := scheduled_rate(self._steps_made, rate)) != rate:
+            replace_rate(self, scheduled)
+        return scheduled
 
     def _compiles(self) -> bool:
         return self.settings.compile
@@ -386,17 +375,20 @@ class Learner(AbstractLearner):
         return math.hypot(*norms) if norms else None
 
     def _replay_mirror(self) -> Mirror | None:
-        """None if other code than this class's is given replay's batches, and so reads arrays."""
+        """The copy of replay on the GPU; None if an override gets the batches and needs arrays."""
         names = "learn", "prepare", "tensor"
         methods = (getattr(getattr(self, name), "__func__", None) for name in names)
         return self._mirror if set(methods) == {vars(Learner)[name] for name in names} else None
 
-    def _retuned(self, old: Changeable) -> None:
-        changed, clip = differences(old, self.settings), getattr(old, "max_grad_norm", None)
-        for step in self._gradient_steps():
-            if "max_grad_norm" in changed and step.max_grad_norm == clip:
-                step.max_grad_norm = changed["max_grad_norm"]
-            retune(step, changed)
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        if isinstance(changes.get("device"), torch.device) and changes["device"] == self.device:
+            changes = {name: value for name, value in changes.items() if name != "device"}
+        super()._assign_settings(changes)
+
+    def _load_state(self, saved: Saved) -> None:
+        super()._load_state(saved)
+        for step in self._steps_made:
+            follow(step, self.settings)
 
     def noise(self, *shape: int) -> Tensor:
         """Standard normal noise from the learner's own generator."""
@@ -412,7 +404,7 @@ class Learner(AbstractLearner):
         return torch.from_numpy(array).to(self.device, torch.float32 if is_float else None)
 
     def observe(self, batch: Batch) -> None:
-        self.steps += len(batch.rewards)
+        self.__dict__["steps"] += len(batch.rewards)  # This skips `__setattr__` at every step.
         if self._normalizes:
             self.model.inputs.observe(batch.observations)
 
@@ -467,9 +459,10 @@ class Learner(AbstractLearner):
 
 def adopt_own_rate(learner: object) -> None:
     """Have the learning rate be the one that the user's function gave its optimiser."""
-    steps = learner._gradient_steps() if isinstance(learner, Learner) else []
-    if isinstance(learner, Learner) and steps and (rate := own_rate(steps[0])) is not None:
-        replace_rate(learner, rate)
+    if isinstance(learner, Learner):
+        rates = [own_rate(step) for step in learner._gradient_steps()]
+        if rates and rates[0] is not None:
+            replace_rate(learner, rates[0])
 
 
 def estimate(

@@ -240,7 +240,7 @@ class Target(nn.Module):
         if self._has_buffers:
             copied += zip(self.buffers(), self._source[0].buffers(), strict=True)
         with torch.no_grad():
-            if tau != 1:
+            if tau != 1 and self._pairs[0]:
                 torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]
             for own, other in copied:
                 own.copy_(other)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,8 +12,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
-from rlcore._persist.state import capture, equal, restore
-from rlcore._persist.values import is_users
 
 OptimizerLike = str | Callable[..., Optimizer]
 ANOTHER_OPTIMIZER = "The saved optimiser is of another kind than this one, which starts afresh."
@@ -24,11 +23,16 @@ def _arguments(optimizer: Optimizer) -> list[dict[str, Any]]:
 
 
 def _attributes(optimizer: Optimizer) -> dict[str, Any]:
-    """The state of what a user's optimiser holds beside torch's own."""
-    cls: type = type(optimizer)
-    own = vars(optimizer).items() if is_users(cls) else ()
-    torchs = "defaults", "state", "param_groups", "_opt_called"
-    return {k: capture(v) for k, v in own if k not in torchs and not k.startswith("_optimizer_")}
+    """What a user's optimiser holds besides torch's own attributes."""
+    if type(optimizer).__module__.startswith("torch."):
+        return {}
+    torchs = "defaults", "state", "param_groups", "step", "_opt_called"
+    own = vars(optimizer).items()
+    return {k: v for k, v in own if k not in torchs and not k.startswith("_optimizer_")}
+
+
+class MissingCodeError(UsageError):
+    """A loaded agent needs a function that its file could only name."""
 
 
 class TorchOptimizer:
@@ -60,15 +64,13 @@ class TorchOptimizer:
             try:
                 if saved["kind"] != type(self._made).__name__:
                     raise ValueError(saved["kind"])
-                self._made.load_state_dict(restore(None, saved["state"]))
-                for name, node in saved.get("attributes", {}).items():
-                    setattr(self._made, name, restore(getattr(self._made, name, None), node))
+                self._made.load_state_dict(saved["state"])
                 self._rate = saved["rate"]
                 groups = self._made.param_groups, self._first, saved["first"]
-                for group, now, then in zip(*groups, strict=True):  # The script's arguments hold.
+                for group, now, then in zip(*groups, strict=True):  # The script's new values win.
                     group.update({k: v for k, v in now.items() if repr(v) != then.get(k)})
                     self._rate = self._rate if repr(now["lr"]) == then["lr"] else None
-            except ValueError:  # It is torch's way, too, to say that the groups differ.
+            except ValueError:  # Torch raises it too, if the groups differ.
                 warnings.warn(ANOTHER_OPTIMIZER, stacklevel=2)
         return self._made
 
@@ -94,19 +96,27 @@ class TorchOptimizer:
         """The learning rate of its first group."""
         return float(self._optimizer.param_groups[0]["lr"])
 
-    def follow(self, rate: float) -> float:
+    def scheduled(self, rate: float) -> float:
         """`rate`; or, if that was set last and a scheduler has changed it since, the new one."""
-        if self._saved is None and rate == self._rate:
-            self._rate = rate = self.own_rate()
-        return rate
+        is_current = self._made is not None and self._saved is None and rate == self._last_rate()
+        return self.own_rate() if is_current else rate
+
+    def keep_rates(self, old: float, new: float) -> None:
+        """If `old` was set last, let `new` stand for the groups' rates as they are now."""
+        self.own_rate()  # It makes the optimiser, and loads a state that waits.
+        if self._last_rate() == old:
+            self._rate = new
+
+    def _last_rate(self) -> float:
+        return float(self._first[0]["lr"]) if self._rate is None else self._rate
 
     def step(self, parameters: Sequence[Tensor], gradient: Tensor, learning_rate: float) -> None:
         """Move those of `parameters` that need gradients, whose parts `gradient` holds in turn."""
         optimizer = self._optimizer
-        if learning_rate != self._rate:  # Only then, so that a user's own scheduler has its say.
-            self._rate = learning_rate
+        if learning_rate != self._last_rate():  # Otherwise it would undo a scheduler's change.
             for group, share in zip(optimizer.param_groups, self._shares, strict=False):
                 group["lr"] = learning_rate * share
+        self._rate = learning_rate
         parts = gradient.split_with_sizes([p.numel() for p in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
             parameter.grad = part.view_as(parameter) if parameter.requires_grad else None
@@ -118,18 +128,32 @@ class TorchOptimizer:
         """What `load` takes; None before the first step."""
         if self._saved is not None or self._made is None or self._rate is None:
             return self._saved
-        state = capture(self._made.state_dict())
         first = [{key: repr(value) for key, value in group.items()} for group in self._first]
         kind = type(self._made).__name__
-        own, made = _attributes(self._made).items(), self._first_attributes
-        changed = {k: node for k, node in own if k not in made or not equal(made[k], node)}
-        whole = {"kind": kind, "rate": self._rate, "first": first, "state": state}
-        return whole | ({"attributes": changed} if changed else {})
+        return {"kind": kind, "rate": self._rate, "first": first, "state": self._made.state_dict()}
 
-    def load(self, state: Mapping[str, Any] | None) -> None:
-        """Go back to what `state` gave."""
+    def attributes(self) -> dict[str, Any]:
+        """What a user's optimiser holds of its own, less the plain values that never changed."""
+        own = {} if self._made is None else _attributes(self._made)
+        return {
+            name: value
+            for name, value in own.items()
+            if not (
+                isinstance(value, int | float | str) and value == self._first_attributes.get(name)
+            )
+        }
+
+    def load(self, state: dict[str, Any] | None, restore: Callable[[Any], dict[str, Any]]) -> None:
+        """Go back to what `state` gave.
+
+        Args:
+            restore: Gives the saved `attributes`, restored into the present ones.
+        """
         if state is None and self._rate is not None:
             self._made = self._rate = None
-        self._saved = (
-            None if state is None else {**state, "state": capture(restore(None, state["state"]))}
-        )
+        self._saved = state
+        if state is not None and callable(self._kind):
+            with contextlib.suppress(MissingCodeError):  # The agent was loaded only to act.
+                optimizer = self._optimizer
+                if type(optimizer).__name__ == state["kind"]:
+                    vars(optimizer).update(restore(_attributes(optimizer)))

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from rlcore._base import runtime
 from rlcore._base.checks import MistakeError, UsageError, name_of
-from rlcore._persist.migrations import SKIP
 from rlcore._persist.names import stored
-from rlcore._persist.state import Stateful, is_skip
+from rlcore._persist.state import Saved, Stateful
+from rlcore.data.following import Follower, FromSettings
 from rlcore.learning.compiled import Compiled
 from rlcore.learning.networks import own_parameters
 from rlcore.learning.optimizers import ANOTHER_OPTIMIZER, OptimizerLike, TorchOptimizer
+from rlcore.policies.settings import version_of
 
 Loss = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
 """Returns the loss, or the loss and a dict of other tensors to report."""
@@ -36,10 +37,10 @@ class DivergedError(MistakeError, FloatingPointError, ValueError):
 
 @stored(
     *("momentum", "velocity", "count", "norm"),
-    extra=["layout", "optimizer"],
-    optional=["norm", "layout", "optimizer"],
+    extra=["layout", "optimizer", "optimizer attributes"],
+    optional=["norm", "layout", "optimizer", "optimizer attributes"],
 )
-class GradientStep(Stateful):
+class GradientStep(Follower, Stateful):
     """Takes steps of Adam, or of another optimiser, on the parameters of `modules`.
 
     The parameters become views of one flat tensor, so that clipping and Adam are one operation
@@ -56,9 +57,10 @@ class GradientStep(Stateful):
 
     _unsaved = (
         *("max_grad_norm", "eps", "_modules", "_all", "_members", "_parameters", "_skipped"),
-        *("_modal", "_flat", "_places", "_compiled", "_other"),
+        *("_users_layers", "_flat", "_places", "_compiled", "_other"),
     )
 
+    max_grad_norm = FromSettings()
     _skipped: list[int]
     norm: float | None = None
     """The length of the latest gradient, before clipping."""
@@ -74,13 +76,13 @@ class GradientStep(Stateful):
         self._modules = modules
         self._all = [p for _, p in own_parameters(modules)]
         self._take([index for index, p in enumerate(self._all) if p.requires_grad])
-        self._modal = [m for module in modules for m in module.modules() if not _is_ours(m)]
+        self._users_layers = [m for module in modules for m in module.modules() if not _is_ours(m)]
         self.max_grad_norm, self.eps = max_grad_norm, eps
-        self._compiled = Compiled() if compile and not self._modal else None
-        if compile and self._modal:  # They may draw random numbers, or keep statistics.
+        self._compiled = Compiled() if compile and not self._users_layers else None
+        if compile and self._users_layers:  # They may draw random numbers or keep statistics.
             warnings.warn(
-                f"compile=True covers rlcore's own layers, and not {name_of(self._modal[0])}, so "
-                "going on without.",
+                f"compile=True covers rlcore's own layers, and not "
+                f"{name_of(self._users_layers[0])}, so going on without.",
                 stacklevel=2,
             )
         self._other = None if optimizer == "adam" else TorchOptimizer(optimizer, self._all, eps)
@@ -91,11 +93,13 @@ class GradientStep(Stateful):
     def __call__(self, loss: Loss, *args: object, learning_rate: float) -> dict[str, Tensor]:
         """Take one step down `loss(*args)`. Return "loss" and whatever else it reported."""
         if len(self._members) < len(self._all):
-            self._take_latecomers()
+            self._take_unfrozen()
         # Copying a module, or moving it to another device, gives its parameters new storage.
         if [p.data_ptr() for p in self._parameters] != self._places:
             self._flatten()
-        result = self._compiled and self._compiled(self._gradient, (loss, *args), self._parameters)
+        result = self._compiled and self._compiled(
+            self._gradient, (loss, *args), self._parameters, version_of(self._followed)
+        )
         gradient, report = result or self._gradient(loss, *args)
         norm, count = math.sqrt(gradient.dot(gradient).item()), int(self.count.item()) + 1
         if not math.isfinite(report["loss"].item() + norm):
@@ -105,11 +109,11 @@ class GradientStep(Stateful):
                 "learning_rate, or scale the rewards and observations."
             )
         self.norm = norm
-        if self.max_grad_norm is not None and norm > self.max_grad_norm:
-            gradient.mul_(self.max_grad_norm / (norm + 1e-6))
+        if (longest := self.max_grad_norm) is not None and norm > longest:
+            gradient.mul_(longest / (norm + 1e-6))
         self.count.fill_(count)
         if count == 1 or not count % 256:
-            self._warn_of_strangers()
+            self._warn_of_added_parameters()
         if self._other is None:
             self._adam(gradient, count, learning_rate)
         else:
@@ -141,7 +145,7 @@ class GradientStep(Stateful):
         self._members, self._parameters = members, parameters
         self._skipped = skipped or [0] * len(members)
 
-    def _take_latecomers(self) -> None:
+    def _take_unfrozen(self) -> None:
         """Take in the parameters that were frozen at first, and no longer are."""
         members = set(self._members)
         if late := [i for i, p in enumerate(self._all) if p.requires_grad and i not in members]:
@@ -152,7 +156,7 @@ class GradientStep(Stateful):
             self.momentum = torch.cat([self.momentum, zeros])
             self.velocity = torch.cat([self.velocity, zeros])
 
-    def _warn_of_strangers(self) -> None:
+    def _warn_of_added_parameters(self) -> None:
         known = set(map(id, self._all))
         for name, p in own_parameters(self._modules):
             if p.requires_grad and id(p) not in known:
@@ -186,7 +190,7 @@ class GradientStep(Stateful):
         return _flat(parts), {k: v.detach() if v.requires_grad else v for k, v in report}
 
     def _set_training(self, training: bool) -> None:
-        for module in self._modal:
+        for module in self._users_layers:
             module.training = training
 
     def _flatten(self) -> None:
@@ -207,27 +211,30 @@ class GradientStep(Stateful):
             self.momentum, self.velocity = (torch.zeros_like(self._flat) for _ in range(2))
             self.count.zero_()
 
-    def state_dict(self) -> dict[str, Any]:
-        is_usual = self._members == list(range(len(self._all))) and not any(self._skipped)
-        layout = {"members": list(self._members), "skipped": list(self._skipped)}
-        other = {} if self._other is None else {"optimizer": self._other.state()}
-        return super().state_dict() | ({} if is_usual else {"layout": layout}) | other
+    def _state_to_save(self) -> dict[str, Any]:
+        state = super()._state_to_save()
+        if self._members != list(range(len(self._all))) or any(self._skipped):
+            state["layout"] = {"members": list(self._members), "skipped": list(self._skipped)}
+        if self._other is not None:
+            state["optimizer"] = self._other.state()
+            state["optimizer attributes"] = self._other.attributes()
+        return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own, before = dict(state), self._members
-        layout, other = own.pop("layout", SKIP), own.pop("optimizer", SKIP)
-        if is_skip(other) != (self._other is None):
+    def _load_state(self, saved: Saved) -> None:
+        if ("optimizer" in saved) != (self._other is not None):
             warnings.warn(ANOTHER_OPTIMIZER, stacklevel=2)
             return
+        before, layout = self._members, saved.take("layout")
+        state = saved.take("optimizer")
         if self._other is not None:
-            self._other.load(other)
-        super().load_state_dict(own)
-        if layout != SKIP:
+            self._other.load(state, functools.partial(saved.take, "optimizer attributes"))
+        saved.nodes.pop("optimizer attributes", None)
+        super()._load_state(saved)
+        if layout is not None:
             self._take(list(layout["members"]), list(layout["skipped"]))
-        elif self._other or len(self.momentum) == sum(p.numel() for p in self._all):
-            self._take(list(range(len(self._all))))
-        else:  # Version 1 does not say which were frozen.
-            self._take(before)
+        else:  # The moments are those of all the parameters, or of those that learn now.
+            covers_all = self._other or len(self.momentum) == sum(map(torch.numel, self._all))
+            self._take(list(range(len(self._all))) if covers_all else before)
         if self._members != before or len(self.momentum) != sum(map(torch.numel, self._parameters)):
             self._places = []
 
@@ -235,20 +242,20 @@ class GradientStep(Stateful):
         return vars(self) | {"_flat": None, "_places": None}
 
 
-def retune(step: GradientStep, changed: Collection[str]) -> None:
-    """Tell a step which settings have changed, as a compiled loss holds those that it read."""
-    if step._compiled is not None:
-        step._compiled.forget(changed)
-
-
 def own_rate(step: GradientStep) -> float | None:
     """The learning rate that the user's function gave its optimiser, if there is one."""
     return None if step._other is None else step._other.own_rate()
 
 
-def scheduled_rate(step: GradientStep, rate: float) -> float:
-    """`rate`, or what a torch scheduler on the user's optimiser has made of it."""
-    return rate if step._other is None else step._other.follow(rate)
+def scheduled_rate(steps: Sequence[GradientStep], rate: float) -> float:
+    """`rate`, or what a torch scheduler has made of it in the first of a learner's optimisers."""
+    if not steps or steps[0]._other is None:
+        return rate
+    if (scheduled := steps[0]._other.scheduled(rate)) != rate:
+        for step in steps:  # Each keeps what its own scheduler gave it.
+            if step._other is not None:
+                step._other.keep_rates(rate, scheduled)
+    return scheduled
 
 
 def _flat(tensors: list[Tensor]) -> Tensor:

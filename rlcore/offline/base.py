@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from typing_extensions import TypeVar
 
-from rlcore._base.checks import UsageError
+from rlcore._base.checks import UsageError, name_of
 from rlcore._persist.names import is_ours, stored
+from rlcore._persist.state import Saved
 from rlcore.algorithms import Algorithm
 from rlcore.algorithms.replay import ActorCriticSettings
 from rlcore.data.dataset import Dataset, framing_of
@@ -28,7 +29,7 @@ from rlcore.offline.models.whitening import Whitening
 from rlcore.policies import AbstractExplorer, Batch, LearnedPolicy
 from rlcore.policies.fitting import calibrate_inputs, draw, shaped, take_columns
 from rlcore.policies.learned import LearnerLike
-from rlcore.policies.tuning import Changeable, differences
+from rlcore.policies.settings import differences, fixed, same
 
 L = TypeVar("L", bound=Learner, default=Any, covariant=True)
 _SAMPLE = 100_000
@@ -42,14 +43,13 @@ class OfflineSettings(ActorCriticSettings):
 
     normalize_observations: bool = True
     """Scale Box observations by the dataset's statistics, which are saved with the agent."""
-    normalize_rewards: bool = True
+    normalize_rewards: bool = fixed(True)
     """Divide rewards by their root mean square, so that other settings don't depend on units."""
     buffer_size: int = 100_000
     dataset_share: float = 0.5
     """In a `run` after a `fit`, the share of each batch that still comes from the dataset."""
 
     limits = {"dataset_share": (0, 1)}
-    _fixed: ClassVar[tuple[str, ...]] = ("normalize_rewards",)
 
 
 @stored(
@@ -78,7 +78,9 @@ class OfflineLearner(Framed, Learner):
         if isinstance(self.model.inputs, Whitening):
             self.model.inputs.fit(dataset.observations, dataset.framing)
         calibrate_inputs(self, dataset)
-        if framing_of(dataset) is None:  # The policy pins the constants of flat rows alone.
+        if (
+            framing_of(dataset) is None
+        ):  # The policy can't pin constant columns, so scale them to 0.
             for part in self.model.inputs.modules():
                 if isinstance(part, Normalizer):
                     part.variance[part.variance <= (1e-12 * part.mean) ** 2] = 1e60
@@ -96,22 +98,24 @@ class OfflineLearner(Framed, Learner):
             if self.settings.normalize_observations:
                 self.model.inputs = Whitening(framing.size)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        framing = saved_framing(state)
+    def _load_state(self, saved: Saved) -> None:
+        framing = saved_framing(saved.peek("framing"))
         if framing is not None and (framing.size,) != self.spaces.state.shape:
             raise UsageError(
                 f"The saved states don't fit {self.spaces.state}. Build it the same way."
             )
         self._frame(framing)
-        super().load_state_dict(state)
+        super()._load_state(saved)
 
     def _idle(self) -> tuple[str, ...]:
         """The settings that it inherits and never reads."""
         return ()
 
-    def _retuned(self, old: Changeable) -> None:
-        super()._retuned(old)
-        _warn_of_idle(self, differences(old, self.settings))
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        new = (name for name in changes if not same(getattr(self.settings, name), changes[name]))
+        for name in _idle_among(self, new):
+            raise UsageError(f"{name_of(self)} does not use {name}, so it can't be assigned.")
+        super()._assign_settings(changes)
 
     def observe(self, batch: Batch) -> None:
         if self.calibrated:
@@ -135,23 +139,20 @@ def frame(learner: OfflineLearner, framing: Framing | None) -> None:
     learner._frame(framing)
 
 
-def saved_framing(state: Mapping[str, Any]) -> Framing | None:
-    """The framing in a learner's state."""
-    return parsed(text) if isinstance(text := state.get("framing"), str) else None
+def saved_framing(node: object) -> Framing | None:
+    """The framing that a learner's state holds under the key "framing"."""
+    return parsed(node) if isinstance(node, str) else None
 
 
-def _warn_of_idle(learner: object, given: Iterable[str]) -> None:
-    # A user's subclass may well read them.
+def _idle_among(learner: object, names: Iterable[str]) -> list[str]:
+    """Those of these settings that the learner never reads. A user's subclass may read any."""
     if isinstance(learner, OfflineLearner) and is_ours(type(learner)):
-        for name in sorted(set(given) & set(learner._idle())):
-            warnings.warn(
-                f"{type(learner).__name__} does not use {name}, so it has no effect. Leave it out.",
-                stacklevel=2,
-            )
+        return sorted(set(names) & set(learner._idle()))
+    return []
 
 
 def _warn_of_ignored(framing: Framing | None, dataset: Dataset) -> None:
-    """Scales hold still after the first fit, and a constant column's is 0."""
+    """Warn of a column that varies now, but was constant in the first fit and so is scaled to 0."""
     if framing is not None and framing.low:
         readings, names = dataset.observations[:, : framing.width], dataset.state_names
         varies_now = np.equal(framing.low, framing.high) & (np.ptp(readings, 0) > 0)
@@ -184,10 +185,14 @@ class BaseAgent(Algorithm[LearnedPolicy[L]]):
         super().__init__(LoggedPolicy(learner, explorer), self.settings.trajectory(self.spaces))
         if is_ours(type(self)):
             given = differences(type(self.settings)(), self.settings)
-            _warn_of_idle(learner, given.keys() - _SHARED_BY_ALL)
+            for name in _idle_among(learner, given.keys() - _SHARED_BY_ALL):
+                warnings.warn(
+                    f"{name_of(learner)} does not use {name}, so it has no effect. Leave it out.",
+                    stacklevel=2,
+                )
 
-    def _meet(self, env: SpacesLike) -> None:
-        super()._meet(env)
+    def _check_env(self, env: SpacesLike) -> None:
+        super()._check_env(env)
         if isinstance(env, Dataset) and env.framing is not None:
             take_columns(self.policy, env)  # Its spaces don't say what a state holds.
 

@@ -3,33 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-import numbers
 import types
-import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import PositiveInt, TypeAdapter, ValidationError
-
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore.data.validation import Count, Notation, checked, field_types
 
 T = TypeVar("T")
 Phase = Literal["d", "b", "q", "agent"]
 Column = str | int
 Columns = tuple[Column, ...]
 CONFIG_VERSION = 1
-_WORDS: dict[object, str] = {
-    bool: "true or false",
-    int: "a whole number",
-    PositiveInt: "a whole number of at least 1",
-    float: "a number",
-    str: "a string",
-    Path: "a path",
-    dict[str, Any]: "a section of keys",
-}
+_CONFIG_FILE = Notation(words={types.NoneType: ""})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +32,7 @@ class AlgorithmConfig:
 class PartConfig:
     """`model.dynamics`, `model.behaviour` and `model.q`."""
 
-    steps: PositiveInt | None = None
+    steps: Count | None = None
     hyper_params: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -104,7 +92,7 @@ class DataConfig:
     decimal: Literal[".", ","] | None = None
     action_low: float | tuple[float, ...] | None = None
     action_high: float | tuple[float, ...] | None = None
-    n_actions: PositiveInt | None = None
+    n_actions: Count | None = None
     history: int | None = None
     max_change: float | tuple[float, ...] | None = None
     exogenous: Column | Columns | None = None
@@ -114,12 +102,12 @@ class DataConfig:
 class TrainConfig:
     """`train`."""
 
-    total_train_steps: PositiveInt = 15_000
-    batch_size: PositiveInt | None = None
+    total_train_steps: Count = 15_000
+    batch_size: Count | None = None
     seed: int = 0
     model_dir: Path = Path("models")
-    eval_freq: PositiveInt = 5_000
-    save_freq: PositiveInt = 5_000
+    eval_freq: Count = 5_000
+    save_freq: Count = 5_000
     device: str = "cpu"
 
 
@@ -127,7 +115,7 @@ class TrainConfig:
 class EvalConfig:
     """`eval`. `fqe` and `mb_ope` hold keywords for `FQE` and `ModelBasedOPE`."""
 
-    n_eval_episodes: PositiveInt = 10
+    n_eval_episodes: Count = 10
     gamma: float | None = None
     ope: tuple[Literal["fqe", "mb_ope"], ...] | None = None
     fqe: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -149,8 +137,7 @@ class Config:
 
 
 def _hints(cls: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls, include_extras=True)
-    return {name: hint for name, hint in hints.items() if name[0] != "_"}
+    return {name: hint for name, hint in field_types(cls).items() if name[0] != "_"}
 
 
 def dotted_keys(cls: type, prefix: str = "") -> Iterator[str]:
@@ -187,29 +174,6 @@ def build(cls: type[T], given: Mapping[str, Any], prefix: str, everywhere: list[
         hint, key = hints[name], prefix + name
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             values[name] = build(hint, value, f"{key}.", everywhere)
-            continue
-        try:
-            values[name] = TypeAdapter(hint).validate_python(_plain(value), strict=True)
-        except ValidationError:
-            raise UsageError(f"{key} must be {_describe(hint)}, got {value!r}.") from None
+        else:
+            values[name] = checked(key, hint, value, _CONFIG_FILE)
     return cls(**values)
-
-
-def _plain(value: object) -> object:
-    """Lists as tuples, and 1e3 or NumPy's numbers as Python's. "1" and true are no numbers."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_plain, value))
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        return math.floor(value) if value % 1 == 0 else float(value)
-    return value
-
-
-def _describe(hint: object) -> str:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        return " or ".join(_describe(part) for part in parts if part is not type(None))
-    if origin is Literal:
-        return f"one of {', '.join(map(repr, parts))}"
-    if origin is tuple:
-        return f"a list in which each is {_describe(parts[0])}"
-    return _WORDS.get(hint, "a function")

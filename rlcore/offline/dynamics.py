@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from rlcore.data.framing import Framing, give_framing
 from rlcore.data.signature import image_layout
 from rlcore.envs.spaces import numbered
 from rlcore.learning import Target
+from rlcore.learning.inputs import Inputs
 from rlcore.learning.layers import awaits_seed, seed_weights
 from rlcore.offline.base import OfflineLearner, Part
 from rlcore.offline.ensembles import (
@@ -34,6 +36,7 @@ from rlcore.offline.models.plant import PlantModel
 from rlcore.offline.models.steps import Step, ensemble, gaussians
 from rlcore.policies import Batch, Spaces
 from rlcore.policies.fitting import shaped
+from rlcore.policies.settings import code, fixed
 
 _MARGIN = 0.25  # Predictions may leave the data's range by this share of it.
 _MOST_STARTS, _MOST_FITTED, _MOST_REPLAYED = 10_000, 200_000, 1_000_000
@@ -45,11 +48,11 @@ LONGEST_HORIZON = 1_000
 class DynamicsSettings(EnsembleSettings):
     """The settings of `LeaEnv`'s models."""
 
-    members: int = 5
+    reward_transform: Callable[[float], float] | None = code(fixed=True)
+    members: int = fixed(5)
     """How many models there are."""
 
     limits = {"members": (2, MEMBERS)}
-    _fixed = ("members", "reward_transform")
 
 
 class DynamicsModel(nn.Module):
@@ -117,7 +120,12 @@ class DynamicsLearner(OfflineLearner):
 
     def __init__(self, spaces: Spaces, settings: DynamicsSettings) -> None:
         require_modelled(spaces)
-        super().__init__(spaces, dataclasses.replace(settings, normalize_observations=False))
+        super().__init__(spaces, settings)
+        # The model scales the states itself.
+        self.model.inputs, self._normalizes = (
+            Inputs(spaces.state, False, (), settings.images),
+            False,
+        )
         size = math.prod(spaces.state.shape or ())
         self.model.dynamics = DynamicsModel(size, spaces.n_actions, settings)
         self.step = self.gradient_step(self.model.dynamics.body)

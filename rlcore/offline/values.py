@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from rlcore.offline.models.steps import ensemble
 from rlcore.policies import Batch, Spaces
 from rlcore.policies.fitting import shaped
 from rlcore.policies.learned import require_finite
+from rlcore.policies.settings import code, fixed
 
 _MOST_FEATURES = 512
 
@@ -41,12 +43,13 @@ _MOST_FEATURES = 512
 class ValueSettings(EnsembleSettings):
     """The settings of `BehaviourQ`, and of `FQE`'s networks."""
 
+    gamma: float = fixed(0.99)
+    reward_transform: Callable[[float], float] | None = code(fixed=True)
     tau: float = 0.1
-    members: int = 1
+    members: int = fixed(1)
     """How many Q functions there are."""
 
     limits = {"members": (1, MEMBERS)}
-    _fixed = ("members", "gamma", "reward_transform")
 
 
 class _Values(nn.Module):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from rlcore._base.files import PathLike
 from rlcore._persist import archive
 from rlcore._persist import state as states
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.data.signature import SpacesLike
 from rlcore.envs import masks
 from rlcore.envs.base import AbstractEnv, Player, has_players, seat_of
@@ -106,15 +107,19 @@ class PipelinePolicy(LearnedPolicy):
         if learner is not None and not isinstance(learner, AbstractLearner):
             raise UsageTypeError(f"learner must be a Learner, got {learner!r}.")
         converter = learner_of(agent.base, learner)
-        self.learner = converter if learner is None else learner
         self.pipeline, self.steps = agent, 0
         self.spaces, self.random_steps, self.greedy, self._is_fixed = None, 0, False, False
         self._fits, self._drawn = (None, None), {}
+        self.learner = converter if learner is None else learner
         self._spaces_given = self.learner is not None or env is not None
         if (source := env if self.learner is None else self.learner.spaces) is not None:
             self._adopt(Spaces.of(source))
         if env is not None:
             self.spaces.require_fit(Spaces.of(env), repr(env))
+
+    def _inner_parts(self) -> list[object]:
+        steps = steps_of(self.pipeline)
+        return [step.explorer for step in steps if isinstance(step, ExplorerSelector)]
 
     def _adopt(self, spaces: Spaces) -> None:
         action = spaces.action
@@ -314,15 +319,15 @@ class PipelinePolicy(LearnedPolicy):
     def _blank_copy(self) -> LearnedPolicy:
         return self.snapshot()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if "pipeline" not in state:
+    def _load_state(self, saved: Saved) -> None:
+        if "pipeline" not in saved:
             raise UsageError("The saved agent has no pipeline. Load it with no into=.")
-        require_steps(self.pipeline, state["pipeline"]["state"]["names"])
-        if (state["learner"] is None) != (self.learner is None):
+        require_steps(self.pipeline, saved.peek("pipeline")["state"]["names"])
+        if (saved.peek("learner") is None) != (self.learner is None):
             raise UsageError(
                 "One of the saved policy and this one has no learner. Build them alike."
             )
-        super().load_state_dict(state)
+        super()._load_state(saved)
 
     def save(self, path: PathLike) -> None:
         """Write the model, steps and learner to one safetensors file, which `load` reads."""

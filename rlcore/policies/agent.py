@@ -15,11 +15,13 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
 from rlcore._persist import archive
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore._runner import dispatch
 from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, as_policy, ignores_seats
 from rlcore.core.stages import overrides
 from rlcore.data.batch import Batch
+from rlcore.data.following import Follower, FromSettings
 from rlcore.data.schedules import SCHEDULES, rate_at
 from rlcore.data.signature import Spaces, action_rows, as_rows
 from rlcore.data.trajectories import AbstractTrajectory, Mirror, OneStep, draw_through
@@ -39,12 +41,13 @@ from rlcore.envs.queries import mask_of, mixed_masks_of
 from rlcore.envs.vector.base import VectorEnv, active_lanes
 from rlcore.envs.vector.turns import PlayerTurns
 from rlcore.policies import idle
+from rlcore.policies.assigning import HasSettings
 from rlcore.policies.chances import for_movers, warn_of_own_plan
 from rlcore.policies.controller import Controller
 from rlcore.policies.fitting import DatasetFitting, shaped
 from rlcore.policies.guarded import GuardedController
 from rlcore.policies.learned import LearnedPolicy, LearnerLike, require_finite
-from rlcore.policies.tuning import Changeable, Follower, Tunable, catch_up
+from rlcore.policies.settings import connect_parts, note_start_of_run
 from rlcore.policies.views import independent, view_of, viewing
 
 
@@ -65,8 +68,15 @@ class Mirroring(Protocol):
 P = TypeVar("P", bound=AbstractPolicy, default=Any, covariant=True)
 
 
-@stored("policy", "trajectory", open="_open", extra=["spaces", "greedy"])
-class Agent(Tunable, AbstractPolicy, Generic[P]):
+@stored(
+    "policy",
+    "trajectory",
+    "reward_transform",
+    open="_open",
+    extra=["spaces", "greedy"],
+    optional=["reward_transform"],
+)
+class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     """Acts through `policy`, records transitions in `trajectory`, and has `policy.learner` learn.
 
     It takes any number of lanes and seats. A policy with no learner only records.
@@ -77,17 +87,17 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
 
     batched = True
     _is_fixed = False
-    _settings_follower: Follower | None = None
+    _is_view = False  # It shares its learner, and so its settings, with an agent that learns.
     _unsaved: ClassVar[tuple[str, ...]] = (
-        "reward_transform",
         "_outer",
         "_spaces",
-        "_settings_follower",
         "_run_began",
         "_warned_of",
+        "_is_view",
     )
     _run_began = 0
     _warned_of: tuple[str, ...] = ()
+    reward_transform = FromSettings()
 
     def __init__(
         self,
@@ -99,22 +109,44 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
             raise UsageTypeError(
                 f"An Agent's trajectory is a Trajectory, Rollout or OneStep, not {trajectory!r}."
             )
+        early = list(vars(self))
         self.policy: P = as_policy(policy)  # type: ignore[assignment]
         self.trajectory: Any = trajectory
-        self.reward_transform = reward_transform
+        vars(self).setdefault("reward_transform", reward_transform)
         self._open: dict[Player, tuple[Any, ...]] = {}  # By player: a step that awaits its outcome.
         self._outer: list[Any] = []
         self._spaces: Spaces | None = getattr(self._learner, "spaces", None)
-        settings = vars(self).get("_built_with") or getattr(self._learner, "settings", None)
-        if isinstance(settings, Changeable):
-            self._settings_follower = Follower(self, settings)
-
-    def _tuned(self) -> object:
-        return getattr(self.__dict__.get("policy"), "learner", None)
+        self._connect_parts()
+        self._claim_setting_names(name for name in early if name in vars(self))
 
     @property
     def _learner(self) -> Any:
         return getattr(self.policy, "learner", None)
+
+    def _learner_now(self) -> Any:
+        return getattr(vars(self).get("policy"), "learner", None)
+
+    def _inner_parts(self) -> list[object]:
+        return [self.policy, self.trajectory]
+
+    def _connect_parts(self) -> None:
+        """Have the present parts follow the settings. A user may have replaced one since."""
+        if "policy" in vars(self) and (settings := self._settings_now()) is not None:
+            connect_parts(self, self._learner, settings)
+
+    def _start_learning(self) -> None:
+        self._connect_parts()
+        if (settings := self._settings_now()) is not None:
+            note_start_of_run(settings)
+
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        if self._is_view:
+            raise UsageError(
+                "An evaluation changes nothing of the agent, so its settings can't be assigned "
+                "there. Assign them on the agent itself, or evaluate a snapshot()."
+            )
+        self._connect_parts()
+        super()._assign_settings(changes)
 
     def seed(self, seed: int) -> None:
         self.policy.seed(seed)
@@ -125,15 +157,12 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
             self._learner.seed(seeds.derive(seed, seeds.Stream.LEARNER))
 
     def plan(self, env: AbstractEnv) -> Any:
-        if (follower := self._settings_follower) is not None and follower.is_behind():
-            catch_up(self)
         return dispatch.plan(self.policy, env)
 
     def prob(self, env: AbstractEnv) -> Any:
         if has_players(env):
             return for_movers(self.prob, env)
         warn_of_own_plan(self)
-        catch_up(self)
         return dispatch.prob(self.policy, env)
 
     def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
@@ -143,7 +172,6 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
             mask: The legal discrete actions; for continuous ones, the legal Box.
             greedy: False explores or samples, as training would, yet leaves training as it was.
         """
-        catch_up(self)
         predict = self._from_policy("predict")
         return predict(observation, mask) if greedy else predict(observation, mask, greedy=False)
 
@@ -176,7 +204,6 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
         return method
 
     def _training_numbers(self) -> dict[str, float]:
-        catch_up(self)
         learner = self._learner
         numbers = {"learning_rate": getattr(learner, "learning_rate", None)}
         epsilon = getattr(getattr(self.policy, "explorer", None), "epsilon", None)
@@ -189,7 +216,7 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
     def pre_experiment(self, env: AbstractEnv) -> None:
         dispatch.require_lane_safety(self.policy, env)
         if not self._is_fixed:
-            catch_up(self)
+            self._start_learning()
             self._spaces = self._spaces or Spaces.of(env)
             self._outer.append(self._open)
             self._open, self._run_began = {}, getattr(self._learner, "steps", 0)
@@ -208,7 +235,7 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
     def pre_act(self, env: AbstractEnv, action: Any) -> None:
         if self._is_fixed:
             return
-        policy, spaces, learner = self.policy, self._spaces, self._learner
+        policy, spaces = self.policy, self._spaces
         space = env.action_space() if spaces is None else spaces.action
         actions = action_rows(space, action, has_lanes(env))
         if type(policy) is not LearnedPolicy:  # Finding that it has no stage costs 3% of a step.
@@ -216,7 +243,7 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
         if isinstance(policy, LearnedPolicy):
             actions, notes = policy.recorded(env, actions), policy.noted(env, None)
         else:
-            notes = None if learner is None else learner.note(env, None)
+            notes = None if self._learner is None else self._learner.note(env, None)
         mask = self._masks(env) if is_masked(env) else None
         step: tuple[Any, ...] = self._observe(env), actions, mask, notes
         if (player := seat_of(env)[1]) in self._open and isinstance(env, PlayerTurns):
@@ -228,13 +255,11 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
             return
         if type(self.policy) is not LearnedPolicy:
             dispatch.tell(self.policy, "post_act", None, env)
-        if (follower := self._settings_follower) is not None and follower.is_behind():
-            catch_up(self)
         batch, streams = self._close(env)
         if not streams:
             return
         self.trajectory.push(batch, list(streams))
-        if (learner := self._learner) is not None:
+        if (learner := getattr(self.policy, "learner", None)) is not None:
             learner.observe(batch)
             self._learn(learner)
 
@@ -262,8 +287,8 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
         if (legal := batch.next_masks) is not None:
             if not (masks.has_choice(env.action_space(), legal) | batch.terminated).all():
                 raise masks.empty_mask_error()
-        if self.reward_transform is not None:
-            batch.rewards = shaped(self.reward_transform, batch.rewards)
+        if (transform := (self._sole_source or self).reward_transform) is not None:
+            batch.rewards = shaped(transform, batch.rewards)
         return batch, streams
 
     def _masks(self, env: AbstractEnv) -> np.ndarray | None:
@@ -298,7 +323,6 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
         self.trajectory.cut()
         run, learner = active.run, self._learner
         if ends_well := learner is not None and (run is None or run.error is None):
-            catch_up(self)
             self._learn(learner)
         self.policy.post_experiment(env)
         if ends_well and run is not None and run.parent is None and run.progress in (None, 1):
@@ -311,18 +335,18 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
 
     def for_evaluation(self, greedy: bool = True) -> Self:
         """A copy that shares the weights, records nothing and changes nothing."""
-        catch_up(self)
         unused = self._open, self._outer, self.reward_transform
         with viewing(self):
             policy = self.policy.for_evaluation(greedy=greedy)
             view = view_of(self, self._learner, (self.policy, policy), *((x, x) for x in unused))
-        vars(view).update(policy=policy, trajectory=None, _is_fixed=True, _open={}, _outer=[])
+        vars(view).update(policy=policy, trajectory=None, _open={}, _outer=[])
+        view._is_fixed = view._is_view = True
         vars(view).pop("rng", None)
-        catch_up(view)
         return view
 
     def snapshot(self, greedy: bool = True) -> Self:
         snapshot = independent(self.for_evaluation(greedy))
+        snapshot._is_view = False
         if isinstance(snapshot.policy, LearnedPolicy):
             snapshot.policy.greedy = greedy
         return snapshot
@@ -334,6 +358,7 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
         return not overrides(self, Agent, "plan") and ignores_seats(self.policy)
 
     def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
+        self._start_learning()
         return None if self._learner is None else DatasetFitting(self, source)
 
     def save(self, path: PathLike) -> None:
@@ -341,27 +366,24 @@ class Agent(Tunable, AbstractPolicy, Generic[P]):
 
         The file is replaced whole or not at all. `rlcore.load` reads it.
         """
-        catch_up(self)
         archive.write(path, "agent", self._description(), self.policy.state_dict())
 
     def _description(self) -> dict[str, Any]:
         """What `rlcore.load` needs to build this agent again."""
         return {"spaces": self._spaces and self._spaces.to_json()}
 
-    def state_dict(self) -> dict[str, Any]:
-        catch_up(self)
+    def _state_to_save(self) -> dict[str, Any]:
         greedy = getattr(self.policy, "greedy", None)
-        return super().state_dict() | Agent._description(self) | {"greedy": greedy}
+        return super()._state_to_save() | Agent._description(self) | {"greedy": greedy}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        require_spaces(self, own.pop("spaces"))
-        if (greedy := own.pop("greedy")) is not None and self._is_fixed:
+    def _load_state(self, saved: Saved) -> None:
+        require_spaces(self, saved.take("spaces"))
+        if (greedy := saved.take("greedy")) is not None and self._is_fixed:
             self.policy.greedy = greedy  # type: ignore[attr-defined]
-        if self._is_fixed != (own["trajectory"] is None):
+        if self._is_fixed != (saved.peek("trajectory") is None):
             raise UsageError("A snapshot's state and a learning agent's are not interchangeable.")
-        super().load_state_dict(own)
-        catch_up(self, loaded=True)
+        super()._load_state(saved)
+        self._connect_parts()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.policy!r}, {type(self.trajectory).__name__})"
@@ -371,6 +393,11 @@ def require_spaces(agent: Agent, saved: Mapping[str, Any] | None) -> None:
     """Refuse the spaces of a file or checkpoint that `agent` can't work in."""
     if saved is not None and agent._spaces is not None:
         agent._spaces.require_fit(Spaces.from_json(saved), "the saved one")
+
+
+def connect_to_settings(agent: Agent) -> None:
+    """Have an agent's parts follow its settings, once a saved policy has been loaded into it."""
+    agent._connect_parts()
 
 
 def description_of(agent: Agent) -> dict[str, Any]:

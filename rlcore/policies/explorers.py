@@ -11,6 +11,7 @@ from numpy.random import Generator
 from rlcore._base import checks
 from rlcore._persist.names import stored
 from rlcore._persist.state import Stateful
+from rlcore.data.following import Follower, FromSettings
 from rlcore.data.schedules import Rate, check_rate, rate_at
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -26,7 +27,7 @@ class AbstractExplorer(Stateful):
 
     def greedy(self, outputs: np.ndarray, mask: Mask = None) -> np.ndarray:
         """The best action. By default, the legal one with the highest score."""
-        return np.asarray(_legal_scores(outputs, mask).argmax(-1))
+        return np.asarray((outputs if mask is None else _legal_scores(outputs, mask)).argmax(-1))
 
     def explore(self, outputs: np.ndarray, mask: Mask, rng: Generator, step: int) -> np.ndarray:
         """The action to take in training, after `step` env steps. By default, the best."""
@@ -68,7 +69,7 @@ class Greedy(AbstractExplorer):
 
 
 @stored("epsilon")
-class EpsilonGreedy(AbstractExplorer):
+class EpsilonGreedy(Follower, AbstractExplorer):
     """Takes a random legal action with probability `epsilon`, else the best.
 
     Args:
@@ -76,18 +77,21 @@ class EpsilonGreedy(AbstractExplorer):
         random_ties: Draw among equally good actions, as a table of zeros needs.
     """
 
+    _unsaved = ("random_ties",)
+    epsilon: Rate = FromSettings("exploration_schedule")  # type: ignore[assignment]
+
     def __init__(self, epsilon: Rate = 0.1, random_ties: bool = False) -> None:
         self.epsilon = check_rate("epsilon", epsilon, high=1)
         self.random_ties = random_ties
-
-    _unsaved = ("random_ties",)
 
     def explore(self, outputs: np.ndarray, mask: Mask, rng: Generator, step: int) -> np.ndarray:
         if self.random_ties:
             actions = uniform_choice(_best(outputs, mask), rng)
         else:
             actions = self.greedy(outputs, mask)
-        epsilon, draws = rate_at(self.epsilon, step), rng.random(len(outputs))
+        is_own = self._sole_source is None or "epsilon" in self.__dict__
+        epsilon = rate_at(self.epsilon, step) if is_own else self._sole_source._epsilon_at(step)
+        draws = rng.random(len(outputs))
         if min(draws.tolist()) < epsilon:
             allowed = np.ones(outputs.shape, bool) if mask is None else mask
             actions = np.where(draws < epsilon, uniform_choice(allowed, rng), actions)
@@ -139,8 +143,10 @@ class UCB(AbstractExplorer):
 
 
 @stored("temperature")
-class Softmax(AbstractExplorer):
+class Softmax(Follower, AbstractExplorer):
     """Samples legal actions in proportion to `exp(score / temperature)`."""
+
+    temperature = FromSettings()
 
     def __init__(self, temperature: Rate = 1.0) -> None:
         self.temperature = check_rate("temperature", temperature)
@@ -158,8 +164,10 @@ class Softmax(AbstractExplorer):
 
 
 @stored("sigma")
-class GaussianNoise(AbstractExplorer):
+class GaussianNoise(Follower, AbstractExplorer):
     """For outputs that are a continuous action: adds noise of deviation `sigma`, and clips."""
+
+    sigma = FromSettings("action_noise")
 
     def __init__(self, sigma: Rate = 0.1) -> None:
         self.sigma = check_rate("sigma", sigma)

@@ -12,13 +12,12 @@ from rlcore._base.checks import UsageError, UsageTypeError, number
 from rlcore.data.batch import Batch
 from rlcore.data.dataset import Dataset, framing_of
 from rlcore.data.framing import Framed, describe, drops_constants, give_framing
-from rlcore.data.samplers import PrioritizedSampler, UniformSampler
+from rlcore.data.samplers import PrioritizedSampler, draw_at, with_new_priorities
 from rlcore.data.signature import Spaces
 from rlcore.data.trajectories import Trajectory
 from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.spaces import AnySpace, is_subset
 from rlcore.loop import fit
-from rlcore.policies.tuning import catch_up
 
 __all__ = ["fit"]
 _CHUNK = 8_192
@@ -53,6 +52,10 @@ class DatasetFitting:
                 f"{agent!r} can't keep to the dataset's max_change. Use an algorithm of "
                 "rlcore.offline, such as TD3BC or CQL, or load the log without it."
             )
+        # The priorities of the agent's own sampler belong to the rows of its own buffer.
+        sampler = agent.trajectory.sampler
+        is_prioritized = isinstance(sampler, PrioritizedSampler)
+        agent.trajectory.dataset_sampler = with_new_priorities(sampler) if is_prioritized else None
 
     def begin(self) -> None:
         """Let the agent see the whole dataset, and take its column names."""
@@ -67,7 +70,9 @@ class DatasetFitting:
         """Learn from one batch."""
         batch, learner = draw(self.agent, self.dataset), self.agent.policy.learner
         learner.observe(batch[:1])  # One step passes, for schedules and target copies.
-        learner.learn(batch)
+        errors, sampler = learner.learn(batch), self.agent.trajectory.dataset_sampler
+        if errors is not None and sampler is not None:
+            sampler.reprioritize(batch.indices, errors)
 
 
 def take_columns(policy: Any, dataset: Dataset) -> None:
@@ -76,7 +81,7 @@ def take_columns(policy: Any, dataset: Dataset) -> None:
         if names := getattr(dataset, kind):
             setattr(policy, kind, tuple(names))
     if isinstance(policy, Framed) and (framing := policy.framing or framing_of(dataset)):
-        # Of an agent that has played, the log is not all that it has seen.
+        # An agent that has played has seen states outside the log's range.
         if policy.framing or dataset.framing or not policy.learner.steps:  # type: ignore[attr-defined]
             is_settled = bool(framing.low) and drops_constants(policy)
             for states in dataset.observations, dataset.next_observations:
@@ -86,12 +91,12 @@ def take_columns(policy: Any, dataset: Dataset) -> None:
 
 def draw(agent: Replaying, dataset: Dataset) -> Batch:
     """A batch of `dataset` as the agent's sampler draws it, with its rewards transformed."""
-    catch_up(agent)
-    sampler = own = agent.trajectory.sampler
-    if isinstance(own, PrioritizedSampler):  # Its priorities belong to the agent's own buffer.
-        sampler = UniformSampler(own.batch_size, own.n_steps, own.gamma)
-        sampler.rng = own.rng
-    batch: Batch = sampler.sample(dataset.buffer)
+    batch: Batch
+    if (sampler := agent.trajectory.dataset_sampler) is None:
+        batch = agent.trajectory.sampler.sample(dataset.buffer)
+    else:
+        sampler.rng = agent.trajectory.sampler.rng
+        batch = draw_at(agent.policy.learner.steps, sampler, dataset.buffer)
     batch.rewards = shaped(agent.reward_transform, batch.rewards)
     return batch
 

@@ -14,13 +14,13 @@ class NothingLearnedWarning(UserWarning):
     """Experience was collected, and then not learned from."""
 
 
-class Collector(Protocol):
+class HasTrajectory(Protocol):
     """What these checks read of an `Agent`."""
 
     trajectory: AbstractTrajectory
 
 
-def why_nothing_was_learned(agent: Collector, learner: object, began: int) -> str | None:
+def why_nothing_was_learned(agent: HasTrajectory, learner: object, began: int) -> str | None:
     """At the end of a run that began after `began` of the learner's steps."""
     steps, store = getattr(learner, "steps", 0), agent.trajectory
     # A few steps are a try-out, unless they fall far short of a rollout.

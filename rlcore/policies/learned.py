@@ -17,6 +17,7 @@ from rlcore._persist.names import stored
 from rlcore.core.policy import AbstractPolicy
 from rlcore.data.batch import Batch
 from rlcore.data.columns import by_name
+from rlcore.data.following import Follower, FromSettings
 from rlcore.data.framing import Framed, framed_input
 from rlcore.data.signature import Spaces, as_rows, has_rows, space_tree
 from rlcore.envs import masks
@@ -24,6 +25,7 @@ from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_mas
 from rlcore.envs.queries import choices_of, mixed_masks_of
 from rlcore.envs.spaces import Choices
 from rlcore.envs.vector.base import VectorEnv
+from rlcore.policies.assigning import HasSettings
 from rlcore.policies.bounds import Bounds, bounds_of, legal_bounds
 from rlcore.policies.chances import allowed_in, evenly, for_movers, is_outdone, warn_of_own_plan
 from rlcore.policies.explorers import (
@@ -35,7 +37,6 @@ from rlcore.policies.explorers import (
     certainly,
     uniform_choice,
 )
-from rlcore.policies.tuning import Tunable
 from rlcore.policies.views import independent, is_built_in, view_of
 
 
@@ -64,7 +65,7 @@ L = TypeVar("L", bound=LearnerLike, default=Any, covariant=True)
     framing="_framing",
     optional=["state_names", "action_names", "framing"],
 )
-class LearnedPolicy(Tunable, Framed, AbstractPolicy, Generic[L]):
+class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     """Acts on what a learner's network puts out. It honours masks and takes all lanes at once.
 
     Args:
@@ -87,17 +88,23 @@ class LearnedPolicy(Tunable, Framed, AbstractPolicy, Generic[L]):
         "_side_rng",
     )
     _side_rng: tuple[str, np.random.Generator] | None = None
+    random_steps = FromSettings("_random_steps")
 
     def __init__(
         self, learner: L, explorer: AbstractExplorer | None = None, random_steps: int = 0
     ) -> None:
-        self.learner: L = learner
+        early = list(vars(self))
         self.random_steps = random_steps
         self.explorer = Greedy() if explorer is None else explorer
         self.spaces: Spaces = learner.spaces
         self.greedy = False
         self._fits: tuple[Any, Any] = (None, None)
         self._drawn: dict[Player, tuple[np.ndarray, np.ndarray]] = {}
+        self.learner: L = learner
+        self._claim_setting_names(early)
+
+    def _inner_parts(self) -> list[object]:
+        return [self.explorer]
 
     def seed(self, seed: int) -> None:
         super().seed(seeds.derive(seed, seeds.Stream.POLICY))

@@ -22,10 +22,10 @@ from rlcore.data.signature import Spaces
 from rlcore.data.trajectories import AbstractTrajectory
 from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.base import ExperienceSource
-from rlcore.policies.tuning import Changeable
+from rlcore.policies.settings import Settings
 
 T = TypeVar("T")
-_SHARED = ExperienceSource, Run, ReplayBuffer, AbstractTrajectory, Spaces, Changeable
+_SHARED = ExperienceSource, Run, ReplayBuffer, AbstractTrajectory, Spaces, Settings
 _CONTAINERS = list, tuple, set, frozenset, deque
 
 

@@ -1,10 +1,11 @@
-"""A run that began with the first release's defaults goes on with them."""
+"""The defaults that an agent gets: DQN's own, an older run's, and those of `fit`."""
 
 import pytest
 
 from rlcore import StopAfterNSteps, fit, run
 from rlcore._persist import archive
-from rlcore.algorithms import DQN, DQNSettings
+from rlcore.algorithms import DQN, DQNSettings, Rainbow
+from rlcore.experiments.recipes.dqn import DQNConfig
 from rlcore.hooks import Checkpoint
 from tests.algorithms.entries import same_state, weights
 from tests.probes import Wander
@@ -20,12 +21,15 @@ def train(folder, steps, **settings):
     return agent
 
 
-def forget_the_defaults(folder):
-    """Version 1 does not say which defaults its run had."""
+def store_as_version_2(folder, defaults):
+    """Version 2 noted only which release's defaults a run had, and version 1 not even that."""
 
     def visit(node):
         if isinstance(node, dict):
-            node.pop("defaults", None)
+            if isinstance(node.get("state"), dict) and "other defaults" in node["state"]:
+                del node["state"]["other defaults"]
+                node["state"] |= defaults
+                node["version"] = 2
             for part in node.values():
                 visit(part)
 
@@ -35,12 +39,15 @@ def forget_the_defaults(folder):
         archive.write(path, "checkpoint", header, saved)
 
 
+@pytest.mark.parametrize("noted", [{}, {"defaults": 1}], ids=str)
 @pytest.mark.parametrize(
     "passed", [{}, {"n_steps": 2}, {"learning_rate": DQNSettings.learning_rate}], ids=str
 )
-def test_what_the_script_does_not_pass_is_the_first_releases_through_every_resume(passed, tmp_path):
+def test_what_the_script_does_not_pass_is_the_first_releases_through_every_resume(
+    passed, noted, tmp_path
+):
     train(tmp_path / "old", 30, **FIRST | passed)
-    forget_the_defaults(tmp_path / "old")
+    store_as_version_2(tmp_path / "old", noted)
     for steps in (50, 70):
         resumed = train(tmp_path / "old", steps, **passed)
     assert {name: getattr(resumed.settings, name) for name in FIRST} == FIRST | passed
@@ -55,6 +62,22 @@ def test_a_new_run_keeps_the_new_defaults_through_a_resume(tmp_path):
 
 
 @pytest.mark.parametrize(("passed", "used"), [({}, 1), ({"n_steps": 3}, 3)])
-def test_fit_looks_one_step_ahead_unless_told_otherwise(passed, used):
-    fit(agent := DQN(data := lever_log(), **SMALL, **passed), data, StopAfterNSteps(2), seed=0)
+@pytest.mark.parametrize("algorithm", [DQN, Rainbow])
+def test_fit_looks_one_step_ahead_unless_told_otherwise(algorithm, passed, used):
+    fit(
+        agent := algorithm(data := lever_log(), **SMALL, **passed), data, StopAfterNSteps(2), seed=0
+    )
     assert agent.trajectory.sampler.n_steps == agent.settings.n_steps == used
+    assert agent.settings.learning_rate == algorithm.settings_class.learning_rate
+
+
+def test_fit_takes_an_assigned_n_steps_as_given():
+    agent = DQN(data := lever_log(), **SMALL)
+    agent.n_steps = DQNSettings.n_steps
+    fit(agent, data, StopAfterNSteps(2), seed=0)
+    assert agent.trajectory.sampler.n_steps == DQNSettings.n_steps
+
+
+def test_the_general_recipe_has_the_defaults_of_dqn():
+    config = vars(DQNConfig())
+    assert {name: config[name] for name in vars(DQNSettings())} == vars(DQNSettings())

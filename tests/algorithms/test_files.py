@@ -100,7 +100,7 @@ def test_foreign_missing_and_newer_files_are_named(saved, tmp_path):
             load(tmp_path / name)
     with pytest.raises(FileNotFoundError, match="no agent file"):
         load(tmp_path / "absent")
-    saved.write_bytes(saved.read_bytes().replace(b'"version":"2"', b'"version":"9"'))
+    saved.write_bytes(saved.read_bytes().replace(b'"version":"3"', b'"version":"9"'))
     with pytest.raises(ValueError, match="version 9.*Upgrade"):
         load(saved)
 

@@ -113,3 +113,12 @@ def test_mistakes():
         QMIX(make("CartPole-v1"))
     with pytest.raises(ValueError, match="VDN needs players that act at once"):
         VDN(TicTacToeEnv())
+
+
+def test_vdn_moves_its_target_part_of_the_way_though_its_mixer_has_no_weights():
+    agent = VDN(env := TwoStepGameEnv(), tau=0.5, target_update_interval=2, learning_starts=50)
+    model = agent.policy.learner.model
+    online, target = next(model.actor.parameters()), next(model.target.parameters())
+    online.detach().fill_(1), target.fill_(0)
+    run(agent, env, StopAfterNSteps(2), seed=0)
+    assert (target == 0.5).all()

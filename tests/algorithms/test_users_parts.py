@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from rlcore import AbstractHook, StopAfterNSteps, run
-from rlcore.algorithms import DQN, PPO
+from rlcore.algorithms import DQN, PPO, SAC, TD3
 from rlcore.envs import make, make_vec
 from rlcore.hooks import Checkpoint, DoEveryNSteps, History
 from rlcore.policies import EpsilonGreedy
@@ -90,10 +90,28 @@ def test_the_learning_rate_follows_a_torch_scheduler():
     assert made[0].param_groups[0]["lr"] == pytest.approx(5e-5)
 
 
-def test_a_setting_leaves_an_explorer_that_was_not_built_from_it():
+@pytest.mark.parametrize("algorithm", [SAC, TD3])
+@pytest.mark.parametrize("steps_before", [0, 20])
+def test_each_of_several_optimisers_keeps_its_own_schedulers_rate(algorithm, steps_before):
+    def build(parameters):
+        made.append(torch.optim.SGD(parameters, lr=0.01))
+        return made[-1]
+
+    made, env = [], make("Pendulum-v1")
+    agent = algorithm(env, hidden=(4,), optimizer=build, **SMALL)
+    if steps_before:
+        run(agent, env, StopAfterNSteps(steps_before), seed=0)
+    for optimizer, factor in zip(made, (0.1, 0.5), strict=True):
+        optimizer.param_groups[0]["lr"] *= factor
+    run(agent, env, StopAfterNSteps(20), seed=0)
+    assert [each.param_groups[0]["lr"] for each in made] == pytest.approx([0.001, 0.005])
+    assert agent.learning_rate == pytest.approx(0.001)
+
+
+def test_a_setting_of_an_explorer_that_was_replaced_is_refused():
     agent = DQN(make("CartPole-v1"))
     agent.policy.explorer = EpsilonGreedy(0.05)
-    with pytest.warns(UserWarning, match="built from exploration_final_eps"):
+    with pytest.raises(ValueError, match="No part of this agent reads exploration_final_eps"):
         agent.exploration_final_eps = 0.01
     assert agent.policy.explorer.epsilon == 0.05
 

@@ -139,7 +139,7 @@ def test_products_compiled_as_sums_are_the_plain_ones(monkeypatch):
 
     code = make_fx(multiply, products.decompositions())(*factors).code
     assert code.count("mm.default(") == 2  # Those of thirteen rows, which form no groups.
-    torch.testing.assert_close(_compile(multiply, factors)[0](*factors), multiply(*factors))
+    torch.testing.assert_close(_compile(multiply, factors, {})[0](*factors), multiply(*factors))
 
 
 def test_bf16_is_near_float32_in_updates_and_leaves_acting_alone(monkeypatch):

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rlcore import (
     AbstractHook,
+    Dataset,
     PostEpisodeStage,
     RandomPolicy,
     StopAfterNEpisodes,
@@ -31,6 +32,7 @@ from rlcore.hooks import (
     TotalRewardPerEpisode,
 )
 from rlcore.policies.fitting import fit
+from tests.algorithms.entries import same_state, weights
 from tests.offline.logs import Tank, log, same_weights, tank_log, two_steps
 
 SMALL = {"hidden": (16,), "batch_size": 16, "buffer_size": 100}
@@ -64,9 +66,9 @@ def test_post_experiment_runs_after_an_exception():
 def test_dqn_finds_the_exact_values(settings):
     data = two_steps()
     agent = DQN(data, gamma=0.9, learning_rate=5e-3, hidden=(32,), **settings)
-    fit(agent, data, StopAfterNSteps(600), seed=0)
+    fit(agent, data, StopAfterNSteps(1_100), seed=0)
     q = agent.policy.learner.outputs(np.array([[0], [1]], np.float32))
-    assert q == pytest.approx(np.array([[2.8, 2.8], [0, 2]]), abs=0.1)
+    assert q == pytest.approx(np.array([[2.8, 2.8], [0, 2]]), abs=0.01)
 
 
 @pytest.mark.parametrize("cls", [SAC, TD3])
@@ -165,3 +167,27 @@ def test_mistakes_name_their_fix():
         with pytest.raises((UsageError, UsageTypeError), match=message):
             fit(*arguments)
     assert agent.policy.learner.updates == 0
+
+
+def test_fit_replays_the_rows_with_large_errors_more_often_and_resumes(tmp_path):
+    states, done = np.eye(50, dtype=np.float32), np.ones(50, bool)
+    rewards = np.append(100.0, np.zeros(49))
+    data = Dataset(
+        states,
+        np.zeros(50, int),
+        rewards,
+        states,
+        terminated=done,
+        truncated=~done,
+        action_space=Discrete(2),
+    )
+
+    def fitted(folder, steps):
+        agent = DQN(data, hidden=(4,), batch_size=16, prioritized=True, priority_alpha=1)
+        fit(agent, data, StopAfterNSteps(steps), Checkpoint(tmp_path / folder), seed=0)
+        return agent
+
+    fitted("parts", 10)
+    resumed, whole = fitted("parts", 30), fitted("whole", 30)
+    assert same_state(weights(resumed), weights(whole))
+    assert (whole.trajectory.dataset_sampler.sample(data.buffer).indices == 0).mean() > 0.5

@@ -13,7 +13,7 @@ from rlcore._base.limits import LOOK_AHEAD
 from rlcore._persist.names import stored
 from rlcore.algorithms import SACSettings, configured_by
 from rlcore.algorithms.sac import SACLearner
-from rlcore.data.schedules import Rate
+from rlcore.data.schedules import Rate, rate_at
 from rlcore.learning import Target, best_value, masked, squashed_gaussian, td_target, value_of
 from rlcore.offline.algorithms.registry import register_agent
 from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
@@ -35,6 +35,14 @@ class CQLSettings(OfflineSettings, SACSettings):
     """The share of random discrete actions online."""
 
     limits = {"epsilon": (0, 1), "action_samples": (1, LOOK_AHEAD)}
+
+    @property
+    def exploration_schedule(self) -> Rate:
+        """What the explorer of discrete actions follows."""
+        return self.epsilon
+
+    def _epsilon_at(self, step: int) -> float:
+        return rate_at(self.epsilon, step)
 
 
 class CQLLearner(OfflineLearner, SACLearner):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 import warnings
-from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -15,6 +15,7 @@ from rlcore._base import seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.limits import MEMBERS
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.data.dataset import Dataset
 from rlcore.data.framing import give_framing
 from rlcore.envs import AbstractEnv
@@ -27,6 +28,7 @@ from rlcore.offline.learned_env import LeaEnv, has_own_rules, overridden
 from rlcore.offline.values import BehaviourQ, ValueLearner, ValueSettings
 from rlcore.policies import Spaces
 from rlcore.policies.fitting import require_same_columns, require_same_limits
+from rlcore.policies.settings import code, fixed
 
 # For each part: what `use` takes, its learner and settings, and those that shape its weights.
 _KINDS: dict[str, tuple[type[LeaEnv | BaseAgent], Any, Any, tuple[str, ...]]] = {
@@ -49,13 +51,13 @@ _SHARED = (
 class ModelBasedSettings(OfflineSettings):
     """The settings of an algorithm with a dynamics model."""
 
-    dynamics_hidden: tuple[int, ...] = DynamicsSettings.hidden
+    reward_transform: Callable[[float], float] | None = code(fixed=True)
+    dynamics_hidden: tuple[int, ...] = fixed(DynamicsSettings.hidden)
     """The hidden layers of the dynamics models, unless `use` hands them over."""
-    dynamics_members: int = DynamicsSettings.members
+    dynamics_members: int = fixed(DynamicsSettings.members)
     """How many dynamics models there are, unless `use` hands them over."""
 
     limits = {"dynamics_members": (2, MEMBERS)}
-    _fixed: ClassVar[tuple[str, ...]] = ("dynamics_hidden", "dynamics_members", "reward_transform")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,22 +102,25 @@ class ModelBasedLearner(OfflineLearner):
                 frame(part, self.framing)
                 part.calibrate(dataset)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        for name, shape in own.pop("shapes").items():
-            # Files from before `layer_norm` lack it, and their parts have none.
-            own_shape = _shape(name, self.parts[name].settings)
-            if own_shape != dict.fromkeys(own_shape, False) | shape:
-                self.build_part(name, shape)
-        # Its model holds the parts' networks, so they must have their shapes first.
-        for name, part in self.parts.items():
-            frame(part, saved_framing(own["parts"][name]["state"]))
-        super().load_state_dict(own)
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        super()._assign_settings(changes)
+        if "max_grad_norm" in changes:  # The parts have settings of their own.
+            for part in self.parts.values():
+                part.max_grad_norm = changes["max_grad_norm"]
 
-    def state_dict(self) -> dict[str, Any]:
-        # A part that was handed over may be shaped otherwise than the settings say.
+    def _state_to_save(self) -> dict[str, Any]:
+        # A part that was handed over may have another shape than the settings say.
         shapes = {name: _shape(name, part.settings) for name, part in self.parts.items()}
-        return super().state_dict() | {"shapes": shapes}
+        return super()._state_to_save() | {"shapes": shapes}
+
+    def _load_state(self, saved: Saved) -> None:
+        for name, shape in saved.take("shapes").items():
+            if shape != _shape(name, self.parts[name].settings):
+                self.build_part(name, shape)
+        # The model holds the parts' networks, so they must have their shapes before it loads.
+        for name, part in self.parts.items():
+            frame(part, saved_framing(saved.peek("parts")[name]["state"].get("framing")))
+        super()._load_state(saved)
 
 
 M = TypeVar("M", bound=ModelBasedLearner)

@@ -24,6 +24,7 @@ from rlcore.offline.algorithms.model_based import (
 )
 from rlcore.offline.algorithms.registry import register_agent
 from rlcore.policies import Batch, GaussianNoise, Spaces
+from rlcore.policies.settings import fixed
 
 _ROWS_AT_ONCE = 32
 
@@ -36,15 +37,16 @@ class MOPPSettings(ModelBasedSettings):
     than the values' own, hand over a `BehaviourQ` that has it.
     """
 
+    gamma: float = fixed(0.99)
     learning_rate: Rate = 1e-3
     hidden: tuple[int, ...] = (128, 128)
-    horizon: int = 4
+    horizon: int = fixed(4)
     """How many steps a plan looks ahead, before the behaviour's value takes over."""
-    candidates: int = 16
+    candidates: int = fixed(16)
     """How many plans are tried for each action."""
-    action_samples: int = 2
+    action_samples: int = fixed(2)
     """At each step of a plan, the Q function picks the best of this many sampled actions."""
-    plan_noise: float = 0.3
+    plan_noise: float = fixed(0.3)
     """The deviation of those samples round the cloned action, where the bounds are -1 and 1."""
     max_disagreement: float = 0.3
     """Plans are pruned where the models differ by more than this share of the data's spread."""
@@ -54,7 +56,6 @@ class MOPPSettings(ModelBasedSettings):
     """The deviation of the exploration noise online."""
 
     limits = dict.fromkeys(["horizon", "candidates", "action_samples"], (1, LOOK_AHEAD))
-    _fixed = ("gamma", "horizon", "candidates", "action_samples", "plan_noise")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,1 +1,0 @@
-"""Forwards to `rlcore.learning.export`."""

@@ -1,3 +1,0 @@
-"""Forwards to `rlcore.learning.export`."""
-
-from rlcore.learning.export import export as export

@@ -1,0 +1,335 @@
+"""`Settings`: an agent's hyperparameters, checked against their types.
+
+Each agent has one settings object, which its parts hold by reference. Users see a frozen dataclass.
+Assigning a setting on the agent changes that object in place, so every part sees the new value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import math
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+from rlcore._base import checks
+from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._persist.names import is_ours, stored
+from rlcore._persist.state import ForResume, Saved, Stateful
+from rlcore.data import validation
+from rlcore.data.following import Follower, follow, followed_by, parts_of
+from rlcore.data.schedules import SCHEDULES, Linear, Rate, check_rate
+from rlcore.data.validation import per_class
+
+S = TypeVar("S", bound="Settings")
+T = TypeVar("T")
+
+_PYTHON = validation.Notation(
+    words={
+        bool: "True or False",
+        types.NoneType: "None",
+        (tuple, (int, ...)): "a tuple of sizes such as (64, 64)",
+    },
+    choices=str,
+    wrong_type=UsageTypeError,
+)
+_CHECKED = int, float, bool, str, tuple, list, types.NoneType, Literal, Callable, *SCHEDULES
+
+
+def fixed(default: T) -> T:
+    """A setting that shapes the agent, so that assigning it afterwards is an error."""
+    return dataclasses.field(default=default, metadata={"fixed": True})
+
+
+def code(default: object = None, *, fixed: bool = False) -> Any:
+    """A setting that is a function or a module, and so stays out of files and off the command line.
+
+    Args:
+        fixed: It shapes the agent, so assigning it afterwards is an error.
+    """
+    return dataclasses.field(default=default, metadata={"code": True, "fixed": fixed})
+
+
+@dataclasses.dataclass
+class _History:
+    """What has happened to the settings that belong to an agent.
+
+    Attributes:
+        first: The first value of each setting that has been assigned.
+        before_runs: Every value as the script left it before the first run.
+        followed: The settings that one of the agent's parts reads, or did before it was replaced.
+        unread: The settings that none of the agent's present parts reads.
+        version: Counts the changes that may matter to a loss.
+        is_assembling: The agent is being built, so its learners share this very object.
+    """
+
+    first: dict[str, Any] = dataclasses.field(default_factory=dict)
+    before_runs: dict[str, Any] | None = None
+    followed: set[str] = dataclasses.field(default_factory=set)
+    unread: Collection[str] = ()
+    version: int = 0
+    is_assembling: bool = False
+
+
+@stored(
+    extra=["assigned", "by script", "assigned code", "code", "values"],
+    optional=["assigned", "by script", "assigned code", "code", "values"],
+)
+class _InPlace(Stateful):
+    """How `Settings` are assigned and stored. The slot keeps `vars(settings)` to the fields."""
+
+    __slots__ = ("_history",)
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    _history: _History
+    _for_parts: ClassVar[tuple[str, ...]] = ()
+    """The settings that only an explorer, a sampler or a trajectory reads. Subclasses add more."""
+
+    def __init_subclass__(cls) -> None:
+        # A setting is no stored key, so adding one needs no migration.
+        cls._unsaved = ("_history", *vars(cls).get("__annotations__", ()))
+
+    def __setstate__(self, state: Any) -> None:
+        for attributes in state if isinstance(state, tuple) else [state]:
+            for name, value in attributes.items():
+                object.__setattr__(self, name, value)
+
+    def _assign_settings(self, changes: Mapping[str, object]) -> None:
+        """Check all the changes, and then make them."""
+        now, history = values_of(self), self._history
+        changes = {name: value for name, value in changes.items() if not same(now[name], value)}
+        for name in changes:
+            if name in fixed_names(type(self)):
+                raise UsageError(
+                    f"{name} is fixed once the agent is built. Pass {name}= when you build it. An "
+                    "attribute of your own needs another name than a setting's."
+                )
+            if name in history.unread:
+                raise UsageError(
+                    f"No part of this agent reads {name}, so assigning it would have no effect. "
+                    "Change its explorer, sampler or trajectory itself."
+                )
+        self._overwrite(changes)
+        if not history.is_assembling:
+            history.first = {name: now[name] for name in changes} | history.first
+
+    def _overwrite(self, values: Mapping[str, object]) -> None:
+        if values:
+            checked = dataclasses.replace(self, **values)
+            self._history.version += not values.keys() <= names_for_parts(type(self))
+            vars(self).clear()  # A cached property would keep what the old values gave.
+            self.__setstate__(vars(checked) | values_of(checked))
+
+    def _state_to_save(self) -> dict[str, Any]:
+        now = values_of(self)
+        data = {name: copy.copy(value) for name, value in now.items() if not is_code(value)}
+        if not hasattr(self, "_history"):
+            return {"values": data}
+        assigned, before = self._history.first.keys(), self._history.before_runs or now
+        return {
+            "assigned": {name: data[name] for name in assigned if name in data},
+            "by script": ForResume([name for name in assigned if same(now[name], before[name])]),
+            "assigned code": ForResume({name: now[name] for name in assigned if name not in data}),
+            "code": ForResume(self._callables()),
+        }
+
+    def _load_state(self, saved: Saved) -> None:
+        if not hasattr(self, "_history"):
+            if not vars(self):  # The run itself made this object. Otherwise it is the script's.
+                self.__setstate__(saved.take("values", {}))
+            return
+        note_start_of_run(self)
+        now, history = values_of(self), self._history
+        saved.take("code", self._callables())
+        functions = {name: now[name] for name in history.first if is_code(now[name])}
+        wanted = saved.take("assigned", {}) | saved.take("assigned code", functions)
+        for name in saved.take("by script", []):  # This script may have another value, or none.
+            wanted.pop(name, None)
+            if name in history.first:
+                wanted[name] = now[name]
+        wanted = {name: value for name, value in wanted.items() if name in now}
+        first = now | history.first
+        self._overwrite(history.first | wanted)
+        history.first = {name: first[name] for name in wanted}
+
+    def _callables(self) -> dict[str, object]:
+        """The functions that it was built with, which may hold state. Networks are the model's."""
+        first = first_values_of(self).items()
+        networks = fixed_names(type(self))
+        return {
+            name: value
+            for name, value in first
+            if is_code(value) and not (name in networks and hasattr(value, "parameters"))
+        }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(_InPlace):
+    """What every algorithm takes. Subclass it as a frozen dataclass to add settings.
+
+    Values are checked against their types. Whole numbers must be at least 1 and other numbers at
+    least 0, unless `limits` says otherwise.
+    """
+
+    seed: int | None = dataclasses.field(default=None, kw_only=False, metadata={"fixed": True})
+    """Fixes the first weights. Without it they follow from the first learning run's seed."""
+    gamma: float = 0.99
+    """The discount."""
+    learning_rate: Rate = 3e-4
+    """The step size."""
+    reward_transform: Callable[[float], float] | None = code()
+    """A function of one reward that shapes what is learned from, not the scores."""
+
+    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name, None)
+            object.__setattr__(self, field.name, checked_setting(type(self), field.name, value))
+
+
+def checked_setting(cls: type[Settings], name: str, value: Any) -> Any:
+    """`value` as the setting `name` holds it, or an error that says what the setting takes."""
+    if cls.__dataclass_fields__[name].metadata.get("code"):
+        if value is not None:
+            checks.function(name, value, "or module")
+        return value
+    kind, origins, high = _rule_for(cls, name)
+    if not origins <= set(_CHECKED):  # A user's own type is taken as it comes.
+        return value
+    if callable(value) and Linear in origins and Callable not in origins:
+        return check_rate(name, value, high)
+    return str(value) if kind is str else validation.checked(name, kind, value, _PYTHON)
+
+
+@per_class
+def _rule_for(cls: type[Settings], name: str) -> tuple[object, set[object], float]:
+    """A setting's type with its limits, the members of that type, and its upper limit."""
+    kind = validation.field_types(cls)[name]
+    options = validation.options_of(kind)
+    origins = {option.origin for option in options}
+    if any(option.origin in (tuple, list) and not option.parts for option in options):
+        origins.add(object)
+    limits = (vars(base).get("limits", {}).get(name) for base in cls.__mro__)
+    usual = None
+    if float in origins:
+        usual = 0, math.inf
+    elif int in origins or kind == tuple[int, ...]:
+        usual = 1, math.inf
+    if (between := next(filter(None, limits), usual)) is None:
+        return kind, origins, math.inf
+    return Annotated[kind, validation.Between(*between)], origins, between[1]
+
+
+@per_class
+def fixed_names(cls: type) -> frozenset[str]:
+    """The settings that can't be assigned. One stays so in a subclass that changes its default."""
+    tables = (vars(base).get("__dataclass_fields__", {}) for base in cls.__mro__)
+    return frozenset(
+        name for table in tables for name in table if table[name].metadata.get("fixed")
+    )
+
+
+@per_class
+def names_for_parts(cls: type) -> frozenset[str]:
+    """The settings that only an explorer, a sampler or a trajectory reads."""
+    return frozenset(name for base in cls.__mro__ for name in vars(base).get("_for_parts", ()))
+
+
+@per_class
+def names_of(cls: type) -> tuple[str, ...]:
+    """The names of a class's settings."""
+    return tuple(field.name for field in dataclasses.fields(cls) if field.init)
+
+
+def values_of(settings: _InPlace) -> dict[str, Any]:
+    """Each setting's value."""
+    return {name: getattr(settings, name) for name in names_of(type(settings))}
+
+
+def first_values_of(settings: _InPlace) -> dict[str, Any]:
+    """Each setting's value before anything was assigned."""
+    return values_of(settings) | settings._history.first
+
+
+def differences(old: Settings, new: Settings) -> dict[str, Any]:
+    """The settings of `new` that `old` lacks, or has another value for."""
+    before = values_of(old)
+    return {k: v for k, v in values_of(new).items() if k not in before or not same(before[k], v)}
+
+
+def same(old: object, new: object) -> bool:
+    """Whether two values of a setting are equal. `True` is not 1, and arrays go by identity."""
+    return old is new or (isinstance(old, bool) is isinstance(new, bool) and (old == new) is True)
+
+
+def is_code(value: object) -> bool:
+    """Whether a setting's value is a function or a module, and not data."""
+    return callable(value) and not (dataclasses.is_dataclass(value) and is_ours(type(value)))
+
+
+def own_settings(settings: S) -> S:
+    """The settings for a new part: its agent's if that is being assembled, or else a copy."""
+    if hasattr(settings, "_history") and settings._history.is_assembling:
+        return settings
+    own = copy.copy(settings)
+    object.__setattr__(own, "_history", _History())
+    return own
+
+
+@contextlib.contextmanager
+def assembling(settings: Settings) -> Iterator[None]:
+    """Make new settings an agent's own, and let the learners built in the block share them."""
+    object.__setattr__(settings, "_history", history := _History(is_assembling=True))
+    try:
+        yield
+    finally:
+        history.is_assembling = False
+
+
+def connect_parts(agent: Follower, learner: object, settings: Settings) -> None:
+    """Have an agent's parts follow its settings, and note the settings that none of them reads."""
+    history, parts = settings._history, list(parts_of(agent))
+    first = dataclasses.replace(settings, **history.first) if history.first else None
+    follow(agent, settings, first)
+    followed = followed_by(agent)
+    if "exploration_schedule" in followed:
+        followed |= {"exploration_initial_eps", "exploration_final_eps", "exploration_steps"}
+    history.followed |= followed
+    unread = names_for_parts(type(settings)) - followed
+    users = [part for part in (*parts, learner) if part is not None and not is_ours(type(part))]
+    if any(part is not agent and part is not learner and _holds(part, settings) for part in users):
+        unread = frozenset()
+    elif agent in users or learner in users:  # It may read what no built-in part ever did.
+        unread &= history.followed
+    history.unread = unread
+
+
+def _holds(part: object, settings: Settings) -> bool:
+    attributes = getattr(part, "__dict__", {}).items()
+    return any(value is settings and name not in Follower._unsaved for name, value in attributes)
+
+
+def note_start_of_run(settings: _InPlace) -> None:
+    """Remember the script's values, to tell them from what the run assigns."""
+    if settings._history.before_runs is None:
+        settings._history.before_runs = values_of(settings)
+
+
+def version_of(settings: Settings | None) -> int:
+    """A number that changes whenever a setting does that a loss may read."""
+    return 0 if settings is None else settings._history.version
+
+
+def set_first_values(settings: Settings, values: Mapping[str, object]) -> None:
+    """Make it as if the agent had been built with these values. What was assigned since stays."""
+    first = settings._history.first
+    settings._overwrite({name: value for name, value in values.items() if name not in first})
+    first.update({name: value for name, value in values.items() if name in first})
+
+
+def undo_assignments(settings: Settings, names: Collection[str]) -> None:
+    """Give these settings their first values again."""
+    first = settings._history.first
+    settings._overwrite({name: first.pop(name) for name in names if name in first})
