@@ -15,6 +15,7 @@ from rlcore._base import seeds
 from rlcore._base.checks import UsageError, name_of
 from rlcore._persist import roots, state
 from rlcore._persist.baseline import Baseline
+from rlcore._persist.migrations.version_2_envs import upgraded_outline
 from rlcore._persist.names import is_ours, tag_of
 from rlcore._persist.watch import Watch
 from rlcore._runner.seating import Team, rejoin, roster_of
@@ -30,6 +31,7 @@ from rlcore.core.stop import (
     watchers_of,
 )
 from rlcore.envs.adapters.foreign import NotRestoredError
+from rlcore.envs.adapters.from_gymnasium_vector import GymnasiumBackend
 from rlcore.envs.base import (
     AbstractEnv,
     ask,
@@ -38,11 +40,10 @@ from rlcore.envs.base import (
     movers_of,
     steps_taken,
 )
-from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import (
     VectorEnv,
+    backend_of,
 )
-from rlcore.envs.vector.lanes import EnvLanes
 from rlcore.hooks.progress import Progress
 
 
@@ -170,6 +171,7 @@ class RunState:
 
     def require_fit(self, outline: Mapping[str, Any]) -> None:
         """Refuse a checkpoint of another experiment, before anything is changed."""
+        outline = upgraded_outline(outline, self.outline)
         for name in {**outline, **self.outline}:
             if (old := outline.get(name)) != (new := self.outline.get(name)):
                 raise UsageError(f"Its {name} was {old}, and is now {new}.")
@@ -267,9 +269,10 @@ class RunState:
         if not self._has_env or not self.run.step:
             return None
         if isinstance(env, VectorEnv):
-            core = env.unwrapped if isinstance(env, ArrayEnv) else env
-            can_tell = isinstance(core, EnvLanes | ArrayEnv) and not env.players()
-            return core.call("state") if can_tell else None
+            can_tell = not (
+                isinstance(backend_of(env.unwrapped), GymnasiumBackend) or env.players()
+            )
+            return env.unwrapped.call("state") if can_tell else None
         return [ask(env.state, player) for player in (movers_of(env) if env.players() else [None])]
 
     def _shows(self, observation: object) -> bool:
@@ -277,7 +280,7 @@ class RunState:
             now = state.capture(self._observation())
         except Exception:  # An env that was not restored may fail in any way.
             return False
-        return state.equal(now, observation)
+        return observation is None or state.equal(now, observation)
 
 
 def _is_built_in(stop: object) -> bool:
@@ -352,7 +355,7 @@ def _outline(
             outline[f"{kind} space"] = " and ".join(spaces)
         if not isinstance(env, VectorEnv):
             outline["env"] = " round ".join(map(_stored_name, layers_of(env)))
-        elif isinstance(env, ArrayEnv):
+        elif type(env) is not VectorEnv:
             layers = (layer for layer in layers_of(env) if isinstance(layer, VectorEnv))
             outline["array env"] = " round ".join(map(_stored_name, layers))
     else:

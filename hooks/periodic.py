@@ -19,8 +19,8 @@ from rlcore.core.stages import (
     check_optional,
     check_parameters,
 )
-from rlcore.envs.base import AbstractEnv, steps_taken
-from rlcore.envs.vector.base import by_chance
+from rlcore.envs.base import AbstractEnv, has_lanes, steps_taken
+from rlcore.envs.vector.base import setting_all_lanes
 
 Action = Callable[[int, Any, Any], Any]
 
@@ -87,13 +87,24 @@ class DoEveryNSteps(_DoEvery):
 class DoEveryNEpisodes(_DoEvery):
     """Calls `f(t, agent, env)` at the end of every `n`th episode; `t` counts the episodes.
 
+    On lanes it counts the episodes of all. The queries of `env` answer for the lane that ended, and
+    its `set_attr` reaches every lane.
+
     Args:
         stage: What to count instead. `PreEpisodeStage` counts starts, and calls `f` after a reset.
     """
 
     _waits_for_episodes = True
     _counted = "post_episode"
-    _unsaved = ("_counted", "batched", "lane_aware", "_waits_for_episodes", *STAGES)
+    _counts_all_lanes = True
+    _unsaved = (
+        "_counted",
+        "_counts_all_lanes",
+        "batched",
+        "lane_aware",
+        "_waits_for_episodes",
+        *STAGES,
+    )
 
     def __init__(
         self,
@@ -112,6 +123,7 @@ class DoEveryNEpisodes(_DoEvery):
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         super().pre_experiment(agent, env)
+        self._counts_all_lanes = has_lanes(env)  # Under `PerLane` it is set up on one lane.
         if self._counted == "pre_experiment":
             self._count(agent, env)
 
@@ -122,11 +134,7 @@ class DoEveryNEpisodes(_DoEvery):
     def _count(self, agent: AbstractPolicy, env: AbstractEnv, action: object = None) -> None:
         self.t += 1
         if not self.t % self.n:
-            token = by_chance.set((self, env) if self.n > 1 else None)
-            try:
-                self.f(self.t, agent, env)
-            finally:
-                by_chance.reset(token)
+            self.f(self.t, agent, setting_all_lanes(env) if self._counts_all_lanes else env)
 
     def _another(self, f: Action) -> Self:
         is_usual = self._counted == "post_episode"  # A subclass may take no stage.

@@ -9,6 +9,7 @@ from rlcore import (
     AbstractPolicy,
     AbstractStopCondition,
     Experiment,
+    PerLane,
     RandomPolicy,
     ResetAfterNSteps,
     StopAfterNEpisodes,
@@ -234,15 +235,18 @@ def test_a_condition_that_counts_is_told_that_lanes_share_its_count():
         run(RandomPolicy(), make_vec("CartPole-v1", 2), StopAfterNSteps(4), None, Patience())
 
 
-def test_a_curriculum_by_episodes_is_told_that_it_reaches_one_lane():
-    def train(target):
-        def widen(t, agent, env):
-            target(env).set_attr("reset_options", {"low": -0.1, "high": 0.1})
+@pytest.mark.parametrize("arrays", [False, True])
+def test_a_curriculum_by_episodes_reaches_the_lanes_whose_episodes_it_counts(arrays):
+    def train(hook_of):
+        def lighten(t, agent, env):
+            ended.append((env.lane, env.is_done()))
+            env.gravity = 5.0
 
-        env = make_vec("CartPole-v1", 3)
-        run(RandomPolicy(), env, StopAfterNEpisodes(3), DoEveryNEpisodes(2, widen), seed=0)
-        return sum(options is not None for options in env.get_attr("reset_options"))
+        env, ended = make_vec("CartPole-v1", 3, arrays=arrays), []
+        run(RandomPolicy(), env, StopAfterNEpisodes(1), hook_of(lighten), seed=0)
+        [(lane, is_done)] = ended
+        assert is_done and env[lane].gravity == 5
+        return env.get_attr("gravity").count(5)
 
-    with pytest.warns(UserWarning, match="that lane alone"):
-        assert train(lambda env: env) == 1
-    assert train(lambda env: current_run().env) == 3
+    assert train(lambda f: DoEveryNEpisodes(1, f)) == 3
+    assert train(lambda f: PerLane(lambda: DoEveryNEpisodes(1, f))) == 1

@@ -1,7 +1,6 @@
 """Env wrappers. Each works on single-agent, turn-based and simultaneous envs, and on lanes."""
 
 from rlcore.envs.wrapper import AbstractEnvWrapper
-from rlcore.wrappers import on_lanes  # noqa: F401 (It says what each wrapper is round lanes.)
 from rlcore.wrappers.actions import ActionTransformedEnv, LegalActionsEnv
 from rlcore.wrappers.central_critic import central_critic_observer
 from rlcore.wrappers.observation_env import ObservationFunctionEnv

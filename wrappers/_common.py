@@ -1,4 +1,4 @@
-"""What several wrappers share: holding a user's function, and finding each player's space."""
+"""The bases of the built-in wrappers, and how they find each player's space."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import contextlib
 import copy
 import pickle
 import types
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar, cast
 
 import cloudpickle
 import numpy as np
@@ -25,8 +25,10 @@ from rlcore.envs.chance import CHANCE
 from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import seats
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.base import VectorEnv, backend_of
 from rlcore.envs.wrapper import AbstractEnvWrapper
+from rlcore.wrappers import lanewise
+from rlcore.wrappers.lanewise import Marks
 
 T = TypeVar("T")
 F = TypeVar("F")
@@ -39,20 +41,64 @@ class EpisodicWrapper(AbstractEnvWrapper):
 
     def __init__(self, env: EnvLike) -> None:
         super().__init__(env)
-        self._forget_episode()
+        self._forget_episode(lanewise.everywhere(self.env))
 
     @forwarding
     def reset(self, *args: object, **kwargs: object) -> None:
-        super().reset(*args, **kwargs)
-        self._forget_episode()
+        self.env.reset(*args, **kwargs)
+        self._forget_episode(args[0] if self._vector else True)
 
-    def _forget_episode(self) -> None:
-        """Give that state its first values."""
+    def _forget_episode(self, lanes: Marks) -> None:
+        """Give that state its first values in the marked lanes."""
+
+
+@stored(shown="_shown")
+class RememberingWrapper(EpisodicWrapper):
+    """Keeps what it has shown each player until the next step."""
+
+    def _forget_episode(self, lanes: Marks) -> None:
+        self._shown: dict[Player, Any] = {}
+
+    @forwarding
+    def act(self, action: object, *args: object, **kwargs: object) -> None:
+        self.env.act(action, *args, **kwargs)
+        self._shown = {}
+
+    def _remembered(self) -> dict[Player, Any]:
+        """Round lanes the batch keeps the answers, so these last only while it is being read."""
+        return backend_of(self).reading().answers if self._vector else self._shown  # type: ignore[attr-defined]
+
+
+class SharingWrapper(EpisodicWrapper):
+    """A wrapper whose answer would be worked out again by each one of its class above it.
+
+    A single env may be changed at any time, so its answers can't be kept for a whole step. They are
+    kept for as long as one call to the outermost of these wrappers lasts.
+    """
+
+    _unsaved: ClassVar[tuple[str, ...]] = ("_shared",)
+    _shared: dict[Player, Any] | None = None
+
+    @contextlib.contextmanager
+    def _sharing(self, kind: type[SharingWrapper]) -> Iterator[None]:
+        """Meanwhile, each wrapper of `kind` beneath this one has a dict in `_shared`."""
+        is_outermost = self._shared is None and not self._vector
+        layers = [w for w in self._wrappers()[1:] if isinstance(w, kind)] if is_outermost else []
+        for layer in layers:
+            layer._shared = {}
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer._shared = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return cast(dict[str, Any], super().__getstate__()) | {"_shared": None}
 
 
 @stored(f="_f")
 class FunctionWrapper(EpisodicWrapper):
-    """A wrapper built round a function. Like all its attributes, that hides none of the env's."""
+    """A wrapper that holds a user's function. It is private, so that it hides no `f` of the env."""
 
     def __init__(self, env: EnvLike, f: Callable[..., Any], call: str) -> None:
         super().__init__(env)
@@ -60,7 +106,7 @@ class FunctionWrapper(EpisodicWrapper):
         self._f = f
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_f": picklable(self._f)}
+        return cast(dict[str, Any], super().__getstate__()) | {"_f": picklable(self._f)}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env!r}, {checks.name_of(self._f)})"
@@ -119,7 +165,9 @@ def given_spaces(name: str, given: Spaces, env: AbstractEnv) -> dict[Player, Any
 
 def seat_env(env: AbstractEnv, player: Player) -> AbstractEnv:
     """What a user's `f(env)` is given: the env, or with several players, one player's view."""
-    return env if player is None else _StepView(env, player)
+    if player is None:
+        return env
+    return env.view(player) if base.has_lanes(env) else _StepView(env, player)
 
 
 class _StepView(PlayerView):

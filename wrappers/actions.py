@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
 from rlcore._base.checks import UsageError, name_of
 from rlcore.envs import guard, masks, spaces
-from rlcore.envs.adapters.adapt import EnvLike
+from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.envs.base import (
     SEQUENTIAL,
     AbstractEnv,
@@ -31,14 +32,25 @@ from rlcore.envs.queries import (
     seats,
 )
 from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.legality import require_legal_batch
 from rlcore.envs.wrapper import AbstractEnvWrapper, rules_beneath
-from rlcore.wrappers._common import FunctionWrapper, Spaces, given_spaces, seat_env, whose
+from rlcore.wrappers import lanewise
+from rlcore.wrappers._common import (
+    FunctionWrapper,
+    SharingWrapper,
+    Spaces,
+    given_spaces,
+    seat_env,
+    whose,
+)
+from rlcore.wrappers.lanewise import Marks
 
 MAX_ACTIONS = 100_000
 """The most actions that are put through `f` to find one mask."""
 
 
-def _restricting_beneath(wrapper: AbstractEnv) -> AbstractEnv | None:
+def _restricting_beneath(wrapper: AbstractEnvWrapper) -> AbstractEnv | None:
     return rules_beneath(wrapper) if is_masked(wrapper) else None
 
 
@@ -56,28 +68,45 @@ class ActionTransformedEnv(FunctionWrapper):
     _unsaved = ("_spaces",)
 
     def __init__(self, env: EnvLike, f: Callable[[Any], Any], action_space: Spaces = None) -> None:
+        env = as_env(env)
+        self._spaces = given_spaces("action_space", action_space, env)
         super().__init__(env, f, "f(action)")
-        self._spaces = given_spaces("action_space", action_space, self.env)
 
-    def _pass_on(self, action: object, *args: object, **kwargs: object) -> None:
+    def _pass_on(self, action: Any, *args: object, **kwargs: object) -> None:
         env = self.env
         if env.dynamic_style is SEQUENTIAL:
-            inner = self._inner(action, whose(env, None))
+            inner = self._inner(action, whose(env, None), lanewise.active(env))
         else:
-            inner = {p: self._inner(each, p) for p, each in by_player(env, action).items()}
+            each, lanes = action if self._vector else by_player(env, action), lanewise.playing(env)
+            inner = {
+                player: self._inner(own, player, lanes[player]) for player, own in each.items()
+            }
+        if self._vector and lanewise.is_batched(self._f):
+            try:
+                require_legal_batch(cast(VectorEnv, env), inner)
+            except IllegalActionError as error:
+                raise IllegalActionError(f"{self!r} sent an illegal action. {error}") from None
         env.act(inner, *args, **kwargs)
 
-    act = guard.watched(_pass_on, _restricting_beneath)  # A random `f` can defeat the mask.
+    # A random `f` can defeat the mask.
+    act = guard.guarded(_pass_on, _restricting_beneath, rewrites=False)
 
-    def _inner(self, action: object, player: Player) -> Any:
-        inner = self._f(action)
-        if not spaces.contains(space := ask(self.env.action_space, player), inner):
-            raise IllegalActionError(
-                f"{self!r} turned the action {action!r}{for_player(player)} into {inner!r}, which "
-                f"is not in the env's action space, {space}. Make f return a member of that, or "
-                "pass the action_space= that f is meant for."
-            )
-        return inner
+    def _inner(self, action: object, player: Player, lanes: Marks) -> Any:
+        if self._vector and lanewise.is_batched(self._f):
+            return self._f(action)
+        space = ask(self.env.action_space, player)
+
+        def checked(action: object) -> object:
+            if not spaces.contains(space, inner := self._f(action)):
+                raise IllegalActionError(
+                    f"{self!r} turned the action {action!r}{for_player(player)} into {inner!r}, "
+                    f"which is not in the env's action space, {space}. Make f return a member of "
+                    "that, or pass the action_space= that f is meant for."
+                )
+            return inner
+
+        blank, own = functools.partial(spaces.placeholder, space), self._spaces.get(player, space)
+        return lanewise.each_lane(checked, self, action, lanes, blank, own)
 
     @query
     def action_space(self, player: Player = None) -> AnySpace:
@@ -88,18 +117,32 @@ class ActionTransformedEnv(FunctionWrapper):
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> Any:
+        space, rows = self.action_space(player), (self.n,) if self._vector else ()
         if not self._masked:
-            return AbstractEnv.legal_action_space_mask(self, player)
-        env, space = self.env, self.action_space(player)
+            return np.ones((*rows, masks.mask_size(space)), bool)
         actions = self._every_action(space)
-        if (mask := mask_of(env, player)) is None:
-            allowed = [is_legal(env, self._f(action), player) for action in actions]
+        if self._vector and lanewise.is_batched(self._f):
+            sent = self._f(spaces.stack(space, actions))
+            sent = spaces.unstack(ask(self.env.action_space, player), sent)
         else:
-            inner = ask(env.action_space, player)
-            allowed = [masks.allows(inner, mask, self._f(action)) for action in actions]
+            sent = [self._f(action) for action in actions]
+        allowed = self._allowed(sent, player).reshape(-1, len(sent))
         if isinstance(space, MultiDiscrete):
-            return masks.mask_from_legal(space, itertools.compress(actions, allowed))
-        return np.array(allowed, bool)
+            each = [masks.mask_from_legal(space, compress(actions, row)) for row in allowed]
+            allowed = np.array(each)
+        return allowed.reshape(*rows, -1)
+
+    def _allowed(self, actions: list[Any], player: Player) -> np.ndarray:
+        """Whether each of these actions is legal in the inner env, or in each of its lanes."""
+        env, space = self.env, ask(self.env.action_space, player)
+        if (mask := mask_of(env, player)) is None:
+            lanes = env if isinstance(env, VectorEnv) else [env]
+            return np.array([[is_legal(lane, each, player) for each in actions] for lane in lanes])
+        allowed = np.zeros((*mask.shape[:-1], len(actions)), bool)
+        if known := [i for i, action in enumerate(actions) if spaces.contains(space, action)]:
+            places = masks.positions(space, spaces.stack(space, [actions[i] for i in known]))
+            allowed[..., known] = mask[..., places].all(axis=-1)
+        return allowed
 
     def _every_action(self, space: AnySpace) -> Sequence[Any]:
         sizes = masks.part_sizes(space)
@@ -115,14 +158,13 @@ class ActionTransformedEnv(FunctionWrapper):
 
     _masked = vars(AbstractEnvWrapper)["_masked"]  # Defining a mask would otherwise make it true.
 
-    def _answers(self, name: str) -> bool:
+    def _questions_passed_on(self) -> frozenset[str]:
         is_as_built = type(self).action_space is ActionTransformedEnv.action_space
-        if name == "action_space" and is_as_built and name not in vars(self):
-            return bool(self._spaces)
-        return super()._answers(name)
+        keeps_space = is_as_built and not (self._spaces or "action_space" in vars(self))
+        return super()._questions_passed_on() | ({"action_space"} if keeps_space else set())
 
 
-class LegalActionsEnv(FunctionWrapper):
+class LegalActionsEnv(FunctionWrapper, SharingWrapper):
     """Allows only the actions that are legal in the env and true in the mask `f(env)`.
 
     With several players, `f` is called with one player's view.
@@ -135,8 +177,19 @@ class LegalActionsEnv(FunctionWrapper):
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> Any:
-        space = ask(self.action_space, player)
+        shared = {} if self._shared is None else self._shared
+        if player not in shared:
+            with self._sharing(LegalActionsEnv):  # `f` may well read the inner mask too.
+                own, inner = self._own_mask(player), any_mask_of(self.env, player)
+            shared[player] = own if inner is None else own & inner
+        return shared[player].copy()
+
+    def _own_mask(self, player: Player) -> np.ndarray:
+        space, lanes = ask(self.action_space, player), lanewise.being_read(self)
+
+        def blank() -> np.ndarray:
+            return np.ones(masks.mask_size(space), bool)
+
+        mask = lanewise.apply(self._f, self, seat_env(self.env, player), lanes, blank)
         source = f"The mask from {type(self).__name__}'s {name_of(self._f)}"
-        mask = masks.as_mask(space, self._f(seat_env(self.env, player)), source)
-        inner = any_mask_of(self.env, player)
-        return mask if inner is None else mask & inner
+        return lanewise.as_masks(self, space, source, mask)

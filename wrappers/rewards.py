@@ -8,15 +8,17 @@ from typing import Any
 from rlcore._persist.names import stored
 from rlcore.envs.adapters.adapt import EnvLike
 from rlcore.envs.base import Player, ask, forwarding
-from rlcore.envs.queries import per_player, seats
-from rlcore.wrappers._common import EpisodicWrapper, FunctionWrapper, seat_env
+from rlcore.envs.queries import per_player
+from rlcore.wrappers import lanewise
+from rlcore.wrappers._common import EpisodicWrapper, FunctionWrapper, detached, seat_env
+from rlcore.wrappers.lanewise import Marks, where
 
 
 @stored(paid="_paid")
 class PayingWrapper(EpisodicWrapper):
     """Works out each step's rewards once, in `act`, so a function may be noisy or keep state."""
 
-    def _forget_episode(self) -> None:
+    def _forget_episode(self, lanes: Marks) -> None:
         self._paid: dict[Player, Any] = {}
 
     @per_player
@@ -26,19 +28,24 @@ class PayingWrapper(EpisodicWrapper):
 
 class _RewardWrapper(FunctionWrapper, PayingWrapper):
     def _argument(self, player: Player) -> Any:
-        return ask(self.env.reward, player)
+        reward = ask(self.env.reward, player)
+        return detached(reward) if self._vector else reward
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
+        before = lanewise.playing(self.env)
+        self.env.act(action, *args, **kwargs)
+        after = lanewise.playing(self.env) if self._multiplayer else before
+        self._paid = {p: self._pay(p, lanes | after[p]) for p, lanes in before.items()}
+
+    def _pay(self, player: Player, present: Marks) -> Any:
+        """A step cost must not go on charging a player that has left, or has yet to join."""
         env = self.env
-        before = list(env.active_players())
-        env.act(action, *args, **kwargs)
-        # A step cost must not go on charging a player that has left, or has yet to join.
-        present = {*before, *env.active_players()} or {None}
-        self._paid = {
-            player: self._f(self._argument(player)) if player in present else env.reward(player)
-            for player in seats(env)
-        }
+        if not lanewise.any_of(present):
+            return ask(env.reward, player)
+        paid = lanewise.apply(self._f, env, self._argument(player), present, blank=float)
+        paid = lanewise.as_rewards(self, self._f, paid)
+        return paid if lanewise.all_of(present) else where(present, paid, ask(env.reward, player))
 
 
 class RewardTransformedEnv(_RewardWrapper):

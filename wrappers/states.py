@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -13,29 +14,30 @@ from numpy.typing import ArrayLike
 from rlcore._base import checks, trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore.envs import spaces
+from rlcore.envs import masks, spaces
 from rlcore.envs.adapters.adapt import EnvLike
-from rlcore.envs.base import Player, ask, forwarding, has_players, movers_of, query
+from rlcore.envs.base import Player, ask, forwarding, query
 from rlcore.envs.queries import per_player, seats
 from rlcore.envs.spaces import AnySpace
-from rlcore.wrappers import _common
-from rlcore.wrappers._common import EpisodicWrapper, FunctionWrapper, Spaces, detached, whose
+from rlcore.envs.vector import answers
+from rlcore.envs.vector.base import Lanes, VectorEnv
+from rlcore.wrappers import _common, lanewise
+from rlcore.wrappers._common import (
+    EpisodicWrapper,
+    FunctionWrapper,
+    RememberingWrapper,
+    SharingWrapper,
+    Spaces,
+    detached,
+    whose,
+)
+from rlcore.wrappers.central_critic import flatten
+from rlcore.wrappers.lanewise import Marks, where
+
+_ARRAY_SPACES = gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary
 
 
-@stored(shown="_shown")
-class _Remembering(EpisodicWrapper):
-    """Keeps what it has shown each player until the next step."""
-
-    def _forget_episode(self) -> None:
-        self._shown: dict[Player, Any] = {}
-
-    @forwarding
-    def act(self, action: object, *args: object, **kwargs: object) -> None:
-        self.env.act(action, *args, **kwargs)
-        self._shown = {}
-
-
-class StateTransformedEnv(FunctionWrapper, _Remembering):
+class StateTransformedEnv(FunctionWrapper, RememberingWrapper):
     """Shows `f(state)`. `f` runs once for each state, so it may add noise.
 
     Args:
@@ -53,32 +55,55 @@ class StateTransformedEnv(FunctionWrapper, _Remembering):
 
     @per_player
     def state(self, player: Player) -> Any:
-        state, shown = ask(self.env.state, player), self._shown.get(player)
-        if shown is None or not trees.same(state, shown[0]):  # It may be changed between steps.
-            shown = self._shown[player] = detached(state), self._f(detached(state))
-        return shown[1]
+        state, shown = ask(self.env.state, player), self._remembered()
+        # The env may have been changed since the last step.
+        if player not in shown or not trees.same(state, shown[player][0]):
+            shown[player] = detached(state), self._transformed(player, detached(state))
+        return shown[player][1]
+
+    def _transformed(self, player: Player, state: object) -> Any:
+        if not self._vector:  # It needs no spaces, which may take a copy of the env to find.
+            return self._f(state)
+        inner, own = ask(self.env.state_space, player), self._space_of(player)
+        lanes, blank = lanewise.being_read(self), functools.partial(spaces.placeholder, own)
+        results = lanewise.apply(self._f, self, state, lanes, blank, inner)
+        return answers.states(self._holder, own, results)
 
     @query
     def state_space(self, player: Player = None) -> AnySpace:
+        return self._space_of(whose(self.env, player))
+
+    def _space_of(self, player: Player) -> AnySpace:
         def infer(f: Callable[..., object], env: object, states: dict[Player, object]) -> Any:
-            return {player: spaces.infer(f(detached(state))) for player, state in states.items()}
+            return {p: spaces.infer(self._try(f, p, state)) for p, state in states.items()}
 
-        self._spaces = self._spaces or _common.try_out(self.env, self._f, infer)
-        return self._spaces[whose(self.env, player)]
+        if not self._spaces:
+            single = self.env[0] if isinstance(self.env, VectorEnv) else self.env
+            self._spaces = _common.try_out(single, self._f, infer)
+        return self._spaces[player]
+
+    def _try(self, f: Callable[..., object], player: Player, state: object) -> object:
+        """What `f` makes of one state."""
+        if not self._vector:
+            return f(detached(state))
+        space = ask(self.env.state_space, player)
+        states, first = spaces.stack(space, [state] * self.n), np.arange(self.n) == 0
+        results = lanewise.apply(f, self, states, first, lambda: None, space)
+        return trees.take(results, 0) if lanewise.is_batched(f) else results[0]
 
 
-class StateCachedEnv(_Remembering):
+class StateCachedEnv(RememberingWrapper):
     """Reads the env's state once a step and keeps a copy, for a `state()` that is slow or noisy."""
 
-    def set_attr(self, name: str, value: object) -> None:
-        super().set_attr(name, value)
+    def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
+        super().set_attr(name, value, lanes)
         self._shown = {}
 
     @per_player
     def state(self, player: Player) -> Any:
-        if player not in self._shown:
-            self._shown[player] = detached(ask(self.env.state, player))
-        return self._shown[player]
+        if player not in (shown := self._remembered()):
+            shown[player] = detached(ask(self.env.state, player))
+        return shown[player]
 
 
 class _Reshaping(EpisodicWrapper):
@@ -117,11 +142,15 @@ class FlattenStateEnv(_Reshaping):
     @per_player
     def state(self, player: Player) -> Any:
         space = self._inner[player]
-        return gym.flatten(space, spaces.conform(space, ask(self.env.state, player)))
+        state = spaces.conform(space, ask(self.env.state, player))
+        if all(isinstance(leaf, _ARRAY_SPACES) for leaf, _ in masks.leaves_of(space)):
+            return flatten(space, state, self._spaces[player].dtype)
+        flatten_one, lanes = functools.partial(gym.flatten, space), lanewise.everywhere(self.env)
+        return np.asarray(lanewise.apply(flatten_one, self, state, lanes, lambda: None, space))
 
 
-@stored(past="_past")
-class StackFramesEnv(_Reshaping):
+@stored(past="_past", is_new="_is_new")
+class StackFramesEnv(_Reshaping, SharingWrapper):
     """Shows the last `n` states on a new first axis, oldest first.
 
     An episode's first state fills the stack. A player's past states are those at its own moves.
@@ -132,6 +161,8 @@ class StackFramesEnv(_Reshaping):
 
     def __init__(self, env: EnvLike, n: int) -> None:
         self._n = checks.count("n, the number of frames,", n)
+        self._past: dict[Player, list[Any]] = {}
+        self._is_new: dict[Player, Marks] = {}  # Where `_past` is that of an earlier episode.
         super().__init__(env, self._stacked)
 
     def _stacked(self, space: AnySpace) -> AnySpace:
@@ -151,22 +182,48 @@ class StackFramesEnv(_Reshaping):
             return gym.MultiBinary((self._n, *space.shape))
         raise self._unsuitable(space)
 
-    def _forget_episode(self) -> None:
-        self._past: dict[Player, list[Any]] = {}
+    def _forget_episode(self, lanes: Marks) -> None:
+        if lanewise.all_of(lanes):
+            self._past, self._is_new = {}, {}
+        else:
+            self._is_new = {p: lanes | self._is_new.get(p, False) for p in self._past}
+        self._shared = None
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
-        env = self.env
-        movers = movers_of(env) if has_players(env) else (None,)
-        seen = {player: detached(ask(env.state, player)) for player in movers}
-        env.act(action, *args, **kwargs)
-        for player, state in seen.items():
-            self._past[player] = [*self._past.get(player, ()), state][-self._n :]
+        with self._sharing(StackFramesEnv):
+            movers = lanewise.moving(self.env)
+            seen = {p: self._frames(p, detached(self._inner_state(p))) for p in movers}
+            self.env.act(action, *args, **kwargs)
+        self._shared = None
+        for player, frames in seen.items():
+            lanes, past = movers[player], frames[1:]
+            if lanewise.all_of(lanes):
+                self._is_new.pop(player, None)
+            else:
+                past = [where(lanes, *pair) for pair in zip(past, frames, strict=False)]
+                was_new = self._is_new.get(player, player not in self._past)
+                self._is_new[player] = where(lanes, False, was_new)
+            self._past[player] = past
 
     @per_player
     def state(self, player: Player) -> Any:
-        frames = [*self._past.get(player, ()), ask(self.env.state, player)][-self._n :]
-        return spaces.stack(self._inner[player], frames[:1] * (self._n - len(frames)) + frames)
+        frames = self._frames(player, self._inner_state(player))
+        return lanewise.stacked(self.env, self._inner[player], frames)
+
+    def _inner_state(self, player: Player) -> Any:
+        shared = {} if self._shared is None else self._shared
+        if player not in shared:
+            shared[player] = ask(self.env.state, player)
+        return shared[player]
+
+    def _frames(self, player: Player, state: object) -> list[Any]:
+        """The player's `n` frames, of which `state` is the last."""
+        past = self._past.get(player, [])
+        if player in self._is_new:
+            past = [where(self._is_new[player], state, frame) for frame in past]
+        frames = [*past, state][-self._n :]
+        return frames[:1] * (self._n - len(frames)) + frames
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env!r}, {self._n})"

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore.envs.adapters.adapt import EnvLike
 from rlcore.envs.base import SEQUENTIAL, Player, ask, forwarding, is_masked, query
-from rlcore.envs.ledger import as_reward
-from rlcore.envs.queries import by_player, is_legal, seats
+from rlcore.envs.vector.arrays import ArrayEnv
+from rlcore.envs.vector.base import backend_of, require_lane_resets
+from rlcore.wrappers import lanewise
 from rlcore.wrappers._common import EpisodicWrapper
+from rlcore.wrappers.lanewise import Marks, where
 from rlcore.wrappers.rewards import PayingWrapper
 
 
@@ -18,24 +22,28 @@ class MaxTimeoutEnv(EpisodicWrapper):
     """Truncates each episode after `max_steps` calls of `act`, whichever players make them."""
 
     _unsaved = ("max_steps",)
+    _steps: Any = 0
 
     def __init__(self, env: EnvLike, max_steps: int) -> None:
         super().__init__(env)
         self.max_steps = checks.count("max_steps", max_steps)
+        require_lane_resets(self.env)
 
-    def _forget_episode(self) -> None:
-        self._steps = 0
+    def _forget_episode(self, lanes: Marks) -> None:
+        self._steps = where(lanes, 0, self._steps)
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
         self.env.act(action, *args, **kwargs)
-        self._steps += 1
+        self._steps = self._steps + lanewise.active(self.env)
 
     @query
-    def is_truncated(self, player: Player = None) -> bool:
-        if ask(self.env.is_truncated, player):
-            return True
-        return self._steps >= self.max_steps and not ask(self.env.is_done, player)
+    def is_truncated(self, player: Player = None) -> Any:
+        truncated = ask(self.env.is_truncated, player)
+        is_late = where(truncated, False, self._steps >= self.max_steps)
+        if not lanewise.any_of(is_late):
+            return truncated
+        return where(ask(self.env.is_done, player), truncated, is_late)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env!r}, {self.max_steps})"
@@ -57,28 +65,44 @@ class RepeatActionEnv(PayingWrapper):
                 f"The players of {self.env!r} take turns, so a repeated action would be played "
                 "for the next player. Leave RepeatActionEnv out, or use the game's parallel form."
             )
+        if self._vector and not self._can_pause_lanes():
+            raise UsageError(
+                f"RepeatActionEnv stops early in some lanes, and those of {self.env!r} can't wait "
+                "for the others. Repeat the action in the env's own act, or wrap inside the "
+                "factory: make_vec(lambda: RepeatActionEnv(make(...), ...), n)."
+            )
+
+    def _can_pause_lanes(self) -> bool:
+        """An `ArrayEnv` can pause a lane only where its episode has ended."""
+        stops_only_at_ends = not (self._multiplayer or is_masked(self.env))
+        is_array_env = isinstance(self.unwrapped, ArrayEnv)
+        return backend_of(self.env).can_pause or (is_array_env and stops_only_at_ends)
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
         env = self.env
-        movers = list(env.active_players())
-        actions: dict[Player, object] = (
-            by_player(env, action) if self._multiplayer else {None: action}
-        )
-        paid = dict.fromkeys(seats(env), 0.0)
-        for repeat in range(self._n):
-            if repeat and not self._can_repeat(actions, movers):
-                break
-            env.act(action, *args, **kwargs)
-            for player in paid:
-                paid[player] += as_reward(ask(env.reward, player), env)
+        players, going = lanewise.playing(env), lanewise.active(env)
+        paid = dict.fromkeys(players, 0.0)
+        with lanewise.pausing(env) as leave_active:
+            for repeat in range(self._n):
+                if repeat:
+                    if not lanewise.any_of(going := self._going_on(going, action, players)):
+                        break
+                    leave_active(going)
+                env.act(action, *args, **kwargs)
+                for player, total in paid.items():
+                    paid[player] = total + lanewise.as_rewards(
+                        env, env.reward, ask(env.reward, player)
+                    )
         self._paid = paid
 
-    def _can_repeat(self, actions: dict[Player, object], movers: list[Player]) -> bool:
+    def _going_on(self, going: Marks, action: object, players: dict[Player, Marks]) -> Marks:
+        """Those of the lanes that are still going in which the action may be taken once more."""
         env = self.env
-        if env.is_done() or list(env.active_players()) != movers:
-            return False
-        return not is_masked(env) or all(is_legal(env, a, player) for player, a in actions.items())
+        going = where(env.is_done(), False, going)
+        for player, lanes in lanewise.playing(env).items() if self._multiplayer else ():
+            going = going & (lanes == players[player])
+        return lanewise.allowing(env, action, going) if is_masked(env) else going
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env!r}, {self._n})"

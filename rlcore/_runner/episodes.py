@@ -27,7 +27,7 @@ from rlcore.envs.base import (
     movers_of,
     query,
     steps_taken,
-    unbooked_act,
+    written_act,
 )
 from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import require_legal, require_methods
@@ -84,7 +84,7 @@ class Episodes(Stateful):
             self._is_checked = True
             require_methods(env)  # reset() is where `self.state = ...` is usually written.
             if not has_players(env):
-                self._advance = (is_ours(type(env)) and unbooked_act(env)) or advance
+                self._advance = (is_ours(type(env)) and written_act(env)) or advance
                 if type(space := env.action_space()) is Discrete:
                     self._choices = frozenset(range(space.start, space.start + min(space.n, 1_000)))
         self.idle, self.length, self.total = False, 0, 0.0

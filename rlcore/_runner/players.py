@@ -27,13 +27,15 @@ from rlcore.envs.base import (
     movers_of,
     seat_of,
 )
-from rlcore.envs.vector import turns
 from rlcore.envs.vector.base import (
     VectorEnv,
     active_lanes,
+    are_players_alike,
+    batch_of,
+    has_turn_lanes,
     lane_actions,
+    movers_view,
 )
-from rlcore.envs.vector.turns import TurnLanes
 
 LineUp = Mapping[Any, Any]
 Seated = dict[Player, AbstractPolicy]
@@ -112,7 +114,7 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
     def plan(self, env: AbstractEnv) -> Any:
         if not self._seating.waiting:
             return self._plan_by_hand(env)
-        if isinstance(env, TurnLanes):
+        if has_turn_lanes(env):
             return self._plan_turns(env, self._seating.movers(env, self._relay), self._relay)
         actions: dict[Player, Any] = {}
         for policy, view in self._relay.views(env, self._seating.movers(env, self._relay)):
@@ -126,7 +128,7 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
             actions[view.player] = action
         return next(iter(actions.values())) if hasattr(env, "current_player") else actions
 
-    def _plan_turns(self, env: TurnLanes, seats: list[Seat], relay: Relay) -> Any:
+    def _plan_turns(self, env: VectorEnv, seats: list[Seat], relay: Relay) -> Any:
         """Each lane's action. A policy that need not know its seats plans for them all at once."""
         rows: list[Any] = [None] * env.n
         lanes_of: dict[int, tuple[AbstractPolicy, list[int]]] = {}
@@ -134,9 +136,9 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
         for policy, _, lanes in relay.groups(seats):
             lanes_of.setdefault(id(policy), (policy, []))[1].extend(lanes)
         for policy, lanes in lanes_of.values():
-            if turns.is_alike(env) and ignores_seats(policy):
+            if are_players_alike(env) and ignores_seats(policy):
                 lanes.sort()
-                batch = policy.plan(view := turns.MoverLanes(env, lanes))
+                batch = policy.plan(view := movers_view(env, lanes))
                 if len(lanes) == env.n:
                     return batch
                 for lane, action in zip(lanes, lane_actions(view, batch), strict=True):
@@ -155,9 +157,9 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
         if (line_up := self._line_ups.get(seat_of(env)[0])) is None:
             line_up = self._line_ups[seat_of(env)[0]] = self._pick(env)
         _require_all(line_up, env)
-        if isinstance(env, TurnLanes):
+        if has_turn_lanes(env):
             relay = Relay(lambda seat: line_up[seat[1]])
-            return self._plan_turns(env, turns.moving_seats(env), relay)
+            return self._plan_turns(env, batch_of(env).moving_seats, relay)
         actions = {p: dispatch.plan(line_up[p], env.view(p)) for p in movers_of(env)}
         if not actions:
             raise UsageError(f"Nobody is to move in {env!r}; call reset() first.")

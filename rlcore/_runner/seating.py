@@ -7,29 +7,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from rlcore._persist.names import stored
 from rlcore._persist.state import Stateful
 from rlcore._runner.dispatch import Part, tell
 from rlcore.core.context import active
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
+from rlcore.envs import spaces
 from rlcore.envs.base import (
     AbstractEnv,
     Player,
     Seat,
     cut_off,
+    has_lanes,
     movers_of,
     seat_of,
 )
-from rlcore.envs.vector import turns
 from rlcore.envs.vector.base import (
     VectorEnv,
-    absent_seats,
-    playing_lanes,
+    are_players_alike,
+    batch_of,
+    columns_of,
+    has_turn_lanes,
+    lane_actions,
 )
-from rlcore.envs.vector.turns import TurnLanes
 
 P = TypeVar("P", AbstractPolicy, AbstractHook)
 Occupant = Callable[[Seat], Part | None]
@@ -63,21 +64,19 @@ class Seating(Stateful):
         """Tell the movers."""
         seats = self.movers(env, relay)
         self.waiting.update(dict.fromkeys(seats, True))
-        at_once = not hasattr(env, "current_player")
         for part, view in relay.views(env, seats):
-            own = turns.actions_of(view, env, action) if isinstance(env, TurnLanes) else action
-            relay.tell(part, "pre_act", view, action[view.player] if at_once else own)
+            relay.tell(part, "pre_act", view, _own_action(view, env, action))
 
     def post_act(self, env: AbstractEnv, relay: Relay) -> None:
         """Tell those that are next or done, and end the episodes of those that leave early."""
-        absent, next_up = _absent(env), _movers(env)
+        absent, next_up = _seats(env, are_playing=False), _movers(env)
         due = {*absent, *next_up}
         seats = [seat for seat, waits in self.waiting.items() if waits and seat in due]
         self.waiting.update(dict.fromkeys(seats, False))
         for part, view in relay.views(env, seats):
             relay.tell(part, "post_act", view)
         if absent:
-            live = {lane for lane, _ in next_up or _playing(env)}
+            live = {lane for lane, _ in next_up or _seats(env, are_playing=True)}
             if early := {seat for seat in absent if seat[0] in live}:
                 self._unseat(env, [seat for seat in self.waiting if seat in early], relay)
 
@@ -85,11 +84,10 @@ class Seating(Stateful):
         """End an episode of one lane."""
         lane = seat_of(env)[0]
         seats = [(lane, player) for player in env.players() if (lane, player) in self.waiting]
-        if waiting := [
-            seat for seat in seats if self.waiting[seat]
-        ]:  # A reset condition cut it off.
+        # An action still waits for its `post_act` if a reset condition cut the episode off.
+        if waiting := [seat for seat in seats if self.waiting[seat]]:
             whole = whole_env(env)
-            for part, view in relay.views(whole if isinstance(whole, VectorEnv) else env, waiting):
+            for part, view in relay.views(whole if has_lanes(whole) else env, waiting):
                 relay.tell(part, "post_act", view)
         self._unseat(env, seats, relay)
 
@@ -187,10 +185,10 @@ class Relay:
     def views(self, env: AbstractEnv, seats: Sequence[Seat]) -> Iterator[tuple[Any, Any]]:
         """Each occupant with its player's view; on lanes, active where it holds the seat."""
         for part, player, lanes in self.groups(seats):
-            view = env.view(player)
-            if isinstance(env, VectorEnv):
-                (marks := np.zeros(env.n, bool))[lanes] = True
-                view.active = marks
+            view: Any = env.view(player)
+            if has_lanes(env):
+                view.active[:] = False
+                view.active[lanes] = True
             yield part, view
 
     def tell(self, part: Part, name: str, view: AbstractEnv, *action: object) -> None:
@@ -215,25 +213,30 @@ def whole_env(env: AbstractEnv) -> AbstractEnv:
     return env if active.run is None else active.run.env
 
 
-def _absent(env: AbstractEnv) -> list[Seat]:
-    if isinstance(env, VectorEnv):
-        return absent_seats(env)
-    playing = env.active_players()
-    return [(seat_of(env)[0], player) for player in env.players() if player not in playing]
+def _own_action(view: Any, game: Any, action: Any) -> Any:
+    """One player's part of the game's action, as its view takes it."""
+    if not has_turn_lanes(game):
+        return action if hasattr(game, "current_player") else action[view.player]
+    if are_players_alike(game) and not isinstance(action, list):
+        return action
+    blank = spaces.placeholder(space := view.action_space())
+    rows = zip(lane_actions(game, action), view.active.tolist(), strict=True)
+    return spaces.stack(space, [own if is_its_turn else blank for own, is_its_turn in rows])
 
 
-def _playing(env: AbstractEnv) -> list[Seat]:
-    if not isinstance(env, VectorEnv):
-        return [(seat_of(env)[0], player) for player in env.active_players()]
-    lanes = {player: playing_lanes(env, player) for player in env.players()}
-    return [(lane, player) for player in lanes for lane in lanes[player]]
+def _seats(env: Any, are_playing: bool) -> list[Seat]:
+    """The seats whose players are in the game, or else those that have left or have yet to join."""
+    if not has_lanes(env):
+        lane, playing = seat_of(env)[0], env.active_players()
+        return [(lane, player) for player in env.players() if (player in playing) == are_playing]
+    return [
+        (lane, player)
+        for player, own in columns_of(env).items()
+        for lane in (own.playing if are_playing else ~own.playing).nonzero()[0].tolist()
+    ]
 
 
-def _movers(env: AbstractEnv) -> list[Seat]:
-    if isinstance(env, TurnLanes):
-        return turns.moving_seats(env)
-    return (
-        _playing(env)
-        if isinstance(env, VectorEnv)
-        else [(seat_of(env)[0], p) for p in movers_of(env)]
-    )
+def _movers(env: Any) -> list[Seat]:
+    if not has_lanes(env):
+        return [(seat_of(env)[0], player) for player in movers_of(env)]
+    return batch_of(env).moving_seats if has_turn_lanes(env) else _seats(env, are_playing=True)

@@ -22,7 +22,6 @@ from rlcore.data.protocols import Storage, require_members
 from rlcore.data.samplers import UniformSampler
 from rlcore.envs.base import AbstractEnv, layers_of
 from rlcore.envs.spaces import AnySpace, placeholder
-from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ class _GoalFunction:
         self.takes_rows: bool | None = None
         self.function: Any = None
         for layer in layers_of(env):
-            if isinstance(layer, ArrayEnv) and callable(getattr(type(layer), name, None)):
+            if isinstance(layer, VectorEnv) and callable(getattr(type(layer), name, None)):
                 self.function = getattr(layer, name)
                 return
         one = env[0] if isinstance(env, VectorEnv) else env

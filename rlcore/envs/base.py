@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextvars import ContextVar
+from contextlib import suppress
 from operator import attrgetter
-from types import FrameType
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from rlcore._base.checks import MistakeError, UsageError, suggestion
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import BorrowedGenerator, Seeded
-from rlcore.envs import chance, masks, shortcuts, styles
+from rlcore.envs import chance, masks, styles
 from rlcore.envs.chance import CHANCE
 from rlcore.envs.ledger import Ledger, as_reward, require_player_parameters
 from rlcore.envs.spaces import AnySpace
@@ -35,26 +33,8 @@ MINIMAL_ACTION_SET, FULL_ACTION_SET = ActionStyle
 SEQUENTIAL, SIMULTANEOUS = DynamicStyle
 
 
-class _ActionWatch:
-    """A context variable that pickles by name, as a script's env class takes it to a worker."""
-
-    _variable: ContextVar[Callable[[AbstractEnv, object], None] | None] = ContextVar(
-        "action_watch", default=None
-    )
-    get, set, reset = _variable.get, _variable.set, _variable.reset
-
-    def __reduce__(self) -> str:
-        return "action_watch"
-
-
-action_watch = _ActionWatch()
-"""While a wrapper has set it, it is shown each env's action before that is taken."""
-
-
-def show_action(env: AbstractEnv, action: object) -> None:
-    """What lanes do before they act, as a single env's `act` is made to."""
-    if (watch := action_watch.get()) is not None:
-        watch(env, action)
+action_checks: dict[int, Any] = {}
+"""By the id of an env, what checks its actions while a wrapper above it acts. `guard` fills it."""
 
 
 class MissingMethodError(MistakeError, NotImplementedError):
@@ -87,9 +67,10 @@ def ask(method: Callable[..., T], player: Player) -> T:
 
 
 class ExperienceSource:
-    """What a run stands in: an env or, in `fit`, a dataset. Ask it through the functions below.
+    """Where a run's experience comes from: an env or, in `fit`, a dataset.
 
-    These are functions, and not members, since a user's env may well have a `lane` or a `seat`.
+    Ask it through the functions at the end of this file. They are not public members, since a
+    user's env may well have a `lane` or a `seat` of its own.
     """
 
     _seat: Seat = (0, None)
@@ -117,6 +98,10 @@ class AbstractEnv(ExperienceSource, Seeded):
 
     lane = 0
     """Which lane of a `VectorEnv` this is a view of."""
+    _restored_whole = True
+    _action_checks: ClassVar[dict[int, Any]] = action_checks
+    _passes_on: frozenset[str] = frozenset()
+    """The questions that a wrapper leaves to the env beneath it."""
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -245,15 +230,15 @@ class AbstractEnv(ExperienceSource, Seeded):
 
     def get_attr(self, name: str) -> Any:
         """Read an attribute from the layer that owns it."""
-        return getattr(self._require_owner(name), name)
+        return getattr(require_owner(self, name), name)
 
     def set_attr(self, name: str, value: object) -> None:
         """Set an existing attribute on the layer that owns it."""
-        setattr(self._require_owner(name), name, value)
+        setattr(require_owner(self, name), name, value)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """Call a method on the layer that owns it."""
-        owner = self if hasattr(AbstractEnv, name) else self._require_owner(name)
+        owner = self if hasattr(AbstractEnv, name) else require_owner(self, name)
         return getattr(owner, name)(*args, **kwargs)
 
     def __enter__(self) -> Self:
@@ -273,11 +258,6 @@ class AbstractEnv(ExperienceSource, Seeded):
         owners = (layer for layer in layers if name in vars(layer) or hasattr(type(layer), name))
         return next(owners, None)
 
-    def _require_owner(self, name: str) -> Any:
-        if (owner := self._owner(name)) is None:
-            raise self._no_such_attribute(name)
-        return owner
-
     def _no_such_attribute(self, name: str) -> NoSuchAttributeError:
         known = {n for layer in self._layers() for n in dir(layer) if not n.startswith("_")}
         return NoSuchAttributeError(
@@ -291,8 +271,8 @@ class AbstractEnv(ExperienceSource, Seeded):
             raise UsageError(f"{self!r} has no player {player!r}; it has {list(self.players())}.")
         return player
 
-    def _takers(self, action: object) -> Sequence[Player]:
-        """The players whose move `action` is, for the ledger."""
+    def _movers_for(self, action: object) -> Sequence[Player]:
+        """The players that make the move `action`, for the ledger."""
         return movers_of(self)
 
     def _is_chances_turn(self) -> bool:
@@ -339,34 +319,27 @@ QUERIES = tuple(
     n for n, m in vars(AbstractEnv).items() if hasattr(m, "is_query") and n != "is_done"
 )
 """The methods that a game answers for each player."""
-_WIRING = frozenset(
-    {*QUERIES, "is_done", "env", "players", "active_players", "current_player", "global_state"}
-)
-"""What decides which layer of a stack answers a question."""
-
-
 _NOT_METHODS = staticmethod, classmethod, property
 
 
 def _track(cls: type[AbstractEnv]) -> None:
-    """Make a class's `act` show its action to the watch, and keep a game's ledger.
+    """Make a class's `act` check what a wrapper sends it, take chance turns and keep the ledger.
 
-    So wrappers are checked, and views are right, outside a run too.
+    So wrappers are checked, and players' views are right, outside a run too.
     """
     act: Callable[..., object] = cls.act
     reset: Callable[..., object] = cls.reset
 
     @functools.wraps(act)
     def tracked_act(self: AbstractEnv, /, *args: object, **kwargs: object) -> object:
-        watch = action_watch.get()
+        is_plain = not (self._multiplayer or self._has_chance or self._action_checks)
         # Reached through super(), it leaves the work to the subclass's own `act`.
-        is_plain = watch is None and not self._multiplayer and not self._has_chance
-        if is_plain or type(self).act is not outermost:
+        if is_plain or self._vector or type(self).act is not outermost:
             return act(self, *args, **kwargs)
         action = args[0] if args else kwargs.get("action", next(iter(kwargs.values()), None))
-        if watch is not None:
-            watch(self, action)
-        movers = self._takers(action) if self._multiplayer else None
+        if (check := self._action_checks.get(id(self))) is not None:
+            check(self, action)
+        movers = self._movers_for(action) if self._multiplayer else None
         if self._has_chance:
             result = self._with_chance(lambda: act(self, *args, **kwargs), is_reset=False)
         else:
@@ -380,6 +353,8 @@ def _track(cls: type[AbstractEnv]) -> None:
 
     @functools.wraps(reset)
     def tracked_reset(self: AbstractEnv, /, *args: object, **kwargs: object) -> object:
+        if self._vector:
+            return reset(self, *args, **kwargs)
         if self._multiplayer:
             kind: type = type(self)
             require_player_parameters(kind, QUERIES)
@@ -415,39 +390,14 @@ class Layer(AbstractEnv):
         return getattr(owner, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in _WIRING and (name != "env" or name in vars(self)):
-            shortcuts.forget_all()
-        if name == "env" and not hasattr(type(self), name):
-            self._adopt(value)
-        elif (
-            name[0] == "_"
-            or name in vars(self)
-            or hasattr(type(self), name)
-            or _is_method_of(self, sys._getframe(1))
-            or self._owner(name) is None
-        ):
-            object.__setattr__(self, name, value)
-        else:
-            self.set_attr(name, value)
+        if name[0] != "_" and not self._keeps(name):
+            with suppress(NoSuchAttributeError):
+                return self.set_attr(name, value)
+        return object.__setattr__(self, name, value)
 
-    def _adopt(self, inner: object) -> None:
-        vars(self)["env"] = inner
-
-
-def _is_method_of(layer: Layer, frame: FrameType) -> bool:
-    """Whether `frame` runs a method of `layer`, whatever that calls its first parameter."""
-    code, values = frame.f_code, frame.f_locals
-    if values.get("self") is layer:
-        return True
-    names = (*code.co_varnames[: min(code.co_argcount, 1)], *code.co_freevars)
-    if not any(values.get(name) is layer for name in names):
-        return False
-    classes = type(layer).__mro__
-    if code.co_qualname.startswith(tuple(f"{cls.__qualname__}." for cls in classes)):
-        return True
-    members = (getattr(m, "fset", m) for cls in classes for m in vars(cls).values())
-    functions = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
-    return any(getattr(function, "__code__", None) is code for function in functions)
+    def _keeps(self, name: str) -> bool:
+        """Whether assigning `name` sets this layer's attribute, even if a layer beneath has one."""
+        return name == "env" or name in vars(self) or hasattr(type(self), name)
 
 
 class PlayerView(Layer):
@@ -567,6 +517,13 @@ def layers_of(env: ExperienceSource) -> list[Any]:
     return env._layers()
 
 
+def require_owner(env: AbstractEnv, name: str) -> Any:
+    """The outermost layer of `env` that has its own attribute `name`."""
+    if (owner := env._owner(name)) is None:
+        raise env._no_such_attribute(name)
+    return owner
+
+
 def known_player(env: AbstractEnv, player: Player) -> Player:
     """`player`, having checked that `env` has it."""
     return env._known(player)
@@ -599,8 +556,11 @@ def advance(env: AbstractEnv, action: object) -> None:
     chance.choosing(chance.Own.GENERATOR, env.act, action) if env._has_chance else env.act(action)
 
 
-def unbooked_act(env: AbstractEnv) -> Callable[[AbstractEnv, object], object] | None:
-    """The `act` of an outermost env as it was written, if only a game's ledger then goes unkept."""
+def written_act(env: AbstractEnv) -> Callable[[AbstractEnv, object], object] | None:
+    """An env's `act` as it was written, for a caller that keeps a game's ledger itself.
+
+    It is None where `act` has more to do, such as taking chance turns.
+    """
     act = type(env).act
     if env._has_chance or getattr(act, "tracked", None) is not act or "act" in vars(env):
         return None

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 import gymnasium
@@ -16,10 +16,10 @@ from rlcore.envs.base import AbstractEnv
 from rlcore.envs.examples.control import in_arrays
 from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv
-from rlcore.envs.vector.lane import lane_of
-from rlcore.envs.vector.ray_actors import RayActors
-from rlcore.envs.vector.turns import lanes_of
-from rlcore.envs.vector.workers import InProcess, Workers
+from rlcore.envs.vector.driver import driver_of
+from rlcore.envs.vector.ray_actors import RayPool
+from rlcore.envs.vector.turns import backend_for
+from rlcore.envs.vector.workers import LocalPool, RemotePool, WorkerPool
 
 
 def make_vec(
@@ -65,17 +65,25 @@ def make_vec(
             # The spec travels, since a worker has not seen what the script registered.
             factory = functools.partial(gymnasium.make, probe.get_attr("spec"))
     options = checked(reset_options)
-    lanes = [lambda: lane_of(as_env(factory(), reset_options=options))] * n
-    if (ray or processes is not False) and os.name != "posix":
+    drivers = [lambda: driver_of(as_env(factory(), reset_options=options))] * n
+    return VectorEnv(backend_for(_pool_of(drivers, processes, ray), n))
+
+
+def _pool_of(
+    drivers: Sequence[Callable[[], object]], processes: bool | int, ray: str | bool | None
+) -> LocalPool | RemotePool:
+    if processes is False and not ray:
+        return LocalPool(drivers)
+    if os.name != "posix":
         raise UsageError("Workers need Linux or macOS. Leave out processes= and ray=.")
     if ray:
         count = None if isinstance(processes, bool) else checks.count("processes", processes)
-        return lanes_of(RayActors(lanes, count, None if ray is True else ray), n)
-    if processes is False:
-        return lanes_of(InProcess(lanes), n)
-    workers = os.cpu_count() or 1 if processes is True else checks.count("processes", processes)
-    workers = limits.within("The number of worker processes", min(workers, n), limits.WORKERS)
-    return lanes_of(Workers(lanes, workers), n)
+        return RayPool(drivers, count, None if ray is True else ray)
+    count = os.cpu_count() or 1 if processes is True else checks.count("processes", processes)
+    count = limits.within(
+        "The number of worker processes", min(count, len(drivers)), limits.WORKERS
+    )
+    return WorkerPool(drivers, count)
 
 
 @overload

@@ -1,88 +1,106 @@
-"""Noticing when a wrapper sends the env beneath it an action that is not legal there."""
+"""Refusing an illegal action that a wrapper sends inward, before the env beneath it takes it."""
 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from rlcore._base.checks import UsageError
-from rlcore._persist.names import is_ours
-from rlcore.envs.base import AbstractEnv, MissingMethodError, action_watch, is_masked
+from rlcore.envs.base import (
+    AbstractEnv,
+    MissingMethodError,
+    action_checks,
+    has_chance,
+    has_lanes,
+    has_players,
+    is_masked,
+    movers_of,
+)
+from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.queries import require_legal
-from rlcore.envs.vector.base import VectorEnv
 from rlcore.envs.vector.legality import require_legal_batch
 
 T = TypeVar("T")
 
 
-class _Watch:
-    """Checks the actions that reach one stack's innermost env, and its nearest rules."""
+class _ActionCheck:
+    """Checks the actions that one env is given while the wrappers in `senders` act."""
 
-    def __init__(self, core: AbstractEnv, rules: AbstractEnv, given: tuple[object, ...]) -> None:
-        self.core, self.rules, self.given = core, rules, given
+    def __init__(self) -> None:
         self.senders: list[AbstractEnv] = []
 
-    def __call__(self, env: AbstractEnv, action: object) -> None:
-        if env is not self.core and env is not self.rules:
-            return
-        if not _is_legal(env, action) and not self._was_handed_an_illegal_one():
-            # A warning, as some masks are advice; with no action in it, so that it shows once.
+    def __call__(self, env: Any, action: object) -> None:
+        try:
+            _require_legal(env, action)
+        except IllegalActionError as error:
             names = " or ".join(dict.fromkeys(type(sender).__name__ for sender in self.senders))
-            fault = "is not legal there" if is_masked(env) else "is not in its action space"
-            warnings.warn(
-                f"{names} sent {env!r} an illegal action: one that {fault}. Make the wrapper's "
+            raise IllegalActionError(
+                f"{names} sent {env!r} an illegal action. {error} Make the wrapper's "
                 "action_space() and legal_action_space_mask() describe the actions that it can "
-                "pass on, or use ActionTransformedEnv, which works out the mask.",
-                stacklevel=1,
-            )
-        if env is self.core:
-            self.given = ()  # The state moves on, so that action can be judged no more.
-
-    def _was_handed_an_illegal_one(self) -> bool:
-        """Whether the fault is the caller's, which a bare env would not remark on either."""
-        outermost = self.senders[0]
-        # A user's own rules may follow what the wrapper has already noted of this step.
-        methods = outermost.legal_action_space, outermost.legal_action_space_mask
-        is_telling = bool(self.given) and all(map(is_ours, methods))
-        return is_telling and not _is_legal(outermost, self.given[0])
+                "pass on, or use ActionTransformedEnv, which works out the mask."
+            ) from None
 
 
-def _is_legal(env: AbstractEnv, action: object) -> bool:
+def _require_legal(env: Any, action: object) -> None:
+    if has_chance(env) and has_players(env) and not (env.is_done() or movers_of(env)):
+        return  # The action is a chance outcome.
+    with suppress(MissingMethodError):
+        (require_legal_batch if has_lanes(env) else require_legal)(env, action)
+
+
+def _ignores_mask(wrapper: AbstractEnv, action: object) -> bool:
+    """Whether the wrapper's caller has done so. A bare env would take that action too."""
     try:
-        require_legal_batch(env, action) if isinstance(env, VectorEnv) else require_legal(
-            env, action
-        )
-    except MissingMethodError:
-        pass
-    except UsageError:
-        return False
-    return True
+        if is_masked(wrapper):
+            _require_legal(wrapper, action)
+    except IllegalActionError:
+        return True
+    return False
 
 
-def watched(
-    method: Callable[..., T], rules_beneath: Callable[[AbstractEnv], AbstractEnv | None]
+def guarded(
+    method: Callable[..., T], rules_beneath: Callable[[Any], AbstractEnv | None], rewrites: bool
 ) -> Callable[..., T]:
-    """A wrapper's `method`, during which the actions that it sends inward are checked.
+    """A wrapper's `act` or `reset`, during which the actions that it sends inward are checked.
 
-    `rules_beneath(wrapper)` is the nearest layer that says what is legal, or None for no check.
+    The innermost env checks them, and so does the nearest layer that says what is legal.
+
+    Args:
+        rules_beneath: Gives that layer for the wrapper, or None for no check.
+        rewrites: Whether a user's code picks the actions that are sent. If not, and a wrapper
+            above is guarded already, the nearest layer is spared a check of its own, since each
+            check asks every layer beneath it for its mask.
     """
 
     @functools.wraps(method)
-    def watching(self: AbstractEnv, *args: object, **kwargs: object) -> T:
-        if (rules := rules_beneath(self)) is None:
-            return method(self, *args, **kwargs)
-        watch, core, token = action_watch.get(), rules.unwrapped, None
-        if not isinstance(watch, _Watch) or watch.core is not core:
-            given = () if method.__name__ == "reset" else args[:1]
-            token = action_watch.set(watch := _Watch(core, rules, given))
-        watch.senders.append(self)
+    def guarded_method(self: AbstractEnv, /, *args: object, **kwargs: object) -> T:
+        rules = rules_beneath(self)
+        actions = args[:1] if method.__name__ != "reset" else ()
+        keys = set() if rules is None else _start_checks(self, rules, rewrites, actions)
         try:
             return method(self, *args, **kwargs)
         finally:
-            watch.senders.pop()
-            if token is not None:
-                action_watch.reset(token)
+            _end_checks(keys)
 
-    return watching
+    vars(guarded_method)["is_guarded"] = rewrites
+    return guarded_method
+
+
+def _start_checks(
+    sender: AbstractEnv, rules: AbstractEnv, rewrites: bool, actions: tuple[object, ...]
+) -> set[int]:
+    is_outermost = (core := id(rules.unwrapped)) not in action_checks
+    if is_outermost and actions and _ignores_mask(sender, actions[0]):
+        return set()
+    keys = {core, id(rules)} if rewrites or is_outermost else {core}
+    for key in keys:
+        action_checks.setdefault(key, _ActionCheck()).senders.append(sender)
+    return keys
+
+
+def _end_checks(keys: set[int]) -> None:
+    for key in keys:
+        (senders := action_checks[key].senders).pop()
+        if not senders:
+            del action_checks[key]

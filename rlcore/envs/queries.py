@@ -103,10 +103,13 @@ def mixed_masks_of(env: AbstractEnv) -> np.ndarray | None:
 
 
 def any_mask_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
-    """`mask_of` for a single env, whose actions may be mixed."""
+    """`mask_of` for an env whose actions may be mixed."""
     space = ask(env.action_space, player)
     if not (base.is_masked(env) and masks.is_mixed(space) and masks.choice_sizes(space)):
         return mask_of(env, player)
+    if base.has_lanes(env):
+        rows: np.ndarray = ask(env.legal_action_space_mask, player)
+        return rows
     return masks.mask_from_legal(space, ask(env.legal_action_space, player))
 
 

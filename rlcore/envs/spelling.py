@@ -1,4 +1,4 @@
-"""Members of a user's env or wrapper that go unused, as they have another library's names."""
+"""Finding the members of a user's env or wrapper that have another library's name for ours."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import functools
 import inspect
 import types
 import warnings
-from collections.abc import Iterator
 
 from gymnasium.spaces import Space
 
@@ -32,14 +31,20 @@ _OURS = {
 }
 _ALSO_DATA = frozenset({"step", "action", "observation", "terminated", "truncated"})
 """As properties, these are more often a record of the latest step."""
+_TAKE_A_VALUE = frozenset({"step", "action", "step_async", "apply_action", "observation"})
+"""Elsewhere these are given an action or an observation. One that takes nothing is a helper."""
 
 
 def unused_spellings(layer: object) -> dict[str, str]:
-    """Our name for each member of `layer` that has another library's, and that nothing uses."""
+    """Our name for each member of `layer` that has another library's in its place."""
     cls: type = type(layer)
-    held = (name for name, value in vars(layer).items() if name in _OURS and _acts(name, value))
-    on_instance = {name: _OURS[name][0] for name in held if not _defines(_users(cls), name)}
-    return on_instance | _of_class(cls) if _users(cls) else {}
+    held = (
+        name
+        for name, value in vars(layer).items()
+        if name in _OURS and _is_meant_as_ours(name, value)
+    )
+    on_instance = {name: _OURS[name][0] for name in held if not _defines(_users_classes(cls), name)}
+    return on_instance | _of_class(cls) if _users_classes(cls) else {}
 
 
 def warn_of_spellings(layer: object) -> None:
@@ -57,27 +62,31 @@ def warn_of_spellings(layer: object) -> None:
 
 
 @functools.lru_cache(256)
-def _users(cls: type) -> tuple[type, ...]:
+def _users_classes(cls: type) -> tuple[type, ...]:
     return tuple(base for base in cls.__mro__[:-1] if not is_ours(base))
 
 
 @functools.lru_cache(256)
 def _of_class(cls: type) -> dict[str, str]:
-    classes, found = _users(cls), {}
+    classes, found = _users_classes(cls), {}
     for depth, owner in enumerate(classes):
         for name, member in vars(owner).items():
-            if name in _OURS and _acts(name, member) and not _defines(classes[: depth + 1], name):
+            if (
+                name in _OURS
+                and _is_meant_as_ours(name, member)
+                and not _defines(classes[: depth + 1], name)
+            ):
                 found[name] = _OURS[name][0]
-    # A right program may have a helper of such a name, and only its code shows that it is used.
-    others = (m for owner in classes for name, m in vars(owner).items() if name not in found)
-    used = {name for member in others for name in _names_in(member)} if found else set()
-    return {theirs: ours for theirs, ours in found.items() if theirs not in used}
+    return found
 
 
-def _acts(name: str, member: object) -> bool:
+def _is_meant_as_ours(name: str, member: object) -> bool:
     """Whether `member` is what that name stands for elsewhere, and not plain data."""
     if isinstance(member, property | functools.cached_property):
         return name not in _ALSO_DATA
+    if name in _TAKE_A_VALUE and inspect.isfunction(member):
+        parameters = inspect.signature(member).parameters
+        return list(parameters) != ["self"]
     return isinstance(
         member, Space | types.FunctionType | types.MethodType | staticmethod | classmethod
     )
@@ -87,12 +96,3 @@ def _defines(classes: tuple[type, ...], theirs: str) -> bool:
     """Whether one of `classes` was written with our name for `theirs`."""
     members = (vars(owner).get(ours) for owner in classes for ours in _OURS[theirs])
     return any(callable(member) and not is_ours(member) for member in members)
-
-
-def _names_in(member: object) -> Iterator[str]:
-    member = getattr(member, "fget", None) or getattr(member, "__func__", member)
-    code = inspect.unwrap(member).__code__ if inspect.isfunction(member) else member
-    if isinstance(code, types.CodeType):
-        yield from code.co_names
-        for constant in code.co_consts:
-            yield from _names_in(constant)

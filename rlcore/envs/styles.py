@@ -31,6 +31,7 @@ class DynamicStyle(enum.Enum):
 
 
 class _Env(Protocol):
+    _vector: bool
     action_style: ActionStyle
     dynamic_style: DynamicStyle
     action_space: Callable[..., AnySpace]
@@ -62,7 +63,9 @@ def _derived(source: Query, convert: Query, inherited: Query) -> Query:
 
     def method(self: _Env, player: Hashable = None) -> object:
         args = () if player is None else (player,)
-        if id(self) in busy:  # `source` is built on this very method, so it means the parent's.
+        # If busy, `source` is built on this very method, so it means the parent's. Lanes derive
+        # both answers from their batch.
+        if id(self) in busy or self._vector:
             return inherited(self, *args)
         if player is None and self.dynamic_style is DynamicStyle.SIMULTANEOUS:
             return {p: method(self, p) for p in self.active_players() or self.players()}

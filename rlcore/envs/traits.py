@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sized
+from typing import cast
 
 from rlcore.envs import base
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, ExperienceSource, Player, Seat
@@ -29,7 +30,7 @@ class EnvTraits:
     @staticmethod
     def of(env: ExperienceSource) -> EnvTraits:
         """The traits of an env. A dataset has those of a single agent's env."""
-        lanes = len(env) if base.has_lanes(env) and isinstance(env, Sized) else None
+        lanes = len(cast(Sized, env)) if base.has_lanes(env) else None
         if isinstance(env, AbstractEnv) and base.has_players(env):
             takes_turns = env.dynamic_style is SEQUENTIAL
             return EnvTraits(lanes, tuple(env.players()), takes_turns, base.seat_of(env), env)

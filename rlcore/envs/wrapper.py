@@ -1,42 +1,54 @@
-"""The base of env wrappers."""
+"""`AbstractEnvWrapper`, the base of env wrappers."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import types
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self, cast
 
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import is_ours, stored
+from rlcore._persist.state import Saved
 from rlcore.envs import base, chance, guard
 from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.envs.base import (
+    QUERIES,
     AbstractEnv,
     Layer,
     NoSuchAttributeError,
     Player,
+    Seat,
     ask,
     forwarding,
     query,
 )
-from rlcore.envs.shortcuts import Shortcuts
 from rlcore.envs.spelling import warn_of_spellings
 from rlcore.envs.styles import DynamicStyle
-from rlcore.envs.vector.turns import TurnLanes
-from rlcore.envs.vector.wrapped import WrappedLanes
+from rlcore.envs.vector import routing
+from rlcore.envs.vector.base import (
+    Lanes,
+    VectorEnv,
+    has_turn_lanes,
+    latest_batch,
+    restore_batch,
+)
+from rlcore.envs.vector.routing import routed
+from rlcore.envs.vector.wrapped import WrapperBackend, require_same_actions
 
-C = TypeVar("C", bound=type)
 _LEGAL = ("legal_action_space", "legal_action_space_mask", "action_space")
-_BEARS_ON = {
+_DECIDED_BY = {
+    **{name: (name,) for name in (*QUERIES, "current_player", "global_state", "copy")},
+    **{name: (name,) for name in ("players", "dynamic_style", "unwrapped", "_masked")},
     "legal_action_space": _LEGAL,
     "legal_action_space_mask": _LEGAL,
     "active_players": ("active_players", "is_done"),
 }
-"""The members that change the answer to a question, where that is not just its own."""
+"""For each question, the members that a wrapper must leave alone for it to be passed on."""
+_OWN_METHODS = ("__init__", "__post_init__", "reset", "act", "seed", "load_state_dict")
+"""While one of these runs, whatever is assigned to the wrapper becomes its own attribute."""
 _STRIDE = 32
 """How many layers are copied in one go, to stay within Python's limit on recursion."""
 
@@ -50,10 +62,42 @@ def _forwarded(method: Callable[..., object]) -> Callable[..., Any]:
         inner = getattr(self._answering(name), name)
         return inner(**kwargs) if player is None else inner(player, **kwargs)
 
-    return forward
+    return routed(forward)
 
 
-@stored("env", multiplayer="_multiplayer")
+class _NoLanesError(UsageTypeError, AttributeError):
+    """It is both, so that `len(env)` and `hasattr(env, "__len__")` fail as for any single env."""
+
+
+def _only_with_lanes(name: str) -> Any:
+    """A special method that a wrapper has only round lanes."""
+
+    def method_of(self: AbstractEnvWrapper) -> object:
+        if not self._vector:
+            raise _NoLanesError(f"{self!r} is a single env, so it has no lanes to count or pick.")
+        return getattr(self._holder, name)
+
+    return property(method_of)
+
+
+def _owning(method: Callable[..., object]) -> Callable[..., object]:
+    """One of `_OWN_METHODS`, which notes that it is running."""
+
+    @functools.wraps(method)
+    def owning(self: AbstractEnvWrapper, /, *args: object, **kwargs: object) -> object:
+        if id(self) in self._running:
+            return method(self, *args, **kwargs)
+        self._running.add(id(self))
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            self._running.remove(id(self))
+
+    vars(owning)["is_owning"] = True
+    return owning
+
+
+@stored("env", multiplayer="_multiplayer", extra=["batch"], optional=["batch"])
 class AbstractEnvWrapper(Layer):
     """Forwards everything to `self.env`; override what should differ.
 
@@ -66,55 +110,108 @@ class AbstractEnvWrapper(Layer):
             return min(max(self.env.reward(), -0.1), 0.1)
     ```
 
+    A wrapper owns the names that its class defines, and those that are assigned to it while its
+    `__init__`, `reset`, `act`, `seed` or `load_state_dict` runs. Any other assignment goes to the
+    layer beneath that has the name, if there is one.
+
     Attributes:
-        batched: If true, it may wrap a `VectorEnv`, and is then an `ArrayEnv`: its methods take and
-            give whole arrays, and its `reset` takes `lanes`.
+        batched: If the class sets it, it may wrap a `VectorEnv`, and then follows the rules of an
+            `ArrayEnv`: its methods take and give whole arrays, and its `reset` takes `lanes`.
     """
 
     env: AbstractEnv
     batched = False
-    _unsaved: ClassVar[tuple[str, ...]] = ("_shortcuts", "_has_chance")
+    _holder: VectorEnv
+    """Round lanes, what holds this wrapper's batch and answers for it."""
+    _is_simulating = False
+    _running: ClassVar[set[int]] = set()
+    """The ids of the wrappers that are in one of `_OWN_METHODS`. A copy made there is not."""
+    _unsaved: ClassVar[tuple[str, ...]] = (
+        "_has_chance",
+        "_vector",
+        "_holder",
+        "_is_simulating",
+        "_passes_on",
+    )
 
     def __init_subclass__(cls, **kwargs: object) -> None:
-        users = [name for name in ("act", "reset", *_LEGAL) if not is_ours(getattr(cls, name))]
-        for name in ("act", "reset") if "reset" in users else ("act",) if users else ():
-            if inspect.isfunction(method := inspect.getattr_static(cls, name)):
-                setattr(cls, name, guard.watched(method, rules_beneath))
+        users = {name for name in (*_OWN_METHODS, *_LEGAL) if _is_users(cls, name)}
+        for name in _OWN_METHODS:
+            method = inspect.getattr_static(cls, name, None)
+            is_due = name in users or (name == "__init__" and name in vars(cls))
+            if is_due and inspect.isfunction(method) and not hasattr(method, "is_owning"):
+                setattr(cls, name, _owning(method))
+        for name in ("act", "reset"):
+            method = inspect.getattr_static(cls, name)
+            is_due = name in users or (name == "act" and not users.isdisjoint(_LEGAL))
+            if is_due and inspect.isfunction(method) and not getattr(method, "is_guarded", False):
+                setattr(cls, name, guard.guarded(method, rules_beneath, rewrites=name in users))
+        if _takes_lanes(cls):
+            routing.route_through_batch(cls, AbstractEnvWrapper)
         super().__init_subclass__(**kwargs)
 
     def __init__(self, env: EnvLike) -> None:
         self.env = as_env(env)
 
-    def _adopt(self, inner: Any) -> None:
-        inner = as_env(inner)
-        if base.has_lanes(inner):
-            self._become_lanes(inner)
-        vars(self).update(env=inner, _multiplayer=base.has_players(inner))
-        self._has_chance = type(self)._has_chance or base.has_chance(inner)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] == "_":
+            object.__setattr__(self, name, value)
+        elif name == "env" and not hasattr(type(self), name):
+            self._wrap(as_env(value))
+        elif self._vector and name in ("n", "active"):
+            _require_name_free(self, name, value, self.n)
+        else:
+            super().__setattr__(name, value)
+            if name in _DECIDED_BY or name == "is_done":
+                self._passes_on = self._questions_passed_on()
+
+    def _keeps(self, name: str) -> bool:
+        is_field = name in getattr(type(self), "__dataclass_fields__", ())
+        is_building = "env" not in vars(self)
+        return id(self) in self._running or is_building or is_field or super()._keeps(name)
+
+    def _wrap(self, inner: AbstractEnv) -> None:
+        cls, has_lanes = type(self), base.has_lanes(inner)
+        if has_lanes:
+            self._require_fit_for_lanes(cast(VectorEnv, inner))
+        vars(self).update(env=inner, _multiplayer=base.has_players(inner), _vector=has_lanes)
+        self._has_chance = cls._has_chance or base.has_chance(inner)
+        self._passes_on = self._questions_passed_on()
+        if has_lanes:
+            written = routing.written_queries(cls, AbstractEnvWrapper)
+            backend = WrapperBackend(self, cast(VectorEnv, inner), written, self._copy_lane)
+            self._holder = VectorEnv(backend, self)
         warn_of_spellings(self)
 
-    def _become_lanes(self, inner: AbstractEnv) -> None:
-        """Lanes are told by their class, and only now is it known what this wrapper wraps."""
-        cls: type = type(self)
-        name = cls.__name__
-        inside = f"inside the factory: make_vec(lambda: {name}(make(...), ...), n)"
-        if isinstance(inner, TurnLanes):
-            raise UsageTypeError(f"The players of {inner!r} take turns. Wrap each game {inside}.")
-        if not isinstance(self, LanesWrapper):
-            ours = next(parent for parent in cls.__mro__ if is_ours(parent))
-            if ours not in _ROUND_LANES or not (cls is ours or self.batched):
-                or_else = " Or let it work on whole arrays, and set batched = True."
-                raise UsageTypeError(
-                    f"{name} wraps a single env, but {inner!r} has lanes. Wrap {inside}."
-                    + or_else * (ours in _ROUND_LANES)
-                )
-            taken = {"n", "active"} & {*vars(self), *dir(cls)}
-            if taken := {key for key in taken if key != "n" or getattr(self, key) != len(inner)}:  # type: ignore[arg-type]
-                raise UsageTypeError(
-                    f"{name} has its own {taken.pop()}, and lanes use that name. Call yours "
-                    "something else."
-                )
-            object.__setattr__(self, "__class__", _class_round_lanes(cls))
+    def _require_fit_for_lanes(self, inner: VectorEnv) -> None:
+        cls = type(self)
+        inside = f"inside the factory: make_vec(lambda: {cls.__name__}(make(...), ...), n)"
+        if has_turn_lanes(inner):
+            raise UsageError(f"The players of {inner!r} take turns. Wrap each game {inside}.")
+        if not _takes_lanes(cls):
+            raise UsageTypeError(
+                f"{cls.__name__} wraps a single env, but {inner!r} has lanes. Wrap {inside}. Or "
+                "let it work on whole arrays, and set batched = True in its class."
+            )
+        for name in {"n", "active"} & {*vars(self), *dir(cls)}:
+            _require_name_free(self, name, getattr(self, name), inner.n)
+
+    def _questions_passed_on(self) -> frozenset[str]:
+        """Those to which this layer adds nothing. Round lanes, its batch answers the queries."""
+        cls, own = type(self), vars(self)
+        changed = _overridden(cls) | own.keys()
+        names = {name for name, members in _DECIDED_BY.items() if changed.isdisjoint(members)}
+        return frozenset(names - {*QUERIES, "active_players", "copy"} if self._vector else names)
+
+    def _answering(self, name: str) -> AbstractEnv:
+        """The nearest layer beneath that does more than forward `name`.
+
+        Each layer may ask at each step, so a call through all the others would add up.
+        """
+        env: Any = self.env
+        while name in env._passes_on:
+            env = env.env
+        return env  # type: ignore[no-any-return]
 
     def _with_chance(self, call: Callable[[], object], is_reset: bool) -> object:
         """The game beneath takes its own chance turns, so that no wrapper sees one."""
@@ -122,15 +219,15 @@ class AbstractEnvWrapper(Layer):
             return super()._with_chance(call, is_reset)
         return chance.choosing(chance.chooser.get() or chance.Own.GENERATOR, call)
 
-    @forwarding
+    @routed
     def reset(self, *args: object, **kwargs: object) -> None:
-        inner: Callable[..., None] = self.env.reset
-        inner(*args, **kwargs)
+        self.env.reset(*args, **kwargs)
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
-        inner: Callable[..., None] = self.env.act
-        inner(action, *args, **kwargs)
+        # `routed` would do the same, with one more frame for each layer of a tall stack.
+        env: Any = self._holder if self._vector and not self._is_simulating else self.env
+        env.act(action, *args, **kwargs)
 
     state = _forwarded(AbstractEnv.state)
     reward = _forwarded(AbstractEnv.reward)
@@ -141,78 +238,45 @@ class AbstractEnvWrapper(Layer):
     action_space = _forwarded(AbstractEnv.action_space)
 
     @query
+    def is_done(self, player: Player = None) -> Any:
+        if self._vector:
+            return routing.done_lanes(self, player)
+        return AbstractEnv.is_done(self, player)
+
+    @routed
     def legal_action_space(self, player: Player = None) -> Any:
         return ask(self._legal_source(player).legal_action_space, player)
 
-    @query
+    @routed
     def legal_action_space_mask(self, player: Player = None) -> Any:
         return ask(self._legal_source(player).legal_action_space_mask, player)
-
-    @property
-    def _masked(self) -> bool:  # type: ignore[override]
-        return base.is_masked(self._answering("_masked"))
-
-    def _answering(self, name: str) -> AbstractEnv:
-        """The nearest layer beneath that does more than forward `name`.
-
-        Each layer may ask at each step, so passing through all the others would be quadratic.
-        """
-        env = self.env
-        if not isinstance(env, AbstractEnvWrapper):
-            return env
-        known = self._shortcuts.beneath(env)
-        if name not in known:
-            known[name] = env if env._answers(name) else env._answering(name)
-        return known[name]
-
-    def _answers(self, name: str) -> bool:
-        """Whether this layer does more than forward `name`."""
-        return any(
-            member in vars(self)
-            or getattr(type(self), member, None) is not getattr(AbstractEnvWrapper, member, None)
-            for member in _BEARS_ON.get(name, (name,))
-        )
-
-    @functools.cached_property
-    def _shortcuts(self) -> Shortcuts[AbstractEnv]:
-        return Shortcuts()
-
-    def __getattr__(self, name: str) -> Any:
-        is_optional_method = name in ("current_player", "global_state")
-        if is_optional_method and "env" in vars(self) and not hasattr(type(self), name):
-            return getattr(self._answering(name), name)
-        is_of_lanes = name in ("n", "active") and self.batched and "env" in vars(self)
-        if is_of_lanes and not hasattr(self.env, name):
-            raise AttributeError(
-                f"{type(self).__name__} reads {name}, which only lanes have, but it wraps the "
-                f"single env {self.env!r}. Wrap make_vec(...); on the command line, add --arrays."
-            )
-        return super().__getattr__(name)
 
     def _legal_source(self, player: Player) -> Any:
         if type(self).action_space is AbstractEnvWrapper.action_space:
             return self._answering("legal_action_space")
         inner, outer = ask(self.env.action_space, player), ask(self.action_space, player)
-        if inner != outer and base.is_masked(self.env):
-            raise UsageError(
-                f"{type(self).__name__} changes the action space from {inner} to {outer}, but "
-                "leaves the inner env's mask. Override legal_action_space_mask() or "
-                "legal_action_space() too, or use ActionTransformedEnv."
-            )
+        if base.is_masked(self.env):
+            require_same_actions(self, inner, outer)
         return self.env if inner == outer else super()
+
+    @property
+    def _masked(self) -> bool:  # type: ignore[override]
+        return base.is_masked(self._answering("_masked"))
 
     def players(self) -> Sequence[Player]:
         return self._answering("players").players() if self._multiplayer else ()
 
     def active_players(self) -> Sequence[Player]:
+        if self._vector:
+            return (self.env if self._is_simulating else self._holder).active_players()
         active = self._answering("active_players").active_players()
         return [player for player in active if not self.is_done(player)]
 
-    def _takers(self, action: object) -> Sequence[Player]:
-        # Every layer books each step, so none asks the whole stack beneath it who is done.
+    def _movers_for(self, action: object) -> Sequence[Player]:
+        # Every layer keeps a ledger, so none asks the whole stack beneath it who is done.
         if self.dynamic_style is DynamicStyle.SEQUENTIAL:
             return [self.current_player()]
-        if self._answers("active_players") or not isinstance(action, Mapping):
+        if "active_players" not in self._passes_on or not isinstance(action, Mapping):
             return self.active_players()
         return [p for p in self._answering("active_players").active_players() if p in action]
 
@@ -220,14 +284,17 @@ class AbstractEnvWrapper(Layer):
     def dynamic_style(self) -> DynamicStyle:
         return self._answering("dynamic_style").dynamic_style
 
+    def view(self, player: Player) -> Any:
+        return self._holder.view(player) if self._vector else super().view(player)
+
     def seed(self, seed: int) -> None:
         self.env.seed(seed)
-        super().seed(seeds.derive(seed, seeds.Stream.WRAPPER, len(self._layers())))
+        super().seed(seeds.derive(seed, seeds.Stream.WRAPPER, len(self._wrappers())))
 
     def copy(self) -> Self:
         stack: list[AbstractEnvWrapper] = [self]
-        while isinstance(inner := stack[-1].env, AbstractEnvWrapper) and not inner._answers("copy"):
-            stack.append(inner)
+        while "copy" in (inner := stack[-1].env)._passes_on:
+            stack.append(cast(AbstractEnvWrapper, inner))
         # With one memo, what a wrapper holds of the layers beneath it is the twin's in the twin.
         memo: dict[int, Any] = {}
         if getattr(inner.copy, "__func__", None) is not AbstractEnv.copy:
@@ -239,10 +306,15 @@ class AbstractEnvWrapper(Layer):
             twin_of(layer, memo)
         return twin_of(self, memo)
 
+    def _copy_lane(self, lane: int) -> AbstractEnv | None:
+        """One lane as a single env, where this wrapper's state can be taken apart by lane."""
+        return None
+
     @forwarding
-    def render(self, *args: object, **kwargs: object) -> Any:
-        inner: Callable[..., Any] = self.env.render
-        return inner(*args, **kwargs)
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        if self._vector:
+            return VectorEnv.render(self.env, *args, **kwargs)
+        return cast(Any, self.env).render(*args, **kwargs)
 
     def close(self) -> None:
         self.env.close()
@@ -251,10 +323,20 @@ class AbstractEnvWrapper(Layer):
     def unwrapped(self) -> AbstractEnv:
         return self._answering("unwrapped").unwrapped
 
-    def set_attr(self, name: str, value: object) -> None:
+    def get_attr(self, name: str, lanes: Lanes = None) -> Any:
+        if self._vector:
+            return self._holder.get_attr(name, lanes)
+        _require_no_lanes(self, lanes)
+        return super().get_attr(name)
+
+    def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
+        if self._vector:
+            self._holder.set_attr(name, value, lanes)
+            return
+        _require_no_lanes(self, lanes)
         is_own = name in vars(self) or hasattr(type(self), name)
-        if self._require_owner(name) is self if hasattr(AbstractEnv, name) else is_own:
-            Layer.__setattr__(self, name, value)
+        if base.require_owner(self, name) is self if hasattr(AbstractEnv, name) else is_own:
+            setattr(self, name, value)
             return
         try:
             self.env.set_attr(name, value)
@@ -263,68 +345,91 @@ class AbstractEnvWrapper(Layer):
                 raise
             raise self._no_such_attribute(name) from None  # It offers this layer's names too.
 
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if self._vector:
+            return self._holder.call(name, *args, **kwargs)
+        return super().call(name, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] == "_" or "env" not in self.__dict__ or hasattr(type(self), name):
+            return object.__getattribute__(self, name)  # Raises the usual error.
+        if self._vector:
+            return getattr(self._holder if name in ("n", "active") else self.env, name)
+        if name in ("current_player", "global_state"):
+            return getattr(self._answering(name), name)
+        if name in ("n", "active") and self.batched and not hasattr(self.env, name):
+            raise AttributeError(
+                f"{type(self).__name__} reads {name}, which only lanes have, but it wraps the "
+                f"single env {self.env!r}. Wrap make_vec(...); on the command line, add --arrays."
+            )
+        return super().__getattr__(name)
+
+    def __bool__(self) -> bool:
+        return True
+
+    __len__ = _only_with_lanes("__len__")
+    __iter__ = _only_with_lanes("__iter__")
+    __getitem__ = _only_with_lanes("__getitem__")
+
+    @property
+    def _steps_taken(self) -> int:  # type: ignore[override]
+        return base.steps_taken(self._holder) if self._vector else 1
+
+    def _payouts(self) -> Iterable[tuple[Seat, float]]:
+        return base.payouts_of(self._holder) if self._vector else super()._payouts()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self).get('env')!r})"
 
+    def _wrappers(self) -> list[AbstractEnvWrapper]:
+        """This wrapper and those beneath it."""
+        wrappers = [self]
+        while isinstance(inner := wrappers[-1].__dict__.get("env"), AbstractEnvWrapper):
+            wrappers.append(inner)
+        return wrappers
+
     def _layers(self) -> list[Any]:
-        layers: list[AbstractEnv] = [self]
-        while isinstance(top := layers[-1], AbstractEnvWrapper):
-            if "env" not in vars(top):
-                return layers
-            layers.append(top.env)
-        return [*layers[:-1], *base.layers_of(top)]
+        wrappers = self._wrappers()
+        core = vars(wrappers[-1]).get("env")
+        return wrappers if core is None else [*wrappers, *base.layers_of(core)]
+
+    def _state_to_save(self) -> dict[str, Any]:
+        batch = {"batch": latest_batch(self._holder)} if self._vector else {}
+        return super()._state_to_save() | batch
+
+    def _load_state(self, saved: Saved) -> None:
+        if self._vector:
+            saved.take("env", self.env)  # First, as this batch shares columns with the inner one.
+        batch = saved.take("batch")
+        super()._load_state(saved)
+        if self._vector:
+            restore_batch(self._holder, batch)
 
 
-@stored()
-class LanesWrapper(WrappedLanes, AbstractEnvWrapper):  # type: ignore[misc]
-    """What a wrapper's class gains as a base when it is given lanes."""
-
-    _made_for: ClassVar[type | None] = None
-    __setattr__ = Layer.__setattr__
-    __init__ = AbstractEnvWrapper.__init__
-    __repr__ = AbstractEnvWrapper.__repr__
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        if self._made_for is None:
-            return super().__reduce_ex__(protocol)
-        return _blank_round_lanes, (self._made_for,), self.__getstate__()
+def _is_users(cls: type, name: str) -> bool:
+    return hasattr(cls, name) and not is_ours(getattr(cls, name))
 
 
-_ROUND_LANES: dict[type, type] = {}
+def _takes_lanes(cls: type[AbstractEnvWrapper]) -> bool:
+    """A user's subclass of a built-in wrapper must say itself that its methods take arrays."""
+    return cls.batched or is_ours(cls)
 
 
-def round_lanes(single: type) -> Callable[[C], C]:
-    """Have a built-in wrapper become the decorated class when it is given lanes.
-
-    The class takes the wrapper's name, so `stored` must have given it a tag.
-    """
-
-    def register(cls: C) -> C:
-        _ROUND_LANES[single] = cls
-        cls.__name__ = single.__name__
-        return cls
-
-    return register
+def _overridden(cls: type) -> set[str]:
+    names = (*_DECIDED_BY, "is_done")
+    return {n for n in names if getattr(cls, n, None) is not getattr(AbstractEnvWrapper, n, None)}
 
 
-round_lanes(AbstractEnvWrapper)(LanesWrapper)
+def _require_name_free(wrapper: AbstractEnvWrapper, name: str, value: object, n: int) -> None:
+    if name != "n" or value != n:
+        routing.refuse_name(wrapper, name)
 
 
-@functools.cache
-def _class_round_lanes(cls: type) -> type:
-    if cls in _ROUND_LANES:
-        return _ROUND_LANES[cls]
-    ours = _ROUND_LANES[next(parent for parent in cls.__mro__ if is_ours(parent))]
-    members = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "_made_for": cls}
-    return types.new_class(cls.__name__, (cls, ours), exec_body=lambda body: body.update(members))
+def _require_no_lanes(wrapper: AbstractEnvWrapper, lanes: Lanes) -> None:
+    if lanes is not None:
+        raise UsageTypeError(f"{wrapper!r} is a single env, so leave out lanes=.")
 
 
-def _blank_round_lanes(cls: type) -> object:
-    return object.__new__(_class_round_lanes(cls))
-
-
-def rules_beneath(wrapper: AbstractEnv) -> AbstractEnv | None:
+def rules_beneath(wrapper: AbstractEnvWrapper) -> AbstractEnv | None:
     """The nearest layer under a wrapper that has a say in what is legal."""
-    if not isinstance(wrapper, AbstractEnvWrapper) or "env" not in vars(wrapper):
-        return None
-    return wrapper._answering("legal_action_space")
+    return wrapper._answering("legal_action_space") if "env" in vars(wrapper) else None

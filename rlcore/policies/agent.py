@@ -38,8 +38,7 @@ from rlcore.envs.base import (
     seat_of,
 )
 from rlcore.envs.queries import mask_of, mixed_masks_of
-from rlcore.envs.vector.base import VectorEnv, active_lanes
-from rlcore.envs.vector.turns import PlayerTurns
+from rlcore.envs.vector.base import active_lanes, is_turn_view
 from rlcore.policies import idle
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.chances import for_movers, warn_of_own_plan
@@ -246,7 +245,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             notes = None if self._learner is None else self._learner.note(env, None)
         mask = self._masks(env) if is_masked(env) else None
         step: tuple[Any, ...] = self._observe(env), actions, mask, notes
-        if (player := seat_of(env)[1]) in self._open and isinstance(env, PlayerTurns):
+        if (player := seat_of(env)[1]) in self._open and is_turn_view(env):
             step = tuple(map(functools.partial(_merged, env.active), step, self._open[player]))
         self._open[player] = step
 
@@ -263,11 +262,11 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             learner.observe(batch)
             self._learn(learner)
 
-    def _close(self, env: AbstractEnv) -> tuple[Batch, Sequence[Seat]]:
+    def _close(self, env: Any) -> tuple[Batch, Sequence[Seat]]:
         """The transitions that this step completes, and whose they are."""
         seat = seat_of(env)
         observations, actions, mask, notes = step = self._open.pop(seat[1])
-        if isinstance(env, PlayerTurns):  # In other lanes it still waits for its turn.
+        if seat[1] is not None and is_turn_view(env):  # In other lanes it still waits for its turn.
             self._open[seat[1]] = step
         rewards = np.array(env.reward(), float, ndmin=1)
         terminated = np.array(env.is_terminated(), bool, ndmin=1)
@@ -278,7 +277,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             is_learned = isinstance(self.policy, LearnedPolicy)
             batch.notes = (self.policy.noted if is_learned else self._learner.note)(env, notes)  # type: ignore[attr-defined]
         streams: Sequence[Seat] = [seat]
-        if isinstance(env, VectorEnv):
+        if has_lanes(env):
             streams = _seats(env.n, seat[1])
             if np.count_nonzero(env.active) < env.n:
                 playing = active_lanes(env)

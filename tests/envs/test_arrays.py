@@ -102,7 +102,8 @@ def test_extreme_states_and_changed_constants_step_as_gymnasiums(id):
         (40, len(reach or "xv")),
     )
     env.reset()
-    env.set_attr("state", states)
+    for lane, state in enumerate(states):
+        env.set_attr("state", state, lanes=lane)
     for name in env._constants:
         one.set_attr(name, one.get_attr(name) * rng.uniform(0.9, 1.0))
         env.set_attr(name, one.get_attr(name))

@@ -100,7 +100,7 @@ def test_a_wrapper_that_rescales_must_rescale_the_legal_box_too():
 
     run(RandomPolicy(), env := Careful(Rising()), seed=0)
     assert len(env.received) == 7
-    with pytest.raises(UserWarning, match="Halving sent"):
+    with pytest.raises(UsageError, match="Halving sent"):
         run(RandomPolicy(), Halving(Rising()), seed=0)
     with pytest.raises(UsageError, match="own legal_action_space"):
         run(RandomPolicy(), ActionTransformedEnv(Rising(), lambda action: action / 2))

@@ -160,7 +160,7 @@ def test_a_gymnasium_vector_env_keeps_its_episodes():
     env = ObservationFunctionEnv(build(), lambda obs: {None: obs[None][:2]})
     expected = evaluate(lambda env: 0, build(), 6, seed=0).lengths
     assert list(evaluate(lambda env: 0, env, 6, seed=0).lengths) == list(expected)
-    assert np.array_equal(env.state(), env.env.state()[:, :2])
+    assert np.array_equal(env.state()[env.active], env.env.state()[env.active, :2])
 
 
 @pytest.mark.parametrize("lanes", [False, True])

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rlcore import RandomPolicy, StopAfterNSteps, run
 from rlcore._base.checks import UsageTypeError
-from rlcore.envs import AbstractEnv, TicTacToeEnv, check_env, make, make_vec
+from rlcore.envs import AbstractEnv, IllegalActionError, TicTacToeEnv, check_env, make, make_vec
 from rlcore.wrappers import (
     AbstractEnvWrapper,
     ActionTransformedEnv,
@@ -66,6 +66,11 @@ class Mirror(AbstractEnvWrapper):
             self.env.act(2 - action)
 
 
+class Careful(Mirror):
+    def legal_action_space_mask(self):
+        return self.env.legal_action_space_mask()[::-1]
+
+
 class Unmasking(AbstractEnvWrapper):
     def legal_action_space(self):
         return [0, 1, 2]
@@ -79,12 +84,16 @@ class Opening(AbstractEnvWrapper):
 
 @pytest.mark.parametrize("careless", [Mirror, Unmasking, Opening])
 @each_wrap
-def test_an_illegal_action_from_a_wrapper_is_named_in_any_stack(careless, wrap):
-    with pytest.warns(UserWarning, match=f"{careless.__name__}.* sent .* an illegal action"):
-        play(wrap(careless(wrap(Masked([1, 1, 0])))))
+def test_an_illegal_action_from_a_wrapper_is_refused_in_any_stack(careless, wrap):
+    inner = Masked([1, 1, 0])
+    with pytest.raises(
+        IllegalActionError, match=f"{careless.__name__}.* sent .* an illegal action"
+    ):
+        play(wrap(careless(wrap(inner))))
+    assert 2 not in inner.received
 
 
-def test_it_is_named_on_lanes_games_copies_and_other_libraries_envs():
+def test_it_is_refused_on_lanes_games_copies_and_other_libraries_envs():
     class Fussy(Shifts):
         def legal_action_space(self, player=None):
             return [0]
@@ -100,14 +109,19 @@ def test_it_is_named_on_lanes_games_copies_and_other_libraries_envs():
         Mirror(Masked([1, 1, 0])).copy(),
         Mirror(GymCounter(mask_in="info")),
         Mirror(LegalActionsEnv(Counter(), lambda env: [1, 1, 0])),
+        Careful(
+            LegalActionsEnv(
+                Mirror(LegalActionsEnv(Counter(), lambda env: [1, 1, 0])), lambda env: [1] * 3
+            )
+        ),
         Shifted(Counter()),
         Shifted(Counter(actions=Box(0, 1, (2,)))),
     ):
-        with pytest.warns(UserWarning, match="(Mirror|Shifted) sent .* an illegal action"):
+        with pytest.raises(IllegalActionError, match="(Mirror|Shifted) sent .* an illegal action"):
             play(env)
-    turns = iter([1, 0, 0])
+    turns = iter([0, 0, 1])  # The first two are for its mask.
     wrong_in_act = ActionTransformedEnv(Masked([1, 0]), lambda _: next(turns))
-    with pytest.warns(UserWarning, match="ActionTransformedEnv sent"):
+    with pytest.raises(IllegalActionError, match="ActionTransformedEnv sent"):
         wrong_in_act.act(0)
 
 
@@ -117,17 +131,13 @@ def test_a_second_step_is_checked_and_a_callers_own_mistake_is_not_blamed_on_a_w
             self.env.act(action)
             self.env.act(action)
 
-    with pytest.warns(UserWarning, match="Twice sent"):
+    with pytest.raises(IllegalActionError, match="Twice sent"):
         Twice(Masked([1, 0], [0, 1])).act(0)
     Summing(inner := Masked([1, 0])).act(1)
     assert inner.received == [1]
 
 
 def test_a_wrapper_whose_mask_matches_its_actions_is_quiet():
-    class Careful(Mirror):
-        def legal_action_space_mask(self):
-            return self.env.legal_action_space_mask()[::-1]
-
     class Looking(AbstractEnvWrapper):
         def act(self, action):
             self.env.child(2)
@@ -257,33 +267,40 @@ def test_a_games_further_arguments_are_forwarded():
     assert (env.board[:2], env.bid) == ("XO", 3)
 
 
-def test_a_method_may_call_its_first_parameter_anything():
-    def attached(me):
-        me.first = 99
+def set_count(env):
+    env.t = 99
 
-    class Named(AbstractEnvWrapper):
-        attach = attached
 
-        def direct(this):
-            this.length = 99
+@pytest.mark.parametrize("lanes", [None, 2])
+@pytest.mark.parametrize("by_helper", [False, True])
+@pytest.mark.parametrize("method", ["__init__", "reset", "act", "seed", "tune"])
+def test_a_wrapper_owns_what_is_assigned_while_it_is_built_or_run(method, by_helper, lanes):
+    def assigning(self, *args):
+        getattr(AbstractEnvWrapper, method, lambda self: None)(self, *args)
+        if by_helper:
+            set_count(self)
+        else:
+            self.t = 99
 
-        def nested(this):
-            def assign():
-                this.gravity = 99
+    inner = make_vec(Counter, lanes) if lanes else Counter()
+    env = type("Mine", (AbstractEnvWrapper,), {method: assigning, "batched": True})(inner)
+    play(env, 1)
+    getattr(env, "tune", list)()
+    is_own = method != "tune"
+    assert ("t" in vars(env)) == is_own and np.all(np.equal(inner.get_attr("t"), 99)) != is_own
 
-            assign()
 
-        def inward(this):
-            this.env.t = 2
+def test_a_copy_made_in_act_passes_assignments_inward_and_checks_nothing():
+    class Forking(AbstractEnvWrapper):
+        def act(self, action):
+            twins.append(self.copy())
+            self.env.act(action)
 
-    def from_outside(env):
-        env.actions = Discrete(7)
-
-    env = Named(Named(inner := Counter()))
-    for use in (Named.attach, Named.direct, Named.nested, Named.inward, from_outside):
-        use(env)
-    assert (env.first, env.length, env.gravity) == (99, 99, 99)
-    assert (inner.first, inner.length, inner.gravity, inner.t, inner.actions.n) == (0, 3, 1, 2, 7)
+    twins = []
+    Forking(Masked([1, 0])).act(0)
+    twins[0].gravity = 5
+    twins[0].env.act(1)
+    assert (twins[0].env.gravity, twins[0].env.received) == (5, [1])
 
 
 def test_a_stack_that_is_rearranged_answers_from_its_new_layers():

@@ -223,14 +223,14 @@ def test_a_users_subclass_of_a_built_in_one():
     assert hook.rewards == [[-0.25, -0.25]] * 2
 
 
-def test_a_batched_wrapper_that_sends_illegal_actions_is_named():
+def test_a_batched_wrapper_that_sends_illegal_actions_is_refused():
     class Mirror(w.AbstractEnvWrapper):
         batched = True
 
         def act(self, action):
             self.env.act(2 - action)
 
-    with pytest.warns(UserWarning, match="Mirror sent"), pytest.raises(AssertionError):
+    with pytest.raises(IllegalActionError, match="Mirror sent"):
         run(lambda env: 2, Mirror(Corridors(2)))
 
 

@@ -21,7 +21,7 @@ from rlcore._base.checks import (
     suggestion,
 )
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
-from rlcore.envs.adapters.from_gymnasium_vector import GymnasiumLanes
+from rlcore.envs.adapters.from_gymnasium_vector import from_gymnasium_vector
 from rlcore.envs.adapters.from_open_spiel import OpenSpielEnv, SpielGame
 from rlcore.envs.adapters.from_pettingzoo import ParallelPettingZooEnv, TurnBasedPettingZooEnv
 from rlcore.envs.adapters.reset_options import NAME, give
@@ -126,7 +126,7 @@ def _adapter(env: object) -> Callable[[Any], AbstractEnv] | None:
     if isinstance(env, gymnasium.Env):
         return GymnasiumEnv
     if isinstance(env, gymnasium.vector.VectorEnv):
-        return GymnasiumLanes
+        return from_gymnasium_vector
     if pettingzoo := sys.modules.get("pettingzoo"):
         if isinstance(env, pettingzoo.AECEnv):
             return TurnBasedPettingZooEnv

@@ -1,8 +1,7 @@
-"""A Gymnasium vector env, in any of its three autoreset modes, as a `VectorEnv`."""
+"""The backend for a Gymnasium vector env, in any of its three autoreset modes."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +17,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist import state as states
+from rlcore._persist.copying import twin_of
 from rlcore._persist.migrations import SKIP
 from rlcore._persist.names import stored
 from rlcore.envs import masks, spaces
@@ -26,22 +26,18 @@ from rlcore.envs.adapters import vector_resets as resets
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.adapters.plain_data import Survey
 from rlcore.envs.adapters.reset_options import Options
-from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked, show_action
-from rlcore.envs.vector.base import (
-    Columns,
-    Lanes,
-    Outline,
-    VectorEnv,
-    indices_of,
-    lane_actions,
-    marked,
-    reach,
-)
-from rlcore.envs.vector.infos import Infos, Mixed, final_infos, first_infos
+from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked
+from rlcore.envs.vector import attributes
+from rlcore.envs.vector.backend import Backend, LaneSpaces
+from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.batch import Columns, LaneBatch
+from rlcore.envs.vector.infos import Infos, MixedInfos, final_infos, first_infos
 from rlcore.envs.vector.patience import Patience
-from rlcore.envs.vector.single import OneLane
 
-_Infos, _Mixed, _OneLane = Infos, Mixed, OneLane  # As pickles of release 0.1.0 name them.
+
+def from_gymnasium_vector(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> VectorEnv:
+    """A Gymnasium vector env as a `VectorEnv`."""
+    return VectorEnv(GymnasiumBackend(env))
 
 
 @stored(
@@ -52,7 +48,7 @@ _Infos, _Mixed, _OneLane = Infos, Mixed, OneLane  # As pickles of release 0.1.0 
     extra=["layers", "reset_options"],
     optional=["reset_options"],
 )
-class GymnasiumLanes(VectorEnv):
+class GymnasiumBackend(Backend):
     """Shows each lane's final state until the loop resets it, whenever Gymnasium does so.
 
     A bare Sync or Async env resets single lanes on request. Any other may ignore `reset_mask`,
@@ -68,7 +64,11 @@ class GymnasiumLanes(VectorEnv):
         "_changes",
         "_patience",
         "_options",
+        "_has_started",
+        "_states",
+        "_actions",
     )
+    _has_started = False
     _options: Sequence[Options] = ()
 
     def __init__(self, env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
@@ -95,51 +95,61 @@ class GymnasiumLanes(VectorEnv):
         self._ended = np.zeros(env.num_envs, bool)  # Gymnasium will reset these on its next step.
         self._fresh = np.zeros(env.num_envs, bool)  # Gymnasium has just reset these.
         self._upcoming: Columns | None = None  # What the fresh lanes show once we reset them.
-        outline = Outline({None: env.single_observation_space}, {None: env.single_action_space})
-        super().__init__(env.num_envs, outline)
+        self._states, self._actions = env.single_observation_space, env.single_action_space
+        super().__init__(env.num_envs, LaneSpaces({None: self._states}, {None: self._actions}))
 
     def seed(self, seed: int) -> None:
-        super().seed(seed)
         # Given one seed, Gymnasium counts up from it, so runs seeded 0 and 1 would share lanes.
         derived = [seeds.derive(seed, seeds.Stream.LANE, lane) for lane in range(self.n)]
         self._next_seed = derived if self._has_envs() else derived[0]
-        self.action_space().seed(seeds.derive(seed, seeds.Stream.SPACE))
+        self._actions.seed(seeds.derive(seed, seeds.Stream.SPACE))
 
-    def reset(self, lanes: Lanes = None) -> None:
-        wanted = marked(self, lanes)
-        ready, waiting = wanted & self._fresh, wanted & ~self._fresh
-        restart = lanes is None or self._next_seed is not None or not self._now
+    def reset(self, batch: LaneBatch | None, lanes: np.ndarray) -> LaneBatch:
+        ready, waiting = lanes & self._fresh, lanes & ~self._fresh
         # Without shared memory, a worker resets an ended lane on its next step whatever we do.
         stuck = self._ended & resets.stays_flagged(self.env, self._mode)
-        if restart or (waiting.all() and not stuck.any()):
-            self._restart(stuck)
-            return
+        if batch is None or self._needs_restart(lanes, stuck):
+            return LaneBatch({None: self._restart(stuck)})
+        columns = batch.columns[None]
         if self._upcoming is not None and ready.any():
-            self._show(self._upcoming, ready)
+            columns = _after_reset(columns, self._upcoming, ready)
         now = waiting & ~(stuck if self._resets_lanes else self._ended)
         if self._options:  # Gymnasium's own resets pass none.
-            now |= wanted & [options is not None for options in self._options]
+            now |= lanes & [options is not None for options in self._options]
         if now.any() and self._can_reset_lanes():
             resets.clear_flags(self.env, stuck & now)
-            self._reset_lanes(now, None)
+            columns = self._reset_lanes(columns, now, None)
             self._ended, ready = self._ended & ~now, ready | now
-        self._fresh = self._fresh & ~wanted
-        self.active = np.where(wanted, ready, self.active)
+        self._fresh = self._fresh & ~lanes
+        self.active = np.where(lanes, ready, self.active)
+        return LaneBatch({None: columns})
 
-    def _restart(self, stuck: np.ndarray) -> None:
+    def _needs_restart(self, lanes: np.ndarray, stuck: np.ndarray) -> bool:
+        """Whether to reset the whole env, which is the only way to pass it a seed."""
+        if self._next_seed is not None or not self._has_started:
+            return True
+        if not lanes.all():
+            return False
+        if not (self._fresh.any() or stuck.any()):
+            return True
+        return not ((self._fresh | self._ended).all() or self._can_reset_lanes())
+
+    def _restart(self, stuck: np.ndarray) -> Columns:
         resets.clear_flags(self.env, stuck)
         first, seed = self._options_of(0), self._next_seed
-        self._now = {None: self._read(*resets.reset_all(self.env, seed, first))}
-        self._reset_lanes(~self._lanes_with(first), seed)
-        self._next_seed, self.active = None, np.ones(self.n, bool)
+        columns = self._read(*resets.reset_all(self.env, seed, first))
+        columns = self._reset_lanes(columns, ~self._lanes_with(first), seed)
+        self._next_seed, self._has_started, self.active = None, True, np.ones(self.n, bool)
         self._ended, self._fresh = np.zeros((2, self.n), bool)
+        return columns
 
-    def _reset_lanes(self, lanes: np.ndarray, seed: resets.Seed) -> None:
+    def _reset_lanes(self, columns: Columns, lanes: np.ndarray, seed: resets.Seed) -> Columns:
         while lanes.any():
             options = self._options_of(int(lanes.argmax()))
             alike = lanes & self._lanes_with(options)
-            self._show(self._read(*resets.reset_lanes(self.env, alike, seed, options)), alike)
-            lanes = lanes & ~alike
+            new = self._read(*resets.reset_lanes(self.env, alike, seed, options))
+            columns, lanes = _after_reset(columns, new, alike), lanes & ~alike
+        return columns
 
     def _options_of(self, lane: int) -> Options:
         return self._options[lane] if self._options else None
@@ -174,32 +184,17 @@ class GymnasiumLanes(VectorEnv):
     def _can_reset_lanes(self) -> bool:
         return self._resets_lanes or resets.can_reset_lanes(self.env)
 
-    def _require_lane_resets(self) -> None:
+    def require_lane_resets(self) -> None:
         if not self._can_reset_lanes():
             raise UsageError(
                 f"{self!r} can't reset one lane in mid-episode while the others go on. Build the "
                 "lanes with rlcore's make_vec, with any wrappers inside its function."
             )
 
-    def _show(self, new: Columns, lanes: np.ndarray) -> None:
-        old = self._now[None]
-        state = trees.tree_map(lambda a, b: trees.where(lanes, a, b), new.state, old.state)
-        legal = None
-        if new.legal is not None or old.legal is not None:
-            legal = trees.where(lanes, *(True if c.legal is None else c.legal for c in (new, old)))
-        # Resets with no step between them must not build a chain of old infos.
-        nested = isinstance(old.info, Mixed) and isinstance(old.info.old, Mixed)
-        infos = Mixed(lanes, new.info, list(old.info) if nested else old.info)
-        keep = ~lanes
-        ends = old.terminated & keep, old.truncated & keep
-        self._now = {None: Columns(state, old.reward * keep, *ends, new.playing, legal, infos)}
-
-    def act(self, action: object) -> None:
-        show_action(self, action)
-        if isinstance(action, list):
-            action = spaces.stack(self.action_space(), lane_actions(self, action))
-        state, reward, terminated, truncated, info = self._step(action)
-        self._last_actions = action
+    def step(self, batch: LaneBatch, actions: Any) -> LaneBatch:
+        if not self._has_started:
+            raise UsageError(f"This copy of {self!r} can't act yet; call reset() first.")
+        state, reward, terminated, truncated, info = self._step(actions)
         ended = np.logical_or(terminated, truncated)
         now = self._upcoming = self._read(state, info)
         if self._mode is AutoresetMode.SAME_STEP:
@@ -209,15 +204,12 @@ class GymnasiumLanes(VectorEnv):
                 self._upcoming.info = Infos(first_infos(info), self.n)
         else:
             self._fresh, self._ended = self._ended, ended
-        active = self.active
-        self._now = {
-            None: dataclasses.replace(
-                now,
-                reward=np.where(active, self._as_rewards(reward), 0.0),
-                terminated=np.logical_and(terminated, active),
-                truncated=np.logical_and(truncated, active),
-            )
-        }
+        now = now.replace(
+            reward=np.where(self.active, self._as_rewards(reward), 0.0),
+            terminated=np.logical_and(terminated, self.active),
+            truncated=np.logical_and(truncated, self.active),
+        )
+        return LaneBatch({None: now})
 
     def _step(self, action: object) -> Any:
         env = self.env
@@ -242,7 +234,7 @@ class GymnasiumLanes(VectorEnv):
         return array.reshape(self.n)
 
     def _read(self, state: object, info: dict[str, Any]) -> Columns:
-        mask = foreign.find_mask(state, info) if masks.choice_sizes(self.action_space()) else None
+        mask = foreign.find_mask(state, info) if masks.choice_sizes(self._actions) else None
         if mask is None and self._has_mask_method:
             mask = self.env.unwrapped.call("action_masks")
         no, infos = np.zeros(self.n, bool), Infos(info, self.n)
@@ -254,7 +246,7 @@ class GymnasiumLanes(VectorEnv):
     ) -> np.ndarray | None:
         if mask is None:
             return None
-        space = self.action_space()
+        space = self._actions
         anything = np.ones(masks.mask_size(space), bool)
         if masks.is_mixed(space):
             return self._as_legal_sets(mask, given)
@@ -262,7 +254,7 @@ class GymnasiumLanes(VectorEnv):
         return np.array([masks.as_mask(space, row, "The env's action_mask") for row in rows])
 
     def _as_legal_sets(self, mask: Any, given: np.ndarray | None) -> np.ndarray:
-        space, legal = self.action_space(), np.empty(self.n, object)
+        space, legal = self._actions, np.empty(self.n, object)
         for lane in range(self.n):
             row = mask[lane] if isinstance(mask, tuple | list) else trees.take(mask, lane)
             legal[lane] = space
@@ -273,78 +265,87 @@ class GymnasiumLanes(VectorEnv):
 
     def _final(self, now: Columns, info: dict[str, Any], ended: np.ndarray) -> Columns:
         """What the lanes that were reset in this very step had last shown."""
-        rows = spaces.unstack(self.state_space(), now.state)
+        rows = spaces.unstack(self._states, now.state)
         rows = [info["final_obs"][i] if ended[i] else row for i, row in enumerate(rows)]
-        state, final_info = spaces.stack(self.state_space(), rows), info.get("final_info", {})
+        state, final_info = spaces.stack(self._states, rows), info.get("final_info", {})
         legal = now.legal
         if legal is not None:
             last = foreign.find_mask(state, final_info)
             last = self._as_masks(last, final_info.get("_action_mask"))
             legal = trees.where(ended, True if last is None else last, legal)
         shown = final_infos(info, is_wrapped=self.env is not self.env.unwrapped)
-        infos = Mixed(ended, Infos(shown, self.n), now.info)
-        return dataclasses.replace(now, state=state, legal=legal, info=infos)
+        infos = MixedInfos(ended, Infos(shown, self.n), now.info)
+        return now.replace(state=state, legal=legal, info=infos)
 
-    def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
-        core, indices, name = self.env.unwrapped, indices_of(self, lanes), args[0]
-        if name == reset_options.NAME and method != "call":
-            if method == "set_attr":
-                self._set_options(args[1], indices)
-            found = [self._options_of(lane) for lane in indices]
-            return [(False, options) for options in found] if method == "peek" else found
+    def get_attr(self, name: str, lanes: list[int]) -> list[Any]:
+        core = self.env.unwrapped
+        if name == reset_options.NAME:
+            return [self._options_of(lane) for lane in lanes]
         if isinstance(core, SyncVectorEnv):
-            if method == "call" and name != "render" and hasattr(AbstractEnv, name):
-                raise UsageError(f"Call {name}() on the whole of {self!r}, not on its lanes.")
-            return [reach(GymnasiumEnv(core.envs[lane]), method, args) for lane in indices]
+            return [GymnasiumEnv(core.envs[lane]).get_attr(name) for lane in lanes]
         if isinstance(core, AsyncVectorEnv):
-            return self._reach_workers(method, args, indices)
-        owner = next((o for o in foreign.foreign_layers(self.env) if hasattr(o, name)), None)
-        if owner is None:
-            raise NoSuchAttributeError(f"{self!r} has no attribute {name!r}.")
-        value = getattr(owner, name)
-        if method == "set_attr":
-            if len(indices) < self.n:
-                raise UsageError(f"All lanes of {self!r} share {name!r}, so set it for all.")
-            setattr(owner, name, args[1])
-        elif method == "call":
-            value = value(*args[1], **args[2])
-        by_lane = isinstance(value, np.ndarray | list | tuple) and len(value) == self.n
-        values = [value[lane] if by_lane else value for lane in indices]
-        return [(callable(v), v) for v in values] if method == "peek" else values
+            values = self._ask_workers(name, "get_wrapper_attr", name)
+            return [values[lane] for lane in lanes]
+        return attributes.split(getattr(self._owner(name), name), self.n, lanes)
 
-    def _reach_workers(self, method: str, args: tuple[Any, ...], indices: list[int]) -> list[Any]:
-        core, name = self.env.unwrapped, args[0]
-        if not all(core.call("has_wrapper_attr", name)):  # An error would end the workers.
-            raise NoSuchAttributeError(f"{self!r} has no attribute {name!r}.")
-        if method == "call":
-            if len(indices) < self.n and name != "render":
+    def set_attr(self, name: str, value: object, lanes: list[int]) -> None:
+        core = self.env.unwrapped
+        if name == reset_options.NAME:
+            self._set_options(value, lanes)
+        elif isinstance(core, SyncVectorEnv):
+            for lane in lanes:
+                GymnasiumEnv(core.envs[lane]).set_attr(name, value)
+        elif isinstance(core, AsyncVectorEnv):
+            values = self._ask_workers(name, "get_wrapper_attr", name)
+            core.set_attr(name, [value if i in lanes else old for i, old in enumerate(values)])
+            self._changes.append((name, value, lanes))
+        else:
+            attributes.assign(self._owner(name), name, value, self.n, lanes)
+
+    def call(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], lanes: list[int]
+    ) -> list[Any]:
+        core = self.env.unwrapped
+        if isinstance(core, SyncVectorEnv):
+            if name != "render" and hasattr(AbstractEnv, name):
+                raise UsageError(f"Call {name}() on the whole of {self!r}, not on its lanes.")
+            return [GymnasiumEnv(core.envs[lane]).call(name, *args, **kwargs) for lane in lanes]
+        if isinstance(core, AsyncVectorEnv):
+            if len(lanes) < self.n and name != "render":
                 raise UsageError(
                     "AsyncVectorEnv calls a method in all lanes or none; use make_vec."
                 )
-            values = list(core.call(name, *args[1], **args[2]))
+            results = self._ask_workers(name, name, *args, **kwargs)
         else:
-            values = list(core.call("get_wrapper_attr", name))
-        if method == "set_attr":
-            core.set_attr(name, [args[1] if i in indices else v for i, v in enumerate(values)])
-            self._changes.append((name, args[1], indices))
-        picked = [values[lane] for lane in indices]
-        return [(callable(v), v) for v in picked] if method == "peek" else picked
+            results = getattr(self._owner(name), name)(*args, **kwargs)
+        return attributes.split(list(results) if type(results) is tuple else results, self.n, lanes)
 
-    def _will_be_masked(self) -> bool:
-        if self._has_mask_method or not masks.choice_sizes(self.action_space()):
+    def _ask_workers(self, name: str, method: str, /, *args: object, **kwargs: object) -> Any:
+        """Call `method` in all workers, if they have `name`. An error there would end them."""
+        if not all(self.env.unwrapped.call("has_wrapper_attr", name)):
+            raise NoSuchAttributeError(f"{self!r} has no attribute {name!r}.")
+        return self.env.unwrapped.call(method, *args, **kwargs)
+
+    def _owner(self, name: str) -> object:
+        """The outermost layer of a native vector env that has an attribute."""
+        for layer in self.layers():
+            if hasattr(layer, name):
+                return layer
+        raise NoSuchAttributeError(f"{self!r} has no attribute {name!r}.")
+
+    def will_be_masked(self) -> bool:
+        if self._has_mask_method or not masks.choice_sizes(self._actions):
             return self._has_mask_method
         if isinstance(core := self.env.unwrapped, AsyncVectorEnv):
             with GymnasiumEnv(core.env_fns[0]()) as env:
                 self._hand_options(env, 0)
                 return is_masked(env)
         with suppress(TypeError), foreign.copies_will_be_reset():
-            return (
-                foreign.find_mask(*resets.reset_all(self.copy().env, None, self._options_of(0)))
-                is not None
-            )
+            shown = resets.reset_all(twin_of(self).env, None, self._options_of(0))
+            return foreign.find_mask(*shown) is not None
         return False  # It can't be copied, so only its own reset will show a mask.
 
-    def _copy_lane(self, lane: int) -> AbstractEnv:
+    def copy_lane(self, lane: int) -> AbstractEnv | None:
         if isinstance(self.env, SyncVectorEnv):
             with foreign.copies_will_be_reset():
                 return self._hand_options(GymnasiumEnv(self.env.envs[lane]).copy(), lane)
@@ -354,7 +355,7 @@ class GymnasiumLanes(VectorEnv):
                 if lane in lanes:
                     env.set_attr(name, value)
             return self._hand_options(env, lane)
-        return OneLane(self.copy(), lane)  # Its wrappers and physics exist only for all lanes.
+        return None  # Its wrappers and physics exist only for all lanes.
 
     def _hand_options(self, env: GymnasiumEnv, lane: int) -> GymnasiumEnv:
         if (options := self._options_of(lane)) is not None:
@@ -371,8 +372,8 @@ class GymnasiumLanes(VectorEnv):
             for s, is_so in zip(stacks[1:], special, strict=True)
         ]
         state = vars(self) | {"env": foreign.without_display(stacks[0]), "cargo": cargo}
-        if self._now and any(c and c.is_rebuilt and c.hides_state for c in cargo):
-            state["_now"] = {}
+        if self._has_started and any(c and c.is_rebuilt and c.hides_state for c in cargo):
+            state["_has_started"] = False
             if not foreign.will_be_reset():
                 warnings.warn(
                     f"A copy of {self!r} can't go on in mid-episode, and needs a reset(). Copies "
@@ -419,6 +420,7 @@ class GymnasiumLanes(VectorEnv):
                 f"The lanes of {self!r} can't be restored mid-episode; make_vec's can."
             )
         foreign.restore_layers(parts, layers)
+        self._upcoming, self._has_started = None, True
         super().load_state_dict(own)
 
     def close(self) -> None:
@@ -427,8 +429,14 @@ class GymnasiumLanes(VectorEnv):
     def __repr__(self) -> str:
         return f"VectorEnv({self.env!r})"
 
-    def _layers(self) -> list[Any]:
-        return [self, *foreign.foreign_layers(self.env)]
+    def layers(self) -> list[Any]:
+        return foreign.foreign_layers(self.env)
+
+
+def _after_reset(old: Columns, new: Columns, lanes: np.ndarray) -> Columns:
+    """The columns `old`, in which the marked lanes show the start that they have in `new`."""
+    observed = old.merged(lanes, {"state": new.state, "legal": new.legal, "info": new.info})
+    return old.replace(**observed, **old.outcome_without(lanes), playing=new.playing)
 
 
 def _require_batched_api(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:

@@ -25,7 +25,7 @@ from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.base import AbstractEnv
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.arrays import ArrayEnv
-from rlcore.envs.vector.base import Lanes
+from rlcore.envs.vector.base import Lanes, indices_of
 
 Bounds = tuple[Any, Any]
 C = TypeVar("C", bound="_Control")
@@ -112,17 +112,17 @@ class _Control(ArrayEnv):
         painter.set_attr("state", self.coordinates[lane].copy())
         return painter.render()
 
-    def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
-        if args[0] == "state" and method != "call":
-            args = "coordinates", *args[1:]
-        elif args[0] == reset_options.NAME and method == "set_attr":
-            self._bounds_for(options := reset_options.checked(args[1]))
-            if lanes is None:
+    def get_attr(self, name: str, lanes: Lanes = None) -> list[Any]:
+        return super().get_attr("coordinates" if name == "state" else name, lanes)
+
+    def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
+        if name == reset_options.NAME:
+            self._bounds_for(value := reset_options.checked(value))
+            if lanes is None or len(set(indices_of(self, lanes))) == self.n:
                 self.reset_options = None
             elif not isinstance(self.reset_options, list):
                 self.reset_options = [self.reset_options] * self.n
-            args = args[0], options
-        return super()._reach(method, args, lanes)
+        super().set_attr("coordinates" if name == "state" else name, value, lanes)
 
     def __repr__(self) -> str:
         return f"ArrayEnv({self.n} x {self.spec.id})"
@@ -174,7 +174,7 @@ class CartPoleArrays(_Control):
         new = old + self.tau * rates
         self.coordinates = new.T
         fell = (abs(new[0]) > self.x_threshold) | (abs(new[2]) > self.theta_threshold_radians)
-        return (0.0 - fell if self._pays_at_end else self._all_lanes), fell
+        return (0.0 - fell if self._pays_at_end else 1.0), fell
 
 
 @_with_constants

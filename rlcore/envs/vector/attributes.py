@@ -1,7 +1,7 @@
-"""`get_attr`, `set_attr` and `call` on an object that holds all lanes.
+"""`get_attr`, `set_attr` and `call` on one object that simulates all `n` lanes.
 
-A list, array or tensor whose length is the number of lanes has an entry for each. All lanes share
-any other value.
+An array, tensor or list whose length is `n` has an entry for each lane. All lanes share any other
+value.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import numbers
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,92 +18,138 @@ import numpy as np
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.values import is_tensor
-from rlcore.envs.vector.base import VectorEnv, marked
-from rlcore.envs.vector.batches import from_device, has_rows
+from rlcore.envs.vector.infos import to_numpy
 
 
-def reach(env: VectorEnv, method: str, args: tuple[Any, ...], lanes: list[int]) -> list[Any]:
-    """Carry out `VectorEnv._reach` on the members of `env` itself."""
-    value = getattr(env, name := args[0])
-    if method == "set_attr":
-        setattr(env, name, _changed(env, name, value, args[1], lanes))
-        return [None] * len(lanes)
-    if method == "call":
-        return _call(env, name, value, args[1], args[2], lanes)
-    rows = _rows(env, value, lanes)
-    return [(hasattr(row, "__self__"), row) for row in rows] if method == "peek" else rows
+def has_rows(value: object, n: int) -> bool:
+    """Whether `value` holds an entry for each of `n` lanes."""
+    if isinstance(value, list):
+        return len(value) == n
+    return (isinstance(value, np.ndarray) or is_tensor(value)) and value.shape[:1] == (n,)
 
 
-def _rows(env: VectorEnv, value: Any, lanes: list[int]) -> list[Any]:
+def split(value: Any, n: int, lanes: list[int]) -> list[Any]:
+    """Each lane's entry of `value`, or the whole of it if the lanes share it."""
     if isinstance(value, dict | tuple) and value:
-        if all(has_rows(leaf, env.n) for leaf in trees.leaves(value)):
-            return [trees.tree_map(lambda leaf: _row(leaf[lane]), value) for lane in lanes]  # noqa: B023
-    return [_row(value[lane]) if has_rows(value, env.n) else value for lane in lanes]
+        if all(has_rows(leaf, n) for leaf in trees.leaves(value)):
+            return [trees.tree_map(_entry, trees.take(value, lane)) for lane in lanes]
+    return [_entry(value[lane]) if has_rows(value, n) else value for lane in lanes]
 
 
-def _row(row: object) -> object:
+def _entry(row: object) -> object:
     """A copy, since the simulator changes its arrays in place."""
-    if isinstance(row := from_device(row), np.ndarray | np.generic):
+    if isinstance(row := to_numpy(row), np.ndarray | np.generic):
         return row.copy() if row.ndim else row.item()
     return row
 
 
-def _changed(env: VectorEnv, name: str, old: Any, new: Any, lanes: list[int]) -> object:
-    if not has_rows(old, env.n):
-        if len(lanes) < env.n:
+def assign(owner: object, name: str, value: object, n: int, lanes: list[int]) -> None:
+    """Give the whole of `value` to each of `lanes`."""
+    old = getattr(owner, name)
+    # A list of numbers is no lane's entry in a list of numbers, however many lanes there are.
+    if has_rows(old, n) and not (_is_list_of_numbers(old) and _is_list_of_numbers(value)):
+        try:
+            value = _with_entries(old, value, lanes)
+        except (TypeError, ValueError, RuntimeError) as error:
             raise UsageError(
-                f"All lanes of {env!r} share {name!r}, so set it for all. To give each its own, "
-                f"keep it in an array of {env.n} rows."
-            )
-        return new
-    if isinstance(old, list):
-        for lane in lanes:
-            old[lane] = copy.copy(new)
-        return old
-    try:
-        if is_tensor(old):
-            is_finer = (
-                not old.is_floating_point() and np.asarray(from_device(new)).dtype.kind == "f"
-            )
-            old = old.float() if is_finer else old
-            old[lanes] = new.to(old) if is_tensor(new) else old.new_tensor(new)
-        else:
-            new = np.asarray(from_device(new))
-            if new.dtype.kind not in "biuf" and old.dtype.kind in "biuf":
-                raise TypeError("it is no number")
-            if old.dtype.kind != "f" and not np.array_equal(new.astype(old.dtype), new):
-                old = old.astype(np.result_type(old, new))
-            old[lanes] = new
-    except (TypeError, ValueError, RuntimeError) as error:
+                f"{value!r} does not fit {name!r} of {owner!r}, which has shape "
+                f"{tuple(old.shape[1:])} in each lane ({error}). Each chosen lane gets the whole "
+                "value, so set them one by one with lanes=. Keep what all lanes share in a tuple."
+            ) from None
+    elif len(set(lanes)) < n:
         raise UsageError(
-            f"{new!r} does not fit {name!r} of {env!r}, which has shape {tuple(old.shape[1:])} in "
-            f"each lane ({error})."
-        ) from None
-    return old
+            f"All lanes of {owner!r} share {name!r}, so set it for all. To give each its own, "
+            f"keep it in an array of {n} rows."
+        )
+    setattr(owner, name, value)
 
 
-def _call(
-    env: VectorEnv,
+def _is_list_of_numbers(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, numbers.Number) for item in value)
+
+
+def _with_entries(rows: Any, entry: Any, lanes: list[int]) -> object:
+    """`rows` with `entry` in `lanes`: changed in place, unless it needs a wider dtype."""
+    if isinstance(rows, list):
+        for lane in lanes:
+            rows[lane] = copy.copy(entry)
+        return rows
+    if not is_tensor(rows) and rows.dtype == object and rows.ndim == 1:
+        rows[lanes] = np.fromiter((copy.copy(entry) for _ in lanes), object)
+        return rows
+    # Broadcast to one row first, or NumPy would deal a value of n entries out among the lanes.
+    entry = np.array(np.broadcast_to(to_numpy(entry), rows.shape[1:]))
+    if is_tensor(rows):
+        rows = rows.float() if entry.dtype.kind == "f" and not rows.is_floating_point() else rows
+        rows[lanes] = rows.new_tensor(entry)
+        return rows
+    if entry.dtype.kind not in "biuf" and rows.dtype.kind in "biuf":
+        raise TypeError("it is no number")
+    if rows.dtype.kind != "f" and not np.array_equal(entry.astype(rows.dtype), entry):
+        rows = rows.astype(np.result_type(rows, entry))
+    rows[lanes] = entry
+    return rows
+
+
+def call(
+    owner: object,
     name: str,
-    method: Callable[..., object],
-    args: tuple[object, ...],
-    kwargs: dict[str, object],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    n: int,
     lanes: list[int],
 ) -> list[Any]:
-    takes: list[str] = []
+    """Call a method for `lanes`, by its parameter `lane` or `lanes` if it has one."""
+    method, parameters = getattr(owner, name), []
     with contextlib.suppress(ValueError):  # Some functions written in C have no signature.
-        takes += inspect.signature(method).parameters
-    if "lane" in takes:
-        return [from_device(method(*args, **kwargs, lane=lane)) for lane in lanes]
-    if "lanes" in takes:
-        return _rows(env, method(*args, **kwargs, lanes=marked(env, lanes)), lanes)
-    result = from_device(method(*args, **kwargs))
+        parameters = list(inspect.signature(method).parameters)
+    if "lane" in parameters:
+        return [to_numpy(method(*args, **kwargs, lane=lane)) for lane in lanes]
+    if "lanes" in parameters:
+        return split(method(*args, **kwargs, lanes=np.isin(np.arange(n), lanes)), n, lanes)
+    result = to_numpy(method(*args, **kwargs))
     if name == "render" and np.ndim(result) < 4:
         return [result if lane == 0 else None for lane in lanes]
-    if result is None and len(lanes) < env.n:
+    if result is None and len(lanes) < n:
         warnings.warn(
-            f"{name}() of {env!r} was called for some lanes, but acts on all. Give it a parameter "
-            "`lanes`, which gets a bool array.",
+            f"{name}() of {owner!r} was called for some lanes, but acts on all. Give it a "
+            "parameter `lanes`, which gets a bool array.",
             stacklevel=2,
         )
-    return _rows(env, result, lanes)
+    return split(result, n, lanes)
+
+
+def save_rows(owner: object, n: int, lanes: np.ndarray) -> dict[str, list[Any]]:
+    """The marked lanes' entries in each attribute of `owner` that has one for each lane."""
+    places = lanes.nonzero()[0]
+    return {
+        name: [_rows_at(leaf, places) for leaf in leaves]
+        for name, value in vars(owner).items()
+        if (leaves := _leaves_with_rows(value, n))
+    }
+
+
+def restore_rows(owner: object, n: int, lanes: np.ndarray, saved: dict[str, list[Any]]) -> None:
+    """Put back what `save_rows` returned."""
+    places = lanes.nonzero()[0]
+    for name, parts in saved.items():
+        leaves = _leaves_with_rows(vars(owner).get(name), n)
+        for leaf, rows in zip(leaves, parts, strict=False):
+            if isinstance(leaf, list):
+                for place, row in zip(places, rows, strict=True):
+                    leaf[place] = row
+            elif leaf.shape[1:] == rows.shape[1:]:
+                leaf[places] = rows
+
+
+def _leaves_with_rows(value: object, n: int) -> list[Any]:
+    leaves = trees.leaves(value) if isinstance(value, dict | tuple) else [value]
+    return [leaf for leaf in leaves if has_rows(leaf, n) and _is_writable(leaf)]
+
+
+def _is_writable(leaf: object) -> bool:
+    return not isinstance(leaf, np.ndarray) or leaf.flags.writeable
+
+
+def _rows_at(leaf: Any, places: np.ndarray) -> Any:
+    return [copy.copy(leaf[place]) for place in places] if isinstance(leaf, list) else leaf[places]

@@ -1,22 +1,23 @@
-"""Many envs as one: the `VectorEnv` interface, with its views of one lane and of one player."""
+"""`VectorEnv`, which answers the queries from a batch, and its views of a player and of a lane."""
 
 from __future__ import annotations
 
-import dataclasses
+import abc
 import functools
 import itertools
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import numpy as np
+from gymnasium.spaces import Dict, Discrete, Tuple
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
+from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
-from rlcore._persist.state import BorrowedGenerator
+from rlcore._persist.state import BorrowedGenerator, Saved
+from rlcore._persist.values import is_tensor
 from rlcore.envs import masks, spaces
 from rlcore.envs.base import (
     AbstractEnv,
@@ -25,235 +26,292 @@ from rlcore.envs.base import (
     Player,
     Seat,
     forwarding,
+    has_lanes,
     known_player,
-    layers_of,
     query,
 )
-from rlcore.envs.queries import per_player
+from rlcore.envs.queries import by_player, is_legal, per_player, random_action
 from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector.backend import Backend
+from rlcore.envs.vector.batch import Columns, LaneBatch
+from rlcore.envs.vector.infos import to_numpy
 
 Lanes = int | Sequence[int] | np.ndarray | None
 """Some lanes: an index, indices, a bool array, or None for all."""
 
 
-class Outline(NamedTuple):
-    """What all lanes share. Spaces are by player; a single-agent env's one player is None."""
+class _ToldByTrait(abc.ABCMeta):
+    """Makes `isinstance(env, VectorEnv)` true of whatever has lanes, as a wrapper may."""
 
-    state_spaces: dict[Player, AnySpace]
-    action_spaces: dict[Player, AnySpace]
-    has_global_state: bool = False
-
-
-@dataclasses.dataclass
-class Columns:
-    """What one player sees now, with a row for each lane. The arrays are replaced, not changed."""
-
-    state: Any
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    playing: np.ndarray
-    legal: Any
-    """None, a mask for each lane, or an object array of legal sets that no mask covers."""
-    info: Sequence[Any]
-
-    def truncating(self, lanes: np.ndarray) -> Columns:
-        """These columns with `lanes` (a bool array) cut off."""
-        truncated = self.truncated | (lanes & self.playing)
-        return dataclasses.replace(self, truncated=truncated, playing=self.playing & ~lanes)
+    def __instancecheck__(cls, instance: object) -> bool:
+        if cls is VectorEnv:
+            return isinstance(instance, AbstractEnv) and has_lanes(instance)
+        return super().__instancecheck__(instance)
 
 
-@stored("active", now="_now", global_states="_global_states", last_actions="_last_actions")
-class VectorEnv(AbstractEnv):
+def _each_player(method: Callable[[Any, Player], Any]) -> Callable[..., Any]:
+    """Have a query that names no player answer with a dict, where players act at once."""
+
+    @functools.wraps(method)
+    def answer(self: VectorEnv, player: Player = None) -> Any:
+        if player is None and self._multiplayer and not self._takes_turns:
+            return {p: method(self, p) for p in self.active_players() or self.players()}
+        return method(self, player)
+
+    return answer
+
+
+@stored(batch="_lane_batch", backend="_lane_backend", optional=["batch", "backend"])
+class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
     """`n` envs behind the methods of one. Values have a leading axis of lanes; spaces don't.
 
     Build one with `make_vec`, with `as_env` from a Gymnasium vector env, or as an `ArrayEnv`.
     `info()`, `get_attr` and `call` give a list by lane. `env[i]` is lane `i` as a single env.
+    If players take turns, `act` takes one action for each lane, and a query that names no player
+    answers for each lane's player to move.
 
     Attributes:
         n: The number of lanes.
-        active: False for a lane that spends the current step on its reset. That step counts
-            nowhere.
     """
 
     n: int
-    _outline: Outline
-    _now: dict[Player, Columns]
-    _global_states: Any
-    _last_actions: Any
     _vector = True
-    _can_pause = False
-    """Whether `act` leaves alone the lanes that its caller has made false in `active`."""
-    _unsaved: ClassVar[tuple[str, ...]] = ("n", "_outline", "_views", "_multiplayer")
+    _takes_turns = False
+    _lane_backend: Backend
+    _lane_batch: LaneBatch | None = None
+    _last_actions: Any = None
+    _wrapper: Any = None
+    """The wrapper whose batch this holds, if any. Views and messages then show that wrapper."""
+    _CACHES = "_lane_views", "_seat_views", "_are_players_alike"
+    _unsaved: ClassVar[tuple[str, ...]] = (
+        "n",
+        "_multiplayer",
+        "_takes_turns",
+        "_last_actions",
+        "_wrapper",
+        *_CACHES,
+    )
 
-    def __init__(self, n: int, outline: Outline) -> None:
-        self.active = np.ones(n, bool)
-        vars(self).update(n=n, _outline=outline, _multiplayer=None not in outline.action_spaces)
-        vars(self).update(_now={}, _global_states=None, _last_actions=None)
+    def __init__(self, backend: Backend, wrapper: AbstractEnv | None = None) -> None:
+        is_game = wrapper._multiplayer if wrapper else None not in backend.spaces.actions
+        vars(self).update(
+            n=backend.n,
+            _lane_backend=backend,
+            _wrapper=wrapper,
+            _multiplayer=is_game,
+            _takes_turns=backend.takes_turns,
+        )
+
+    @property
+    def active(self) -> np.ndarray:
+        """False for a lane that sits the current step out. That step counts nowhere."""
+        return self._lane_backend.active
+
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        self._lane_backend.seed(seed)
 
     @forwarding
     def reset(self, lanes: Lanes = None) -> None:
         """Start a new episode in the given lanes, or in all."""
-        raise NotImplementedError
+        batch = None if lanes is None else self._lane_batch
+        chosen = marked(self, None if batch is None else lanes)
+        self._lane_batch = self._lane_backend.reset(batch, chosen)
 
-    def _copy_lane(self, lane: int) -> AbstractEnv:
-        """One lane as an independent single env."""
-        raise NotImplementedError
+    def act(self, action: Any) -> None:
+        if (batch := self._lane_batch) is None:
+            raise UsageError(f"{self!r} can't act yet; call reset() first.")
+        if self._action_checks:
+            env = self._wrapper or self
+            if (check := self._action_checks.get(id(env))) is not None:
+                check(env, action)
+        backend = self._lane_backend
+        given = lane_actions(self, action) if backend.takes_rows else _action_batch(self, action)
+        self._lane_batch = backend.step(batch, given)
+        if self._multiplayer:
+            self._last_actions = action
 
-    def _will_be_masked(self) -> bool:
-        """Whether the lanes restrict their actions, before a reset has shown it."""
-        raise NotImplementedError
-
-    def _require_lane_resets(self) -> None:
-        """Refuse if a lane can't be reset in mid-episode while the others go on."""
-
-    def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
-        """Apply `get_attr`, `set_attr`, `call` or `peek` to some lanes."""
-        raise NotImplementedError
-
-    def get_attr(self, name: str, lanes: Lanes = None) -> list[Any]:
-        """Each lane's value of an attribute."""
-        return self._reach("get_attr", (name,), lanes)
-
-    def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
-        """Set an attribute to the same value in the given lanes, or in all."""
-        self._reach("set_attr", (name, value), lanes)
-
-    def call(self, name: str, *args: object, lanes: Lanes = None, **kwargs: object) -> list[Any]:
-        """Each lane's result of a method."""
-        return self._reach("call", (name, args, kwargs), lanes)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        own = name[0] == "_" or name in vars(self) or hasattr(type(self), name)
-        if own or "_outline" not in vars(self):
-            object.__setattr__(self, name, value)
-            return
-        try:
-            self.set_attr(name, value)  # `env.gravity = 5` must not stop short of the lanes.
-        except AttributeError:
-            object.__setattr__(self, name, value)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name[0] == "_" or hasattr(type(self), name):
-                return object.__getattribute__(self, name)  # Raises the usual error.
-            raise NoSuchAttributeError(
-                f"{type(self).__name__} has no attribute {name!r}. To reach its lanes' envs, use "
-                f"env.get_attr({name!r}) or env.call({name!r}, ...)."
-            )
-
-    def _columns(self, player: Player) -> Columns:
-        try:
-            return self._now[player]
-        except KeyError:
-            if player is not None:
-                known_player(self, player)
-            raise UsageError(f"{self!r} has no state yet; call reset() first.") from None
-
-    def _seen(self, player: Player) -> Columns:
-        """The columns, for a reader of their states, masks or infos, which may be fetched late."""
-        return self._columns(player)
-
-    @per_player
+    @_each_player
     def state(self, player: Player) -> Any:
-        return self._seen(player).state
+        return self._whole_columns(player).state
 
-    @per_player
+    @_each_player
     def reward(self, player: Player) -> Any:
         return self._columns(player).reward
 
     @query
     def is_terminated(self, player: Player = None) -> Any:
         if player is None and self._multiplayer:
-            return self.is_done() & ~self.is_truncated()
+            return batch_of(self).is_over & ~self.is_truncated()
         return self._columns(player).terminated
 
     @query
     def is_truncated(self, player: Player = None) -> Any:
         if player is None and self._multiplayer:
-            return self.is_done() & np.any([now.truncated for now in self._now.values()], axis=0)
+            batch = batch_of(self)
+            return batch.is_over & np.any([own.truncated for own in batch.on_host.values()], axis=0)
         return self._columns(player).truncated
 
     @query
     def is_done(self, player: Player = None) -> Any:
         if player is None and self._multiplayer:
-            return ~np.any([self._columns(p).playing for p in self.players()], axis=0)
-        now = self._columns(player)
-        return now.terminated | now.truncated
+            return batch_of(self).is_over.copy()
+        columns = self._columns(player)
+        return columns.terminated | columns.truncated
 
-    @per_player
+    @_each_player
     def info(self, player: Player) -> Any:
-        return self._seen(player).info
+        return self._whole_columns(player).info
 
     @query
     def state_space(self, player: Player = None) -> AnySpace:
-        by_player = self._outline.state_spaces
-        return by_player[player if player in by_player else self._whose(player)]
+        each = self._lane_backend.spaces.states
+        return each[player] if player in each else _players_space(self, each, player)
 
     @query
     def action_space(self, player: Player = None) -> AnySpace:
-        by_player = self._outline.action_spaces
-        return by_player[player if player in by_player else self._whose(player)]
+        each = self._lane_backend.spaces.actions
+        return each[player] if player in each else _players_space(self, each, player)
 
-    def _whose(self, player: Player) -> Player:
-        first = next(iter(self._outline.action_spaces))
-        return first if player is None else known_player(self, player)
-
-    @per_player
+    @_each_player
     def legal_action_space(self, player: Player) -> Any:
-        return [lane.legal_action_space(player) for lane in self._views]
+        return [lane.legal_action_space(player) for lane in self]
 
-    @per_player
+    @_each_player
     def legal_action_space_mask(self, player: Player) -> Any:
-        legal = self._seen(player).legal
-        if legal is None:
-            return np.ones((self.n, masks.mask_size(self.action_space(player))), bool)
-        if legal.dtype == object:
-            return np.array([masks.mask_from_legal(self.action_space(player), x) for x in legal])
-        return legal
+        legal = self._whole_columns(player).legal
+        if legal is not None and legal.ndim == 2:
+            return legal
+        space = self.action_space(player)
+        rows = np.ones((self.n, masks.mask_size(space)), bool)
+        for lane, legal_set in enumerate(() if legal is None else legal):
+            if legal_set is not None:
+                rows[lane] = masks.mask_from_legal(space, legal_set)
+        return rows
 
     @property
     def _masked(self) -> bool:  # type: ignore[override]
-        if not self._now:
-            return self._will_be_masked()
-        for now in self._now.values():  # noqa: SIM110 (It is asked often, and this is quicker.)
-            if now.legal is not None:
+        if (batch := self._lane_batch) is None:
+            return self._lane_backend.will_be_masked()
+        for columns in batch.columns.values():  # noqa: SIM110 (It is asked often; this is quicker.)
+            if columns.legal is not None:
                 return True
         return False
 
     def players(self) -> Sequence[Player]:
-        return (*self._outline.action_spaces,) if self._multiplayer else ()
+        return (*self._lane_backend.spaces.actions,) if self._multiplayer else ()
 
     def active_players(self) -> Sequence[Player]:
         return [player for player in self.players() if self._columns(player).playing.any()]
 
-    @property
-    def global_state(self) -> Any:
-        """The lanes' `global_state()`. The attribute is absent if they have none."""
-        if not self._outline.has_global_state:
-            raise AttributeError(f"{self!r} has no global state.")
-        return lambda: self._global_states
-
     def view(self, player: Player) -> PlayerLanes:
-        return PlayerLanes(self, known_player(self, player))
+        return PlayerLanes(self._wrapper or self, player)
 
-    def render(self) -> Any:
-        """The first lane's picture."""
-        return self[0].render()
+    @forwarding
+    def render(self, lane: int = 0) -> Any:
+        """One lane's picture."""
+        return self[lane].render()
+
+    def get_attr(self, name: str, lanes: Lanes = None) -> list[Any]:
+        """Each lane's value of an attribute."""
+        return self._lane_backend.get_attr(name, indices_of(self, lanes))
+
+    def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
+        """Give the whole of `value` to each of the given lanes, or to all."""
+        self._lane_backend.set_attr(name, value, indices_of(self, lanes))
+        if self._lane_batch is not None:
+            self._lane_batch = self._lane_backend.refreshed(self._lane_batch, marked(self, lanes))
+
+    def call(self, name: str, *args: object, lanes: Lanes = None, **kwargs: object) -> list[Any]:
+        """Each lane's result of a method."""
+        return self._lane_backend.call(name, args, kwargs, indices_of(self, lanes))
+
+    def copy(self) -> Self:
+        """A twin of every lane, all in this process."""
+        for name in self._CACHES:  # They are made again on demand, and may hold thousands of views.
+            vars(self).pop(name, None)
+        return twin_of(self, self._lane_backend.copy_memo())
+
+    def close(self) -> None:
+        self._lane_backend.close()
 
     def __len__(self) -> int:
         return self.n
 
     def __iter__(self) -> Iterator[LaneView]:
-        return iter(self._views)
+        return iter(self._lane_views)
 
     def __getitem__(self, lane: int) -> LaneView:
-        return self._views[lane]
+        return self._lane_views[lane]
+
+    def __repr__(self) -> str:
+        return repr(self._lane_backend)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._CACHES}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name[0] != "_" and name not in vars(self) and not hasattr(type(self), name):
+            with suppress(NoSuchAttributeError):
+                return self.set_attr(name, value)  # `env.gravity = 5` must reach the lanes.
+        return object.__setattr__(self, name, value)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name[0] == "_" or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # Raises the usual error.
+            if name == "current_player" and self._takes_turns:
+                return functools.partial(_current_players, self)
+            if name == "global_state" and self._lane_backend.spaces.has_global_state:
+                return functools.partial(global_states, self)
+            raise NoSuchAttributeError(
+                f"{type(self).__name__} has no attribute {name!r}. To reach its lanes' envs, use "
+                f"env.get_attr({name!r}) or env.call({name!r}, ...)."
+            )
+
+    def _columns(self, player: Player) -> Columns:
+        """What `player` sees, in NumPy. With turns, None is each lane's player to move."""
+        batch = self._lane_batch or batch_of(self)
+        columns = (batch.on_host if batch.has_tensors else batch.columns).get(player)
+        if columns is not None:
+            return columns
+        if player is not None:
+            known_player(self, player)
+        if not self._are_players_alike:
+            raise UsageError(f"The players of {self!r} have different spaces, so name one.")
+        return batch.of_movers
+
+    def _whole_columns(self, player: Player) -> Columns:
+        """`_columns` for a reader of states, masks or infos, which waiting players get late."""
+        if self._takes_turns and player is not None:
+            self._fetch_waiting(player, self.active)
+        return self._columns(player)
+
+    def _fetch_waiting(self, player: Player, lanes: np.ndarray) -> None:
+        """Make the batch whole, if `player` waits for its turn in any of the marked lanes."""
+        playing, batch = self._columns(player).playing, batch_of(self)
+        if not batch.is_whole:
+            if np.count_nonzero(lanes & playing & (batch.turns != self.players().index(player))):
+                self._lane_batch = self._lane_backend.completed(batch)
+
+    @property
+    def _holder(self) -> VectorEnv:
+        return self
 
     @functools.cached_property
-    def _views(self) -> list[LaneView]:
-        return [LaneView(self, lane) for lane in range(self.n)]
+    def _are_players_alike(self) -> bool:
+        return self._lane_backend.spaces.are_alike()
+
+    @functools.cached_property
+    def _lane_views(self) -> list[LaneView]:
+        return [LaneView(self._wrapper or self, lane) for lane in range(self.n)]
+
+    @functools.cached_property
+    def _seat_views(self) -> dict[Player, list[LaneView]]:
+        """Each player's view of each lane. Short games start too often to make them anew."""
+        views = {player: self.view(player) for player in self.players()}
+        return {p: [LaneView(view, lane) for lane in range(self.n)] for p, view in views.items()}
 
     @property
     def _steps_taken(self) -> int:  # type: ignore[override]
@@ -270,27 +328,134 @@ class VectorEnv(AbstractEnv):
             for player in self.players() or (None,)
         )
 
-    def _by_lane(self, actions: Any) -> list[Any]:
-        if not self._multiplayer:
-            return unstacked(self, self.action_space(), actions)
-        waiting = waiting_for(self, actions)
-        rows = {p: unstacked(self, self.action_space(p), actions[p]) for p in waiting}
-        return [
-            {p: column[lane] for p, column in rows.items() if self._now[p].playing[lane]}
-            for lane in range(self.n)
-        ]
+    def _layers(self) -> list[Any]:
+        return [self, *self._lane_backend.layers()]
 
-    def _truncate(self, lanes: np.ndarray) -> None:
-        """End the episodes in `lanes` (a bool array), as a time limit would."""
-        self._now = {player: now.truncating(lanes) for player, now in self._now.items()}
+    def _load_state(self, saved: Saved) -> None:
+        self._lane_batch = None  # Wrappers may share its columns, so it is not restored in place.
+        super()._load_state(saved)
+        restore_batch(self, self._lane_batch)
 
 
-by_chance: ContextVar[tuple[object, object] | None] = ContextVar("by_chance", default=None)
-"""A hook, and a lane that it has handed on only because that one completed its count."""
+@stored("game", "player", "active", cut="_cut", seat="_seat")
+class PlayerLanes(VectorEnv):
+    """One player's view of all lanes. Its reward is all that the player got since its last action.
+
+    Attributes:
+        game: The whole env.
+        active: The lanes in which the policy or hook that is given this view holds the seat.
+    """
+
+    game: VectorEnv
+    player: Player
+    active: np.ndarray = np.empty(0, bool)
+    rng = BorrowedGenerator("game")
+    _multiplayer = False
+    _unsaved = ("_fetched",)
+    _fetched: tuple[object, object] = None, None
+
+    def __init__(self, game: VectorEnv, player: Player) -> None:
+        vars(self).update(
+            game=game,
+            player=known_player(game, player),
+            n=game._holder.n,
+            active=np.ones(game._holder.n, bool),
+            _seat=(0, player),
+            _multiplayer=False,
+        )
+
+    def reset(self, lanes: Lanes = None) -> None:
+        self.act(None)
+
+    def act(self, action: object) -> None:
+        raise UsageError(f"{self!r} is one player's view and takes no steps. Use the whole env.")
+
+    def state_space(self, player: Player = None) -> AnySpace:
+        return self.game.state_space(self.player)
+
+    def action_space(self, player: Player = None) -> AnySpace:
+        return self.game.action_space(self.player)
+
+    def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
+        self.game.set_attr(name, value, lanes)
+
+    def seed(self, seed: int) -> None:
+        self.game.seed(seed)
+
+    def copy(self) -> Self:
+        return type(self)(self.game.copy(), self.player)
+
+    def close(self) -> None:
+        """A view holds nothing."""
+
+    @property
+    def global_state(self) -> Any:
+        """The game's. The attribute is absent if it has none."""
+        return self.game.global_state  # type: ignore[attr-defined]
+
+    def __getitem__(self, lane: int) -> LaneView:
+        if self._cut:
+            return LaneView(self, range(self.n)[lane])
+        return self.game._holder._seat_views[self.player][lane]
+
+    def __iter__(self) -> Iterator[LaneView]:
+        return map(self.__getitem__, range(self.n))
+
+    def __repr__(self) -> str:
+        return f"{self.game!r}.view({self.player!r})"
+
+    @property
+    def _lane_backend(self) -> Backend:  # type: ignore[override]
+        return self.game._holder._lane_backend
+
+    @property
+    def _masked(self) -> bool:  # type: ignore[override]
+        return self.game._masked
+
+    def _columns(self, player: Player) -> Columns:
+        batch = self.game._holder._lane_batch or batch_of(self.game)
+        if self._cut:
+            return self._adjusted(batch, batch.on_host[self.player].truncating(self.active))
+        if (columns := batch.player_views.get(self.player)) is None:
+            columns = self._adjusted(batch, batch.on_host[self.player])
+            batch.player_views[self.player] = columns
+        return columns
+
+    def _adjusted(self, batch: LaneBatch, columns: Columns) -> Columns:
+        """The player's columns of the game, as its own env shows them."""
+        index = [*batch.columns].index(self.player)
+        if batch.turns is not None:
+            columns = columns.replace(reward=batch.since_move[:, index])
+        legal = columns.legal
+        if legal is not None and legal.ndim == 2 and np.count_nonzero(columns.truncated):
+            # A player that is cut off with no mask of its own bootstraps from all actions.
+            has_none = ~masks.has_choice(self.action_space(), legal)
+            if batch.turns is not None:
+                has_none |= batch.turns != index
+            columns = columns.replace(legal=legal | (columns.truncated & has_none)[:, None])
+        return columns
+
+    def _whole_columns(self, player: Player) -> Columns:
+        game = self.game._holder
+        batch, lanes = self._fetched
+        if game._takes_turns and (batch is not game._lane_batch or lanes is not self.active):
+            game._fetch_waiting(self.player, self.active)
+            self.__dict__["_fetched"] = game._lane_batch, self.active
+        return self._columns(player)
+
+    def _layers(self) -> list[Any]:
+        return [self, *self.game._layers()]
 
 
 class LaneView(AbstractEnv):
-    """One lane of a `VectorEnv` as a single env. It is read-only: the whole env takes the steps."""
+    """One lane of a `VectorEnv`, or of a player's view of one, as a single env.
+
+    It takes no steps, since the whole env takes them.
+    """
+
+    _lanes: VectorEnv
+    _sets_all_lanes = False
+    rng = BorrowedGenerator("_lanes")
 
     def __init__(self, lanes: VectorEnv, lane: int) -> None:
         own = {"_lanes": lanes, "_seat": (lane, lanes._seat[1]), "_multiplayer": lanes._multiplayer}
@@ -298,28 +463,24 @@ class LaneView(AbstractEnv):
         if isinstance(lanes, PlayerLanes):
             vars(self).update(player=lanes.player, game=lanes.game[lane])
 
-    _lanes: VectorEnv
-    rng = BorrowedGenerator("_lanes")
-
     def __getattr__(self, name: str) -> Any:
-        if name == "global_state" and self._lanes._outline.has_global_state:
-            return lambda: trees.take(self._lanes.global_state(), self.lane)
-        if name.startswith("_") or name in ("current_player", "global_state"):
+        if name.startswith("_"):
             raise AttributeError(name)
-        is_method, value = self._lanes._reach("peek", (name,), self.lane)[0]
+        lanes = self._lanes._holder
+        if name == "current_player" and lanes._takes_turns:
+            return lambda: lanes.players()[batch_of(lanes).turns[self.lane]]
+        if name == "global_state" and lanes._lane_backend.spaces.has_global_state:
+            return lambda: trees.take(self._lanes.global_state(), self.lane)  # type: ignore[attr-defined]
+        if name in ("current_player", "global_state"):
+            raise AttributeError(name)
+        is_method, value = lanes._lane_backend.peek(name, self.lane)
         return functools.partial(self.call, name) if is_method else value
 
     def get_attr(self, name: str) -> Any:
         return self._lanes.get_attr(name, self.lane)[0]
 
     def set_attr(self, name: str, value: object) -> None:
-        if (given := by_chance.get()) is not None and given[1] is self and self._lanes.n > 1:
-            warnings.warn(
-                f"{given[0]} gives its function whichever lane came last, so {name} is set in "
-                "that lane alone. To reach all, use current_run().env.set_attr(...).",
-                stacklevel=2,
-            )
-        self._lanes.set_attr(name, value, self.lane)
+        self._lanes.set_attr(name, value, None if self._sets_all_lanes else self.lane)
 
     __setattr__ = set_attr
 
@@ -359,12 +520,10 @@ class LaneView(AbstractEnv):
 
     @per_player
     def legal_action_space(self, player: Player) -> Any:
-        legal = self._lanes._seen(player).legal
-        if legal is None:
+        legal = self._lanes._holder._whole_columns(player).legal
+        if legal is None or (own := legal[self.lane]) is None:
             return AbstractEnv.legal_action_space(self, player)
-        if legal.dtype == object:
-            return legal[self.lane]
-        return masks.legal_from_mask(self.action_space(player), legal[self.lane])
+        return own if legal.ndim == 1 else masks.legal_from_mask(self.action_space(player), own)
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> Any:
@@ -378,13 +537,16 @@ class LaneView(AbstractEnv):
         return self._lanes.players()
 
     def active_players(self) -> Sequence[Player]:
-        return [p for p in self.players() if self._lanes._columns(p).playing[self.lane]]
+        lanes = self._lanes._holder
+        return [player for player in lanes.players() if lanes._columns(player).playing[self.lane]]
 
     def view(self, player: Player) -> Any:
-        return self._lanes.view(player)[self.lane]
+        seats = self._lanes._holder._seat_views
+        view = seats[player if player in seats else known_player(self, player)][self.lane]
+        return setting_all_lanes(view) if self._sets_all_lanes else view
 
     def copy(self) -> Any:
-        return self._lanes._copy_lane(self.lane)
+        return copy_lane(self._lanes, self.lane)
 
     def render(self) -> Any:
         return self.call("render")
@@ -392,63 +554,133 @@ class LaneView(AbstractEnv):
     def __repr__(self) -> str:
         return f"{self._lanes!r}[{self.lane}]"
 
+    def _head_start(self) -> float:
+        lane, player = self._seat
+        return 0.0 if player is None else backend_of(self._lanes).head_start(lane, player)
+
     def _layers(self) -> list[Any]:
         return [self, *self._lanes._layers()]
 
 
-@stored("game", "player", cut="_cut", seat="_seat")
-class PlayerLanes(VectorEnv):
-    """One player's view of all lanes. `active` marks the lanes in which it is seated."""
+@stored(tag="_OneLane")
+class OneLane(LaneView):
+    """A single env made of a private copy of all lanes, for lanes that can't be taken apart.
 
-    rng = BorrowedGenerator("game")
+    The other lanes wait if they can, and otherwise play along unseen.
+    """
 
-    def __init__(self, game: VectorEnv, player: Player) -> None:
-        self.game, self.player, self._seat = game, player, (0, player)
-        self._cut = False
-        outline = Outline({None: game.state_space(player)}, {None: game.action_space(player)})
-        super().__init__(game.n, outline._replace(has_global_state=hasattr(game, "global_state")))
+    _sets_all_lanes = True  # All lanes may share an attribute, and only this one is seen.
+    view = AbstractEnv.view
 
-    def __getitem__(self, lane: int) -> LaneView:
-        # This view lives for one stage, so making all its lanes to get one would be quadratic.
-        return LaneView(self, range(self.n)[lane])
+    def __init__(self, lanes: VectorEnv, lane: int) -> None:
+        super().__init__(lanes, lane)
+        vars(self)["_seat"] = (0, None)
 
-    def _columns(self, player: Player) -> Columns:
-        now = self.game._columns(self.player)
-        if self._cut:
-            now = now.truncating(self.active)
-        if now.legal is not None and now.legal.dtype == bool and np.count_nonzero(now.truncated):
-            # Games often clear the masks when time is up; the player then bootstraps without.
-            cleared = now.truncated & ~masks.has_choice(self.action_space(), now.legal)
-            now = dataclasses.replace(now, legal=now.legal | cleared[:, None])
-        return now
+    def seed(self, seed: int) -> None:
+        self._lanes.seed(seed)
+        if backend_of(self._lanes).can_pause:
+            backend_of(self._lanes.unwrapped).call("seed", (seed,), {}, [self.lane])
 
-    def _will_be_masked(self) -> bool:  # Always asked, as a view has no columns of its own.
-        return self.game._masked
-
-    @property
-    def global_state(self) -> Any:
-        return self.game.global_state
-
-    def reset(self, lanes: Lanes = None) -> None:
-        self.act(None)
+    def reset(self) -> None:
+        self._lanes.reset(self.lane if backend_of(self._lanes).can_pause else None)
 
     def act(self, action: object) -> None:
-        raise UsageError(f"{self!r} is one player's view and takes no steps. Use the whole env.")
+        lanes = self._lanes
+        if (backend := backend_of(lanes)).can_pause:
+            backend.set_active(np.arange(lanes.n) == self.lane)
+        elif (ended := lanes.is_done() | ~lanes.active).any():
+            lanes.reset(ended)
+        if not self._multiplayer:
+            lanes.act(self._for_all(action, None))
+            return
+        own: Mapping[Player, object] = by_player(self, action)
+        blanks = {p: spaces.placeholder(lanes.action_space(p)) for p in lanes.active_players()}
+        lanes.act({p: self._for_all(own.get(p, blank), p) for p, blank in blanks.items()})
+
+    def _for_all(self, action: object, player: Player) -> Any:
+        """A batch with `action` in this lane, and in each other lane where it is legal."""
+        lanes = self._lanes
+        space, columns = lanes.action_space(player), columns_of(lanes)[player]
+        batch = trees.tree_map(lambda row: row.repeat(lanes.n, 0), spaces.stack(space, [action]))
+        if columns.legal is None:
+            return batch
+        others = lanes.active & columns.playing & (np.arange(lanes.n) != self.lane)
+        if type(space) is Discrete:
+            return np.where(others, columns.legal.argmax(axis=1) + space.start, batch)
+        rows, rng = spaces.unstack(space, batch), np.random.default_rng(0)
+        for lane in others.nonzero()[0].tolist():
+            if not is_legal(lanes[lane], action, player):
+                rows[lane] = random_action(lanes[lane], rng, player)
+        return spaces.stack(space, rows)
 
     def copy(self) -> Self:
-        return type(self)(self.game.copy(), self.player)
+        return twin_of(self, {id(self._lanes): self._lanes.copy()})
 
-    def _copy_lane(self, lane: int) -> Any:
-        return self.game._copy_lane(lane).view(self.player)
+    def close(self) -> None:
+        self._lanes.close()
 
-    def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
-        return self.game._reach(method, args, lanes)
 
-    def __repr__(self) -> str:
-        return f"{self.game!r}.view({self.player!r})"
+def backend_of(env: AbstractEnv) -> Backend:
+    """What steps the lanes of `env`."""
+    return env._holder._lane_backend  # type: ignore[attr-defined, no-any-return]
 
-    def _layers(self) -> list[Any]:
-        return [self, *self.game._layers()]
+
+def latest_batch(env: VectorEnv) -> LaneBatch | None:
+    """What the lanes show now, as their backend gave it, or None before the first reset."""
+    return env._holder._lane_batch
+
+
+def batch_of(env: VectorEnv) -> LaneBatch:
+    """`latest_batch`, for lanes that must have been reset."""
+    if (batch := env._holder._lane_batch) is None:
+        raise UsageError(f"{env!r} has no state yet; call reset() first.")
+    return batch
+
+
+def columns_of(env: VectorEnv) -> Mapping[Player, Columns]:
+    """What each player sees now, in NumPy."""
+    batch = env._holder._lane_batch or batch_of(env)
+    return batch.on_host if batch.has_tensors else batch.columns
+
+
+def restore_batch(env: VectorEnv, batch: LaneBatch | None) -> None:
+    """Have lanes whose state has just been restored show the batch that was saved with it."""
+    if batch is not None and batch.lacks_legal_sets():
+        batch = backend_of(env).with_legal_sets(batch)
+    env._holder._lane_batch = batch
+
+
+def global_states(env: VectorEnv, player: Player = None) -> Any:
+    """The lanes' `global_state()`."""
+    return trees.tree_map(to_numpy, batch_of(env).global_states)
+
+
+def last_actions(env: VectorEnv) -> Any:
+    """The actions that the latest `act` of a game took, or None."""
+    return env._holder._last_actions
+
+
+def has_turn_lanes(env: ExperienceSource) -> TypeGuard[VectorEnv]:
+    """Whether `env` is lanes of a game whose players take turns."""
+    return env._vector and env._holder._takes_turns  # type: ignore[attr-defined]
+
+
+def is_turn_view(env: ExperienceSource) -> TypeGuard[PlayerLanes]:
+    """Whether `env` is one player's view of such lanes."""
+    return type(env) is PlayerLanes and has_turn_lanes(env.game)
+
+
+def are_players_alike(env: VectorEnv) -> bool:
+    """Whether all players have the same spaces."""
+    return env._holder._are_players_alike
+
+
+def _current_players(env: VectorEnv) -> list[Player]:
+    return [*map(env.players().__getitem__, batch_of(env).turns.tolist())]
+
+
+def _players_space(env: VectorEnv, each: dict[Player, AnySpace], player: Player) -> AnySpace:
+    return next(iter(each.values())) if player is None else each[known_player(env, player)]
 
 
 def active_lanes(env: VectorEnv) -> list[int]:
@@ -480,32 +712,23 @@ def marked(env: VectorEnv, lanes: Lanes) -> np.ndarray:
     return marks
 
 
-def waiting_for(env: VectorEnv, actions: object) -> Sequence[Player]:
-    """The players that are to act in some lane, having checked that `actions` has theirs."""
-    waiting = [p for p in env.players() if (env._columns(p).playing & env.active).any()]
-    if not isinstance(actions, Mapping) or not all(player in actions for player in waiting):
-        raise masks.IllegalActionError(
-            f"{env!r} needs a dict with a batch of actions for each of the players "
-            f"{waiting}, got {actions!r}."
-        )
-    return waiting
-
-
-def playing_lanes(env: VectorEnv, player: Player) -> list[int]:
-    """The lanes in which `player` is still in the game."""
-    lanes: list[int] = env._columns(player).playing.nonzero()[0].tolist()
-    return lanes
-
-
-def absent_seats(env: VectorEnv) -> list[Seat]:
-    """The seats whose players have left their games, or have yet to join."""
-    lanes = ((p, (~now.playing).nonzero()[0].tolist()) for p, now in env._now.items())
-    return [(lane, player) for player, absent in lanes for lane in absent]
-
-
-def lane_actions(env: VectorEnv, actions: object) -> list[Any]:
+def lane_actions(env: VectorEnv, actions: Any) -> list[Any]:
     """What each lane's `act` takes, from a batch of actions."""
-    return env._by_lane(actions)
+    if not env._multiplayer:
+        return unstacked(env, env.action_space(), actions)
+    if has_turn_lanes(env):
+        if not (are_players_alike(env) or isinstance(actions, list)):
+            raise masks.IllegalActionError(
+                f"The players of {env!r} have different spaces, so it needs a list with the "
+                f"action of each lane's player to move, got {actions!r}."
+            )
+        return unstacked(env, env.action_space(), actions)
+    rows: list[Any] = [{} for _ in range(env.n)]
+    for player in _players_to_act(env, actions):
+        own = unstacked(env, env.action_space(player), actions[player])
+        for lane in columns_of(env)[player].playing.nonzero()[0].tolist():
+            rows[lane][player] = own[lane]
+    return rows
 
 
 def unstacked(env: VectorEnv, space: AnySpace, actions: object) -> list[Any]:
@@ -521,9 +744,45 @@ def unstacked(env: VectorEnv, space: AnySpace, actions: object) -> list[Any]:
     return rows
 
 
+def _action_batch(env: VectorEnv, actions: Any) -> Any:
+    """The actions as arrays or tensors with a row for each lane, however they were given."""
+    each = env._lane_backend.spaces.actions
+    if not env._multiplayer:
+        return _stacked(env, each[None], actions)
+    _players_to_act(env, actions)
+    return {p: _stacked(env, space, actions[p]) for p, space in each.items() if p in actions}
+
+
+def _stacked(env: VectorEnv, space: AnySpace, actions: object) -> Any:
+    if type(actions) is np.ndarray and space.dtype is not None and space.shape is not None:
+        if actions.shape == (env.n, *space.shape) and actions.dtype.kind == space.dtype.kind:
+            return actions
+    elif is_tensor(actions) and actions.shape[:1] == (env.n,):
+        return actions
+    elif isinstance(space, Dict | Tuple) and isinstance(actions, dict | tuple):
+        if spaces.has_parts(space, actions):
+            parts = [_stacked(env, *part) for part in spaces.parts(space, actions)]
+            return spaces.joined(space, parts)
+    return spaces.stack(space, unstacked(env, space, actions))
+
+
+def _players_to_act(env: VectorEnv, actions: object) -> Sequence[Player]:
+    """The players that are to act in some lane, having checked that `actions` has theirs."""
+    movers = [p for p, own in columns_of(env).items() if (own.playing & env.active).any()]
+    if not isinstance(actions, Mapping) or not all(player in actions for player in movers):
+        raise masks.IllegalActionError(
+            f"{env!r} needs a dict with a batch of actions for each of the players "
+            f"{movers}, got {actions!r}."
+        )
+    return movers
+
+
 def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
     """End the episodes in `lanes` (a bool array), as a time limit would."""
-    env._truncate(np.asarray(lanes, bool) & env.active)
+    holder, lanes = env._holder, np.asarray(lanes, bool) & env.active
+    for player in holder.players() if holder._takes_turns else ():
+        holder._fetch_waiting(player, lanes)
+    holder._lane_batch = holder._lane_backend.truncate(batch_of(env), lanes)
 
 
 def require_lane_resets(env: ExperienceSource) -> None:
@@ -531,47 +790,37 @@ def require_lane_resets(env: ExperienceSource) -> None:
 
     It takes any env; a single one always passes.
     """
-    for layer in layers_of(env):
-        if isinstance(layer, VectorEnv):
-            layer._require_lane_resets()
-
-
-def pausable(env: VectorEnv) -> VectorEnv | None:
-    """The lanes beneath any wrappers, if those that are made false in its `active` will wait."""
-    core = env.unwrapped
-    return core if isinstance(core, VectorEnv) and core._can_pause else None
+    if isinstance(env, VectorEnv):
+        backend_of(env).require_lane_resets()
 
 
 def copy_lane(env: VectorEnv, lane: int) -> AbstractEnv:
     """One lane as an independent single env."""
-    return env._copy_lane(lane)
+    if isinstance(env, PlayerLanes):
+        return copy_lane(env.game, lane).view(env.player)
+    single = backend_of(env).copy_lane(lane)
+    return OneLane(env.copy(), lane) if single is None else single
 
 
-def outline_of(env: VectorEnv) -> Outline:
-    """What all lanes share."""
-    return env._outline
+def setting_all_lanes(env: AbstractEnv) -> AbstractEnv:
+    """`env` or, if it is a lane's view, one like it whose `set_attr` reaches every lane."""
+    if type(env) is not LaneView:
+        return env
+    view = LaneView(env._lanes, env.lane)
+    vars(view)["_sets_all_lanes"] = True
+    return view
 
 
-def columns_of(env: VectorEnv) -> Mapping[Player, Columns]:
-    """What each player sees now. It is empty until the first reset."""
-    return env._now
-
-
-def last_actions(env: VectorEnv) -> Any:
-    """The batch of actions that the latest `act` took, or None."""
-    return env._last_actions
-
-
-def reach_lanes(env: VectorEnv, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
-    """Apply `get_attr`, `set_attr`, `call` or `peek` to some lanes, as a wrapper forwards them."""
-    return env._reach(method, args, lanes)
-
-
-def reach(env: AbstractEnv, method: str, args: tuple[Any, ...]) -> Any:
-    """Carry out one lane's part of `VectorEnv._reach`."""
-    if method == "call":
-        return env.call(args[0], *args[1], **args[2])
-    if method == "peek":  # A bound method can't leave a worker, so only say that it is one.
-        value = env.get_attr(args[0])
-        return (True, None) if hasattr(value, "__self__") else (False, value)
-    return getattr(env, method)(*args)
+def movers_view(game: VectorEnv, lanes: Sequence[int]) -> VectorEnv:
+    """Some lanes of a turn-based game, each as its player to move sees it. It takes no steps."""
+    columns, shared = game._columns(None), game._lane_backend.spaces
+    own = shared._replace(
+        states={None: game.state_space()},
+        actions={None: game.action_space()},
+        has_global_state=False,
+    )
+    view = VectorEnv(Backend(len(lanes), own))
+    view._lane_batch = LaneBatch(
+        {None: columns if view.n == game.n else columns.rows(np.array(lanes))}
+    )
+    return view

@@ -9,12 +9,21 @@ from typing import Any
 import numpy as np
 
 from rlcore._persist.names import stored
+from rlcore._persist.values import is_tensor
+
+
+def to_numpy(value: object) -> Any:
+    """A torch tensor as an array, which may share its memory. Anything else is left as it is."""
+    if type(value) is np.ndarray or not is_tensor(value):
+        return value
+    tensor = value.detach().cpu()
+    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
 
 
 @stored("info", "n", tag="_Infos")
 @dataclasses.dataclass(eq=False)
 class Infos(Sequence[Any]):
-    """One step's infos."""
+    """One step's infos, from a dict of arrays or tensors in Gymnasium's vector format."""
 
     info: dict[str, Any]
     n: int
@@ -38,6 +47,7 @@ class Infos(Sequence[Any]):
             is_flag = str(key).startswith("_") and key[1:] in info
             if is_flag or key in ("final_obs", "final_info"):
                 continue
+            value = info[key] = to_numpy(value)
             if f"_{key}" not in info or info[f"_{key}"][lane]:
                 if isinstance(value, dict):
                     found[key] = Infos(value, self.n)[lane]
@@ -54,8 +64,8 @@ def is_split(infos: Infos) -> bool:
 
 
 @stored("lanes", "new", "old", tag="_Mixed")
-@dataclasses.dataclass
-class Mixed(Sequence[Any]):
+@dataclasses.dataclass(eq=False)
+class MixedInfos(Sequence[Any]):
     """`new` in the marked lanes and `old` in the others."""
 
     lanes: np.ndarray
@@ -65,8 +75,16 @@ class Mixed(Sequence[Any]):
     def __len__(self) -> int:
         return len(self.lanes)
 
+    __eq__ = Infos.__eq__
+
     def __getitem__(self, lane: int) -> Any:  # type: ignore[override]
         return (self.new if self.lanes[lane] else self.old)[lane]
+
+
+def mixed_infos(lanes: np.ndarray, new: Sequence[Any], old: Sequence[Any]) -> MixedInfos:
+    """`MixedInfos`, which never grows into a long chain of earlier ones."""
+    is_chain = isinstance(old, MixedInfos) and isinstance(old.old, MixedInfos)
+    return MixedInfos(lanes, new, list(old) if is_chain else old)
 
 
 def final_infos(info: dict[str, Any], is_wrapped: bool) -> dict[str, Any]:

@@ -11,8 +11,14 @@ from rlcore.envs import masks, spaces
 from rlcore.envs.base import Player, has_players, is_masked
 from rlcore.envs.queries import require_legal
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.base import VectorEnv, active_lanes, columns_of, lane_actions
-from rlcore.envs.vector.turns import TurnLanes, is_alike
+from rlcore.envs.vector.base import (
+    VectorEnv,
+    active_lanes,
+    are_players_alike,
+    columns_of,
+    has_turn_lanes,
+    lane_actions,
+)
 
 
 def require_legal_batch(env: VectorEnv, actions: object) -> None:
@@ -26,10 +32,10 @@ def require_legal_batch(env: VectorEnv, actions: object) -> None:
 def _surely_legal(env: VectorEnv, actions: object) -> bool:
     if not has_players(env):
         return _allows(env, None, actions)
-    if isinstance(env, TurnLanes):
+    if has_turn_lanes(env):
         if type(actions) is list and {int}.issuperset(map(type, actions)):
             actions = np.array(actions)
-        return is_alike(env) and _allows(env, None, actions)
+        return are_players_alike(env) and _allows(env, None, actions)
     return isinstance(actions, dict) and all(
         player in actions and _allows(env, player, actions[player]) for player in columns_of(env)
     )

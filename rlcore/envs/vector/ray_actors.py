@@ -22,7 +22,7 @@ import cloudpickle
 from rlcore._base import limits, seeds
 from rlcore._base.checks import UsageError, import_extra
 from rlcore._base.ray_clusters import connected
-from rlcore.envs.vector.workers import Calls, Elsewhere, WorkerError, result_of
+from rlcore.envs.vector.workers import Calls, RemotePool, WorkerError, result_of
 
 FEWEST_ACTORS = 16
 """A small cluster still gets this many, since a slow simulator often waits for something else."""
@@ -64,7 +64,7 @@ class _Cluster:
             self.stack.close()
 
 
-class RayActors(Elsewhere):
+class RayPool(RemotePool):
     """A lost actor's successor is told what had been loaded into its lanes, and set on them."""
 
     def __init__(
@@ -104,9 +104,9 @@ class RayActors(Elsewhere):
                 self._strikes.pop(lane % self._count, None)
             elif method == "seed":
                 self._seeds[lane] = args[0]
-            elif method == "load_state_dict" or (method == "reach" and args[0] == "set_attr"):
+            elif method in ("load", "set_attr"):
                 history = self._history.setdefault(lane, {})
-                history.pop(key := args[1][0] if method == "reach" else None, None)
+                history.pop(key := args[0] if method == "set_attr" else None, None)
                 history[key] = cloudpickle.dumps((method, [(lane // self._count, args)]))
         return results
 
@@ -208,11 +208,11 @@ class RayActors(Elsewhere):
             self._links.pop(actor).close()
         self._actors[actor] = self._start(actor)
         history = [step for lane in lanes for step in self._history.get(lane, {}).values()]
-        stand_ins = [(place, (self._new_seed(lane),)) for place, lane in enumerate(lanes)]
+        new_seeds = [(place, (self._new_seed(lane),)) for place, lane in enumerate(lanes)]
         for step in (
             self._first_messages[actor],
             *history,
-            cloudpickle.dumps(("stand_in", stand_ins)),
+            cloudpickle.dumps(("replace_lost", new_seeds)),
         ):
             if isinstance(reply := self._replies({actor: step})[actor], Exception):
                 return reply
@@ -235,7 +235,7 @@ def _host() -> type:
     """The actors' class. Being local, it travels by value, and can say where rlcore lies."""
     module = result_of.__module__
 
-    class Lanes:
+    class LaneHost:
         def __init__(self, path: list[str], variables: dict[str, str]) -> None:
             sys.path[:0] = [folder for folder in path if folder not in sys.path]
             os.environ.update(variables)
@@ -255,7 +255,7 @@ def _host() -> type:
         def close(self) -> None:
             self.server.close()
 
-    return Lanes
+    return LaneHost
 
 
 def _stop(

@@ -1,4 +1,4 @@
-"""Calling methods on a list of objects, kept in this process or spread over workers."""
+"""Pools: lists of objects, in this process or spread over workers, whose methods can be called."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class WorkerTracebackError(Exception):
     """Holds a worker's traceback, as the cause of the error that it raised."""
 
 
-class InProcess:
+class LocalPool:
     """The objects live here. They are the lanes `first`, `first + stride` and so on."""
 
     first, stride = 0, 1
@@ -91,7 +91,7 @@ class InProcess:
             item.close()
 
 
-class Elsewhere:
+class RemotePool:
     """The objects live in `count` other processes, and object `i` in number `i % count`."""
 
     def __init__(self, size: int, count: int) -> None:
@@ -149,7 +149,7 @@ class Elsewhere:
         raise TypeError("Worker processes can't be pickled; use the env's copy().")
 
 
-class Workers(Elsewhere):
+class WorkerPool(RemotePool):
     """New interpreters on this machine, which get their factories by value.
 
     Unlike multiprocessing's, they neither fork a process that has threads nor import the user's
@@ -254,7 +254,7 @@ class Server:
     """A worker's side. The first message builds its objects, and the others call them."""
 
     def __init__(self) -> None:
-        self._pool: InProcess | None = None
+        self._pool: LocalPool | None = None
         self._warned: list[tuple[object, ...]] = []
         vars(warnings)["showwarning"] = self._note  # The parent shows them, under its own filters.
 
@@ -271,7 +271,7 @@ class Server:
         """The reply, for `result_of`."""
         try:
             if self._pool is None:
-                self._pool, result = InProcess(*pickle.loads(message)), None
+                self._pool, result = LocalPool(*pickle.loads(message)), None
             else:
                 result = self._pool.send(*pickle.loads(message))
             reply: bytes = cloudpickle.dumps((result, None, self._warned))

@@ -1,188 +1,159 @@
-"""What a wrapper is when it stands round lanes: an `ArrayEnv` that forwards to them."""
+"""The backend of a wrapper round lanes."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError
-from rlcore._persist.copying import twin_of
-from rlcore.envs.base import AbstractEnv, Player, ask, forwarding, is_masked
-from rlcore.envs.styles import DynamicStyle
-from rlcore.envs.vector import base as vector
-from rlcore.envs.vector.arrays import ArrayEnv
-from rlcore.envs.vector.base import Columns, Lanes, VectorEnv
-from rlcore.envs.vector.infos import Mixed
+from rlcore.envs.base import AbstractEnv, Player, is_masked
+from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector.backend import Attribute
+from rlcore.envs.vector.base import VectorEnv, backend_of, batch_of, latest_batch, truncate_lanes
+from rlcore.envs.vector.batch import Columns, LaneBatch
+from rlcore.envs.vector.querying import Outcomes, QueryBackend
+from rlcore.envs.vector.routing import LEGAL_SET, MASK
 
 
-def _forwarded(method: Callable[..., object]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def forward(self: WrappedLanes, player: Player = None) -> Any:
-        return ask(getattr(self.env, method.__name__), player)
+class Reading(NamedTuple):
+    """One round of asking a wrapper's queries.
 
-    return forward
+    Attributes:
+        lanes: The lanes whose answers are taken. The others go on showing what they did.
+        answers: Where the wrapper may keep what it works out, until the round is over.
+    """
+
+    lanes: np.ndarray
+    answers: dict[Player, Any]
 
 
-class WrappedLanes(ArrayEnv):
-    """A lane that sits a step out, or that a reset leaves alone, goes on showing what it did."""
+class WrapperBackend(QueryBackend):
+    """Asks the queries that a wrapper overrides, and takes the other columns from its inner env.
 
-    env: VectorEnv
-    _unsaved = ("_may_cut",)
-    _legal_method = None
-    _may_cut = False
+    So each layer of a stack works a thing out once a step, and tensors that it leaves alone stay
+    on their device.
 
-    @forwarding
-    def reset(self, lanes: Lanes = None) -> None:
-        self.env.reset(lanes)
+    Args:
+        copy_lane: Gives one lane as a single env under a wrapper of its own, or None.
+    """
 
-    @forwarding
-    def act(self, action: object) -> None:
-        self.env.act(action)
-
-    state = _forwarded(AbstractEnv.state)
-    reward = _forwarded(AbstractEnv.reward)
-    is_terminated = _forwarded(AbstractEnv.is_terminated)
-    is_truncated = _forwarded(AbstractEnv.is_truncated)
-    info = _forwarded(AbstractEnv.info)
-    state_space = _forwarded(AbstractEnv.state_space)
-    action_space = _forwarded(AbstractEnv.action_space)
-    legal_action_space = _forwarded(AbstractEnv.legal_action_space)
-    legal_action_space_mask = _forwarded(AbstractEnv.legal_action_space_mask)
-
-    def players(self) -> Sequence[Player]:
-        return self.env.players()
-
-    def seed(self, seed: int) -> None:
-        self.env.seed(seed)
-        self.rng = np.random.default_rng(seeds.derive(seed, seeds.Stream.WRAPPER, self._depth()))
-
-    def render(self, lane: int = 0) -> Any:
-        return self.env[lane].render()
-
-    def copy(self) -> Self:
-        vars(self).pop("_views", None)
-        return twin_of(self, {id(self.env): self.env.copy()})
+    def __init__(
+        self,
+        wrapper: AbstractEnv,
+        inner: VectorEnv,
+        written: frozenset[str],
+        copy_lane: Callable[[int], AbstractEnv | None],
+    ) -> None:
+        super().__init__(wrapper, inner.n, written)
+        self.inner, self._copy_lane = inner, copy_lane
+        self._core = inner.unwrapped
+        self.can_pause = backend_of(self._core).can_pause
+        self._has_own_rules = not written.isdisjoint({MASK, LEGAL_SET})
+        self._may_end_early = not written.isdisjoint({"is_terminated", "is_truncated", "is_done"})
+        self._reading: Reading | None = None
+        self._is_out_of_date = False
 
     @property
-    def n(self) -> int:
-        return self.env.n
+    def active(self) -> np.ndarray:  # type: ignore[override]
+        return backend_of(self._core).active
 
-    @n.setter
-    def n(self, value: int) -> None:
-        if value != self.n:
-            self._refuse_name("n")
+    def set_active(self, lanes: np.ndarray) -> None:
+        backend_of(self._core).set_active(lanes)
 
-    @property
-    def active(self) -> np.ndarray:
-        return self.env.active
+    def reading(self) -> Reading:
+        """The round that is under way. A query that is asked outside one is for all lanes."""
+        return self._reading or Reading(self._everywhere, {})
 
-    @active.setter
-    def active(self, value: object) -> None:
-        self._refuse_name("active")
+    def step(self, batch: LaneBatch, actions: Any) -> LaneBatch:
+        batch = super().step(batch, actions)
+        for player, own in batch.on_host.items() if self._may_end_early else ():
+            if np.count_nonzero((own.terminated | own.truncated) & ~self.inner.is_done(player)):
+                self.require_lane_resets()
+                self._may_end_early = False  # One check is enough.
+        return batch
 
-    @property
-    def global_state(self) -> Any:
-        return self.env.global_state
+    def _changed_by(self, lanes: np.ndarray) -> np.ndarray | None:
+        lanes = lanes & self.active  # A noisy state must not change between two steps.
+        return None if np.count_nonzero(lanes) == self.n else lanes
 
-    @property
-    def dynamic_style(self) -> DynamicStyle:
-        return self.env.dynamic_style
+    def _read(self, old: Any, lanes: np.ndarray | None, outcomes: Outcomes) -> LaneBatch:
+        self._reading = Reading(self._everywhere if lanes is None else lanes, {})
+        try:
+            return super()._read(old, lanes, outcomes)
+        finally:
+            self._reading = None
 
-    @property
-    def _masked(self) -> bool:  # type: ignore[override]
+    def _unwritten(self, player: Player) -> Columns:
+        columns = batch_of(self.inner).columns[player]
+        if columns.legal is not None and not self._has_own_rules:
+            inner = self.inner.action_space(player)
+            require_same_actions(self.env, inner, self.spaces.actions[player])
+        return columns
+
+    def _legal(self, player: Player) -> Any:
+        return super()._legal(player) if self._has_own_rules else self._unwritten(player).legal
+
+    def _global_states(self) -> Any:
+        if "global_state" in self._written:
+            return super()._global_states()
+        return batch_of(self.inner).global_states
+
+    def truncate(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
+        truncate_lanes(self.inner, lanes)
+        return super().truncate(batch, lanes)
+
+    def require_lane_resets(self) -> None:
+        backend_of(self._core).require_lane_resets()
+
+    def will_be_masked(self) -> bool:
         return is_masked(self.env)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name[0] == "_" or name == "env" or hasattr(type(self), name):
-                return object.__getattribute__(self, name)  # Raises the usual error.
-            return getattr(self.env, name)
-
-    def _depth(self) -> int:
-        return 1 + (self.env._depth() if isinstance(self.env, WrappedLanes) else 0)
-
     def _is_own(self, name: str) -> bool:
-        # Gymnasium's envs often keep data in `state`.
-        return name in vars(self) or (hasattr(type(self), name) and not hasattr(AbstractEnv, name))
+        # Gymnasium's envs often keep data in `state`, which is no method of the wrapper then.
+        is_of_class = hasattr(type(self.env), name) and not hasattr(AbstractEnv, name)
+        return is_of_class or name in vars(self.env)
 
-    def _owner(self, name: str) -> Any:
-        if name in vars(self) or hasattr(type(self), name):
-            return self
-        try:
-            vector.reach_lanes(self.env, "peek", (name,), 0)
-        except AttributeError:
-            return None
-        return self.env
+    def get_attr(self, name: str, lanes: list[int]) -> list[Any]:
+        if self._is_own(name):
+            return super().get_attr(name, lanes)
+        return self.inner.get_attr(name, lanes)
 
-    def _reach(self, method: str, args: tuple[Any, ...], lanes: Lanes) -> list[Any]:
-        if self._is_own(args[0]) or (method == "call" and hasattr(AbstractEnv, args[0])):
-            return super()._reach(method, args, lanes)
-        before = vector.columns_of(self.env)
-        results = vector.reach_lanes(self.env, method, args, lanes)
-        if self._now and vector.columns_of(self.env) is not before:
-            with self._simulating():
-                self._read_again(vector.marked(self, lanes))
-        return results
+    def peek(self, name: str, lane: int) -> Attribute:
+        if self._is_own(name):
+            return super().peek(name, lane)
+        return backend_of(self.inner).peek(name, lane)
 
-    def _read_step(self) -> None:
-        old = self._now
-        super()._read_step()
-        if not (active := self.active).all():
-            self._now = {
-                p: dataclasses.replace(mixed(active, now, old[p]), reward=now.reward * active)
-                for p, now in self._now.items()
-            }
-        if not self._may_cut and (VectorEnv.is_done(self) & ~self.env.is_done()).any():
-            vector.require_lane_resets(self.env)
-            self._may_cut = True
+    def set_attr(self, name: str, value: object, lanes: list[int]) -> None:
+        if self._is_own(name):
+            super().set_attr(name, value, lanes)
+            self._is_out_of_date = True
+        else:
+            before = latest_batch(self.inner)
+            self.inner.set_attr(name, value, lanes)
+            self._is_out_of_date = latest_batch(self.inner) is not before
 
-    def _read_reset(self, lanes: np.ndarray) -> None:
-        old = self._now
-        super()._read_reset(lanes)
-        if old and not lanes.all():  # A state that is noisy must not change between two steps.
-            self._now = {
-                p: dataclasses.replace(now, state=rows_from(lanes, now.state, old[p].state))
-                for p, now in self._now.items()
-            }
+    def refreshed(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
+        return super().refreshed(batch, lanes) if self._is_out_of_date else batch
 
-    def _playing(self, player: Player, done: np.ndarray) -> np.ndarray:
-        playing: np.ndarray = vector.columns_of(self.env)[player].playing & ~done
-        return playing
+    def call(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], lanes: list[int]
+    ) -> list[Any]:
+        is_query = hasattr(AbstractEnv, name) and name != "render"
+        if is_query or self._is_own(name) or name in self._written:
+            return super().call(name, args, kwargs, lanes)
+        return backend_of(self.inner).call(name, args, kwargs, lanes)
 
-    def _read_legal(self, player: Player) -> np.ndarray | None:
-        if not self._masked:
-            return None
-        if self._legal_method is not None:
-            return super()._read_legal(player)
-        inner, outer = self.env.action_space(player), self._outline.action_spaces[player]
-        if inner is not outer and inner != outer:
-            raise UsageError(
-                f"{type(self).__name__} changes the action space from {inner} to {outer}, but "
-                "leaves the inner env's mask. Override legal_action_space_mask() or "
-                "legal_action_space() too, or use ActionTransformedEnv."
-            )
-        legal: np.ndarray | None = vector.columns_of(self.env)[player].legal
-        return legal
-
-    def _truncate(self, lanes: np.ndarray) -> None:
-        vector.truncate_lanes(self.env, lanes)
-        super()._truncate(lanes)
+    def copy_lane(self, lane: int) -> AbstractEnv | None:
+        return self._copy_lane(lane)
 
 
-def rows_from(lanes: np.ndarray, new: object, old: object) -> Any:
-    """A batch with the rows of `new` in the marked lanes, and those of `old` in the others."""
-    return trees.tree_map(functools.partial(trees.where, lanes), new, old)
-
-
-def mixed(lanes: np.ndarray, new: Columns, old: Columns) -> Columns:
-    """`new`, but for the states, flags and infos of the lanes that are not marked."""
-    names = "state", "terminated", "truncated", "playing"
-    rows = {name: rows_from(lanes, getattr(new, name), getattr(old, name)) for name in names}
-    earlier = list(old.info) if isinstance(old.info, Mixed) else old.info  # Never a long chain.
-    return dataclasses.replace(new, info=Mixed(lanes, new.info, earlier), **rows)
+def require_same_actions(wrapper: AbstractEnv, inner: AnySpace, outer: AnySpace) -> None:
+    """Refuse a wrapper that passes on a mask which does not describe its own actions."""
+    if inner is not outer and inner != outer:
+        raise UsageError(
+            f"{type(wrapper).__name__} changes the action space from {inner} to {outer}, but "
+            "leaves the inner env's mask. Override legal_action_space_mask() or "
+            "legal_action_space() too, or use ActionTransformedEnv."
+        )

@@ -1,7 +1,11 @@
-"""What an `ArrayEnv`'s methods return, as checked NumPy copies with a row for each lane."""
+"""What an `ArrayEnv`'s queries return, as checked copies with a row for each lane.
+
+A tensor stays on its device, unless its values have to be looked at.
+"""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
@@ -13,31 +17,16 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.values import is_tensor
 from rlcore.envs import masks, spaces
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.base import VectorEnv, unstacked
-from rlcore.envs.vector.infos import Infos, is_split
-
-
-def from_device(value: object) -> Any:
-    """A torch tensor as an array, which may share its memory. Anything else is left as it is."""
-    if type(value) is np.ndarray or not is_tensor(value):
-        return value
-    tensor = value.detach().cpu()
-    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
-
-
-def has_rows(value: object, n: int) -> bool:
-    """Whether `value` holds an entry for each of `n` lanes."""
-    if isinstance(value, list):
-        return len(value) == n
-    return (isinstance(value, np.ndarray) or is_tensor(value)) and value.shape[:1] == (n,)
+from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.infos import Infos, is_split, to_numpy
 
 
 def states(env: VectorEnv, space: AnySpace, value: object) -> Any:
     """A batch of members of `space`."""
     if space.shape is not None:
-        array = spaces.cast(space, from_device(value))
+        array = _cast(space, value)
         if array.shape != (env.n, *space.shape):
-            raise _misshapen(env, "state", array.shape, (env.n, *space.shape))
+            raise _misshapen(env, "state", tuple(array.shape), (env.n, *space.shape))
         return array
     if isinstance(space, Dict | Tuple) and not isinstance(value, list):
         if not spaces.has_parts(space, value):
@@ -49,10 +38,22 @@ def states(env: VectorEnv, space: AnySpace, value: object) -> Any:
     return spaces.stack(space, _listed(env, "state", value))
 
 
-def numbers(env: VectorEnv, method: str, value: object, dtype: type) -> np.ndarray:
+def _cast(space: AnySpace, value: object) -> Any:
+    if type(value) is not np.ndarray and is_tensor(value):
+        dtype: Any = space.dtype
+        wanted = getattr(sys.modules["torch"], dtype.name, None)
+        if value.dtype == wanted or (dtype.kind == "f" and not value.is_complex()):
+            return value.detach().to(wanted, copy=True)
+    return spaces.cast(space, to_numpy(value))
+
+
+def numbers(env: VectorEnv, method: str, value: object, dtype: type) -> Any:
     """A reward or a flag for each lane. One Python number stands for all."""
+    if type(value) is not np.ndarray and is_tensor(value) and value.shape in ((env.n,), (env.n, 1)):
+        column = value.detach().reshape(-1)
+        return column != 0 if dtype is bool else column.clone()
     try:
-        array: np.ndarray = np.array(from_device(value), dtype)
+        array: np.ndarray = np.array(to_numpy(value), dtype)
     except (TypeError, ValueError):
         value = None
     if value is None:
@@ -75,13 +76,13 @@ def infos(env: VectorEnv, value: object) -> Sequence[Any]:
     if isinstance(value, Infos):
         return list(value) if is_split(value) else value
     if isinstance(value, dict | Mapping):
-        return Infos(trees.tree_map(_copied, dict(value)) if value else {}, env.n)
+        return Infos(trees.tree_map(copied, dict(value)) if value else {}, env.n)
     return [dict(info) for info in _listed(env, "info", value)]
 
 
-def legal_masks(env: VectorEnv, space: AnySpace, value: object) -> np.ndarray:
+def legal_masks(env: VectorEnv, space: AnySpace, value: object, source: str = "") -> np.ndarray:
     """A mask for each lane. `value` may also have the parts of the space, each for all lanes."""
-    array = trees.tree_map(from_device, value)
+    array = trees.tree_map(to_numpy, value)
     if isinstance(array, dict | tuple) and type(space) is not Discrete:
         parts = trees.tree_map(lambda part: [None] * env.n if part is None else part, array)
         array = [trees.take(parts, lane) for lane in range(env.n)]
@@ -89,12 +90,15 @@ def legal_masks(env: VectorEnv, space: AnySpace, value: object) -> np.ndarray:
         if array.dtype == bool or ((array == 0) | (array == 1)).all():
             return array.astype(bool)
     method = "legal_action_space_mask"
-    source = f"Each lane's row of the {method}() of {env!r}"
+    source = source or f"Each lane's row of the {method}() of {env!r}"
     return np.array([masks.as_mask(space, row, source) for row in _listed(env, method, array)])
 
 
-def legal_by_masks(env: VectorEnv, space: AnySpace, value: object) -> np.ndarray:
+def legal_by_masks(env: VectorEnv, space: AnySpace, value: object) -> Any:
     """`legal_masks` as `Columns` holds them, which for mixed actions is a space for each lane."""
+    if is_tensor(value) and str(value.dtype) == "torch.bool":
+        if value.shape == (env.n, sum(masks.part_sizes(space))):
+            return value.clone()
     rows = legal_masks(env, space, value)
     if not masks.is_mixed(space):
         return rows
@@ -111,19 +115,11 @@ def legal_sets(env: VectorEnv, space: AnySpace, value: object) -> np.ndarray:
     return np.fromiter(sets, object, env.n)
 
 
-def actions(env: VectorEnv, space: AnySpace, value: object) -> Any:
-    """A batch of actions, however it was given."""
-    if type(value) is np.ndarray and space.dtype is not None and space.shape is not None:
-        if value.shape == (env.n, *space.shape) and value.dtype.kind == space.dtype.kind:
-            return value
-    elif is_tensor(value) and has_rows(value, env.n):
-        return value
-    return spaces.stack(space, unstacked(env, space, value))
-
-
-def _copied(value: object) -> object:
-    value = from_device(value)
-    return value.copy() if isinstance(value, np.ndarray | list) else value
+def copied(value: object) -> object:
+    """A leaf that the simulator can't change afterwards."""
+    if isinstance(value, np.ndarray | list):
+        return value.copy()
+    return value.detach().clone() if is_tensor(value) else value
 
 
 def _listed(env: VectorEnv, method: str, value: object) -> list[Any]:

@@ -1,11 +1,11 @@
-"""The commands that one of `make_vec`'s lanes takes, and what it reports."""
+"""`LaneDriver`: steps one of `make_vec`'s envs, wherever it lives, and reports what it shows."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ from gymnasium.spaces import Discrete
 
 from rlcore._base import runtime
 from rlcore._base.checks import UsageTypeError
-from rlcore._persist import watch
-from rlcore._persist.migrations import VERSION
-from rlcore._persist.state import load
+from rlcore._persist.names import stored
+from rlcore._persist.state import Keeper, Saved, Stateful
 from rlcore.envs import masks
 from rlcore.envs.base import (
     AbstractEnv,
@@ -24,42 +23,40 @@ from rlcore.envs.base import (
     advance,
     ask,
     begin,
+    has_lanes,
     is_masked,
     layers_of,
     ledger_of,
-    unbooked_act,
     whole_step,
+    written_act,
 )
 from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import legal_set, mask_of, require_methods
 from rlcore.envs.traits import EnvTraits
-from rlcore.envs.vector.base import (
-    Outline,
-    VectorEnv,
-    reach,
-)
+from rlcore.envs.vector.backend import Attribute, LaneSpaces
 
-Sight = tuple[Any, Any, Any]
-"""A player's state, legal actions and info."""
-Reading = Sequence[Any]
+Observed = tuple[Any, Any, Any]
+"""What a player observes: its state, its legal actions and its info."""
+Report = Sequence[Any]
 """What a lane reports, as a plain tuple because one is made for each lane at each step.
 
 A single agent's is what Gymnasium's `step` gives, and then the legal actions if they are
-restricted. A game's holds each player's `Sight` or None, their rewards, three bytes for
-each (terminated, truncated and playing), the global state, and whatever its kind of lane adds.
+restricted. A game's holds each player's `Observed` or None, their rewards, three bytes for each
+(terminated, truncated and playing), and the global state. If players take turns, it goes on with
+the index of the player to move, and what each player was paid since its own move.
 """
 _PROCESS = uuid.uuid4().hex  # Processes on two machines may have one id.
 
 
-class Lane:
-    """The commands that one lane's env takes, wherever it lives."""
+@stored("env", "is_lost", optional=["is_lost"])
+class LaneDriver(Stateful):
+    """The commands that one lane's env takes."""
 
-    _watch: watch.Watch | None = None
-    _is_diverted = is_lost = False
+    _has_own_act = is_lost = False
 
     def __init__(self, env: AbstractEnv) -> None:
         self.env = env
-        if isinstance(env, VectorEnv):
+        if has_lanes(env):
             raise UsageTypeError(
                 f"make_vec's function must make a single env, not {env!r}, which has lanes already."
             )
@@ -71,13 +68,13 @@ class Lane:
         """The env's players; a single agent's has none."""
         return EnvTraits.of(self.env).players
 
-    def describe(self) -> tuple[Outline, str, tuple[str, int]]:
+    def describe(self) -> tuple[LaneSpaces, str, tuple[str, int]]:
         """The env's spaces, its name, and what tells it from any other env."""
         env, players = self.env, self.players or (None,)
         states = {player: ask(env.state_space, player) for player in players}
         actions = {player: ask(env.action_space, player) for player in players}
         identity = _PROCESS, id(layers_of(env)[-1])
-        return Outline(states, actions, self.has_global_state), repr(env), identity
+        return LaneSpaces(states, actions, self.has_global_state), repr(env), identity
 
     def takes_turns(self) -> bool:
         """Whether the env is a game whose players take turns."""
@@ -87,14 +84,14 @@ class Lane:
         """Seed the env."""
         self.env.seed(seed)
 
-    def reset(self) -> Reading:
+    def reset(self) -> Report:
         """Reset the env and read it."""
         begin(self.env)
         self.is_lost = False
         self._choose_step(whole_step(self.env))
         return self._read(paid=False)
 
-    def stand_in(self, seed: int) -> None:
+    def replace_lost(self, seed: int) -> None:
         """Take the place of a lane that was lost. Its episode ends at the next step, unread."""
         self.seed(seed)
         begin(self.env)
@@ -102,18 +99,18 @@ class Lane:
         self._choose_step(None)
 
     def _choose_step(self, quick: WholeStep | None) -> None:
-        """Let something else answer for `act`, at no cost to a step, or else take that back."""
-        if (step := _no_step if self.is_lost else quick) is not None or self._is_diverted:
+        """Have `act` be the env's whole step, if it has one. As an attribute it costs no call."""
+        if (step := _no_step if self.is_lost else quick) is not None or self._has_own_act:
             vars(self).pop("act", None)
-            vars(self).update({"act": step} if step else {}, _is_diverted=step is not None)
+            vars(self).update({"act": step} if step else {}, _has_own_act=step is not None)
 
-    def act(self, action: object) -> Reading:
+    def act(self, action: object) -> Report:
         """Step the env and read it."""
         before = self.env.active_players() if self.players else ()
         advance(self.env, action)
         return self._read(paid=True, before=before)
 
-    def _read(self, paid: bool, before: Sequence[Player] = ()) -> Reading:
+    def _read(self, paid: bool, before: Sequence[Player] = ()) -> Report:
         env: Any = self.env
         if not self.players:
             reward = as_reward(env.reward(), env) if paid else 0.0
@@ -121,7 +118,7 @@ class Lane:
             return (*step, self._legal(None)) if is_masked(env) else step
         playing, players = env.active_players(), self.players
         return (
-            [self._sight(p) if p in playing or p in before else None for p in players],
+            [self._observed(p) if p in playing or p in before else None for p in players],
             [as_reward(env.reward(p), env) if paid else 0.0 for p in players],
             b"".join([self._flags(p, p in playing) for p in players]),
             env.global_state() if self.has_global_state else None,
@@ -131,7 +128,7 @@ class Lane:
         ends = self.env.is_terminated(player), self.env.is_truncated(player)
         return bytes((bool(ends[0]), bool(ends[1]), is_playing))
 
-    def _sight(self, player: Player) -> Sight:
+    def _observed(self, player: Player) -> Observed:
         return self.env.state(player), self._legal(player), self.env.info(player)
 
     def _legal(self, player: Player) -> Any:
@@ -145,25 +142,45 @@ class Lane:
         playing = self.env.active_players() if self.players else (None,)
         return [self._legal(p) if p in playing else None for p in self.players or (None,)]
 
-    def reach(self, method: str, args: tuple[Any, ...]) -> Any:
-        """Get, set or call something on the env."""
-        return reach(self.env, method, args)
+    def get_attr(self, name: str) -> Any:
+        """Read one of the env's attributes."""
+        return self.env.get_attr(name)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The env's state."""
-        lost = {"lost": True} if self.is_lost else {}
-        return {"env": self.env.state_dict(), "version": VERSION} | lost
+    def peek(self, name: str) -> Attribute:
+        """Read an attribute that may be a method."""
+        return Attribute.of(self.env.get_attr(name))
 
-    def watched_state(self) -> tuple[dict[str, Any], watch.Report]:
-        """For a checkpoint, whose own watch can't see into a worker."""
-        self._watch = self._watch or watch.Watch(prefix=f"{uuid.uuid4().hex} ")
-        return self._watch.capture(self.state_dict), self._watch.report
+    def set_attr(self, name: str, value: object) -> None:
+        """Set one of the env's attributes."""
+        self._note_change()
+        self.env.set_attr(name, value)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore the env."""
-        self.is_lost = state.get("lost", False)
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call one of the env's methods."""
+        self._note_change()
+        return self.env.call(name, *args, **kwargs)
+
+    def _note_change(self) -> None:
+        """The env may be about to change, though it takes no step."""
+
+    def save(self, request: object) -> Any:
+        """In a worker, answer a request for this lane's state."""
+        return self._keeper.answer(request)
+
+    load = save  # It has a name of its own so that a pool can repeat it for a lost worker.
+
+    @functools.cached_property
+    def _keeper(self) -> Keeper:
+        return Keeper(self)
+
+    def _state_to_save(self) -> dict[str, Any]:
+        return {"env": self.env} | ({"is_lost": True} if self.is_lost else {})
+
+    def _load_state(self, saved: Saved) -> None:
+        self.is_lost = saved.take("is_lost", False)
+        self._note_change()
         self._choose_step(None)
-        load(self.env, state["env"], state.get("version", 1))
+        super()._load_state(saved)
 
     def close(self) -> None:
         """Close the env."""
@@ -174,17 +191,17 @@ def _no_step(action: object) -> None:
     return None
 
 
-class TurnLane(Lane):
-    """Its reading also says who is to move, and what each player was paid since its own move.
+class TurnDriver(LaneDriver):
+    """Drives a game whose players take turns.
 
-    What a waiting player sees is left blank until `look`, as hardly anyone asks for it.
+    What a waiting player sees is left out until `observe_all`, as hardly anyone asks for it.
     """
 
     def __init__(self, env: AbstractEnv) -> None:
         super().__init__(env)
         self.places = {player: place for place, player in enumerate(self.players)}
         self.all_playing = b"\0\0\1" * len(self.players)
-        self.unbooked_act = unbooked_act(env)
+        self.written_act = written_act(env)
         self.movers: Sequence[Player] = ()  # As last read, or none if that may have changed.
         self.mask_shapes = {
             player: (int(space.n),) if type(space := env.action_space(player)) is Discrete else None
@@ -195,23 +212,18 @@ class TurnLane(Lane):
     def takes_turns(self) -> bool:
         return True
 
-    def act(self, action: object) -> Reading:
-        env, players, movers, act = self.env, self.players, self.movers, self.unbooked_act
+    def act(self, action: object) -> Report:
+        env, players, movers, act = self.env, self.players, self.movers, self.written_act
         if act is None or not movers:
             advance(env, action)
-            return self._reading([as_reward(env.reward(player), env) for player in players])
-        act(env, action)  # Booking it here spares asking again who moves and what it paid.
+            return self._report([as_reward(env.reward(player), env) for player in players])
+        act(env, action)  # Keeping the ledger here spares asking again who moved, and for what.
         paid = {player: as_reward(env.reward(player), env) for player in players}
         ledger_of(env).record(movers, paid, action)
-        return self._reading([*paid.values()])
+        return self._report([*paid.values()])
 
-    def reach(self, method: str, args: tuple[Any, ...]) -> Any:
+    def _note_change(self) -> None:
         self.movers = ()
-        return super().reach(method, args)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.movers = ()
-        super().load_state_dict(state)
 
     def _legal(self, player: Player) -> Any:
         if (shape := self.mask_shapes[player]) is None or not is_masked(self.env):
@@ -222,48 +234,49 @@ class TurnLane(Lane):
         return masks.as_mask(self.env.action_space(player), mask)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"unbooked_act": None}  # Its name leads to the other one.
+        return vars(self) | {"written_act": None}  # Pickled by name, it would be the other `act`.
 
-    def look(self) -> list[Sight | None]:
+    def observe_all(self) -> list[Observed | None]:
         """What each player that is in the game sees."""
         playing = () if self.is_lost else self.env.active_players()
-        return [self._sight(player) if player in playing else None for player in self.players]
+        return [self._observed(player) if player in playing else None for player in self.players]
 
     def head_start(self, player: Player) -> float:
         """What `player` was paid before its first move."""
         ledger = ledger_of(self.env)
         return ledger.before_first_move.get(player, ledger.since_move.get(player, 0.0))
 
-    def _read(self, paid: bool, before: Sequence[Player] = ()) -> Reading:
-        return self._reading([0.0] * len(self.players))
+    def _read(self, paid: bool, before: Sequence[Player] = ()) -> Report:
+        return self._report([0.0] * len(self.players))
 
-    def _reading(self, rewards: list[float]) -> Reading:
+    def _report(self, rewards: list[float]) -> Report:
         env: Any = self.env
         players, playing = self.players, env.active_players()
         turn = self.places.get(mover := env.current_player())
-        sights: list[Sight | None] = [None] * len(players)
+        seen: list[Observed | None] = [None] * len(players)
         flags = self.all_playing
         if len(playing) < len(players):
             each = [b"\0\0\1" if p in playing else self._flags(p, False) for p in players]
-            sights = [
-                self._sight(p) if any(f[:2]) else None for p, f in zip(players, each, strict=True)
+            seen = [
+                self._observed(p) if any(f[:2]) else None
+                for p, f in zip(players, each, strict=True)
             ]
             flags = b"".join(each)
         self.movers = ()
         if turn is not None and mover in playing:
-            self.movers, sights[turn] = (
+            self.movers, seen[turn] = (
                 (mover,),
                 (env.state(mover), self._legal(mover), env.info(mover)),
             )
         since = [*map(ledger_of(env).since_move.get, players, _NOTHING)]
         whole = env.global_state() if self.has_global_state else None
-        return sights, rewards, flags, whole, turn or 0, since
+        return seen, rewards, flags, whole, turn or 0, since
 
 
 _NOTHING = itertools.repeat(0.0)
 
 
-def lane_of(env: AbstractEnv) -> Lane:
-    """The lane that holds `env`."""
+def driver_of(env: AbstractEnv) -> LaneDriver:
+    """The driver for this kind of env."""
     traits = EnvTraits.of(env)
-    return TurnLane(env) if traits.players and traits.takes_turns else Lane(env)
+    return TurnDriver(env) if traits.players and traits.takes_turns else LaneDriver(env)

@@ -1,0 +1,259 @@
+"""`LaneBatch`: what all lanes show after a step, in NumPy arrays or torch tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from rlcore._base import trees
+from rlcore._persist.values import is_tensor
+from rlcore.envs import masks
+from rlcore.envs.base import Player, Seat
+from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector.infos import mixed_infos, to_numpy
+
+
+@dataclasses.dataclass
+class Columns:
+    """What one player sees, with a row for each lane. The arrays are replaced, never changed.
+
+    Attributes:
+        playing: Whether the player is in the game. For a single agent it is always true.
+        legal: None if every action is legal, or else a mask for each lane. Where no mask covers
+            the actions, it is an object array of legal sets, in which None stands for all actions.
+    """
+
+    state: Any
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    playing: np.ndarray
+    legal: Any
+    info: Sequence[Any]
+
+    def replace(self, **columns: object) -> Self:
+        """These columns, with some of them replaced."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, **columns)
+        return twin
+
+    def has_tensors(self) -> bool:
+        """Whether any column but the infos holds a torch tensor."""
+        flags = self.terminated, self.truncated, self.playing
+        for column in (self.state, self.reward, *flags, self.legal):
+            if type(column) is not np.ndarray and column is not None:
+                if any(map(is_tensor, trees.leaves(column))):
+                    return True
+        return False
+
+    def rows(self, rows: slice | np.ndarray) -> Columns:
+        """Only some of the rows."""
+        info = self.info
+        return Columns(
+            trees.take(self.state, rows),
+            self.reward[rows],
+            self.terminated[rows],
+            self.truncated[rows],
+            self.playing[rows],
+            None if self.legal is None else self.legal[rows],
+            info[rows] if isinstance(rows, slice) else [*map(info.__getitem__, rows.tolist())],
+        )
+
+    def with_rows(self, rows: list[int], new: Columns) -> Columns:
+        """These columns, with `rows` replaced by all the rows of `new`."""
+        places, info = np.array(rows), list(self.info)
+        for row, own in zip(rows, new.info, strict=True):
+            info[row] = own
+        legal = None
+        if self.legal is not None or new.legal is not None:
+            old_legal = all_legal(new.legal, len(info)) if self.legal is None else self.legal
+            new_legal = all_legal(self.legal, len(rows)) if new.legal is None else new.legal
+            legal = with_rows(old_legal, places, new_legal)
+        return Columns(
+            with_rows(self.state, places, new.state),
+            with_rows(self.reward, places, new.reward),
+            with_rows(self.terminated, places, new.terminated),
+            with_rows(self.truncated, places, new.truncated),
+            with_rows(self.playing, places, new.playing),
+            legal,
+            info,
+        )
+
+    def merged(self, lanes: np.ndarray, new: dict[str, Any]) -> dict[str, Any]:
+        """The columns in `new`, with their rows in the marked lanes and these rows elsewhere."""
+        merged: dict[str, Any] = {}
+        for name, column in new.items():
+            old = getattr(self, name)
+            if name == "info":
+                merged[name] = mixed_infos(lanes, column, old)
+            elif name == "legal" and (column is None) != (old is None):
+                anything = all_legal(old if column is None else column, len(lanes))
+                merged[name] = where(lanes, *(anything if c is None else c for c in (column, old)))
+            else:
+                merged[name] = None if column is None else where(lanes, column, old)
+        return merged
+
+    def outcome_without(self, lanes: np.ndarray) -> dict[str, Any]:
+        """The rewards and the flags, cleared in the marked lanes as a reset clears them."""
+        others = ~lanes
+        return {
+            "reward": only_in(others, self.reward),
+            "terminated": only_in(others, self.terminated),
+            "truncated": only_in(others, self.truncated),
+        }
+
+    def truncating(self, lanes: np.ndarray) -> Self:
+        """These columns with the episodes of the marked lanes cut off."""
+        lanes, truncated, playing = aligned(lanes, self.truncated, self.playing)
+        return self.replace(truncated=truncated | (lanes & playing), playing=playing & ~lanes)
+
+
+class _HostColumns(Columns):
+    """Columns of tensors as NumPy arrays. Each is copied from its device when it is first read."""
+
+    def __init__(self, given: Columns) -> None:
+        self._given, self.info = given, given.info
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Columns.__dataclass_fields__:
+            raise AttributeError(name)
+        column = trees.tree_map(to_numpy, getattr(self._given, name))
+        self.__dict__[name] = np.asarray(column, float) if name == "reward" else column
+        return self.__dict__[name]
+
+
+@dataclasses.dataclass(eq=False)
+class LaneBatch:
+    """What all lanes show at one moment. Each step and each reset makes a new one.
+
+    Attributes:
+        columns: Each player's columns, as the backend gave them. A single agent's key is None.
+        global_states: The lanes' `global_state()`, if they have one.
+        has_tensors: Whether `columns` holds tensors, so that NumPy must be read from `on_host`.
+        turns: If players take turns, the index of each lane's player to move.
+        since_move: If players take turns, what each was paid since its own move, by lane.
+        is_whole: False while the states, masks and infos of waiting players are left blank.
+    """
+
+    columns: dict[Player, Columns]
+    global_states: Any = None
+    has_tensors: bool = False
+    turns: Any = None
+    since_move: Any = None
+    is_whole: bool = True
+
+    _unsaved = ("on_host", "is_over", "table", "of_movers", "moving_seats", "player_views")
+
+    def replace(self, **fields: Any) -> LaneBatch:
+        """This batch, with some of its fields replaced."""
+        return LaneBatch(**(self.__getstate__() | fields))
+
+    def truncating(self, lanes: np.ndarray) -> LaneBatch:
+        """This batch with the episodes of the marked lanes cut off."""
+        return self.replace(columns={p: own.truncating(lanes) for p, own in self.columns.items()})
+
+    def lacks_legal_sets(self) -> bool:
+        """Whether a legal set may be missing. Some are spaces, which a saved state leaves out."""
+        columns = (own.legal for own in self.columns.values())
+        sets = (legal for legal in columns if type(legal) is np.ndarray and legal.dtype == object)
+        return any(each is None for legal in sets for each in legal)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+
+    @functools.cached_property
+    def on_host(self) -> dict[Player, Columns]:
+        """Each player's columns as NumPy arrays."""
+        if not self.has_tensors:
+            return self.columns
+        return {player: _HostColumns(own) for player, own in self.columns.items()}
+
+    @functools.cached_property
+    def is_over(self) -> np.ndarray:
+        """The lanes of a game in which nobody plays any more."""
+        return ~functools.reduce(np.logical_or, [own.playing for own in self.on_host.values()])
+
+    @functools.cached_property
+    def table(self) -> Columns:
+        """The columns of players with equal spaces as one, with a row for each seat, by lane."""
+        first, *others = self.columns.values()
+        places = np.arange(len(self.turns) * len(self.columns)).reshape(len(self.turns), -1)
+        table = first.rows(places.ravel() // len(self.columns))
+        for index, own in enumerate(others, 1):
+            table = table.with_rows(places[:, index].tolist(), own)
+        return table
+
+    @functools.cached_property
+    def of_movers(self) -> Columns:
+        """Each lane as its player to move sees it."""
+        count = len(self.columns)
+        return self.table.rows(np.arange(0, len(self.turns) * count, count) + self.turns)
+
+    @functools.cached_property
+    def moving_seats(self) -> list[Seat]:
+        """The seat that has the turn in each lane whose game goes on. Don't change the list."""
+        movers = enumerate(map(list(self.columns).__getitem__, self.turns.tolist()))
+        return [*itertools.compress(movers, (~self.is_over).tolist())]
+
+    @functools.cached_property
+    def player_views(self) -> dict[Player, Columns]:
+        """Where the players' views keep what they have worked out from this batch."""
+        return {}
+
+
+def aligned(*columns: Any) -> Sequence[Any]:
+    """The columns as they are or, if one is a tensor, all as tensors on its device."""
+    for column in columns:
+        if type(column) is not np.ndarray and is_tensor(column):
+            as_tensor = sys.modules["torch"].asarray
+            return [as_tensor(each, device=column.device, copy=True) for each in columns]
+    return columns
+
+
+def where(lanes: np.ndarray, new: Any, old: Any) -> Any:
+    """A batch with the rows of `new` in the marked lanes, and those of `old` in the others."""
+    if isinstance(new, dict | tuple):
+        return trees.tree_map(functools.partial(where, lanes), new, old)
+    lanes, new, old = aligned(lanes, new, old)
+    axes = max(getattr(new, "ndim", 1), getattr(old, "ndim", 1))
+    library = np if type(lanes) is np.ndarray else sys.modules["torch"]
+    return library.where(lanes if axes == 1 else lanes.reshape(-1, *[1] * (axes - 1)), new, old)
+
+
+def only_in(lanes: np.ndarray, column: Any) -> Any:
+    """Rewards or flags, made zero outside the marked lanes."""
+    if type(column) is not np.ndarray:
+        lanes, column = aligned(lanes, column)
+    return column * lanes
+
+
+def with_rows(whole: Any, places: list[int] | np.ndarray, rows: Any) -> Any:
+    """A copy of the batch `whole`, with `rows` at `places`."""
+    if type(whole) is not np.ndarray:
+        return trees.tree_map(lambda old, new: with_rows(old, places, new), whole, rows)
+    whole = whole.copy() if whole.dtype == rows.dtype else whole.astype(np.result_type(whole, rows))
+    whole[places] = rows
+    return whole
+
+
+def legal_column(space: AnySpace, rows: Sequence[Any]) -> np.ndarray | None:
+    """Some lanes' masks or legal sets as `Columns` holds them. None stands for all of `space`."""
+    if not any(map(operator.is_not, rows, itertools.repeat(None))):
+        return None
+    if not (size := sum(masks.part_sizes(space))):
+        return np.fromiter(rows, object, len(rows))
+    if any(map(operator.is_, rows, itertools.repeat(None))):
+        rows = [np.ones(size, bool) if row is None else row for row in rows]
+    return np.array(rows)
+
+
+def all_legal(like: Any, n: int) -> np.ndarray:
+    """A legal column of the same kind as `like`, for `n` lanes that allow every action."""
+    return np.full(n, None) if like.ndim == 1 else np.ones((n, like.shape[1]), bool)
