@@ -34,8 +34,8 @@ def load(
     name = str(contents.header.get("class", ""))
     if name.startswith(OURS) and name.removeprefix(OURS) not in algorithms.__all__:
         import rlcore.offline  # noqa: F401 - Always this one, whatever the file says.
-    elif trust and into is None and name and not name.startswith(OURS):
-        with contextlib.suppress(ModuleNotFoundError):  # The class may be defined all the same.
-            importlib.import_module(name.partition(":")[0])
     with checks.reading(path):
+        if trust and into is None and name and not name.startswith(OURS):
+            with contextlib.suppress(ModuleNotFoundError):  # The class may be defined all the same.
+                importlib.import_module(name.partition(":")[0])
         return agent_from(path, contents, into, settings)

@@ -57,6 +57,7 @@ def train(ready: PreparedRun, out: Path, watchers: Sequence[AbstractHook] = ()) 
     """Start or resume the run in `out`; save, score and draw; and return the summary."""
     experiment, config = ready.experiment, ready.config
     folder.earlier_run(out, config)  # Refuse another's folder before leaving a lock file in it.
+    _refuse_linked_logs(out)
     with as_env(experiment.env), contextlib.closing(Folder(out)), sigterm_exits():
         for scratch in out.glob(".partial-*"):  # From a kill in the middle of a write.
             scratch.unlink(missing_ok=True)
@@ -142,6 +143,13 @@ class RunRecord(AbstractHook):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._start = time.monotonic() - state["seconds"]
+
+
+def _refuse_linked_logs(out: Path) -> None:
+    """Through a link in someone else's folder, a resume could append their bytes to any file."""
+    for log in (out / folder.METRICS, *out.glob("*tfevents*")):
+        if log.is_symlink():
+            raise UsageError(f"{log} is a link, and the run would write to it. Put a copy there.")
 
 
 def _clear(out: Path) -> None:

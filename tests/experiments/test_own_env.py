@@ -205,3 +205,15 @@ def test_an_array_env_gets_the_number_of_lanes(cli):
     flags = "--env tests.envs.arrays:Corridors --lanes 4 --steps 30 --test-episodes 1"
     cli("run", "ppo", *flags.split(), "--n-steps", 4, "--out", "a")
     assert read("a/summary.json")["steps"] == 32
+
+
+@pytest.mark.parametrize("home", ["project", "venv/site-packages"])
+def test_an_error_in_a_named_package_has_its_line_wherever_that_is_installed(
+    cli, monkeypatch, home
+):
+    name = f"mazes_in_{Path(home).parts[0]}"
+    Path(home, name).mkdir(parents=True)
+    Path(home, name, "__init__.py").write_text("from .parts import make\n")
+    Path(home, name, "parts.py").write_text("def make():\n    return 1 / 0\n")
+    monkeypatch.syspath_prepend(home)
+    assert "parts.py, line 2: ZeroDivisionError" in cli.refusal("check", f"{name}:make")

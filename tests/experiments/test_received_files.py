@@ -153,6 +153,15 @@ class TestRunFolders:
         assert "defaults.env" in cli.refusal("run", *TABULAR, "--out", "got")
         assert not was_called()
 
+    def test_a_resume_writes_to_no_file_that_a_log_links_to(self, cli):
+        cli("run", *TABULAR, "--out", "got")
+        (events,) = Path("got").glob("events.*")
+        Path("notes").write_text("mine")
+        events.unlink()
+        events.symlink_to(Path("notes").absolute())
+        assert "is a link" in cli.refusal("resume", "got", "--steps", 210)
+        assert Path("notes").read_text() == "mine"
+
     def test_a_recipes_own_setting_named_trust_trusts_nothing(self, cli):
         Path("region.py").write_text(
             "import dataclasses, rlcore\n"
