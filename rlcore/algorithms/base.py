@@ -1,4 +1,4 @@
-"""`Algorithm`: an agent assembled from spaces and settings, which is what lets it be loaded."""
+"""`Algorithm`: an agent that is built from spaces and settings, so that `load` can rebuild it."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class JointAgent(Algorithm[P]):
     def _close(self, env: AbstractEnv) -> tuple[Batch, Sequence[Seat]]:
         batch, seats = super()._close(env)
         self._closed += ((batch, seats),)
-        if self._open:  # Others of the team have yet to hear of this step.
+        if self._open:  # Other players of the team have not had their `post_act` yet.
             return batch, []
         closed, self._closed = self._closed, ()
         return _joined(self.spaces, closed)
@@ -63,7 +63,7 @@ def _require_acting_at_once(game: AbstractEnv, name: str) -> None:
 
 
 def joint_spaces(spaces: Spaces) -> Spaces:
-    """Of a team's row: what all see and who is in the game, and an action's index for each."""
+    """The spaces of a team's row: what all see, who is in the game, and each player's action."""
     fields: Any = spaces.state
     shared = [(key, part) for key, part in fields.spaces.items() if key not in ("own", "seat")]
     state = Dict([*shared, ("present", MultiBinary(len(spaces.players)))])

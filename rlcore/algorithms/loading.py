@@ -63,7 +63,7 @@ def load(path: PathLike, *, into: Agent | None = None, **settings: object) -> An
 def agent_from(
     path: PathLike, contents: archive.Contents, into: Agent | None, settings: dict[str, Any]
 ) -> Agent:
-    """`load`, once the file has been read."""
+    """`rlcore.load`, once the file has been read."""
     header, state, version = contents
     if into is None:
         with _WeightLimit(_SPARE_WEIGHTS + _numbers_in(state)):

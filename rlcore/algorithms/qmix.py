@@ -123,7 +123,7 @@ class TeamQLearner(Learner):
             targets = td_target(batch.rewards, batch.discounts, next_values)
         own = value_of(model.actor(now), batch.actions)
         values = _mixed(model.mixer, own, now, batch.notes["present"])
-        # Not DQN's Huber loss: where no mixture fits, that leaves the best fit undecided.
+        # DQN's Huber loss has no single minimum where the mixer can't fit the values exactly.
         squares = (values - targets).square()
         loss = (squares if batch.weights is None else batch.weights * squares).mean()
         return loss, {"q": values, "errors": targets - values.detach()}

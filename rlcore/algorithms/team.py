@@ -63,7 +63,7 @@ def team_actor(
         features = encoder(state["own"], gain and 2**0.5, s.images, s.layer_norm)[0]
     reader = _OwnFeatures(features, observer, learner.spaces.players)
     errors = []
-    for reader.by_player in (True, False):  # Only trying shows which the observer takes.
+    for reader.by_player in (True, False):  # Try a dict by player, then one tensor.
         try:
             width = output_width(reader, example_inputs(state, images=s.images))
             rest = mlp(width, s.hidden, outputs, s.activation, gain, layer_norm=s.layer_norm)
@@ -79,7 +79,7 @@ def team_actor(
 
 @stored(tag="_TeamPolicy")
 class TeamPolicy(LearnedPolicy[L]):
-    """Reads the whole game from behind a player's view."""
+    """A policy that is given one player's view, and observes the whole game behind it."""
 
     @property
     def _fields(self) -> dict[str, AnySpace]:

@@ -67,7 +67,7 @@ class Batch:
             if (some := next((part for part in parts if part is not None), None)) is None:
                 continue
             for index, batch in enumerate(batches):
-                if parts[index] is None and name.endswith("masks"):  # An env may show one late.
+                if parts[index] is None and name.endswith("masks"):  # Masks may appear mid-run.
                     parts[index] = some[[0] * len(batch)] | True
             joined[name] = trees.concatenate(parts)
         return Batch(**joined)

@@ -11,7 +11,7 @@ import numpy as np
 from rlcore._base.checks import UsageError, suggestion
 
 WORDS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
-"""The words that a log, or a reading, may have in a number's place."""
+"""The words that may stand for a number in a log or a reading."""
 
 
 def by_name(names: Sequence[str], observation: object) -> Any:
@@ -22,7 +22,7 @@ def by_name(names: Sequence[str], observation: object) -> Any:
     """
     if isinstance(observation, list | tuple) and any(isinstance(x, str) for x in observation):
         stems = list(dict.fromkeys(name.partition("=")[0] for name in names))
-        if len(stems) == len(observation):  # In order, with a text in its column's place.
+        if len(stems) == len(observation):  # The values are in order, and labels are text.
             observation = dict(zip(stems, observation, strict=True))
     keys = observation.keys() if hasattr(observation, "keys") else None
     keys = getattr(observation, "columns", keys)

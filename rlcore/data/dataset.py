@@ -256,7 +256,7 @@ def framing_of(data: Dataset) -> Framing | None:
 
 
 def previous_rows(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Each row's predecessor, or the row itself where `ends` marks the one before."""
+    """The index of each row's predecessor; its own index if the row before is an end."""
     rows = np.arange(len(values))
     rows[1:] -= ~ends[:-1]
     return np.asarray(values[rows])

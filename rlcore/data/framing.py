@@ -26,7 +26,7 @@ class Framing:
     """What a dataset's states hold and, once an agent is fitted, the range that it has seen.
 
     Attributes:
-        width: The entries of a reading, and `action_width` those of an action.
+        width: How many entries a reading has; `action_width` is the same for an action.
         texts: For each text column, its first entry and how many it has.
         exogenous: The entries that actions don't move.
         usual_action: Stands for the action before the first, where that is unknown.
@@ -63,7 +63,7 @@ class Framing:
 
     @property
     def size(self) -> int:
-        """The entries of a state."""
+        """How many entries a state has."""
         return self.readings_end + self.action_lags * self.action_width
 
     @property
@@ -72,7 +72,7 @@ class Framing:
         return slice(self.readings_end, self.readings_end + self.action_width)
 
     def first(self, readings: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
-        """The states at a start, where the reading and the action stand for all before them."""
+        """The first states, whose history repeats the reading and the action."""
         before = np.array(self.usual_action if actions is None else actions, np.float32, ndmin=2)
         before = np.broadcast_to(before, (len(readings), before.shape[1]))
         parts = [readings] * (self.history + 1) + [before] * self.action_lags
@@ -158,7 +158,7 @@ class Framing:
         return states
 
     def widened(self, states: np.ndarray, keeps_constants: bool = False) -> Framing:
-        """With a range that also holds these states; itself if it does already.
+        """A framing whose range also holds these states; this one if it does already.
 
         Args:
             keeps_constants: A column that never changed goes on counting as constant.
@@ -226,7 +226,7 @@ def give_framing(owner: Framed, framing: Framing | None) -> None:
 def framed_input(policy: Framed, states: Any, learns: bool = False) -> Any:
     """A policy's own copy of a batch, with the constant columns pinned.
 
-    What it `learns` from widens its range, so a column counts again once it has been seen to vary.
+    With `learns`, the states widen its range, so a column is unpinned once it has varied.
     """
     if (framing := policy.framing) is None:
         return states

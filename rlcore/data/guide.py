@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from rlcore.data.framing import Framing
 
 _MOST_ROWS, _WIDEST = 50_000, 1_024
-_LEAST_LEEWAY = 0.05  # Of max_change.
+_LEAST_LEEWAY = 0.05  # As a share of max_change.
 
 
 def least_squares(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -34,11 +34,11 @@ def guided(
 ) -> Framing:
     """`framing` with a guide, if the log keeps closer to one than `max_change` would hold it.
 
-    Such a log says nothing of actions further off, so policies are kept as near.
+    Such a log says nothing about actions further away, so policies must stay equally close.
     """
     rows = np.arange(len(states))
     first = np.maximum.accumulate(np.where(np.append(True, ends[:-1]), rows, 0))
-    rows = np.flatnonzero(rows - first >= framing.action_lags)  # Their history is all real.
+    rows = np.flatnonzero(rows - first >= framing.action_lags)  # None has padded history.
     rows = rows[:: -(-len(rows) // _MOST_ROWS) or 1]
     states, actions, limit = states[rows], actions[rows], framing.reach(space)
     if framing.size > _WIDEST or len(rows) < 10 * framing.size:

@@ -111,7 +111,7 @@ class _GoalFunction:
 
 
 class _Episodes:
-    """The rows of each episode in a storage, in order. It follows from the links alone."""
+    """The rows of each episode in a storage, in order. It is rebuilt from the links."""
 
     def __init__(self, storage: Any) -> None:
         require_members(storage, ("followers", "capacity"), "hindsight")
@@ -163,7 +163,7 @@ class HindsightSampler(Follower, Seeded):
 
     Args:
         goals: How many relabelled rows there are for each that keeps its goal, on average.
-        reward_transform: The agent's, which the rewards that are computed anew pass too.
+        reward_transform: The agent's. It is applied to the relabelled rewards too.
     """
 
     _unsaved = ("goals", "reward_transform", "_reward", "_ended", "_episodes", "_checked_at")
@@ -188,7 +188,7 @@ class HindsightSampler(Follower, Seeded):
         super().seed(seeds.derive(seed, seeds.Stream.TRAJECTORY))
 
     def pre_experiment(self, env: AbstractEnv) -> None:
-        """Take the env's functions of goals."""
+        """Find the env's `compute_reward` and `compute_terminated`."""
         reward, ended = (_GoalFunction(env, f"compute_{n}") for n in ("reward", "terminated"))
         if reward.function is None:
             raise UsageError(
@@ -258,7 +258,7 @@ class HindsightSampler(Follower, Seeded):
         return rewards
 
     def _check_rewards(self, rows: Batch, added: int) -> None:
-        """A wrapper that changes rewards leaves `compute_reward` as it was."""
+        """Warn if the env's rewards differ from `compute_reward`, as a wrapper can make them."""
         after, self._checked_at = rows.next_observations, added
         computed = self._rewards(after[ACHIEVED], rows.observations[DESIRED])
         # A goal that is just within reach may fall outside it once it is stored as float32.

@@ -16,7 +16,7 @@ def predecessors(
     Args:
         latest: The last row of each stream's open episode. It is brought up to date.
     """
-    if len(streams) > 8 and len(set(streams)) == len(streams):  # Lanes, with no Python for each.
+    if len(streams) > 8 and len(set(streams)) == len(streams):  # A quick path for many lanes.
         found = list(map(latest.pop, streams, itertools.repeat(-1)))
         rows = zip(streams, itertools.count(first))
         latest.update(itertools.compress(rows, np.logical_not(ended).tolist()))

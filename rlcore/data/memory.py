@@ -29,7 +29,7 @@ def total_memory() -> float:
 
 
 def require_memory(needed: float, what: str, fix: str) -> None:
-    """Refuse now what would otherwise be killed hours later, once its pages are touched."""
+    """Refuse an allocation now, or the process would be killed hours later as it fills."""
     if needed > (available := total_memory()):
         size = f"{needed / 1e9:,.1f}" if needed < 10**30 else "far more than a billion"
         raise UsageError(

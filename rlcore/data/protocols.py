@@ -27,7 +27,7 @@ class Storage(Protocol):
         """Keep these rows. Those with the same entry in `streams` follow each other in time."""
 
     def cut(self, streams: Iterable[Hashable] | None = None, /) -> None:
-        """Hear that the open episodes of some streams, or of all, go no further."""
+        """End the open episodes of some streams, or of all, as truncated."""
 
     def __len__(self) -> int:
         """How many rows there are to draw from."""

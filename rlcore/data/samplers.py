@@ -89,7 +89,7 @@ class UniformSampler(Follower, Seeded):
         return (draws * len(buffer)).astype(np.int64), None
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray | Tensor) -> None:
-        """Hear how wrong the learner was about `rows`."""
+        """Called with the learner's error on each of `rows`."""
 
 
 @stored(priorities="_priorities", sums="_sums", highest="_highest", seen="_seen")

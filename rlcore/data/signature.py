@@ -178,7 +178,7 @@ class Spaces:
 
 
 def _untyped(tree: object) -> object:
-    """Without the dtypes of Discrete spaces, which no agent depends on and older files lack."""
+    """The spaces without the dtypes of the Discrete ones, which no agent depends on."""
     return trees.tree_map(lambda s: (s.n, s.start, "") if type(s) is Discrete else s, tree)
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Streams = Sequence[Hashable]
 """For each row, the lane and player that it belongs to."""
 Mirror = Callable[[Storage, Sampler], Storage]
-"""Gives what a sampler should draw from in a buffer's place."""
+"""Gives a copy of a buffer on the GPU, for a sampler to draw from."""
 
 
 class AbstractTrajectory(Seeded):
@@ -42,13 +42,13 @@ class AbstractTrajectory(Seeded):
         raise NotImplementedError
 
     def pre_experiment(self, env: AbstractEnv) -> None:
-        """Hear that a learning run starts in `env`."""
+        """Called when a learning run starts in `env`."""
 
     def cut(self, streams: Streams | None = None) -> None:
         """Close the open episodes of some streams, or of all, as truncated."""
 
     def reprioritize(self, batch: Batch, errors: np.ndarray | Tensor) -> None:
-        """Hear how wrong the learner was about each row of `batch`."""
+        """Called with the learner's error on each row of `batch`."""
 
 
 @stored("buffer", "sampler", "dataset_sampler", due="_due", optional=["dataset_sampler"])

@@ -94,7 +94,7 @@ class League(MultiAgentPolicy):
         if self.rng.random() < _MIRROR_SHARE:
             self._matches.pop(lane, None)
             return dict.fromkeys(players, self.agent)
-        # Prioritised fictitious self-play (Vinyals et al. 2019). None is ever left out for good.
+        # Prioritised fictitious self-play (Vinyals et al. 2019). Every rival keeps some chance.
         bounds = np.cumsum([rival.record**2 + 0.01 for rival in self.pool])
         rival = self.pool[int(bounds.searchsorted(self.rng.random() * bounds[-1]))]
         own = players[int(self.rng.integers(len(players)))]

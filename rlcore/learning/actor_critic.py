@@ -26,7 +26,7 @@ from rlcore.policies.remembering import MEMORY
 from rlcore.policies.settings import fixed
 
 Rows = dict[str, Any]
-"""Some of a rollout, by name."""
+"""Some rows of a rollout: each column by its name."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class ActorCriticLearner(Learner):
     _shared = 0  # How many of the first layers the two have in common.
 
     def build(self, actor: Network, *last: nn.Module) -> None:
-        """Make the model from the actor's layers, and those that end it."""
+        """Build the actor from `actor` followed by the layers in `last`, and build the critic."""
         s, model = self.settings, self.model
         model.actor = Network(actor, *last)
         critic = self.network(1, gain=1.0)
@@ -70,7 +70,7 @@ class ActorCriticLearner(Learner):
                 warnings.warn(
                     "compile=True does not cover memory, so going on without.", stacklevel=2
                 )
-        model.returns = Normalizer(clip=math.inf)  # Changes nothing unless it is fed.
+        model.returns = Normalizer(clip=math.inf)  # It is the identity until it sees returns.
 
     def _compiles(self) -> bool:
         return self.settings.compile and not self.settings.memory
@@ -94,7 +94,7 @@ class ActorCriticLearner(Learner):
         return actor.after(outputs[0]), critic.after(outputs[-1]).squeeze(1)
 
     def _apply(self, network: Network, x: Any) -> Tensor:
-        """Beside a compiled step, torch's tanh on a rollout would be a tenth of the time."""
+        """Run a network, in NumPy if it can. Torch's tanh costs a tenth of a compiled update."""
         if self.settings.compile and type(x) is Tensor and not torch.is_grad_enabled():
             if self._on_cpu and not self._in_bf16 and type(network) is Network and len(x):
                 parts: list[Any] = [network.infer(part.numpy()) for part in x.split(512)]  # type: ignore[no-untyped-call]
@@ -115,13 +115,13 @@ class ActorCriticLearner(Learner):
         return result.index_put_((ends,), self._apply(critic, trees.take(after, ends))[:, 0])
 
     def _with_memories(self, memory: Any) -> list[tuple[RecurrentNetwork, Any]]:
-        """The actor and, if it has one of its own in `memory`, the critic, each with its part."""
+        """Pair the actor, and a critic that has its own memory, with their parts of `memory`."""
         actor, critic = self.model.actor, self.model.critic
         parts = [(actor, memory[:, : actor.memory_size]), (critic, memory[:, actor.memory_size :])]
         return parts[: 1 + (memory.shape[1] > actor.memory_size)]
 
     def blank_memory(self, rows: int, acting_only: bool) -> np.ndarray:
-        """What an episode starts with. Only learning needs the critic's part."""
+        """The memory that an episode starts with. Only learning needs the critic's part."""
         has_second = not (acting_only or self.settings.share_features)
         size = self.model.actor.memory_size + has_second * self.model.critic.memory_size
         return np.zeros((rows, size), np.float32)
@@ -153,7 +153,7 @@ class ActorCriticLearner(Learner):
     def in_sequences(self, rollout: Rows, followers: Tensor, parts: int) -> Iterator[Rows]:
         """The rollout's stretches of episodes, shuffled, and cut into parts of nearly equal size.
 
-        A cut may fall anywhere, since each row has the memory that it was met with.
+        A cut may fall anywhere, since each row stores the memory from before its step.
         """
         links = followers.cpu().numpy()
         chains = chains_of(links)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 _ROWS, _COLUMNS = 6, 7
 _WIDTH = 48
-_KINDS = 7  # Of open lines: empty, or holding one to three stones of one player.
+_KINDS = 7  # An open line is empty, or holds one to three stones of one player.
 
 
 def _lines() -> Tensor:

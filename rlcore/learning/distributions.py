@@ -42,7 +42,7 @@ class Distribution(Protocol):
 
 
 class Independent:
-    """Choices of these sizes, and then a Gaussian of `n_continuous` dimensions.
+    """Independent categorical distributions of these sizes, and a Gaussian of `n_continuous`.
 
     The actor gives the logits and the means, followed by learned log deviations.
     """
@@ -106,7 +106,7 @@ def categorical(
 
 
 def gaussian(outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """The same for a Gaussian whose `outputs` are the means, then the log deviations."""
+    """Log-probabilities and entropies of a Gaussian: `outputs` are means, then log deviations."""
     mean, log_std = _mean_and_log_std(outputs)
     z = (actions - mean) * (-log_std).exp()
     spread = (log_std + _HALF_LOG_2PI).sum(1)

@@ -37,7 +37,7 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
 
     def observe(self, rows: np.ndarray) -> None:
-        """Take a batch into the statistics."""
+        """Update the statistics with a batch."""
         mean, variance, count = self._statistics()
         x: Any = rows.astype(np.float64)
         if not isinstance(mean, np.ndarray):
@@ -134,14 +134,14 @@ class _Image(nn.Module):
 
 
 def put_channels_last(inputs: Inputs) -> None:
-    """Lay large images out as convolutions read them fastest. A user's `view` would fail."""
+    """Use the channels-last layout for large images. It is faster, but breaks a user's `view`."""
     for image in inputs.modules():
         if isinstance(image, _Image) and math.prod(image.shape) >= 64 * 64:
             image.is_for_our_cnn = True
 
 
 def normalize_as_saved(model: nn.Module, saved: Collection[str]) -> None:
-    """Weights of version 1 were trained on images as they came, so they go on getting those."""
+    """Normalise images only if the saved weights were trained on normalised ones."""
     for path, image in list(model.named_modules()):
         if isinstance(image, _Image) and image.is_asked:
             if not any(key.startswith(f"{path}.normalizer.") for key in saved):
@@ -182,7 +182,7 @@ class Inputs(nn.Module):
         self.in_numpy = all(hasattr(part, "infer") for part in self._each)
 
     def observe(self, observations: Arrays) -> None:
-        """Take a batch of NumPy observations into the running statistics."""
+        """Update the running statistics with a batch of NumPy observations."""
         for part, leaf in zip(self._each, trees.leaves(observations), strict=True):
             if isinstance(part, Normalizer | _Image):
                 part.observe(leaf)
@@ -209,7 +209,7 @@ def _converter(space: AnySpace, normalize: bool, images: bool | None) -> nn.Modu
         return _Image(space, layout, 1.0, False) if layout else _Floats(1.0)
     scale = 1 / 255 if space.dtype == np.uint8 and (space.high == 255).all() else 1.0
     if layout and scale != 1 and not image_layout(space):
-        # So small a grid most often holds codes, as MiniGrid's does, which stay far below 255.
+        # A grid this small usually holds codes far below 255, as MiniGrid's does, and not pixels.
         return _Image(space, layout, 1.0, True)
     if layout:
         return _Image(space, layout, scale, normalize)

@@ -138,7 +138,7 @@ class AbstractLearner(HasSettings, Seeded):
             ) from None
 
     def observe(self, batch: Batch) -> None:
-        """Hear of each step's transitions, before any update. Extend it to act by the step."""
+        """Called with each step's transitions, before any update. Extend it to act every step."""
         self.steps += len(batch)
 
     def note(self, env: AbstractEnv, earlier: Any) -> Any:
@@ -225,7 +225,7 @@ class AbstractLearner(HasSettings, Seeded):
 
 
 def replace_rate(learner: AbstractLearner, rate: Rate) -> None:
-    """Set the learning rate, with none of an assignment's warnings."""
+    """Set the learning rate, without warning of a schedule that is over."""
     learner._learning_rate = check_rate("learning_rate", rate)
 
 
@@ -311,7 +311,7 @@ class Learner(AbstractLearner):
         return Critics(features, width + self.spaces.n_actions, s.hidden, members, s.layer_norm)
 
     def _lend_features(self) -> nn.Module:
-        """Take the actor's encoder from it, for the critics to train (Yarats et al. 2019)."""
+        """Share the actor's encoder with the critics, which alone train it (Yarats et al. 2019)."""
         actor, users = self.model.actor, self.settings.network
         if users is not None and self._feature_width:
             shared = len(Network(users))
@@ -458,7 +458,7 @@ class Learner(AbstractLearner):
 
 
 def adopt_own_rate(learner: object) -> None:
-    """Have the learning rate be the one that the user's function gave its optimiser."""
+    """Use the learning rate that the user's function gave its optimiser."""
     if isinstance(learner, Learner):
         rates = [own_rate(step) for step in learner._gradient_steps()]
         if rates and rates[0] is not None:

@@ -11,7 +11,7 @@ from rlcore.learning.distributions import masked
 
 
 def _same_shape(**tensors: Tensor) -> None:
-    """(n,) against (n, 1) would broadcast to (n, n) and learn nonsense in silence."""
+    """Refuse different shapes: (n,) and (n, 1) would silently broadcast to (n, n)."""
     if len({tensor.shape for tensor in tensors.values()}) > 1:
         shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
         raise UsageError(f"These must have one shape, but have {shapes}. Squeeze the extra axis.")

@@ -14,7 +14,7 @@ from rlcore.data.samplers import PrioritizedSampler, UniformSampler
 
 _NAMES = "observations", "next_observations"
 _LEAST_BATCH = 2**16
-"""Fewer bytes than this are copied in less time than it takes to start a gather."""
+"""A batch of fewer bytes is copied to the GPU faster than it could be gathered there."""
 _AT_ONCE = 1024
 
 
@@ -39,7 +39,7 @@ class Mirror:
         return Mirror, (self._device,)
 
     def __call__(self, buffer: Storage, sampler: Sampler) -> Storage:
-        """What `sampler` should draw from: `buffer`, or its twin that gives tensors."""
+        """What `sampler` should draw from: `buffer`, or a view of it that gives tensors."""
         is_ours = type(sampler) is UniformSampler or type(sampler) is PrioritizedSampler
         if type(buffer) is not ReplayBuffer or not is_ours:
             return buffer

@@ -1,6 +1,6 @@
 """How matrix products are done: in which precision, and by which code.
 
-The choice goes by what the processor is, and never by timing, so that one seed fixes a run.
+The choice depends on the processor's model and never on timing, so that one seed fixes a run.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ WIDE = 32
 _THIN = 8
 _ZEN_5 = 26
 _IN_CACHE = 2**17
-"""The numbers in a right factor, which is read again for each group of rows."""
+"""The most entries in a right factor, since it is read again for each group of rows."""
 
 in_bf16: ContextVar[bool] = ContextVar("in_bf16", default=False)
 """Set during the updates of a learner with `precision="bf16"`."""
@@ -50,7 +50,7 @@ def prefers_sums() -> bool:
 
 
 def _stored(x: Tensor, in_rows: bool = True) -> Tensor:
-    """`x`, which Inductor must then keep in memory, or it would work it out anew in each sum."""
+    """Make Inductor keep `x` in memory. Otherwise it would compute it again in each sum."""
     from torch._inductor.inductor_prims import force_stride_order
 
     is_transposed = not in_rows and x.mT.is_contiguous() and not x.is_contiguous()
@@ -81,12 +81,12 @@ def _product(a: Tensor, b: Tensor) -> Any:
 
 
 def _product_then_bias(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:
-    """Added apart from the product, a bias fuses with the activation that follows."""
+    """Add the bias separately, so that it fuses with the activation that follows."""
     return NotImplemented if scales else (torch.mm if a.ndim == 2 else torch.bmm)(a, b) + bias
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """What a trace puts in the place of torch's products."""
+    """The replacements for torch's matrix products in a trace."""
     aten = torch.ops.aten
     plain = dict.fromkeys((aten.mm.default, aten.bmm.default), _product)
     return plain | dict.fromkeys((aten.addmm.default, aten.baddbmm.default), _product_then_bias)

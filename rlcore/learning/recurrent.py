@@ -23,7 +23,7 @@ class Sequences(NamedTuple):
 
 
 def chains_of(followers: np.ndarray) -> list[np.ndarray]:
-    """A rollout's rows, as the unbroken stretches of its episodes."""
+    """Group a rollout's rows into the unbroken stretches of its episodes."""
     chains: list[list[int]] = []
     awaited: dict[int, list[int]] = {}
     for row, follower in enumerate(followers.tolist()):

@@ -138,7 +138,7 @@ class GradientStep(Follower, Stateful):
             _FUSED_ADAM(*state, [], counts, lr=learning_rate, eps=self.eps)
 
     def _take(self, members: list[int], skipped: list[int] | None = None) -> None:
-        """Settle which parameters the flat tensors hold, and how many steps each has missed."""
+        """Set which parameters the flat tensors hold, and how many steps each has missed."""
         parameters = [self._all[index] for index in members]
         if not parameters or any(p.dtype != torch.float32 for p in parameters):
             raise UsageError("The network needs trainable parameters, all of them float32.")
@@ -146,7 +146,7 @@ class GradientStep(Follower, Stateful):
         self._skipped = skipped or [0] * len(members)
 
     def _take_unfrozen(self) -> None:
-        """Take in the parameters that were frozen at first, and no longer are."""
+        """Add the parameters that were frozen at first, and no longer are."""
         members = set(self._members)
         if late := [i for i, p in enumerate(self._all) if p.requires_grad and i not in members]:
             self._take(self._members + late, self._skipped + [int(self.count)] * len(late))

@@ -29,7 +29,7 @@ from rlcore.offline.models.whitening import Whitening
 from rlcore.policies import AbstractExplorer, Batch, LearnedPolicy
 from rlcore.policies.fitting import calibrate_inputs, draw, shaped, take_columns
 from rlcore.policies.learned import LearnerLike
-from rlcore.policies.settings import differences, fixed, same
+from rlcore.policies.settings import differences, fixed
 
 L = TypeVar("L", bound=Learner, default=Any, covariant=True)
 _SAMPLE = 100_000
@@ -112,8 +112,7 @@ class OfflineLearner(Framed, Learner):
         return ()
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
-        new = (name for name in changes if not same(getattr(self.settings, name), changes[name]))
-        for name in _idle_among(self, new):
+        for name in _idle_among(self, differences(self.settings, changes)):
             raise UsageError(f"{name_of(self)} does not use {name}, so it can't be assigned.")
         super()._assign_settings(changes)
 
@@ -260,7 +259,7 @@ class BaseAgent(Algorithm[LearnedPolicy[L]]):
 
     def for_evaluation(self, greedy: bool = True) -> Self:
         view = super().for_evaluation(greedy)
-        view._dataset = None  # Or every snapshot would copy it.
+        view._dataset = None  # Otherwise every snapshot would copy the dataset.
         return view
 
 

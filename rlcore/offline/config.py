@@ -90,7 +90,7 @@ def require_config(config: object, who: str) -> Config:
 
 def parse_json5(text: str, source: str) -> object:
     """The value that `text` spells. Bad syntax is a `ValueError`."""
-    text = _PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)  # json5 leaves it in halves.
+    text = _PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)  # json5 can't join surrogates.
     try:
         return checks.import_extra("json5", "offline").loads(text, allow_duplicate_keys=False)
     except RecursionError:
@@ -164,7 +164,7 @@ def _about(key: str) -> Iterator[None]:
 
 
 def _check(config: Config, everywhere: list[str]) -> None:
-    """What types alone don't say, checked now and not after an hour of training."""
+    """Check what the types can't express, so that it fails now and not after training."""
     with _about("model.model_name"):
         agent_class(name := config.model.model_name)
         if name in PARTS or name in dir(ModelConfig):

@@ -119,7 +119,7 @@ def _users_loader(external: ExternalConfig) -> BaseDataLoader:
 
 
 def benchmark_of(external: ExternalConfig) -> BaseBMLoader:
-    """What knows the env and reference scores. Only for benchmark data does it load anything."""
+    """A loader that knows the env and the reference scores. It can load only benchmark data."""
     path = external.data_file_path
     loader = benchmark_loader(path) if isinstance(path, Path) and not external.data_loader else None
     if external.data_loader is not None and isinstance(

@@ -46,7 +46,7 @@ from rlcore.policies.controller import Controller
 from rlcore.policies.fitting import DatasetFitting, shaped
 from rlcore.policies.guarded import GuardedController
 from rlcore.policies.learned import LearnedPolicy, LearnerLike, require_finite
-from rlcore.policies.settings import connect_parts, note_start_of_run
+from rlcore.policies.settings import connect_parts, values_before_runs
 from rlcore.policies.views import independent, view_of, viewing
 
 
@@ -136,7 +136,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     def _start_learning(self) -> None:
         self._connect_parts()
         if (settings := self._settings_now()) is not None:
-            note_start_of_run(settings)
+            values_before_runs(settings)
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
         if self._is_view:
@@ -237,14 +237,18 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         policy, spaces = self.policy, self._spaces
         space = env.action_space() if spaces is None else spaces.action
         actions = action_rows(space, action, has_lanes(env))
-        if type(policy) is not LearnedPolicy:  # Finding that it has no stage costs 3% of a step.
+        if (
+            type(policy) is not LearnedPolicy
+        ):  # It has no `pre_act`, and looking costs 3% of a step.
             dispatch.tell(policy, "pre_act", None, env, action)
         if isinstance(policy, LearnedPolicy):
             actions, notes = policy.recorded(env, actions), policy.noted(env, None)
+            observations = policy.observe(env)
         else:
+            observations = _observations(env)
             notes = None if self._learner is None else self._learner.note(env, None)
         mask = self._masks(env) if is_masked(env) else None
-        step: tuple[Any, ...] = self._observe(env), actions, mask, notes
+        step: tuple[Any, ...] = observations, actions, mask, notes
         if (player := seat_of(env)[1]) in self._open and is_turn_view(env):
             step = tuple(map(functools.partial(_merged, env.active), step, self._open[player]))
         self._open[player] = step
@@ -271,11 +275,13 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         rewards = np.array(env.reward(), float, ndmin=1)
         terminated = np.array(env.is_terminated(), bool, ndmin=1)
         truncated = np.array(env.is_truncated(), bool, ndmin=1)
-        following, legal = self._observe(env), self._masks(env) if is_masked(env) else None
+        policy = self.policy
+        following = policy.observe(env) if isinstance(policy, LearnedPolicy) else _observations(env)
+        legal = self._masks(env) if is_masked(env) else None
         batch = Batch(observations, actions, rewards, following, terminated, truncated, mask, legal)
         if notes is not None:
-            is_learned = isinstance(self.policy, LearnedPolicy)
-            batch.notes = (self.policy.noted if is_learned else self._learner.note)(env, notes)  # type: ignore[attr-defined]
+            note = policy.noted if isinstance(policy, LearnedPolicy) else self._learner.note
+            batch.notes = note(env, notes)
         streams: Sequence[Seat] = [seat]
         if has_lanes(env):
             streams = _seats(env.n, seat[1])
@@ -294,11 +300,6 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         if isinstance(self.policy, LearnedPolicy) and self.policy.spaces.parts:
             return mixed_masks_of(env)
         return None if (mask := mask_of(env)) is None else np.array(mask, ndmin=2)
-
-    def _observe(self, env: AbstractEnv) -> Any:
-        if isinstance(self.policy, LearnedPolicy):
-            return self.policy.observe(env)
-        return as_rows(env.state_space(), env.state(), has_lanes(env))
 
     def _learn(self, learner: LearnerLike) -> None:
         for batch in self.trajectory.batches():
@@ -399,9 +400,8 @@ def connect_to_settings(agent: Agent) -> None:
     agent._connect_parts()
 
 
-def description_of(agent: Agent) -> dict[str, Any]:
-    """The header of the agent's file."""
-    return agent._description()
+def _observations(env: AbstractEnv) -> Any:
+    return as_rows(env.state_space(), env.state(), has_lanes(env))
 
 
 @functools.lru_cache(64, typed=True)
@@ -413,5 +413,5 @@ def _merged(lanes: np.ndarray, new: object, old: object) -> object:
     """The rows of `new` in the marked lanes, and of `old` in the others."""
     if new is None and old is None:
         return None
-    parts = (True if part is None else part for part in (new, old))  # A mask may show late.
+    parts = (True if part is None else part for part in (new, old))  # None allows everything.
     return trees.tree_map(functools.partial(trees.where, lanes), *parts)

@@ -18,14 +18,14 @@ class Bounds(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     is_narrower: np.ndarray
-    """Whether a row's are narrower than the action space's; it broadcasts against them."""
+    """For each row, whether its bounds are narrower than the action space's."""
 
     def clip(self, actions: np.ndarray) -> np.ndarray:
         """The nearest legal actions."""
         return np.asarray(np.clip(actions, self.low, self.high), actions.dtype)
 
     def spread(self, actions: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """`actions`, but in narrower rows the draws from [-1, 1] stretched over what is legal."""
+        """Where the bounds are narrower, map the draws from [-1, 1] onto them. Keep the rest."""
         low, high = self.low.astype(float), self.high.astype(float)
         is_finite = self.is_narrower & (low > -1e30) & (high < 1e30)
         low, high = np.where(is_finite, low, 0), np.where(is_finite, high, 0)

@@ -1,4 +1,4 @@
-"""What the policies' `prob` methods share."""
+"""Helpers for the policies' `prob` methods."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def evenly(space: AnySpace, allowed: np.ndarray) -> np.ndarray:
 
 
 def is_outdone(part: object, method: str, by: str) -> bool:
-    """Whether a subclass has a `by` of its own, of which the inherited `method` knows nothing."""
+    """Whether a subclass overrides `by` but not `method`, so that `method` may be out of date."""
     if by in vars(part):
         return method not in vars(part)
     nearest = next(cls for cls in type(part).__mro__ if {method, by} & vars(cls).keys())
@@ -47,7 +47,7 @@ def is_outdone(part: object, method: str, by: str) -> bool:
 
 
 def warn_of_own_plan(policy: object) -> None:
-    """A subclass's `plan` may only count, or may choose otherwise."""
+    """Warn if a subclass overrides `plan` but not `prob`, as it may choose other actions."""
     if is_outdone(policy, "prob", "plan"):
         warnings.warn(
             f"{type(policy).__name__} has a plan of its own, and prob gives the chances of the one "

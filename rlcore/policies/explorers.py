@@ -74,7 +74,7 @@ class EpsilonGreedy(Follower, AbstractExplorer):
 
     Args:
         epsilon: A number or a schedule.
-        random_ties: Draw among equally good actions, as a table of zeros needs.
+        random_ties: Draw among equally good actions. A table that starts at zero needs this.
     """
 
     _unsaved = ("random_ties",)

@@ -17,7 +17,7 @@ from rlcore.data.signature import as_rows, has_rows, outside
 from rlcore.policies.controller import Controller, Predicting
 from rlcore.policies.learned import LearnedPolicy, require_finite
 
-_SLACK = 0.01  # Of a column's range: a log's very extremes are chance.
+_SLACK = 0.01  # A value may lie this share of its column's range outside it with no warning.
 
 
 class GuardedController(Controller):
@@ -51,7 +51,9 @@ class GuardedController(Controller):
         given = by_name(self._policy.state_names[: framing.width], observation)
         is_batch = has_rows(space, given)
         if framing.size > framing.width and np.shape(given)[-1:] == (framing.size,):
-            given = np.asarray(given)[..., : framing.width]  # A learned env's, with its history.
+            given = np.asarray(given)[
+                ..., : framing.width
+            ]  # A learned env's state includes history.
         readings = as_rows(space, given, is_batch)
         require_finite(readings)
         self._guard(readings)

@@ -1,4 +1,4 @@
-"""Saying why an agent's experience taught it nothing, or less than was asked for."""
+"""The warnings for a run in which an agent learned nothing, or less than was asked for."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class HasTrajectory(Protocol):
 
 
 def why_nothing_was_learned(agent: HasTrajectory, learner: object, began: int) -> str | None:
-    """At the end of a run that began after `began` of the learner's steps."""
+    """The reason, if any, at the end of a run that began at the learner's step `began`."""
     steps, store = getattr(learner, "steps", 0), agent.trajectory
     # A few steps are a try-out, unless they fall far short of a rollout.
     is_long = isinstance(store, Rollout) and store.n_steps >= 512
@@ -50,7 +50,7 @@ def why_nothing_was_learned(agent: HasTrajectory, learner: object, began: int) -
 
 
 def why_priorities_are_lost(store: AbstractTrajectory, learner: object) -> str | None:
-    """For a learner whose `update` has returned no errors."""
+    """The warning, if one is due, for a learner whose `update` returned no errors."""
     if type(getattr(store, "sampler", None)) is not PrioritizedSampler:
         return None
     return (

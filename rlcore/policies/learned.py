@@ -139,7 +139,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         if not self.spaces.sizes:
             if not self.spaces.parts and (bounds := legal_bounds(env)) is not None:
                 actions = bounds.clip(bounds.spread(actions, encoded) if is_random else actions)
-                drawn = np.where(bounds.is_narrower, np.nan, actions)  # Those count as sent.
+                drawn = np.where(bounds.is_narrower, np.nan, actions)  # Learn from what is sent.
             if not self._is_fixed:
                 self._drawn[seat_of(env)[1]] = drawn, encoded
         return actions if lanes else first_action(self.spaces, actions)
@@ -241,7 +241,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return self._by_part(lambda part, _: uniform_choice(part, self.rng), allowed, None)
 
     def recorded(self, env: AbstractEnv, actions: Any) -> Any:
-        """The actions to learn from: a sample that was clipped to the bounds counts as drawn."""
+        """The actions to learn from. Where a sample was clipped to the bounds, it is unclipped."""
         drawn = self._drawn.pop(seat_of(env)[1], None) if self._drawn else None
         if drawn is None or abs(drawn[1]).max() <= 1:
             return actions
@@ -294,7 +294,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return lambda outputs, mask: explorer.explore(outputs, mask, rng, step)
 
     def _side_generator(self) -> np.random.Generator:
-        """A generator that follows from the policy's, and leaves that one alone."""
+        """A generator that is seeded from the policy's, without advancing that one."""
         bits = self.rng.bit_generator
         if self._side_rng is None or self._side_rng[0] != repr(bits.state):
             side = np.random.default_rng(copy.deepcopy(self.rng).integers(2**63, size=2))

@@ -19,7 +19,7 @@ from rlcore.policies.explorers import AbstractExplorer, Mask
 from rlcore.policies.learned import L, LearnedPolicy, Pick
 
 MEMORY = "memory"
-"""In a batch's notes, the memory with which each row's observation was met."""
+"""The key in a batch's notes for the memory from before each row's step."""
 Memories = dict[Player, np.ndarray]
 
 
@@ -37,10 +37,10 @@ class RememberingPolicy(LearnedPolicy[L]):
     def __init__(self, learner: L, explorer: AbstractExplorer) -> None:
         super().__init__(learner, explorer)
         self._memories: Memories = {}  # By player, with a row for each lane.
-        self._ahead: dict[Seat, np.ndarray] = {}  # What `plan` would leave, if its step is taken.
+        self._ahead: dict[Seat, np.ndarray] = {}  # The memory after the planned step.
         self._outer: list[tuple[Memories, int | None]] = []
-        self._followed: int | None = None  # Which env the memories are of.
-        self._carried: Memories | None = None  # Those of a controller.
+        self._followed: int | None = None  # The id of the env that the memories belong to.
+        self._carried: Memories | None = None  # A controller's memories.
         self._met: tuple[int, Memories] = -1, {}  # A step of the run, and the memories before it.
 
     def pre_experiment(self, env: AbstractEnv) -> None:
@@ -73,7 +73,7 @@ class RememberingPolicy(LearnedPolicy[L]):
         np.copyto(self._rows(env), memory, where=moved)
 
     def _advance(self, env: AbstractEnv, memory: np.ndarray) -> None:
-        """Keep `memory`. Until the env has taken this step, `prob` goes by the one before."""
+        """Store `memory`. Until the env has taken this step, `prob` uses the previous one."""
         if (run := active.run) is not None:
             self._met = self._met if self._met[0] == run.step else (run.step, {})
             if (player := seat_of(env)[1]) not in self._met[1]:
@@ -88,7 +88,7 @@ class RememberingPolicy(LearnedPolicy[L]):
                 stacklevel=2,
             )
         outputs, after = self.learner.remembering(self.observe(env), self._rows(env))
-        if self._outer:  # In a run it waits for `pre_act`, so that a hook may ask for a plan.
+        if self._outer:  # In a run, store it at `pre_act`, so that a hook may call `plan` too.
             self._ahead[seat_of(env)] = after
         else:
             self._advance(env, after)

@@ -35,7 +35,7 @@ _PYTHON = validation.Notation(
     choices=str,
     wrong_type=UsageTypeError,
 )
-_CHECKED = int, float, bool, str, tuple, list, types.NoneType, Literal, Callable, *SCHEDULES
+_CHECKED = int, float, bool, str, types.NoneType, Literal, Callable, *SCHEDULES
 
 
 def fixed(default: T) -> T:
@@ -73,10 +73,10 @@ class _History:
     is_assembling: bool = False
 
 
-@stored(
-    extra=["assigned", "by script", "assigned code", "code", "values"],
-    optional=["assigned", "by script", "assigned code", "code", "values"],
-)
+_KEYS = "assigned", "assigned by the run", "callables", "values"
+
+
+@stored(extra=_KEYS, optional=_KEYS)
 class _InPlace(Stateful):
     """How `Settings` are assigned and stored. The slot keeps `vars(settings)` to the fields."""
 
@@ -89,16 +89,19 @@ class _InPlace(Stateful):
     def __init_subclass__(cls) -> None:
         # A setting is no stored key, so adding one needs no migration.
         cls._unsaved = ("_history", *vars(cls).get("__annotations__", ()))
+        # `dataclass(slots=True)` would add its own pair, which leaves the history out.
+        for name in ("__getstate__", "__setstate__"):
+            setattr(cls, name, getattr(cls, name))
 
     def __setstate__(self, state: Any) -> None:
         for attributes in state if isinstance(state, tuple) else [state]:
-            for name, value in attributes.items():
+            for name, value in (attributes or {}).items():
                 object.__setattr__(self, name, value)
 
     def _assign_settings(self, changes: Mapping[str, object]) -> None:
         """Check all the changes, and then make them."""
         now, history = values_of(self), self._history
-        changes = {name: value for name, value in changes.items() if not same(now[name], value)}
+        changes = _changed(now, changes)
         for name in changes:
             if name in fixed_names(type(self)):
                 raise UsageError(
@@ -124,14 +127,15 @@ class _InPlace(Stateful):
     def _state_to_save(self) -> dict[str, Any]:
         now = values_of(self)
         data = {name: copy.copy(value) for name, value in now.items() if not is_code(value)}
-        if not hasattr(self, "_history"):
+        if not hasattr(self, "_history"):  # These are not an agent's settings.
             return {"values": data}
-        assigned, before = self._history.first.keys(), self._history.before_runs or now
+        by_run = _changed(self._history.before_runs or now, now).items()
         return {
-            "assigned": {name: data[name] for name in assigned if name in data},
-            "by script": ForResume([name for name in assigned if same(now[name], before[name])]),
-            "assigned code": ForResume({name: now[name] for name in assigned if name not in data}),
-            "code": ForResume(self._callables()),
+            "assigned": {name: data[name] for name in self._history.first if name in data},
+            "assigned by the run": ForResume(
+                {k: v if is_code(v) else copy.copy(v) for k, v in by_run}
+            ),
+            "callables": ForResume(self._callables()),
         }
 
     def _load_state(self, saved: Saved) -> None:
@@ -139,28 +143,23 @@ class _InPlace(Stateful):
             if not vars(self):  # The run itself made this object. Otherwise it is the script's.
                 self.__setstate__(saved.take("values", {}))
             return
-        note_start_of_run(self)
-        now, history = values_of(self), self._history
-        saved.take("code", self._callables())
-        functions = {name: now[name] for name in history.first if is_code(now[name])}
-        wanted = saved.take("assigned", {}) | saved.take("assigned code", functions)
-        for name in saved.take("by script", []):  # This script may have another value, or none.
-            wanted.pop(name, None)
-            if name in history.first:
-                wanted[name] = now[name]
-        wanted = {name: value for name, value in wanted.items() if name in now}
-        first = now | history.first
-        self._overwrite(history.first | wanted)
-        history.first = {name: first[name] for name in wanted}
+        first = first_values_of(self)
+        saved.take("callables", self._callables())
+        assigned = saved.take("assigned", {})
+        if "assigned by the run" in saved:  # It is a resume, so the other values are the script's.
+            wanted = values_before_runs(self) | saved.take("assigned by the run", {})
+        else:  # Only a checkpoint holds code.
+            wanted = first | {k: v for k, v in values_of(self).items() if is_code(v)} | assigned
+        self._overwrite(_changed(values_of(self), {name: wanted[name] for name in first}))
+        self._history.first = {name: first[name] for name in _changed(first, values_of(self))}
 
     def _callables(self) -> dict[str, object]:
-        """The functions that it was built with, which may hold state. Networks are the model's."""
-        first = first_values_of(self).items()
-        networks = fixed_names(type(self))
+        """The functions that the script gave, which may hold state. Networks are the model's."""
+        shaping = fixed_names(type(self))
         return {
             name: value
-            for name, value in first
-            if is_code(value) and not (name in networks and hasattr(value, "parameters"))
+            for name, value in (self._history.before_runs or values_of(self)).items()
+            if is_code(value) and not (name in shaping and hasattr(value, "parameters"))
         }
 
 
@@ -195,31 +194,35 @@ def checked_setting(cls: type[Settings], name: str, value: Any) -> Any:
         if value is not None:
             checks.function(name, value, "or module")
         return value
-    kind, origins, high = _rule_for(cls, name)
-    if not origins <= set(_CHECKED):  # A user's own type is taken as it comes.
+    if (kind := _type_with_limits(cls, name)) is None:
         return value
-    if callable(value) and Linear in origins and Callable not in origins:
-        return check_rate(name, value, high)
+    options = validation.options_of(kind)
+    if callable(value) and (rate := next((o for o in options if o.origin is Linear), None)):
+        if all(option.origin is not Callable for option in options):
+            return check_rate(name, value, rate.between.high if rate.between else math.inf)
     return str(value) if kind is str else validation.checked(name, kind, value, _PYTHON)
 
 
 @per_class
-def _rule_for(cls: type[Settings], name: str) -> tuple[object, set[object], float]:
-    """A setting's type with its limits, the members of that type, and its upper limit."""
-    kind = validation.field_types(cls)[name]
-    options = validation.options_of(kind)
-    origins = {option.origin for option in options}
-    if any(option.origin in (tuple, list) and not option.parts for option in options):
-        origins.add(object)
-    limits = (vars(base).get("limits", {}).get(name) for base in cls.__mro__)
-    usual = None
-    if float in origins:
-        usual = 0, math.inf
-    elif int in origins or kind == tuple[int, ...]:
-        usual = 1, math.inf
-    if (between := next(filter(None, limits), usual)) is None:
-        return kind, origins, math.inf
-    return Annotated[kind, validation.Between(*between)], origins, between[1]
+def _type_with_limits(cls: type[Settings], name: str) -> object:
+    """None for a type of the user's own, whose values are taken as they come."""
+    if not _is_checked(kind := validation.field_types(cls)[name]):
+        return None
+    origins = {option.origin for option in validation.options_of(kind)}
+    limits = [vars(base).get("limits", {}).get(name) for base in cls.__mro__]
+    if float in origins or int in origins or kind == tuple[int, ...]:
+        limits.append((0 if float in origins else 1, math.inf))
+    between = next(filter(None, limits), None)
+    return Annotated[kind, validation.Between(*between)] if between else kind
+
+
+def _is_checked(kind: object) -> bool:
+    return all(
+        bool(parts) and all(part is ... or _is_checked(part) for part in parts)
+        if origin in (tuple, list)
+        else origin in _CHECKED
+        for origin, parts, _ in validation.options_of(kind)
+    )
 
 
 @per_class
@@ -253,15 +256,16 @@ def first_values_of(settings: _InPlace) -> dict[str, Any]:
     return values_of(settings) | settings._history.first
 
 
-def differences(old: Settings, new: Settings) -> dict[str, Any]:
+def differences(old: Settings, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
     """The settings of `new` that `old` lacks, or has another value for."""
-    before = values_of(old)
-    return {k: v for k, v in values_of(new).items() if k not in before or not same(before[k], v)}
+    return _changed(values_of(old), new if isinstance(new, Mapping) else values_of(new))
 
 
-def same(old: object, new: object) -> bool:
-    """Whether two values of a setting are equal. `True` is not 1, and arrays go by identity."""
-    return old is new or (isinstance(old, bool) is isinstance(new, bool) and (old == new) is True)
+def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    def is_same(a: object, b: object) -> bool:  # True is not 1, and arrays go by identity.
+        return a is b or (isinstance(a, bool) is isinstance(b, bool) and (a == b) is True)
+
+    return {name: v for name, v in new.items() if name not in old or not is_same(old[name], v)}
 
 
 def is_code(value: object) -> bool:
@@ -290,7 +294,7 @@ def assembling(settings: Settings) -> Iterator[None]:
 
 def connect_parts(agent: Follower, learner: object, settings: Settings) -> None:
     """Have an agent's parts follow its settings, and note the settings that none of them reads."""
-    history, parts = settings._history, list(parts_of(agent))
+    history = settings._history
     first = dataclasses.replace(settings, **history.first) if history.first else None
     follow(agent, settings, first)
     followed = followed_by(agent)
@@ -298,23 +302,23 @@ def connect_parts(agent: Follower, learner: object, settings: Settings) -> None:
         followed |= {"exploration_initial_eps", "exploration_final_eps", "exploration_steps"}
     history.followed |= followed
     unread = names_for_parts(type(settings)) - followed
-    users = [part for part in (*parts, learner) if part is not None and not is_ours(type(part))]
-    if any(part is not agent and part is not learner and _holds(part, settings) for part in users):
+    if any(_holds(part, settings) for part in parts_of(agent) if part is not agent):
         unread = frozenset()
-    elif agent in users or learner in users:  # It may read what no built-in part ever did.
-        unread &= history.followed
+    elif not (is_ours(type(agent)) and is_ours(type(learner))):
+        unread &= history.followed  # A user's class may read what no built-in part ever did.
     history.unread = unread
 
 
 def _holds(part: object, settings: Settings) -> bool:
+    """Whether a user's part keeps the settings themselves, and so may read any of them."""
     attributes = getattr(part, "__dict__", {}).items()
     return any(value is settings and name not in Follower._unsaved for name, value in attributes)
 
 
-def note_start_of_run(settings: _InPlace) -> None:
-    """Remember the script's values, to tell them from what the run assigns."""
-    if settings._history.before_runs is None:
-        settings._history.before_runs = values_of(settings)
+def values_before_runs(settings: _InPlace) -> dict[str, Any]:
+    """The values that the script gave. The first call notes them, so every run starts with one."""
+    settings._history.before_runs = settings._history.before_runs or values_of(settings)
+    return settings._history.before_runs
 
 
 def version_of(settings: Settings | None) -> int:
@@ -327,6 +331,8 @@ def set_first_values(settings: Settings, values: Mapping[str, object]) -> None:
     first = settings._history.first
     settings._overwrite({name: value for name, value in values.items() if name not in first})
     first.update({name: value for name, value in values.items() if name in first})
+    if before := settings._history.before_runs:
+        before.update({name: value for name, value in values.items() if name not in first})
 
 
 def undo_assignments(settings: Settings, names: Collection[str]) -> None:

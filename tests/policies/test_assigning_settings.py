@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import sys
+from typing import Any
 
 import pytest
 import torch
@@ -166,17 +167,19 @@ def test_what_a_callable_setting_holds_is_resumed(is_assigned, tmp_path):
 
 
 def test_a_resumed_script_keeps_all_that_the_run_did_not_assign(tmp_path):
-    def script(steps, tau, **settings):
+    def script(steps, assigned, **settings):
         agent = DQN(env := Tempting(), **REPLAY, **settings)
-        agent.tau = tau
+        for name, value in assigned.items():
+            setattr(agent, name, value)
         tune = DoEveryNSteps(5, lambda t, agent, env: t == 5 and setattr(agent, "gamma", 0.5))
         run(agent, env, StopAfterNSteps(steps), [tune, Checkpoint(tmp_path)], seed=0)
         return agent
 
-    script(6, tau=0.1)
+    script(6, {"tau": 0.1, "train_freq": 2})
     for steps in (8, 10):
-        agent = script(steps, tau=0.2, gamma=0.9, exploration_steps=77)
+        agent = script(steps, {"tau": 0.2, "batch_size": 3}, gamma=0.9, exploration_steps=77)
         assert (agent.gamma, agent.tau, agent.policy.explorer.epsilon.steps) == (0.5, 0.2, 77)
+        assert (agent.batch_size, agent.train_freq) == (3, DQNSettings.train_freq)
 
 
 @pytest.mark.parametrize(
@@ -282,6 +285,22 @@ def test_a_subclass_assigns_the_setting_in_its_constructor(is_early):
 
     agent = Mine(Tempting())
     assert agent.gamma == agent.settings.gamma == agent.trajectory.sampler.gamma == 0.5
+
+
+def test_a_users_settings_may_have_slots_and_types_of_their_own():
+    @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+    class Mine(DQNSettings):
+        weights: tuple[float, ...] = (1.0,)
+        anything: tuple[Any, ...] = ("a", 1)
+
+    agent = by_hand(Mine(weights=[2, -1]))
+    agent.gamma = 0.5
+    twin = copy.deepcopy(agent)
+    twin.anything = [None]
+    assert (twin.weights, twin.gamma, twin.anything) == ((2, -1), 0.5, [None])
+    assert agent.anything == ("a", 1)
+    with pytest.raises(TypeError, match="weights must be a list in which each is a number"):
+        agent.weights = ["heavy"]
 
 
 def test_a_class_attribute_that_would_hide_a_setting_is_refused():
