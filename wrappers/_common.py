@@ -6,7 +6,7 @@ import contextlib
 import copy
 import pickle
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
 import cloudpickle
@@ -79,15 +79,15 @@ class SharingWrapper(EpisodicWrapper):
     _unsaved: ClassVar[tuple[str, ...]] = ("_shared",)
     _shared: dict[Player, Any] | None = None
 
-    @contextlib.contextmanager
-    def _sharing(self, kind: type[SharingWrapper]) -> Iterator[None]:
-        """Meanwhile, each wrapper of `kind` beneath this one has a dict in `_shared`."""
-        is_outermost = self._shared is None and not self._vector
-        layers = [w for w in self._wrappers()[1:] if isinstance(w, kind)] if is_outermost else []
+    def _sharing(self, kind: type[SharingWrapper], call: Callable[[], T]) -> T:
+        """`call()`, during which each wrapper of `kind` beneath this has a dict in `_shared`."""
+        if self._shared is not None or self._vector or not isinstance(self.env, AbstractEnvWrapper):
+            return call()
+        layers = [layer for layer in self.env._wrappers() if isinstance(layer, kind)]
         for layer in layers:
             layer._shared = {}
         try:
-            yield
+            return call()
         finally:
             for layer in layers:
                 layer._shared = None

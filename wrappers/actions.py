@@ -65,7 +65,8 @@ class ActionTransformedEnv(FunctionWrapper):
             default, the env's.
     """
 
-    _unsaved = ("_spaces",)
+    _unsaved = ("_spaces", "_latest_masks")
+    _latest_masks: dict[Player, np.ndarray]
 
     def __init__(self, env: EnvLike, f: Callable[[Any], Any], action_space: Spaces = None) -> None:
         env = as_env(env)
@@ -88,8 +89,23 @@ class ActionTransformedEnv(FunctionWrapper):
                 raise IllegalActionError(f"{self!r} sent an illegal action. {error}") from None
         env.act(inner, *args, **kwargs)
 
-    # A random `f` can defeat the mask.
-    act = guard.guarded(_pass_on, _restricting_beneath, rewrites=False)
+    def _breaks_latest_mask(self, action: Any) -> bool:
+        """A random `f` gives another mask each time, so the last one shown decides."""
+        shown, self._latest_masks = self._latest_masks, {}
+        if self._vector or not shown:
+            return guard.breaks_mask(self, action)
+        is_joint = self.dynamic_style is not SEQUENTIAL
+        each = by_player(self, action) if is_joint else {whose(self, None): action}
+        return not all(
+            player not in shown or masks.allows(self.action_space(player), shown[player], own)
+            for player, own in each.items()
+        )
+
+    # A random `f` can defeat the mask, so what it sends is checked.
+    act = guard.guarded(_pass_on, _restricting_beneath, False, _breaks_latest_mask)
+
+    def _forget_episode(self, lanes: Marks) -> None:
+        self._latest_masks = {}
 
     def _inner(self, action: object, player: Player, lanes: Marks) -> Any:
         if self._vector and lanewise.is_batched(self._f):
@@ -130,7 +146,8 @@ class ActionTransformedEnv(FunctionWrapper):
         if isinstance(space, MultiDiscrete):
             each = [masks.mask_from_legal(space, compress(actions, row)) for row in allowed]
             allowed = np.array(each)
-        return allowed.reshape(*rows, -1)
+        mask = self._latest_masks[player] = allowed.reshape(*rows, -1)
+        return mask.copy()
 
     def _allowed(self, actions: list[Any], player: Player) -> np.ndarray:
         """Whether each of these actions is legal in the inner env, or in each of its lanes."""
@@ -138,10 +155,12 @@ class ActionTransformedEnv(FunctionWrapper):
         if (mask := mask_of(env, player)) is None:
             lanes = env if isinstance(env, VectorEnv) else [env]
             return np.array([[is_legal(lane, each, player) for each in actions] for lane in lanes])
-        allowed = np.zeros((*mask.shape[:-1], len(actions)), bool)
+        if mask.ndim == 1:  # For one mask, this is quicker than the arrays below.
+            return np.array([masks.allows(space, mask, action) for action in actions])
+        allowed = np.zeros((len(mask), len(actions)), bool)
         if known := [i for i, action in enumerate(actions) if spaces.contains(space, action)]:
             places = masks.positions(space, spaces.stack(space, [actions[i] for i in known]))
-            allowed[..., known] = mask[..., places].all(axis=-1)
+            allowed[:, known] = mask[:, places].all(axis=-1)
         return allowed
 
     def _every_action(self, space: AnySpace) -> Sequence[Any]:
@@ -177,12 +196,15 @@ class LegalActionsEnv(FunctionWrapper, SharingWrapper):
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> Any:
-        shared = {} if self._shared is None else self._shared
-        if player not in shared:
-            with self._sharing(LegalActionsEnv):  # `f` may well read the inner mask too.
-                own, inner = self._own_mask(player), any_mask_of(self.env, player)
-            shared[player] = own if inner is None else own & inner
-        return shared[player].copy()
+        def narrowed() -> np.ndarray:
+            own, inner = self._own_mask(player), any_mask_of(self.env, player)
+            return own if inner is None else own & inner
+
+        if self._shared is None:  # `f` may read the inner mask too, which then costs nothing more.
+            return self._sharing(LegalActionsEnv, narrowed)
+        if player not in self._shared:
+            self._shared[player] = narrowed()
+        return self._shared[player].copy()
 
     def _own_mask(self, player: Player) -> np.ndarray:
         space, lanes = ask(self.action_space, player), lanewise.being_read(self)

@@ -6,8 +6,7 @@ array, it is marked by a bool.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,17 +74,10 @@ def being_read(wrapper: AbstractEnv) -> Marks:
     return backend_of(wrapper).reading().lanes if has_lanes(wrapper) else True  # type: ignore[attr-defined]
 
 
-@contextlib.contextmanager
-def pausing(env: AbstractEnv) -> Iterator[Callable[[Marks], None]]:
-    """Gives a function that leaves only some lanes active. The others are again at the end."""
-    if not has_lanes(env):
-        yield lambda lanes: None
-        return
-    backend, before = backend_of(env), active(env)
-    try:
-        yield backend.set_active
-    finally:
-        backend.set_active(before)
+def leave_active(env: AbstractEnv, lanes: Marks) -> None:
+    """Have only the marked lanes take the steps that follow."""
+    if has_lanes(env):
+        backend_of(env).set_active(lanes)
 
 
 def allowing(env: Any, action: object, lanes: Marks) -> Marks:
@@ -157,13 +149,13 @@ def as_rewards(env: Any, f: object, rewards: object) -> Any:
         return as_reward(rewards, env)
     if isinstance(rewards, list):
         rewards = [as_reward(reward, env) for reward in rewards]
-    return answers.numbers(env, name_of(f), rewards, float)
+    return answers.numbers(backend_of(env), name_of(f), rewards, float)
 
 
 def as_masks(env: Any, space: AnySpace, source: str, mask: object) -> np.ndarray:
     """What `apply` gave, as `legal_action_space_mask()` gives it."""
     if has_lanes(env):
-        return answers.legal_masks(env, space, mask, source)
+        return answers.legal_masks(backend_of(env), space, mask, source)
     return masks.as_mask(space, mask, source)
 
 

@@ -20,7 +20,8 @@ from rlcore.envs.base import Player, ask, forwarding, query
 from rlcore.envs.queries import per_player, seats
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector import answers
-from rlcore.envs.vector.base import Lanes, VectorEnv
+from rlcore.envs.vector.base import Lanes, VectorEnv, backend_of
+from rlcore.envs.vector.batch import with_rows
 from rlcore.wrappers import _common, lanewise
 from rlcore.wrappers._common import (
     EpisodicWrapper,
@@ -67,7 +68,7 @@ class StateTransformedEnv(FunctionWrapper, RememberingWrapper):
         inner, own = ask(self.env.state_space, player), self._space_of(player)
         lanes, blank = lanewise.being_read(self), functools.partial(spaces.placeholder, own)
         results = lanewise.apply(self._f, self, state, lanes, blank, inner)
-        return answers.states(self._holder, own, results)
+        return answers.states(backend_of(self), own, results)
 
     @query
     def state_space(self, player: Player = None) -> AnySpace:
@@ -142,8 +143,10 @@ class FlattenStateEnv(_Reshaping):
     @per_player
     def state(self, player: Player) -> Any:
         space = self._inner[player]
-        state = spaces.conform(space, ask(self.env.state, player))
-        if all(isinstance(leaf, _ARRAY_SPACES) for leaf, _ in masks.leaves_of(space)):
+        state = ask(self.env.state, player)
+        if not self._vector:  # A batch has the space's types already.
+            state = spaces.conform(space, state)
+        elif all(isinstance(leaf, _ARRAY_SPACES) for leaf, _ in masks.leaves_of(space)):
             return flatten(space, state, self._spaces[player].dtype)
         flatten_one, lanes = functools.partial(gym.flatten, space), lanewise.everywhere(self.env)
         return np.asarray(lanewise.apply(flatten_one, self, state, lanes, lambda: None, space))
@@ -191,11 +194,15 @@ class StackFramesEnv(_Reshaping, SharingWrapper):
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
-        with self._sharing(StackFramesEnv):
-            movers = lanewise.moving(self.env)
+        def step() -> dict[Player, list[Any]]:
             seen = {p: self._frames(p, detached(self._inner_state(p))) for p in movers}
             self.env.act(action, *args, **kwargs)
-        self._shared = None
+            return seen
+
+        movers = lanewise.moving(self.env)
+        seen = self._sharing(StackFramesEnv, step)
+        if self._shared is not None:  # It holds the states from before this step.
+            self._shared = None
         for player, frames in seen.items():
             lanes, past = movers[player], frames[1:]
             if lanewise.all_of(lanes):
@@ -212,16 +219,19 @@ class StackFramesEnv(_Reshaping, SharingWrapper):
         return lanewise.stacked(self.env, self._inner[player], frames)
 
     def _inner_state(self, player: Player) -> Any:
-        shared = {} if self._shared is None else self._shared
-        if player not in shared:
-            shared[player] = ask(self.env.state, player)
-        return shared[player]
+        if self._shared is None:
+            return ask(self.env.state, player)
+        if player not in self._shared:
+            self._shared[player] = ask(self.env.state, player)
+        return self._shared[player]
 
     def _frames(self, player: Player, state: object) -> list[Any]:
         """The player's `n` frames, of which `state` is the last."""
         past = self._past.get(player, [])
         if player in self._is_new:
-            past = [where(self._is_new[player], state, frame) for frame in past]
+            lanes = self._is_new[player].nonzero()[0]
+            first = trees.take(state, lanes)
+            past = [with_rows(frame, lanes, first) for frame in past]
         frames = [*past, state][-self._n :]
         return frames[:1] * (self._n - len(frames)) + frames
 

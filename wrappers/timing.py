@@ -9,6 +9,7 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore.envs.adapters.adapt import EnvLike
 from rlcore.envs.base import SEQUENTIAL, Player, ask, forwarding, is_masked, query
+from rlcore.envs.ledger import as_reward
 from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import backend_of, require_lane_resets
 from rlcore.wrappers import lanewise
@@ -81,19 +82,22 @@ class RepeatActionEnv(PayingWrapper):
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
         env = self.env
-        players, going = lanewise.playing(env), lanewise.active(env)
-        paid = dict.fromkeys(players, 0.0)
-        with lanewise.pausing(env) as leave_active:
+        players, before = lanewise.playing(env), lanewise.active(env)
+        paid, going = dict.fromkeys(players, 0.0), before
+        try:
             for repeat in range(self._n):
                 if repeat:
                     if not lanewise.any_of(going := self._going_on(going, action, players)):
                         break
-                    leave_active(going)
+                    lanewise.leave_active(env, going)
                 env.act(action, *args, **kwargs)
-                for player, total in paid.items():
-                    paid[player] = total + lanewise.as_rewards(
-                        env, env.reward, ask(env.reward, player)
+                for player in players:
+                    reward = ask(env.reward, player)
+                    paid[player] = paid[player] + (
+                        reward if self._vector else as_reward(reward, env)
                     )
+        finally:
+            lanewise.leave_active(env, before)
         self._paid = paid
 
     def _going_on(self, going: Marks, action: object, players: dict[Player, Marks]) -> Marks:

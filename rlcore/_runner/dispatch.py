@@ -19,6 +19,7 @@ from rlcore.core.stages import EPISODE_STAGES, STAGES, STEP_STAGES, overrides
 from rlcore.envs import masks, spaces
 from rlcore.envs.base import (
     AbstractEnv,
+    has_lanes,
 )
 from rlcore.envs.queries import require_legal
 from rlcore.envs.vector.base import (
@@ -80,7 +81,7 @@ def tell(
     """Pass one stage on to `part`."""
     if isinstance(part, AbstractPolicy) and part.batched:  # It needs no adapting.
         getattr(part, name)(env, *action)
-    elif (call := stage_call(part, name, isinstance(env, VectorEnv))) is not None:
+    elif (call := stage_call(part, name, has_lanes(env))) is not None:
         call(agent, env, *action)
 
 

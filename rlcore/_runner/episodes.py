@@ -197,9 +197,9 @@ class LaneEpisodes(Episodes):
 
     def reset(self) -> Sequence[AbstractEnv]:
         env = self.env
-        env.reset(None if self.waiting.all() and not self.run.step else self.waiting)
-        started = (self.waiting & env.active).nonzero()[0]
-        self.waiting = self.waiting & ~env.active
+        env.reset(None if not self.run.step and self.waiting.all() else self.waiting)
+        started = self.waiting & env.active
+        self.waiting, started = self.waiting ^ started, started.nonzero()[0]
         self.idle = bool(np.count_nonzero(self.waiting))
         self.length[started] = 0
         for total in self.total.values():
@@ -212,7 +212,7 @@ class LaneEpisodes(Episodes):
         require_legal_batch(env, action)
         env.act(action)
         run.step += (steps := steps_taken(env))
-        self.length += 1 if steps == env.n else env.active
+        self.length += 1 if steps == len(self.length) else env.active
         self._collect()
         run.finished = self.ended = ()
         self._end_lanes(env.is_done())
@@ -262,17 +262,17 @@ class LaneEpisodes(Episodes):
         self.idle, self.waiting = True, np.ones(self.env.n, bool)
 
     def _collect(self) -> None:
-        for player, total in self.total.items():
-            rewards = self.env.reward(player)
+        for player, columns in columns_of(self.env).items():
+            rewards = columns.reward
             if not trees.is_finite(rewards):
                 for lane, reward in enumerate(rewards):
                     self._checked(reward, f" in lane {lane}")
-            total += rewards
+            self.total[player] += rewards
         self._check_states()
 
     def _check_states(self) -> None:
-        for player in self.total:
-            if trees.has_nan(states := columns_of(self.env)[player].state):
+        for columns in columns_of(self.env).values():
+            if trees.has_nan(states := columns.state):
                 lane = next(i for i in range(self.env.n) if trees.has_nan(trees.take(states, i)))
                 raise self._not_finite("observation", trees.take(states, lane), f" in lane {lane}")
 

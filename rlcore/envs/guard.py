@@ -49,8 +49,8 @@ def _require_legal(env: Any, action: object) -> None:
         (require_legal_batch if has_lanes(env) else require_legal)(env, action)
 
 
-def _ignores_mask(wrapper: AbstractEnv, action: object) -> bool:
-    """Whether the wrapper's caller has done so. A bare env would take that action too."""
+def breaks_mask(wrapper: AbstractEnv, action: object) -> bool:
+    """Whether a wrapper has been given an action that its own mask forbids."""
     try:
         if is_masked(wrapper):
             _require_legal(wrapper, action)
@@ -60,7 +60,10 @@ def _ignores_mask(wrapper: AbstractEnv, action: object) -> bool:
 
 
 def guarded(
-    method: Callable[..., T], rules_beneath: Callable[[Any], AbstractEnv | None], rewrites: bool
+    method: Callable[..., T],
+    rules_beneath: Callable[[Any], AbstractEnv | None],
+    rewrites: bool,
+    is_callers_fault: Callable[[Any, Any], bool] = breaks_mask,
 ) -> Callable[..., T]:
     """A wrapper's `act` or `reset`, during which the actions that it sends inward are checked.
 
@@ -71,13 +74,21 @@ def guarded(
         rewrites: Whether a user's code picks the actions that are sent. If not, and a wrapper
             above is guarded already, the nearest layer is spared a check of its own, since each
             check asks every layer beneath it for its mask.
+        is_callers_fault: Whether the wrapper was itself given an illegal action, which no run does.
+            Nothing is checked then, since a bare env would take that action too.
     """
+    takes_action = method.__name__ != "reset"
 
     @functools.wraps(method)
     def guarded_method(self: AbstractEnv, /, *args: object, **kwargs: object) -> T:
-        rules = rules_beneath(self)
-        actions = args[:1] if method.__name__ != "reset" else ()
-        keys = set() if rules is None else _start_checks(self, rules, rewrites, actions)
+        if (rules := rules_beneath(self)) is None:
+            return method(self, *args, **kwargs)
+        core = rules.unwrapped
+        is_outermost = id(core) not in self._action_checks
+        if is_outermost and takes_action and args and is_callers_fault(self, args[0]):
+            return method(self, *args, **kwargs)
+        keys = {id(core), id(rules)} if rewrites or is_outermost else {id(core)}
+        _start_checks(self, keys)
         try:
             return method(self, *args, **kwargs)
         finally:
@@ -87,16 +98,9 @@ def guarded(
     return guarded_method
 
 
-def _start_checks(
-    sender: AbstractEnv, rules: AbstractEnv, rewrites: bool, actions: tuple[object, ...]
-) -> set[int]:
-    is_outermost = (core := id(rules.unwrapped)) not in action_checks
-    if is_outermost and actions and _ignores_mask(sender, actions[0]):
-        return set()
-    keys = {core, id(rules)} if rewrites or is_outermost else {core}
+def _start_checks(sender: AbstractEnv, keys: set[int]) -> None:
     for key in keys:
         action_checks.setdefault(key, _ActionCheck()).senders.append(sender)
-    return keys
 
 
 def _end_checks(keys: set[int]) -> None:

@@ -70,7 +70,9 @@ def positions(space: AnySpace, actions: ArrayLike) -> np.ndarray:
     if isinstance(space, Choices):
         assert isinstance(actions, Iterable)
         return space.encode(actions)[:, None]
-    assert isinstance(space, Discrete | MultiDiscrete)
+    if isinstance(space, Discrete):
+        return np.asarray(actions, np.int64).reshape(-1, 1) - int(space.start)
+    assert isinstance(space, MultiDiscrete)
     sizes = part_sizes(space)
     offsets = np.cumsum(sizes) - sizes - np.ravel(space.start)
     return np.asarray(np.reshape(actions, (-1, len(sizes))) + offsets, dtype=np.int64)

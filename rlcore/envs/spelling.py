@@ -31,8 +31,11 @@ _OURS = {
 }
 _ALSO_DATA = frozenset({"step", "action", "observation", "terminated", "truncated"})
 """As properties, these are more often a record of the latest step."""
-_TAKE_A_VALUE = frozenset({"step", "action", "step_async", "apply_action", "observation"})
-"""Elsewhere these are given an action or an observation. One that takes nothing is a helper."""
+_PARAMETERS = {
+    **dict.fromkeys(("step", "action", "step_async", "apply_action"), ("action", "actions", "a")),
+    "observation": ("observation", "obs"),
+}
+"""What those methods call their parameter in the other libraries."""
 
 
 def unused_spellings(layer: object) -> dict[str, str]:
@@ -71,11 +74,9 @@ def _of_class(cls: type) -> dict[str, str]:
     classes, found = _users_classes(cls), {}
     for depth, owner in enumerate(classes):
         for name, member in vars(owner).items():
-            if (
-                name in _OURS
-                and _is_meant_as_ours(name, member)
-                and not _defines(classes[: depth + 1], name)
-            ):
+            if name not in _OURS or _defines(classes[: depth + 1], name):
+                continue
+            if _is_meant_as_ours(name, member) and not _is_helper(name, member, classes):
                 found[name] = _OURS[name][0]
     return found
 
@@ -84,12 +85,21 @@ def _is_meant_as_ours(name: str, member: object) -> bool:
     """Whether `member` is what that name stands for elsewhere, and not plain data."""
     if isinstance(member, property | functools.cached_property):
         return name not in _ALSO_DATA
-    if name in _TAKE_A_VALUE and inspect.isfunction(member):
-        parameters = inspect.signature(member).parameters
-        return list(parameters) != ["self"]
     return isinstance(
         member, Space | types.FunctionType | types.MethodType | staticmethod | classmethod
     )
+
+
+def _is_helper(name: str, member: object, classes: tuple[type, ...]) -> bool:
+    """Whether a method's parameters show that it is not the other library's.
+
+    A user's base class that has our method may well call one that its subclasses supply.
+    """
+    if name not in _PARAMETERS or not inspect.isfunction(member):
+        return False
+    parameters = list(inspect.signature(member).parameters)[1:]
+    is_theirs = not {*_PARAMETERS[name], "args"}.isdisjoint(parameters)
+    return not parameters or (_defines(classes, name) and not is_theirs)
 
 
 def _defines(classes: tuple[type, ...], theirs: str) -> bool:

@@ -59,10 +59,16 @@ def _forwarded(method: Callable[..., object]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def forward(self: AbstractEnvWrapper, player: Player = None, **kwargs: object) -> Any:
-        inner = getattr(self._answering(name), name)
+        # This is `routed` and `_answering` written out, as a step asks several such queries.
+        env: Any = self.env
+        if self._vector and not self._is_simulating and latest_batch(self._holder) is not None:
+            env = self._holder
+        while name in env._passes_on:
+            env = env.env
+        inner = getattr(env, name)
         return inner(**kwargs) if player is None else inner(player, **kwargs)
 
-    return routed(forward)
+    return forward
 
 
 class _NoLanesError(UsageTypeError, AttributeError):

@@ -11,7 +11,6 @@ from rlcore._runner.dispatch import plan_each_lane
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import AbstractEnv, has_lanes, has_players
 from rlcore.envs.queries import choices_of, random_action
-from rlcore.envs.vector.base import VectorEnv
 from rlcore.policies.chances import allowed_in, evenly, for_movers, warn_of_own_plan
 
 
@@ -20,8 +19,8 @@ class RandomPolicy(AbstractPolicy):
 
     batched = True
 
-    def plan(self, env: AbstractEnv) -> Any:
-        if not isinstance(env, VectorEnv):
+    def plan(self, env: Any) -> Any:
+        if not has_lanes(env):
             return random_action(env, self.rng)
         space = env.action_space()
         if not isinstance(space, Discrete):

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import pickle
 import subprocess
@@ -26,10 +27,12 @@ from rlcore.envs import (
     EnvCheckError,
     IllegalActionError,
     VectorEnv,
+    as_env,
     check_env,
     make,
     make_vec,
 )
+from rlcore.envs.vector.base import batch_of
 from rlcore.hooks import (
     Checkpoint,
     DoEveryNSteps,
@@ -39,7 +42,7 @@ from rlcore.hooks import (
     StepsPerEpisode,
     TotalRewardPerEpisode,
 )
-from rlcore.wrappers import MaxTimeoutEnv
+from rlcore.wrappers import AbstractEnvWrapper, MaxTimeoutEnv, RepeatActionEnv
 from tests.envs.arrays import Auction, Corridor, Corridors, Dials, Drift, Panels, Shuffled
 from tests.hooks.resuming import Crash, Trap
 
@@ -364,3 +367,80 @@ def test_many_lanes_that_end_together_each_find_their_episode():
 def test_it_needs_no_torch():
     code = "import sys, rlcore.envs as e; e.check_env(e.make_vec('Acrobot-v1', 2, arrays=True), 3)"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True)
+
+
+class Limited(Corridors):
+    def __init__(self, n):
+        super().__init__(n)
+        self.limits, self.pair = [-1.0, 1.0], np.zeros((n, 2))
+        self.goals = [None] * n
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_set_attr_gives_each_lane_the_whole_value_however_many_there_are(n):
+    env = Limited(n)
+    for name in ("limits", "pair", "goals"):
+        env.set_attr(name, [-2.0, 2.0])
+    assert env.limits == [-2, 2]
+    assert env.pair.tolist() == env.get_attr("goals") == [[-2, 2]] * n
+    with pytest.raises(UsageError, match="does not fit 'prize'.*one by one"):
+        env.set_attr("prize", [5.0, 6.0])
+
+
+def test_a_native_gymnasium_env_keeps_an_entry_for_each_lane():
+    (env := as_env(gymnasium.make_vec("CartPole-v1", 3))).reset()
+    env.set_attr("steps", 7)
+    env[1].steps = 9
+    assert env.get_attr("steps") == [7, 9, 7] and env[1].get_attr("steps") == 9
+
+
+@pytest.mark.parametrize("repeats", [(5,), (2, 3)])
+def test_a_lane_that_ends_within_a_repeated_action_keeps_its_last_attributes(repeats):
+    class Clocks(ArrayEnv):
+        __init__, reset, state = Corridors.__init__, Corridors.reset, Corridors.state
+        reward, is_terminated = Corridors.reward, Corridors.is_terminated
+        is_truncated, state_space = Corridors.is_truncated, Corridors.state_space
+        action_space = Corridors.action_space
+
+        def act(self, action):
+            assert not self.is_done().any()
+            self.time += 1
+
+    env = inner = Clocks(3)
+    inner.limit = np.array([1, 2, 4])
+    for n in repeats:
+        env = RepeatActionEnv(env, n)
+    env.reset()
+    env.act([0, 0, 0])
+    assert env.get_attr("time") == [1, 2, 4] == env.state()[:, 1].tolist()
+    assert env.reward().tolist() == [-0.125, -0.25, -0.5] and env.is_done().all()
+    assert env.active.all()
+
+
+def test_tensors_stay_tensors_until_someone_reads_them(monkeypatch):
+    import torch
+
+    copied, to_numpy = [], torch.Tensor.numpy
+    monkeypatch.setattr(torch.Tensor, "numpy", lambda x: copied.append(x) or to_numpy(x))
+    inner = Drift(3)
+    env = AbstractEnvWrapper(inner)
+    env.reset()
+    env.act(np.zeros((3, 2), np.float32))
+    env.reset(1)
+    columns = batch_of(env).columns[None]
+    assert not copied and all(map(torch.is_tensor, (columns.state["x"], columns.reward)))
+    inner.x += 1  # The batch holds copies.
+    assert type(env.reward()) is np.ndarray and env.reward().dtype == float and len(copied) == 1
+    np.testing.assert_allclose(env.state()["x"] + 1, inner.x.tolist(), atol=1e-6)
+
+
+def test_a_users_own_copy_steps_itself():
+    class Copying(Corridors):
+        def copy(self):
+            twin = copy.copy(self)
+            twin.place, twin.time = self.place.copy(), self.time.copy()
+            return twin
+
+    (env := Copying(2)).reset()
+    twin = env.child([2, 2])
+    assert (twin.state()[:, 0].tolist(), env.place.tolist()) == ([1, 2], [0, 1])

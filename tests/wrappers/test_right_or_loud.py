@@ -27,10 +27,12 @@ from tests.envs.toys import Counter, GymCounter, Masked, Shifts, started
 
 
 class Plain(AbstractEnvWrapper):
-    pass
+    batched = True
 
 
 class Summing(AbstractEnvWrapper):
+    batched = True
+
     def act(self, action, **kwargs):
         self.env.act(action, **kwargs)
         self.seen = [self.env.is_terminated(*p) for p in [(p,) for p in self.players()] or [()]]
@@ -42,6 +44,7 @@ WRAPS = {
     "action": lambda env: ActionTransformedEnv(env, int),
     "flatten": FlattenStateEnv,
     "legal": lambda env: LegalActionsEnv(env, lambda env: [1] * env.action_space().n),
+    "legal, reading": lambda env: LegalActionsEnv(env, lambda env: env.legal_action_space_mask()),
     "timeout": lambda env: MaxTimeoutEnv(env, 2),
     "observed": lambda env: ObservationFunctionEnv(env, lambda seen: seen),
     "repeat": lambda env: RepeatActionEnv(env, 1),
@@ -119,10 +122,16 @@ def test_it_is_refused_on_lanes_games_copies_and_other_libraries_envs():
     ):
         with pytest.raises(IllegalActionError, match="(Mirror|Shifted) sent .* an illegal action"):
             play(env)
-    turns = iter([0, 0, 1])  # The first two are for its mask.
-    wrong_in_act = ActionTransformedEnv(Masked([1, 0]), lambda _: next(turns))
-    with pytest.raises(IllegalActionError, match="ActionTransformedEnv sent"):
-        wrong_in_act.act(0)
+    for seed in range(5):
+        rng, inner = np.random.default_rng(seed), Masked([1, 1, 0], length=99)
+        with pytest.raises(IllegalActionError):
+            play(
+                ActionTransformedEnv(
+                    inner, lambda a, rng=rng: a + int(rng.random() < 0.3) * (a < 2)
+                ),
+                99,
+            )
+        assert 2 not in inner.received
 
 
 def test_a_second_step_is_checked_and_a_callers_own_mistake_is_not_blamed_on_a_wrapper():
@@ -214,6 +223,16 @@ def test_a_helper_or_data_of_such_a_name_is_quiet():
 
     play(env := Helped(Counter()), 2)
     assert (env.reward(), env.action) == (4, 0)
+
+    class Template(Counter):
+        def act(self, action):
+            self.step(action + 1)
+
+    class Filled(Template):
+        def step(self, stride):
+            self.t += stride
+
+    play(Filled())
 
 
 @each_wrap
@@ -369,22 +388,29 @@ INNER = {
     "single": lambda: Masked([1, 1, 0]),
     "at once": lambda: Shifts(a=(0, 3), b=(0, 3)),
     "turns": TicTacToeEnv,
+    "lanes": lambda: make_vec(lambda: Masked([1, 1, 0]), 2),
+    "arrays": lambda: make_vec("CartPole-v1", 2, arrays=True),
 }
-# Each StackFramesEnv adds an axis, so its states grow with the stack; repeats refuse turns.
-STACKS = [(w, e) for w in WRAPS for e in INNER if w != "frames" and (w, e) != ("repeat", "turns")]
+STACKS = [(w, e) for w in WRAPS for e in INNER if (w, e) != ("repeat", "turns")]
 
 
 @pytest.mark.parametrize(("name", "inner"), STACKS)
 def test_the_work_grows_in_line_with_the_wrappers(name, inner):
     def work(n):
-        def use():
+        def build():
             env = INNER[inner]()
-            env.level = 0
             for _ in range(n):
                 env = WRAPS[name](env)
-            play(env, 3)
-            env.set_attr("level", env.copy().level + 1)
+            return env
 
-        return calls_made(use)
+        def use(env):
+            play(env, 3)
+            attribute = "gravity" if inner in ("single", "lanes", "arrays") else "rng"
+            env.set_attr(attribute, np.ravel(env.copy().get_attr(attribute))[0])
+
+        if inner not in ("lanes", "arrays"):
+            return calls_made(lambda: use(build()))
+        (env := build()).reset()  # Lanes need each layer's space, which is found once on a copy.
+        return calls_made(lambda: use(env))
 
     assert work(30) < 11 * work(3)

@@ -21,7 +21,7 @@ from rlcore._base import trees
 from rlcore._base.checks import MistakeError
 from rlcore.envs import IllegalActionError, TicTacToeEnv, VectorEnv, check_env, make, make_vec
 from rlcore.hooks import Checkpoint, Evaluate, RewardsPerEpisode
-from tests.envs.arrays import Corridors
+from tests.envs.arrays import Corridor, Corridors
 from tests.envs.test_arrays import corridors
 from tests.envs.toys import SPACES, Noise
 from tests.hooks.resuming import Crash, Trap
@@ -303,3 +303,32 @@ def test_a_reward_that_was_summed_over_the_lanes_is_refused():
     (env := Summing(make_vec("CartPole-v1", 2))).reset()
     with pytest.raises(MistakeError, match="one value, 2.0, for 2 lanes.*axis=1"):
         env.act([0, 1])
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_wrapper_keeps_its_class_and_has_lanes_only_round_lanes(name):
+    single, lanes = wrap(name, make("CartPole-v1")), wrap(name, make_vec("CartPole-v1", 2))
+    assert type(single) is type(lanes) is getattr(w, name)
+    assert isinstance(lanes, VectorEnv) and len(lanes) == len(list(lanes)) == lanes.n == 2
+    assert single and not isinstance(single, VectorEnv) and not hasattr(single, "__len__")
+    with pytest.raises(TypeError, match="single env"):
+        len(single)
+
+
+@pytest.mark.parametrize("wrapper", [w.StateTransformedEnv, w.RewardTransformedEnv])
+def test_a_function_runs_as_often_round_lanes_as_inside_them(wrapper):
+    def calls(build):
+        seen = []
+        space = [Box(0, 99, (2,))] if wrapper is w.StateTransformedEnv else []
+        played(build(lambda env: wrapper(env, lambda x: seen.append(x) or x, *space)), steps=60)
+        return len(seen)
+
+    starts = iter(range(3))
+    inside = calls(lambda wrap: make_vec(lambda: wrap(Corridor(next(starts))), 3))
+    assert calls(lambda wrap: wrap(Corridors(3))) == inside
+
+
+def test_an_attribute_that_is_set_shows_at_once_through_the_stack():
+    (env := w.StackFramesEnv(w.StateTransformedEnv(Corridors(2), np.negative), 2)).reset()
+    env[1].place = 4
+    assert env.state()[:, :, 0].tolist() == [[0, 0], [-4, -4]]

@@ -30,8 +30,8 @@ from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked
 from rlcore.envs.vector import attributes
 from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.base import VectorEnv
-from rlcore.envs.vector.batch import Columns, LaneBatch
-from rlcore.envs.vector.infos import Infos, MixedInfos, final_infos, first_infos
+from rlcore.envs.vector.batch import Columns, LaneBatch, legal_where, where
+from rlcore.envs.vector.infos import Infos, MixedInfos, final_infos, first_infos, mixed_infos
 from rlcore.envs.vector.patience import Patience
 
 
@@ -435,8 +435,9 @@ class GymnasiumBackend(Backend):
 
 def _after_reset(old: Columns, new: Columns, lanes: np.ndarray) -> Columns:
     """The columns `old`, in which the marked lanes show the start that they have in `new`."""
-    observed = old.merged(lanes, {"state": new.state, "legal": new.legal, "info": new.info})
-    return old.replace(**observed, **old.outcome_without(lanes), playing=new.playing)
+    state, legal = where(lanes, new.state, old.state), legal_where(lanes, new.legal, old.legal)
+    info = mixed_infos(lanes, new.info, old.info)
+    return Columns(state, *old.outcome_without(lanes), new.playing, legal, info)
 
 
 def _require_batched_api(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:

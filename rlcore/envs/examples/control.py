@@ -147,7 +147,7 @@ _PUSHES = np.array([-1.0, 1.0])
 class CartPoleArrays(_Control):
     """A pole on a cart with no friction, in Euler steps. `length` is half the pole's."""
 
-    _unsaved = ("_pays_at_end",)  # type: ignore[assignment]
+    _unsaved = ("_pays_at_end", "_ones")  # type: ignore[assignment]
     _size, _options = 4, {"low": -0.05, "high": 0.05}
     gravity: np.ndarray
     masspole: np.ndarray
@@ -162,6 +162,7 @@ class CartPoleArrays(_Control):
     def __init__(self, model: gymnasium.Env[Any, Any], n: int) -> None:
         super().__init__(model, n)
         self._pays_at_end = bool(self.spec.kwargs.get("sutton_barto_reward"))
+        self._ones = np.ones(n)
 
     def _advance(self, action: np.ndarray) -> tuple[Any, Any]:
         old = self.coordinates.T
@@ -174,7 +175,7 @@ class CartPoleArrays(_Control):
         new = old + self.tau * rates
         self.coordinates = new.T
         fell = (abs(new[0]) > self.x_threshold) | (abs(new[2]) > self.theta_threshold_radians)
-        return (0.0 - fell if self._pays_at_end else 1.0), fell
+        return (0.0 - fell if self._pays_at_end else self._ones), fell
 
 
 @_with_constants

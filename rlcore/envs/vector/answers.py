@@ -1,6 +1,7 @@
 """What an `ArrayEnv`'s queries return, as checked copies with a row for each lane.
 
-A tensor stays on its device, unless its values have to be looked at.
+A tensor stays on its device, unless its values have to be looked at. `env` is the env's backend,
+which knows the number of lanes and stands for the env in messages.
 """
 
 from __future__ import annotations
@@ -17,11 +18,11 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.values import is_tensor
 from rlcore.envs import masks, spaces
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.backend import Backend
 from rlcore.envs.vector.infos import Infos, is_split, to_numpy
 
 
-def states(env: VectorEnv, space: AnySpace, value: object) -> Any:
+def states(env: Backend, space: AnySpace, value: object) -> Any:
     """A batch of members of `space`."""
     if space.shape is not None:
         array = _cast(space, value)
@@ -47,9 +48,11 @@ def _cast(space: AnySpace, value: object) -> Any:
     return spaces.cast(space, to_numpy(value))
 
 
-def numbers(env: VectorEnv, method: str, value: object, dtype: type) -> Any:
+def numbers(env: Backend, method: str, value: object, dtype: type) -> Any:
     """A reward or a flag for each lane. One Python number stands for all."""
-    if type(value) is not np.ndarray and is_tensor(value) and value.shape in ((env.n,), (env.n, 1)):
+    if type(value) is np.ndarray and value.shape == (env.n,) and value.dtype.kind in "fb":
+        return value.astype(dtype)
+    if is_tensor(value) and value.shape in ((env.n,), (env.n, 1)):
         column = value.detach().reshape(-1)
         return column != 0 if dtype is bool else column.clone()
     try:
@@ -71,16 +74,16 @@ def numbers(env: VectorEnv, method: str, value: object, dtype: type) -> Any:
     return np.full(env.n, array.ravel())
 
 
-def infos(env: VectorEnv, value: object) -> Sequence[Any]:
+def infos(env: Backend, value: object) -> Sequence[Any]:
     """A dict for each lane, from a list of them or from a dict of arrays."""
+    if isinstance(value, (dict, Mapping)):
+        return Infos(trees.tree_map(copied, dict(value)) if value else {}, env.n)
     if isinstance(value, Infos):
         return list(value) if is_split(value) else value
-    if isinstance(value, dict | Mapping):
-        return Infos(trees.tree_map(copied, dict(value)) if value else {}, env.n)
     return [dict(info) for info in _listed(env, "info", value)]
 
 
-def legal_masks(env: VectorEnv, space: AnySpace, value: object, source: str = "") -> np.ndarray:
+def legal_masks(env: Backend, space: AnySpace, value: object, source: str = "") -> np.ndarray:
     """A mask for each lane. `value` may also have the parts of the space, each for all lanes."""
     array = trees.tree_map(to_numpy, value)
     if isinstance(array, dict | tuple) and type(space) is not Discrete:
@@ -94,7 +97,7 @@ def legal_masks(env: VectorEnv, space: AnySpace, value: object, source: str = ""
     return np.array([masks.as_mask(space, row, source) for row in _listed(env, method, array)])
 
 
-def legal_by_masks(env: VectorEnv, space: AnySpace, value: object) -> Any:
+def legal_by_masks(env: Backend, space: AnySpace, value: object) -> Any:
     """`legal_masks` as `Columns` holds them, which for mixed actions is a space for each lane."""
     if is_tensor(value) and str(value.dtype) == "torch.bool":
         if value.shape == (env.n, sum(masks.part_sizes(space))):
@@ -105,7 +108,7 @@ def legal_by_masks(env: VectorEnv, space: AnySpace, value: object) -> Any:
     return np.fromiter((masks.Restricted(space, row) for row in rows), object, env.n)
 
 
-def legal_sets(env: VectorEnv, space: AnySpace, value: object) -> np.ndarray:
+def legal_sets(env: Backend, space: AnySpace, value: object) -> np.ndarray:
     """Each lane's legal actions: as masks where they cover `space`, else as they are."""
     sets = _listed(env, "legal_action_space", value)
     if masks.part_sizes(space):
@@ -122,7 +125,7 @@ def copied(value: object) -> object:
     return value.detach().clone() if is_tensor(value) else value
 
 
-def _listed(env: VectorEnv, method: str, value: object) -> list[Any]:
+def _listed(env: Backend, method: str, value: object) -> list[Any]:
     if not (isinstance(value, Sized) and isinstance(value, Iterable)) or len(value) != env.n:
         raise UsageError(
             f"The {method}() of {env!r} must give an entry for each of its {env.n} lanes, and "
@@ -132,7 +135,7 @@ def _listed(env: VectorEnv, method: str, value: object) -> list[Any]:
 
 
 def _misshapen(
-    env: VectorEnv, method: str, shape: tuple[int, ...], wanted: tuple[int, ...]
+    env: Backend, method: str, shape: tuple[int, ...], wanted: tuple[int, ...]
 ) -> UsageError:
     return UsageError(
         f"The {method}() of {env!r} has shape {shape}, and {env.n} lanes need {wanted}. Values "

@@ -112,6 +112,10 @@ class ArrayEnv(VectorEnv):
             return object.__getattribute__(self, name)  # Raises the usual error.
 
     @property
+    def _steps_taken(self) -> int:  # type: ignore[override]
+        return self.n
+
+    @property
     def _lane_backend(self) -> ArrayBackend:  # type: ignore[override]
         # It is made late, as a subclass need not call `__init__`, and anew for a user's own copy.
         backend: ArrayBackend | None = self.__dict__.get("_array_backend")
@@ -131,7 +135,7 @@ class ArrayBackend(QueryBackend):
         written = written_queries(type(env), ArrayEnv) | {"info"}
         super().__init__(env, _checked_count(env.n), written)
         self.active = self._everywhere
-        self._paused: list[tuple[np.ndarray, dict[str, list[Any]]]] = []
+        self._paused: list[tuple[np.ndarray, list[Any]]] = []
         self._just_paused = ~self._everywhere
 
     def set_active(self, lanes: np.ndarray) -> None:
@@ -139,7 +143,7 @@ class ArrayBackend(QueryBackend):
             self._paused.append((stopping, attributes.save_rows(self.env, self.n, stopping)))
             self._just_paused = self._just_paused | stopping
         while self._paused and lanes[self._paused[-1][0]].all():
-            attributes.restore_rows(self.env, self.n, *self._paused.pop())
+            attributes.restore_rows(self.env, *self._paused.pop())
         self.active = lanes
 
     def _act(self, actions: object) -> None:

@@ -11,6 +11,7 @@ import copy
 import inspect
 import numbers
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -119,36 +120,32 @@ def call(
     return split(result, n, lanes)
 
 
-def save_rows(owner: object, n: int, lanes: np.ndarray) -> dict[str, list[Any]]:
+def save_rows(owner: object, n: int, lanes: np.ndarray) -> list[tuple[str, int, Any]]:
     """The marked lanes' entries in each attribute of `owner` that has one for each lane."""
     places = lanes.nonzero()[0]
-    return {
-        name: [_rows_at(leaf, places) for leaf in leaves]
+    return [
+        (name, index, _rows_at(leaf, places))
         for name, value in vars(owner).items()
-        if (leaves := _leaves_with_rows(value, n))
-    }
+        for index, leaf in enumerate(_leaves(value))
+        if has_rows(leaf, n)
+    ]
 
 
-def restore_rows(owner: object, n: int, lanes: np.ndarray, saved: dict[str, list[Any]]) -> None:
+def restore_rows(owner: object, lanes: np.ndarray, saved: list[tuple[str, int, Any]]) -> None:
     """Put back what `save_rows` returned."""
     places = lanes.nonzero()[0]
-    for name, parts in saved.items():
-        leaves = _leaves_with_rows(vars(owner).get(name), n)
-        for leaf, rows in zip(leaves, parts, strict=False):
-            if isinstance(leaf, list):
+    for name, index, rows in saved:
+        # An attribute may be read-only, or have been given another form since.
+        with contextlib.suppress(LookupError, TypeError, ValueError, RuntimeError):
+            if isinstance(leaf := _leaves(vars(owner)[name])[index], list):
                 for place, row in zip(places, rows, strict=True):
                     leaf[place] = row
-            elif leaf.shape[1:] == rows.shape[1:]:
+            else:
                 leaf[places] = rows
 
 
-def _leaves_with_rows(value: object, n: int) -> list[Any]:
-    leaves = trees.leaves(value) if isinstance(value, dict | tuple) else [value]
-    return [leaf for leaf in leaves if has_rows(leaf, n) and _is_writable(leaf)]
-
-
-def _is_writable(leaf: object) -> bool:
-    return not isinstance(leaf, np.ndarray) or leaf.flags.writeable
+def _leaves(value: object) -> Sequence[Any]:
+    return [*trees.leaves(value)] if isinstance(value, (dict, tuple)) else (value,)
 
 
 def _rows_at(leaf: Any, places: np.ndarray) -> Any:

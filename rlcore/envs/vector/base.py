@@ -126,7 +126,10 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
             if (check := self._action_checks.get(id(env))) is not None:
                 check(env, action)
         backend = self._lane_backend
-        given = lane_actions(self, action) if backend.takes_rows else _action_batch(self, action)
+        if backend.takes_rows:
+            given = lane_actions(self, action)
+        else:
+            given = _action_batch(self, backend.spaces.actions, action)
         self._lane_batch = backend.step(batch, given)
         if self._multiplayer:
             self._last_actions = action
@@ -744,9 +747,8 @@ def unstacked(env: VectorEnv, space: AnySpace, actions: object) -> list[Any]:
     return rows
 
 
-def _action_batch(env: VectorEnv, actions: Any) -> Any:
+def _action_batch(env: VectorEnv, each: dict[Player, AnySpace], actions: Any) -> Any:
     """The actions as arrays or tensors with a row for each lane, however they were given."""
-    each = env._lane_backend.spaces.actions
     if not env._multiplayer:
         return _stacked(env, each[None], actions)
     _players_to_act(env, actions)

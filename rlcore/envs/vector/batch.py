@@ -17,7 +17,10 @@ from rlcore._persist.values import is_tensor
 from rlcore.envs import masks
 from rlcore.envs.base import Player, Seat
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.infos import mixed_infos, to_numpy
+from rlcore.envs.vector.infos import to_numpy
+
+Outcome = tuple[Any, Any, Any]
+"""The columns `reward`, `terminated` and `truncated`."""
 
 
 @dataclasses.dataclass
@@ -46,12 +49,12 @@ class Columns:
 
     def has_tensors(self) -> bool:
         """Whether any column but the infos holds a torch tensor."""
-        flags = self.terminated, self.truncated, self.playing
-        for column in (self.state, self.reward, *flags, self.legal):
-            if type(column) is not np.ndarray and column is not None:
-                if any(map(is_tensor, trees.leaves(column))):
-                    return True
-        return False
+        outcome = type(self.reward), type(self.terminated), type(self.truncated)
+        if outcome != (np.ndarray, np.ndarray, np.ndarray):
+            return True
+        if type(self.state) is np.ndarray and self.legal is None:
+            return False
+        return any(map(is_tensor, (self.legal, *trees.leaves(self.state))))
 
     def rows(self, rows: slice | np.ndarray) -> Columns:
         """Only some of the rows."""
@@ -86,28 +89,11 @@ class Columns:
             info,
         )
 
-    def merged(self, lanes: np.ndarray, new: dict[str, Any]) -> dict[str, Any]:
-        """The columns in `new`, with their rows in the marked lanes and these rows elsewhere."""
-        merged: dict[str, Any] = {}
-        for name, column in new.items():
-            old = getattr(self, name)
-            if name == "info":
-                merged[name] = mixed_infos(lanes, column, old)
-            elif name == "legal" and (column is None) != (old is None):
-                anything = all_legal(old if column is None else column, len(lanes))
-                merged[name] = where(lanes, *(anything if c is None else c for c in (column, old)))
-            else:
-                merged[name] = None if column is None else where(lanes, column, old)
-        return merged
-
-    def outcome_without(self, lanes: np.ndarray) -> dict[str, Any]:
+    def outcome_without(self, lanes: np.ndarray) -> Outcome:
         """The rewards and the flags, cleared in the marked lanes as a reset clears them."""
-        others = ~lanes
-        return {
-            "reward": only_in(others, self.reward),
-            "terminated": only_in(others, self.terminated),
-            "truncated": only_in(others, self.truncated),
-        }
+        columns = ~lanes, self.reward, self.terminated, self.truncated
+        others, reward, terminated, truncated = aligned(*columns)
+        return reward * others, terminated & others, truncated & others
 
     def truncating(self, lanes: np.ndarray) -> Self:
         """These columns with the episodes of the marked lanes cut off."""
@@ -221,17 +207,20 @@ def where(lanes: np.ndarray, new: Any, old: Any) -> Any:
     """A batch with the rows of `new` in the marked lanes, and those of `old` in the others."""
     if isinstance(new, dict | tuple):
         return trees.tree_map(functools.partial(where, lanes), new, old)
-    lanes, new, old = aligned(lanes, new, old)
+    library = np
+    if type(new) is not np.ndarray or type(old) is not np.ndarray:
+        lanes, new, old = aligned(lanes, new, old)
+        library = np if type(lanes) is np.ndarray else sys.modules["torch"]
     axes = max(getattr(new, "ndim", 1), getattr(old, "ndim", 1))
-    library = np if type(lanes) is np.ndarray else sys.modules["torch"]
     return library.where(lanes if axes == 1 else lanes.reshape(-1, *[1] * (axes - 1)), new, old)
 
 
-def only_in(lanes: np.ndarray, column: Any) -> Any:
-    """Rewards or flags, made zero outside the marked lanes."""
-    if type(column) is not np.ndarray:
-        lanes, column = aligned(lanes, column)
-    return column * lanes
+def legal_where(lanes: np.ndarray, new: Any, old: Any) -> Any:
+    """`where` for two legal columns, either of which may be None."""
+    if new is None and old is None:
+        return None
+    anything = all_legal(old if new is None else new, len(lanes))
+    return where(lanes, anything if new is None else new, anything if old is None else old)
 
 
 def with_rows(whole: Any, places: list[int] | np.ndarray, rows: Any) -> Any:

@@ -11,6 +11,8 @@ import numpy as np
 from rlcore._persist.names import stored
 from rlcore._persist.values import is_tensor
 
+_LONGEST_CHAIN = 8
+
 
 def to_numpy(value: object) -> Any:
     """A torch tensor as an array, which may share its memory. Anything else is left as it is."""
@@ -83,8 +85,10 @@ class MixedInfos(Sequence[Any]):
 
 def mixed_infos(lanes: np.ndarray, new: Sequence[Any], old: Sequence[Any]) -> MixedInfos:
     """`MixedInfos`, which never grows into a long chain of earlier ones."""
-    is_chain = isinstance(old, MixedInfos) and isinstance(old.old, MixedInfos)
-    return MixedInfos(lanes, new, list(old) if is_chain else old)
+    link, length = old, 0
+    while isinstance(link, MixedInfos):
+        link, length = link.old, length + 1
+    return MixedInfos(lanes, new, list(old) if length >= _LONGEST_CHAIN else old)
 
 
 def final_infos(info: dict[str, Any], is_wrapped: bool) -> dict[str, Any]:

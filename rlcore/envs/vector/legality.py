@@ -70,7 +70,8 @@ def _holds(space: AnySpace, batch: object, n: int) -> bool:
     if type(space) is Discrete and kind == "i":
         places = batch - space.start if space.start else batch
         # As unsigned numbers, the negative ones are too large.
-        return not np.count_nonzero(places.astype(np.uint64) >= int(space.n))
+        unsigned = places.view(np.uint64) if places.itemsize == 8 else places.astype(np.uint64)
+        return int(unsigned[unsigned.argmax()]) < int(space.n)
     if type(space) is Box and kind == space.low.dtype.kind:
         inside = (batch >= space.low) & (batch <= space.high)
     elif type(space) is MultiDiscrete and kind == "i":

@@ -17,17 +17,11 @@ from rlcore.envs.queries import require_space, seats
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector import answers, attributes
 from rlcore.envs.vector.backend import Backend, LaneSpaces
-from rlcore.envs.vector.batch import Columns, LaneBatch, aligned, only_in
+from rlcore.envs.vector.batch import Columns, LaneBatch, Outcome, aligned, legal_where, where
+from rlcore.envs.vector.infos import mixed_infos
 from rlcore.envs.vector.routing import LEGAL_SET, MASK
 
 M = TypeVar("M", bound=Callable[..., Any])
-_OUTCOME_QUERIES = (
-    ("reward", "reward", float),
-    ("is_terminated", "terminated", bool),
-    ("is_truncated", "truncated", bool),
-)
-Outcomes = dict[Player, dict[str, Any]]
-"""Each player's columns of rewards and flags, by their names in `Columns`."""
 
 
 def _simulating(method: M) -> M:
@@ -35,8 +29,8 @@ def _simulating(method: M) -> M:
 
     @functools.wraps(method)
     def run(self: QueryBackend, *args: Any) -> Any:
-        own = self.env.__dict__
-        was, own["_is_simulating"] = own.get("_is_simulating", False), True
+        own = self.env.__dict__  # A wrapper's `__setattr__` is slow.
+        was, own["_is_simulating"] = self.env._is_simulating, True
         try:
             return method(self, *args)
         finally:
@@ -54,6 +48,8 @@ class QueryBackend(Backend):
 
     def __init__(self, env: Any, n: int, written: frozenset[str]) -> None:
         self.env, self.n, self._written = env, n, written
+        self._has_own_state = not written.isdisjoint({"state", "state_space"})
+        self._has_own_rules = not written.isdisjoint({MASK, LEGAL_SET})
         self._everywhere, nowhere = _constant(n, True), _constant(n, False)
         self._blank = Columns(None, _constant(n, 0.0), nowhere, nowhere, self._everywhere, None, ())
 
@@ -85,13 +81,10 @@ class QueryBackend(Backend):
         outcomes = {player: self._outcome(player) for player in batch.columns}
         if (active := self.active) is self._everywhere or np.count_nonzero(active) == self.n:
             return self._read(batch, None, outcomes)
-        for (
-            player,
-            outcome,
-        ) in outcomes.items():  # The other lanes get nothing, and stay as they are.
-            outcome |= batch.columns[player].merged(active, outcome)
-            if "reward" in outcome:
-                outcome["reward"] = only_in(active, outcome["reward"])
+        for player, (reward, terminated, truncated) in outcomes.items():
+            old = batch.columns[player]  # The other lanes get nothing, and stay as they are.
+            ends = where(active, (terminated, truncated), (old.terminated, old.truncated))
+            outcomes[player] = where(active, reward, 0.0), *ends
         return self._read(batch, active, outcomes)
 
     @_simulating
@@ -110,55 +103,59 @@ class QueryBackend(Backend):
         """The answers to the queries that the env's class leaves out."""
         return self._blank
 
-    def _read(self, old: Any, lanes: np.ndarray | None, outcomes: Outcomes) -> LaneBatch:
+    def _read(
+        self, old: Any, lanes: np.ndarray | None, outcomes: dict[Player, Outcome]
+    ) -> LaneBatch:
         """A batch with these outcomes, and new observations in `lanes`, or with None in all."""
         columns, has_tensors = {}, False
         for player, outcome in outcomes.items():
-            observed = self._observed(player)
+            given = self._unwritten(player)
+            new = columns[player] = self._observed(player, given, outcome)
             if lanes is not None:
-                observed = old.columns[player].merged(lanes, observed)
-            new = columns[player] = self._unwritten(player).replace(**outcome, **observed)
+                _keep_observations(~lanes, old.columns[player], new, given)
             if player is not None:
                 playing, terminated, truncated = aligned(new.playing, new.terminated, new.truncated)
                 new.playing = playing & ~(terminated | truncated)
             has_tensors = has_tensors or new.has_tensors()
-        return LaneBatch(columns, self._global_states(), has_tensors)
+        whole = self._global_states() if self.spaces.has_global_state else None
+        return LaneBatch(columns, whole, has_tensors)
 
-    def _outcome(self, player: Player) -> dict[str, Any]:
-        """The columns of rewards and flags that the class has queries for."""
-        env, written, found = self.env, self._written, {}
+    def _outcome(self, player: Player) -> Outcome:
+        """The rewards and the flags of the step that has just been taken."""
+        env, written, given = self.env, self._written, self._unwritten(player)
         args = () if player is None else (player,)
-        for name, column, dtype in _OUTCOME_QUERIES:
-            if name in written:
-                found[column] = answers.numbers(env, name, getattr(env, name)(*args), dtype)
+        reward, terminated, truncated = given.reward, given.terminated, given.truncated
+        if "reward" in written:
+            reward = answers.numbers(self, "reward", env.reward(*args), float)
+        if "is_terminated" in written:
+            terminated = answers.numbers(self, "is_terminated", env.is_terminated(*args), bool)
+        if "is_truncated" in written:
+            truncated = answers.numbers(self, "is_truncated", env.is_truncated(*args), bool)
         if "is_done" in written:  # An end that is no termination is a truncation.
-            done = answers.numbers(env, "is_done", env.is_done(*args), bool)
-            ends = self._unwritten(player).replace(**found)
-            done, terminated, truncated = aligned(done, ends.terminated, ends.truncated)
-            found["truncated"] = truncated | (done & ~terminated)
-        return found
+            done = answers.numbers(self, "is_done", env.is_done(*args), bool)
+            done, terminated, truncated = aligned(done, terminated, truncated)
+            truncated = truncated | (done & ~terminated)
+        return reward, terminated, truncated
 
-    def _observed(self, player: Player) -> dict[str, Any]:
-        """The columns of states, legal actions and infos that the class has queries for."""
-        env, written, found = self.env, self._written, {}
+    def _observed(self, player: Player, given: Columns, outcome: Outcome) -> Columns:
+        """The columns `given`, with this outcome and with what the env's own queries observe."""
+        env, state, legal, info = self.env, given.state, given.legal, given.info
         args = () if player is None else (player,)
-        if "state" in written or "state_space" in written:
-            found["state"] = answers.states(env, self.spaces.states[player], env.state(*args))
-        if (MASK in written or LEGAL_SET in written) and is_masked(env):
-            found["legal"] = self._legal(player)
-        if "info" in written:
-            found["info"] = answers.infos(env, env.info(*args))
-        return found
+        if self._has_own_state:
+            state = answers.states(self, self.spaces.states[player], env.state(*args))
+        if self._has_own_rules and is_masked(env):
+            legal = self._legal(player)
+        if "info" in self._written:
+            info = answers.infos(self, env.info(*args))
+        return Columns(state, *outcome, given.playing, legal, info)
 
     def _legal(self, player: Player) -> Any:
         env, space = self.env, self.spaces.actions[player]
         if MASK in self._written:
-            return answers.legal_by_masks(env, space, ask(env.legal_action_space_mask, player))
-        return answers.legal_sets(env, space, ask(env.legal_action_space, player))
+            return answers.legal_by_masks(self, space, ask(env.legal_action_space_mask, player))
+        return answers.legal_sets(self, space, ask(env.legal_action_space, player))
 
     def _global_states(self) -> Any:
-        if not self.spaces.has_global_state:
-            return None
         return trees.tree_map(_as_array, self.env.global_state())
 
     @_simulating
@@ -198,6 +195,16 @@ class QueryBackend(Backend):
                 f"{type(self.env).__name__}.reset() takes no lanes. Write `def reset(self, "
                 "lanes)`, and start new episodes in those that are true in that array."
             ) from None
+
+
+def _keep_observations(lanes: np.ndarray, old: Columns, new: Columns, given: Columns) -> None:
+    """Have the marked lanes of `new` observe what they did. What was `given` does so already."""
+    if new.state is not given.state:
+        new.state = where(lanes, old.state, new.state)
+    if new.legal is not given.legal:
+        new.legal = legal_where(lanes, old.legal, new.legal)
+    if new.info is not given.info:
+        new.info = mixed_infos(~lanes, new.info, old.info)
 
 
 def _constant(n: int, value: float) -> np.ndarray:

@@ -12,9 +12,8 @@ from rlcore.envs.base import AbstractEnv, Player, is_masked
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.backend import Attribute
 from rlcore.envs.vector.base import VectorEnv, backend_of, batch_of, latest_batch, truncate_lanes
-from rlcore.envs.vector.batch import Columns, LaneBatch
-from rlcore.envs.vector.querying import Outcomes, QueryBackend
-from rlcore.envs.vector.routing import LEGAL_SET, MASK
+from rlcore.envs.vector.batch import Columns, LaneBatch, Outcome
+from rlcore.envs.vector.querying import QueryBackend
 
 
 class Reading(NamedTuple):
@@ -50,7 +49,6 @@ class WrapperBackend(QueryBackend):
         self.inner, self._copy_lane = inner, copy_lane
         self._core = inner.unwrapped
         self.can_pause = backend_of(self._core).can_pause
-        self._has_own_rules = not written.isdisjoint({MASK, LEGAL_SET})
         self._may_end_early = not written.isdisjoint({"is_terminated", "is_truncated", "is_done"})
         self._reading: Reading | None = None
         self._is_out_of_date = False
@@ -78,7 +76,9 @@ class WrapperBackend(QueryBackend):
         lanes = lanes & self.active  # A noisy state must not change between two steps.
         return None if np.count_nonzero(lanes) == self.n else lanes
 
-    def _read(self, old: Any, lanes: np.ndarray | None, outcomes: Outcomes) -> LaneBatch:
+    def _read(
+        self, old: Any, lanes: np.ndarray | None, outcomes: dict[Player, Outcome]
+    ) -> LaneBatch:
         self._reading = Reading(self._everywhere if lanes is None else lanes, {})
         try:
             return super()._read(old, lanes, outcomes)
