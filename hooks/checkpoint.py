@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import signal
 import threading
 import warnings
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, NoReturn
+
+import numpy as np
 
 from rlcore._base import checks, files
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
-from rlcore._persist import roots
+from rlcore._persist import values
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
@@ -21,7 +25,7 @@ from rlcore.envs.base import (
 )
 from rlcore.envs.vector import patience
 from rlcore.hooks.checkpoint_folder import Entry, Folder
-from rlcore.hooks.checkpoint_state import RunState, TooDeepError
+from rlcore.hooks.checkpoint_state import InexactError, RunState
 
 
 class Checkpoint(AbstractHook):
@@ -35,8 +39,12 @@ class Checkpoint(AbstractHook):
         path: The folder.
         every: The env steps between two checkpoints.
         keep: How many to keep. A damaged one falls back to the one before.
-        also: Objects by name that the run changes but does not hold, such as a list in a closure.
-            They are restored in place.
+        also: Objects by name that the run changes, but that none of its parts or their functions
+            hold. They are restored in place.
+        exact: If false, a run that held something that can't be stored is resumed all the same.
+            It keeps the script's object, and starts a new episode.
+        trust: Whether to open a checkpoint with pickled values that another account wrote.
+            Unpickling runs code, so pass it only if you trust whoever made the folder.
 
     Attributes:
         resumed_from: The step at which the latest run was resumed, or None if it began afresh.
@@ -50,6 +58,9 @@ class Checkpoint(AbstractHook):
         every: int = 10_000,
         keep: int = 2,
         also: Mapping[str, Any] | None = None,
+        *,
+        exact: bool = True,
+        trust: bool = False,
     ) -> None:
         self.path = files.as_path("Checkpoint's path", path)
         self.every = checks.count("every", every)
@@ -59,6 +70,10 @@ class Checkpoint(AbstractHook):
                 f'also takes objects by name, as in {{"pool": pool}}, not {also!r}.'
             )
         self.also = dict(also or {})
+        for name, flag in (("exact", exact), ("trust", trust)):
+            if not isinstance(flag, bool):
+                raise UsageTypeError(f"{name} must be True or False, got {flag!r}.")
+        self.exact, self.trust = exact, trust
         self.resumed_from: int | None = None
         self._calls = 0
         self._folder: Folder | None = None
@@ -73,7 +88,7 @@ class Checkpoint(AbstractHook):
                 "among its hooks."
             )
         for name, value in self.also.items():
-            if not roots.can_be_restored_in_place(value):
+            if not _can_be_restored_in_place(value):
                 raise UsageTypeError(
                     f"also[{name!r}] is {value!r}, which can't be restored in place. Keep the "
                     "value in a list, a dict or an object's attribute, and pass that."
@@ -84,12 +99,12 @@ class Checkpoint(AbstractHook):
     def _take_over(self, agent: AbstractPolicy, folder: Folder) -> bool:
         self._signals.catch()
         self.resumed_from = None
-        keeper = _Keeper(self, agent, folder, self._calls + 1)
-        self.resumed_from = keeper.start()
+        saver = _Saver(self, agent, folder, self._calls + 1)
+        self.resumed_from = saver.start()
         self._calls += 1
-        current_run().between_steps(keeper.save_if_due)
-        current_run().on_exit(keeper.mark_if_unmoved, early=True)
-        return keeper.state.is_checked
+        current_run().between_steps(saver.save_if_due)
+        current_run().on_exit(saver.mark_if_unmoved, early=True)
+        return saver.state.is_checked
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         if self._folder is not None:
@@ -99,20 +114,32 @@ class Checkpoint(AbstractHook):
         if came is not None and current_run().error is None:  # It came after the last step.
             _exit_on(came)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         return {}
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, every={self.every})"
 
 
-class _Keeper:
+def _can_be_restored_in_place(value: object) -> bool:
+    """Whether `value` has state that can be changed without replacing it."""
+    kind, cls = values.kind_of(value), type(value)
+    if kind is values.Kind.CONTAINER:
+        return isinstance(value, list | dict | set | deque | bytearray | np.ndarray)
+    is_fixed = kind in (values.Kind.VALUE, values.Kind.HANDLE, values.Kind.SIMULATOR)
+    return not is_fixed and not (kind is values.Kind.OPAQUE and values.hides_state(cls))
+
+
+class _Saver:
     """Saves and restores the `call`th run of a script."""
 
     def __init__(self, hook: Checkpoint, agent: AbstractPolicy, folder: Folder, call: int) -> None:
         self.hook, self.folder, self.call = hook, folder, call
         self.run = current_run()
-        self.state = RunState(self.run, agent, hook, hook.also)
+        self.latest = folder.read_latest(call, hook.trust) if folder.entries(call) else None
+        earlier = self.latest[1].state.get("settings", {}) if self.latest else {}
+        with checks.reading(folder.path) if earlier else contextlib.nullcontext():
+            self.state = RunState(self.run, agent, hook, hook.also, earlier)
         self.due = hook.every
         self.resumed: Entry | None = None  # Set until the resumed run has taken a step.
 
@@ -120,15 +147,19 @@ class _Keeper:
         """Resume, or save the start, so that a killed run's log rows can be taken back."""
         # If the script had got to a later run, this one only passes through, and writes nothing.
         self.run.replaying = any(entry.call > self.call for entry in self.folder.entries())
-        if not self.folder.entries(self.call):
+        if self.latest is None:
             if not self.run.replaying:
                 self._write()
             return None
-        entry, (outline, saved, version) = self.folder.read_latest(self.call)
+        (entry, (outline, saved, version)), self.latest = self.latest, None
         try:
             with checks.reading("Its state"):
-                self.state.require_fit(outline)
-                self.state.restore(saved, version, lambda: self.folder.read(entry)[1])
+                self.state.require_fit(outline, version)
+                self.state.restore(saved, version, self.hook.exact)
+        except InexactError as error:
+            raise InexactError(
+                f"The run in {self.folder.path / entry.name} can't be resumed exactly. {error}"
+            ) from None
         except UsageError as error:
             raise UsageError(
                 f"The checkpoint {self.folder.path / entry.name} does not fit this script. {error} "
@@ -173,16 +204,13 @@ class _Keeper:
 
     def _write(self) -> None:
         entry = Entry(self.call, self.run.step, self.run.stopping)
-        self.folder.write(entry, self.state.outline, self.state.capture(), self.hook.keep)
+        state = self.state
+        self.folder.write(entry, state.outline, state.capture(), state.lasting, self.hook.keep)
 
     def _save(self) -> None:
         try:
             self._write()
-        except (
-            OSError,
-            TooDeepError,
-            RecursionError,
-        ) as error:  # A full disk must not cost the training too.
+        except (OSError, RecursionError, ValueError) as error:  # It must not cost the training too.
             warnings.warn(
                 f"Could not save a checkpoint at step {self.run.step:,} ({error}). "
                 f"The last good one stays in {self.folder.path}.",

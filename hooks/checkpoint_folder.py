@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rlcore._base import files
+from rlcore._base import checks, files
 from rlcore._base.checks import UsageError
-from rlcore._persist import archive
+from rlcore._persist import archive, migrations
 
 _NAME = re.compile(r"run-(\d+)-step-(\d+)(-end)?\.safetensors")
 
@@ -60,16 +60,19 @@ class Folder:
         entries = sorted(Entry(int(m[1]), int(m[2]), bool(m[3])) for m in found if m)
         return [entry for entry in entries if call in (None, entry.call)]
 
-    def read(self, entry: Entry) -> archive.Contents:
+    def _read(self, entry: Entry, trust: bool) -> archive.Contents:
         """A checkpoint's header and state, mapped so that a large buffer is not held twice."""
-        return archive.read(self.path / entry.name, "checkpoint", mapped=True)
+        contents = archive.read(self.path / entry.name, "checkpoint", mapped=True, is_trusted=trust)
+        with checks.reading(self.path / entry.name):
+            migrations.upgraded_checkpoint(contents.state, contents.version)
+        return contents
 
-    def read_latest(self, call: int) -> tuple[Entry, archive.Contents]:
+    def read_latest(self, call: int, trust: bool) -> tuple[Entry, archive.Contents]:
         """The newest sound checkpoint of a run. Damaged ones after it are set aside."""
         damaged: list[tuple[Entry, Exception]] = []
         for entry in reversed(self.entries(call)):
             try:
-                contents = self.read(entry)
+                contents = self._read(entry, trust)
             except archive.DamagedFileError as error:
                 damaged.append((entry, error))
                 continue
@@ -83,9 +86,16 @@ class Folder:
             "empty the folder or choose another."
         )
 
-    def write(self, entry: Entry, header: Mapping[str, str], state: object, keep: int) -> None:
+    def write(
+        self,
+        entry: Entry,
+        header: Mapping[str, str],
+        state: object,
+        lasting: archive.LastingArrays,
+        keep: int,
+    ) -> None:
         """Add a checkpoint, and only then drop those of its run beyond the newest `keep`."""
-        archive.write(self.path / entry.name, "checkpoint", header, state, apart=True)
+        archive.write(self.path / entry.name, "checkpoint", header, state, lasting)
         older = [other for other in self.entries(entry.call) if other != entry]
         for other in older[::-1][keep - 1 :]:
             (self.path / other.name).unlink(missing_ok=True)

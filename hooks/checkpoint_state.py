@@ -2,266 +2,218 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
+import itertools
 import warnings
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, name_of
-from rlcore._persist import roots, state
-from rlcore._persist.baseline import Baseline
-from rlcore._persist.migrations.version_2_envs import upgraded_outline
+from rlcore._persist import archive, migrations, nodes, state, values
+from rlcore._persist.keeper import PartsKeeper
 from rlcore._persist.names import is_ours, tag_of
-from rlcore._persist.watch import Watch
 from rlcore._runner.seating import Team, rejoin, roster_of
 from rlcore.core.context import Run
 from rlcore.core.hook import AbstractHook, walk
-from rlcore.core.policy import AbstractPolicy, FunctionPolicy
-from rlcore.core.stop import (
-    AbstractStopCondition,
-    UsersCondition,
-    catch_up,
-    leaves_of,
-    singles_of,
-    watchers_of,
-)
+from rlcore.core.policy import AbstractPolicy
+from rlcore.core.stop import UsersCondition, catch_up, leaves_of, singles_of, watchers_of
 from rlcore.envs.adapters.foreign import NotRestoredError
 from rlcore.envs.adapters.from_gymnasium_vector import GymnasiumBackend
-from rlcore.envs.base import (
-    AbstractEnv,
-    ask,
-    begin,
-    layers_of,
-    movers_of,
-    steps_taken,
-)
-from rlcore.envs.vector.base import (
-    VectorEnv,
-    backend_of,
-)
+from rlcore.envs.base import AbstractEnv, ask, begin, layers_of, movers_of, steps_taken
+from rlcore.envs.vector.base import VectorEnv, backend_of
 from rlcore.hooks.progress import Progress
 
+Settings = dict[str, dict[str, Any]]
+"""The public settings of each hook and condition, by the name that it is stored under."""
 
-class TooDeepError(UsageError):
-    """A part of the run is nested too deeply to be stored."""
+_WAYS_OUT = (
+    "Give the class that holds it a state_dict() and load_state_dict(), or resume with "
+    "Checkpoint(exact=False) or --inexact, which keeps the script's object and starts a new "
+    "episode."
+)
+
+
+class InexactError(UsageError):
+    """A run can't go on exactly as it would have."""
 
 
 class RunState:
-    """Captures and restores one run. Build it once every `pre_experiment` has been called."""
+    """Captures and restores one run. Build it once every `pre_experiment` has been called.
+
+    Args:
+        earlier: The "settings" of the checkpoint that will be restored, if there is one.
+
+    Attributes:
+        outline: What must be the same in a script that resumes.
+        lasting: Knows the large arrays as the script made them.
+        is_checked: Whether the restored stop conditions have counted the latest step.
+    """
 
     def __init__(
-        self, run: Run, agent: AbstractPolicy, checkpoint: AbstractHook, also: Mapping[str, object]
+        self,
+        run: Run,
+        agent: AbstractPolicy,
+        checkpoint: AbstractHook,
+        also: Mapping[str, object],
+        earlier: Settings,
     ) -> None:
         self.run, self.agent = run, agent
-        watchers = watchers_of(run.stop_condition)  # They come and go with their conditions.
+        watchers = watchers_of(run.stop_condition)
         hooks = [hook for hook in run.hooks if all(hook is not h for h in (checkpoint, *watchers))]
+        self.outline = _outline(run, agent, hooks, also)
+        self.is_checked = False
         self._has_env = run.open_episodes is not None  # What `fit` learns from never changes.
-        self._opaque = [checkpoint, run, *[run.env] * (not self._has_env)]
         self._teams = [part for part in (run.policy, *walk(hooks)) if isinstance(part, Team)]
-        # `also` comes first, so that what a line-up takes from a pool is restored in the pool.
-        self._roots = {f"also {name}": value for name, value in also.items()}
-        for index, team in enumerate(self._teams):
-            picker = roster_of(team).picker
-            self._roots |= {f"line-up {index} {name}": part for name, part in _within_reach(picker)}
-        self._roots |= {"agent": agent, "policy": run.policy}
+        self._told: set[str] = set()
+
+        self._stops = _by_name("stop", leaves_of(run.stop_condition), earlier)
+        resets = [leaf for leaf in leaves_of(run.reset_condition) if leaf is not None]
+        named = _by_name("reset", resets, earlier) | _by_name("hook", hooks, earlier)
+        for name, stop in self._stops.items():  # Watchers come and go with their conditions.
+            named |= {f"watcher {tag_of(type(w))} {name.split()[-1]}": w for w in watchers_of(stop)}
+        named |= self._stops
+        self._settings = {name: _settings_of(part) for name, part in named.items()}
+        # The env comes first, so that a simulator is met inside the adapter that replays it.
+        self._roots: dict[str, object] = {}
         if self._has_env:
             self._roots |= {"env": run.env, "episodes": run.open_episodes}
-            resets = (leaf for leaf in leaves_of(run.reset_condition) if leaf is not None)
-            self._roots |= _by_name("reset", (r for r in resets if not inspect.isroutine(r)))
-        self._roots |= _by_name("hook", hooks) | _by_name("watcher", watchers)
-        self._stops = _by_name("stop", leaves_of(run.stop_condition))
-        self.outline = _outline(run, agent, hooks, also)
+        self._roots |= {f"also {name}": value for name, value in also.items()}
+        self._roots |= {"agent": agent, "policy": run.policy} | named
+        self._keeper = PartsKeeper(self._roots, [checkpoint, run, *[run.env] * (not self._has_env)])
 
-        self._lost: str | None = None  # Why the episode under way could not be restored.
-        self._strangers: set[str] = set()
-        self._baseline, self._watch = Baseline(), Watch()
-        self._known: list[object] = []
-        self._told: set[str] = set()
-        self._built_in = {n: s for n, s in self._stops.items() if _is_built_in(s)}
-        self._users = {
-            name: stop
-            for name, stop in self._stops.items()
-            if name not in self._built_in and not inspect.isroutine(stop)
+        singles = zip(self._stops, singles_of(run.stop_condition), strict=True)
+        self._askers = {name: s for name, s in singles if isinstance(s, UsersCondition)}
+        self._built = {name: self._keeper.first_fingerprint(name) for name in self._askers}
+        self.lasting = archive.LastingArrays(self._keeper.first)
+        self._keeper.first = {}
+
+    def capture(self) -> dict[str, Any]:
+        """The run's state. It shares the live arrays, so write it out at once."""
+        step, episodes, finished, *seeding = self.run.position
+        parts = self._keeper.capture()
+        if (
+            step
+            and (theirs := self._gymnasiums_lanes()) is not None
+            and not theirs.can_be_restored()
+        ):
+            parts["lost"].append(f"The lanes of {self.run.env!r}")
+        if lost := [name for name in parts["lost"] if name not in self._told]:
+            self._told.update(lost)
+            warnings.warn(
+                f"{', '.join(lost)} can't be stored, so a resume from step {step:,} will be "
+                f"refused. {_WAYS_OUT}",
+                stacklevel=2,
+            )
+        answers = {n: (self._built[n], np.asarray(a.answer, bool)) for n, a in self._askers.items()}
+        return {
+            "run": state.capture((step, episodes, list(map(tuple, finished)), *seeding)),
+            "observation": self._observation(),
+            "parts": parts,
+            "settings": self._settings,
+            "answers": answers,
+            "is checked": True,
+            "generators": seeds.global_state(),
         }
-        self._capture_parts()
-        self._stops_watch = Watch("stop ")  # It keeps what they hold twice as one.
-        self._capture_users_stops()
-        singles = dict(zip(self._stops, singles_of(run.stop_condition), strict=True))
-        self._askers = {n: s for n, s in singles.items() if isinstance(s, UsersCondition)}
-        self._first_stops = {n: self._whole(s.condition) for n, s in self._askers.items()}
-        self.is_checked = False
-        """Whether the restored stop conditions have counted the latest step."""
 
-    def _capture_users_stops(self) -> dict[str, Any]:
-        with self._baseline.applied():
-            return self._stops_watch.capture(lambda: self._capture_stops(self._users))
+    def require_fit(self, outline: Mapping[str, Any], version: int) -> None:
+        """Refuse a checkpoint of another experiment, before anything is changed."""
+        outline = migrations.upgraded_outline(outline, self.outline, version)
+        for name in {**outline, **self.outline}:
+            if (old := outline.get(name)) != (new := self.outline.get(name)):
+                raise UsageError(f"Its {name} was {old}, and is now {new}.")
 
-    def _whole(self, stop: object) -> dict[str, Any]:
-        with state.one_pass(*self._known):
-            return state.capture_attributes(stop)
+    def restore(self, saved: dict[str, Any], version: int, is_exact: bool) -> None:
+        """Bring the run back to `saved`."""
+        run, parts = self.run, saved["parts"]
+        run.position = state.restore(None, saved["run"])
+        if not run.step:
+            # All is as the script made it but the hooks' files. Loading an agent now would also
+            # keep it from taking its first weights from the seed.
+            restorer = self._keeper.restorer(parts)
+            for name in parts["roots"]:
+                if isinstance(self._roots.get(name), AbstractHook):
+                    restorer.root(name)
+            return
+        obstacles = [f"{name} could not be stored." for name in parts.get("lost", ())]
+        _require_exact(obstacles, is_exact)
+        pickers = [roster_of(team).picker for team in self._teams]
+        others = migrations.other_roots(version, pickers, _is_policy_or_hook)
+        failures, overruled = self._restore_parts(parts, others)
+        # Only now is it known whom the line-up functions had picked. Those get their
+        # pre_experiment, and then their state once more.
+        if sum(rejoin(team, self.agent, run.env) for team in self._teams):
+            self._restore_parts(parts, others)
+        if not (obstacles := obstacles + failures) and not self._shows(saved["observation"]):
+            obstacles = [f"{run.env!r} shows another observation than it did."]
+        _require_exact(obstacles, is_exact)
+        self._restore_stops(saved)
+        if overruled:
+            warnings.warn(
+                f"The script built {', '.join(dict.fromkeys(overruled))} with other values than "
+                "the checkpoint has. An env is restored whole, so the saved values are used. To "
+                "change one on purpose, call set_attr from a hook once the run has resumed.",
+                stacklevel=2,
+            )
+        if obstacles:
+            warnings.warn(f"The resume is not exact. {' '.join(obstacles)}", stacklevel=2)
+            if run.open_episodes is not None:
+                begin(run.env)  # The stop check comes first, and needs a state.
+                run.open_episodes.abandon()
+        seeds.set_global_state(saved["generators"])
+
+    def _restore_parts(
+        self, parts: dict[str, Any], others: Mapping[str, object]
+    ) -> tuple[list[str], list[str]]:
+        """Return why envs could not be restored, and which of their values overrule the script."""
+        restorer, failures = self._keeper.restorer(parts, others), []
+        for name in filter(restorer.roots.__contains__, parts["roots"]):
+            try:
+                restorer.root(name)
+            except NotRestoredError as error:
+                failures.append(str(error))
+            except (RuntimeError, ValueError) as error:  # torch's way to say that shapes differ.
+                if isinstance(error, UsageError):
+                    raise
+                raise UsageError(f"Its {name} could not be loaded: {error}") from error
+        restorer.variables()
+        return failures, restorer.overruled
+
+    def _restore_stops(self, saved: Mapping[str, Any]) -> None:
+        run, self.is_checked = self.run, saved["is checked"]
+        steps, episodes = run.step, run.episodes
+        if not self.is_checked:  # The check that comes next counts the latest step.
+            steps, episodes = steps - steps_taken(run.env), episodes - len(run.finished)
+        for name in self._stops.keys() - saved["parts"]["roots"].keys():
+            catch_up(self._stops[name], steps, episodes)
+        for name, (built, answer) in saved["answers"].items():
+            # The answer of a condition that the script now builds otherwise says nothing.
+            was = built, saved["settings"].get(name)
+            if name in self._askers and was == (self._built[name], self._settings[name]):
+                self._askers[name].answer = answer.copy()
 
     def reconsider_stops(self) -> None:
         """Ask users' conditions again where a run had ended, since the script may now go further.
 
         One that counts would count that step twice. So it is put back, and its saved answer stands.
         """
-        if not self.is_checked:
-            return
         episodes = self.run.open_episodes
-        for asker in self._askers.values():
-            before, answer = self._whole(asker.condition), asker.answer
+        for name, asker in self._askers.items() if self.is_checked else ():
+            before, answer = self._keeper.capture([name]), asker.answer
             asker(self.agent, self.run.env if episodes is None else episodes.shown())
-            if not state.equal(before, self._whole(asker.condition)):
-                state.restore_attributes(asker.condition, before)
+            if nodes.fingerprint(before) != nodes.fingerprint(self._keeper.capture([name])):
+                restorer = self._keeper.restorer(before)
+                for root in before["roots"]:
+                    restorer.root(root)
+                restorer.variables()
                 asker.answer = answer
 
-    def _capture_stops(self, stops: Mapping[str, Any]) -> dict[str, Any]:
-        with state.one_pass(*self._known):
-            return roots.capture_roots(stops)
-
-    def capture(self) -> dict[str, Any]:
-        """The run's state. It shares the live arrays, so write it out at once."""
-        step, episodes, finished, *seeding = self.run.position
-        answers = {
-            name: (self._first_stops[name], np.asarray(asker.answer, bool))
-            for name, asker in self._askers.items()
-        }
-        saved = {
-            "run": state.capture((step, episodes, list(map(tuple, finished)), *seeding)),
-            "observation": state.capture(self._observation()),
-            "stops": {name: stop.state_dict() for name, stop in self._built_in.items()},
-            "users' stops": self._capture_users_stops(),
-            "answers": answers,
-            "generators": seeds.global_state(),
-        }
-        saved |= {"parts": self._capture_parts(), "opened": list(self._watch.opened)}
-        if lost := [name for name in self._watch.lost if name not in self._told]:
-            self._told.update(lost)
-            warnings.warn(
-                f"A resume from step {step:,} will not be exact: {', '.join(lost)} changed during "
-                "the run, and can't be stored. Keep that state in numbers, arrays and containers, "
-                "or give its class a state_dict() and load_state_dict().",
-                stacklevel=2,
-            )
-        return saved
-
-    def _capture_parts(self) -> dict[str, Any]:
-        def capture() -> dict[str, Any]:
-            with state.one_pass(*self._opaque) as met:
-                parts = roots.capture_roots(self._roots)
-            if not self._known:
-                stops = set(map(id, self._stops.values()))
-                self._known = [part for key, part in met.taken.items() if key not in stops]
-            self._capture_stops(self._users)  # So that these are followed too.
-            return parts
-
-        try:
-            with self._baseline.applied(), state.borrowing():
-                return self._watch.capture(capture)
-        except RecursionError:
-            raise TooDeepError(
-                f"{self._watch.where} is nested too deeply to be stored. Keep it in a flat list, "
-                "or give its class a state_dict() and load_state_dict()."
-            ) from None
-
-    def require_fit(self, outline: Mapping[str, Any]) -> None:
-        """Refuse a checkpoint of another experiment, before anything is changed."""
-        outline = upgraded_outline(outline, self.outline)
-        for name in {**outline, **self.outline}:
-            if (old := outline.get(name)) != (new := self.outline.get(name)):
-                raise UsageError(f"Its {name} was {old}, and is now {new}.")
-
-    def restore(
-        self, saved: dict[str, Any], version: int, read_again: Callable[[], dict[str, Any]]
-    ) -> None:
-        """Bring the run back to `saved`, which is used up."""
-        run = self.run
-        run.position = state.restore(None, saved["run"])
-        parts = saved.pop("parts")
-        if not run.step:
-            # All is as the script made it but the hooks' files. Loading an agent now would also
-            # keep it from taking its first weights from the seed.
-            hooks = (name for name, root in self._roots.items() if isinstance(root, AbstractHook))
-            self._restore_parts({name: parts[name] for name in hooks if name in parts})
-            return
-        self._restore_parts(parts)
-        del parts
-        # Only now is it known whom the line-up functions had picked. Those get their
-        # pre_experiment, and then their state once more.
-        if sum(rejoin(team, self.agent, run.env) for team in self._teams):
-            self._restore_parts(read_again()["parts"])
-        if self._lost is None and not self._shows(saved["observation"]):
-            self._lost = (
-                f"{run.env!r} shows another observation than it did. If it holds more than "
-                "plain data, give it a state_dict() and load_state_dict()."
-            )
-        self._restore_stops(saved, version)
-        for name in sorted(self._strangers):
-            warnings.warn(
-                f"The resume may not be exact: a line-up held a {name} that was not found in the "
-                "script, and has been rebuilt. If the script keeps it, pass it in also=.",
-                stacklevel=2,
-            )
-        if self._lost is None and (opened := saved.get("opened")):
-            warnings.warn(
-                f"The resume may not be exact: the run had put a file or another handle in "
-                f"{', '.join(opened)}, which can't be stored. Open it in pre_experiment.",
-                stacklevel=2,
-            )
-        if self._lost is not None and run.open_episodes is not None:
-            warnings.warn(
-                f"The resume is not exact: a new episode starts. {self._lost}", stacklevel=2
-            )
-            begin(run.env)  # The stop check comes first, and needs a state.
-            run.open_episodes.abandon()
-        seeds.set_global_state(saved["generators"])
-
-    def _restore_parts(self, parts: Mapping[str, Any]) -> None:
-        self._lost = None
-        with self._baseline.applied(), state.one_pass() as met:
-            roots.restore_roots(self._roots, parts, self._restore_root)
-            regulars = (part for team in self._teams for part in roster_of(team).regulars)
-            self._strangers = {name_of(part) for part in regulars if id(part) in met.blanks}
-        seated = (part for team in self._teams for part in roster_of(team).seated)
-        if any(isinstance(p, FunctionPolicy) and "plan" not in vars(p) for p in seated):
-            self._lost = (
-                "A line-up held a function made inside its own function. Define it outside."
-            )
-
-    def _restore_root(self, name: str, root: object, node: object) -> None:
-        try:
-            roots.restore_in_place(root, node)
-        except NotRestoredError as error:
-            if root is self.run.env:
-                self._lost = str(error)
-            else:
-                warnings.warn(f"The resume is not exact. {error}", stacklevel=2)
-        except (RuntimeError, ValueError) as error:  # torch's way to say that shapes differ.
-            if isinstance(error, UsageError):
-                raise
-            raise UsageError(f"Its {name} could not be loaded: {error}") from error
-
-    def _restore_stops(self, saved: Mapping[str, Any], version: int) -> None:
-        run, self.is_checked = self.run, "answers" in saved
-        with self._baseline.applied():
-            roots.restore_roots(self._users, saved["users' stops"], self._restore_root)
-        for name, stop in self._built_in.items():
-            if name in saved["stops"]:
-                state.load(stop, saved["stops"][name], version)
-            elif self.is_checked:
-                catch_up(stop, run.step, run.episodes)
-            else:  # The check that comes next counts the latest step.
-                latest = steps_taken(self.run.env)
-                catch_up(stop, run.step - latest, run.episodes - len(run.finished))
-        for name, (first, answer) in saved.get("answers", {}).items():
-            # The answer of a condition that the script now builds otherwise says nothing.
-            if name in self._askers and state.equal(first, self._first_stops[name]):
-                self._askers[name].answer = answer.copy()
+    def _gymnasiums_lanes(self) -> GymnasiumBackend | None:
+        env = self.run.env
+        backend = backend_of(env.unwrapped) if isinstance(env, VectorEnv) else None
+        return backend if isinstance(backend, GymnasiumBackend) else None
 
     def _observation(self) -> Any:
         """What the env shows now, to tell later whether it was truly restored."""
@@ -269,71 +221,70 @@ class RunState:
         if not self._has_env or not self.run.step:
             return None
         if isinstance(env, VectorEnv):
-            can_tell = not (
-                isinstance(backend_of(env.unwrapped), GymnasiumBackend) or env.players()
-            )
-            return env.unwrapped.call("state") if can_tell else None
-        return [ask(env.state, player) for player in (movers_of(env) if env.players() else [None])]
+            can_tell = self._gymnasiums_lanes() is None and not env.players()
+            shown = env.unwrapped.call("state") if can_tell else None
+        else:
+            shown = [ask(env.state, p) for p in (movers_of(env) if env.players() else [None])]
+        return nodes.comparable(state.capture(shown))
 
     def _shows(self, observation: object) -> bool:
         try:
-            now = state.capture(self._observation())
+            now = self._observation()
         except Exception:  # An env that was not restored may fail in any way.
             return False
-        return observation is None or state.equal(now, observation)
+        return observation is None or state.equal(now, nodes.comparable(observation))
 
 
-def _is_built_in(stop: object) -> bool:
-    return isinstance(stop, AbstractStopCondition) and is_ours(type(stop))
+def _require_exact(obstacles: list[str], is_exact: bool) -> None:
+    if obstacles and is_exact:
+        raise InexactError(f"{' '.join(obstacles)} {_WAYS_OUT}")
+
+
+def _is_policy_or_hook(value: object) -> bool:
+    return isinstance(value, AbstractPolicy | AbstractHook)
 
 
 def _stored_name(part: object) -> str:
     return tag_of(type(part)) if is_ours(type(part)) else name_of(part)
 
 
-def _by_name(kind: str, parts: Iterable[Any]) -> dict[str, Any]:
-    """Names that survive adding or removing parts of other classes."""
-    seen: Counter[str] = Counter()
-    named = {}
-    for part in parts:
-        seen[name := tag_of(type(part))] += 1
-        named[f"{kind} {name} {seen[name]}"] = part
-    return named
+def _settings_of(part: object) -> dict[str, Any]:
+    """Its public numbers and strings, and the names of its functions."""
+    own = {"": part} if inspect.isroutine(part) else values.attributes(part)
+    shown = {k: name_of(v) if inspect.isroutine(v) else v for k, v in own.items() if k[:1] != "_"}
+    return {
+        k: v if type(v) is str else (repr(v),)
+        for k, v in shown.items()
+        if type(v) in values.SCALARS
+    }
 
 
-def _within_reach(function: object) -> Iterator[tuple[str, Any]]:
-    """The policies, hooks and functions that a line-up function names, or has in a container.
+def _by_name(kind: str, parts: Iterable[Any], earlier: Settings) -> dict[str, Any]:
+    """Name the parts so that each finds its own state, even if others were added or removed.
 
-    A script's line-up function resumes with no `also=`, and only its code says whom it reaches.
+    Of the saved parts of its class, each takes the one whose settings are most like its own.
     """
-    if inspect.ismethod(function):
-        yield "self", function.__self__
-        variables = state.attributes(function.__self__)
-    else:
-        variables = {}
-    variables |= _variables(getattr(function, "__func__", function))
-    for name, value in variables.items():
-        items: Iterable[tuple[Any, Any]] = [("", value)]
-        if isinstance(value, list | tuple | deque | dict):
-            items = enumerate(value.values() if isinstance(value, dict) else value)
-        for index, item in items:
-            if isinstance(item, AbstractPolicy | AbstractHook) or inspect.isfunction(item):
-                yield f"{name} {index}".strip(), item
-
-
-def _variables(function: object) -> dict[str, Any]:
-    """The globals and closure variables that a function's code names, in a fixed order."""
-    if not inspect.isfunction(function):
-        return {}
-    codes = [function.__code__]
-    found: dict[str, Any] = {}
-    for code in codes:
-        codes += filter(inspect.iscode, code.co_consts)
-        found |= {n: function.__globals__[n] for n in code.co_names if n in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # Not assigned yet.
-            found[name] = cell.cell_contents
-    return found
+    parts = list(parts)
+    stems = [f"{kind} {tag_of(type(part))}" for part in parts]
+    pairs = []
+    for index, (part, stem) in enumerate(zip(parts, stems, strict=True)):
+        own = _settings_of(part)
+        for name in (name for name in earlier if name.rpartition(" ")[0] == stem):
+            differing = [key for key, value in own.items() if earlier[name].get(key) != value]
+            texts = sum(type(own[key]) is str for key in differing)
+            # A stop condition's texts say what it watches, and its numbers are only limits.
+            if kind != "stop" or not texts:
+                pairs.append((texts, len(differing), index, name))
+    names: dict[int, str] = {}
+    for *_, index, name in sorted(pairs, key=lambda pair: pair[:3]):
+        if index not in names and name not in names.values():
+            names[index] = name
+    for index, stem in enumerate(stems):
+        free = (f"{stem} {number}" for number in itertools.count(1))
+        names.setdefault(
+            index, next(n for n in free if n not in earlier and n not in names.values())
+        )
+    return {names[index]: part for index, part in enumerate(parts)}
 
 
 def _outline(

@@ -10,7 +10,7 @@ import struct
 import time
 import uuid
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ from rlcore._base import escaping, files
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.core.context import current_run, is_replaying
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import AbstractEnv
@@ -114,13 +115,12 @@ class _FileLog(AbstractLogger):
         self._file.parent.mkdir(parents=True, exist_ok=True)
         append(self._file, self._preamble() + self._pending)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"size": self._size(), "pending": bytes(self._pending)}
+    def _state_to_save(self) -> dict[str, Any]:
+        return super()._state_to_save() | {"size": self._size(), "pending": bytes(self._pending)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        size, self._pending = own.pop("size"), bytearray(own.pop("pending"))
-        super().load_state_dict(own)
+    def _load_state(self, saved: Saved) -> None:
+        size, self._pending = saved.take("size"), bytearray(saved.take("pending"))
+        super()._load_state(saved)
         self._found = {}
         if self._size() < size:
             warnings.warn(
@@ -248,16 +248,15 @@ class TensorBoard(_FileLog):
         tag = name.encode(errors="backslashreplace")
         return _event(step=step, summary={"value": [{"tag": tag, "simple_value": value}]})
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"file": self._file.name}
+    def _state_to_save(self) -> dict[str, Any]:
+        return super()._state_to_save() | {"file": self._file.name}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        file = self.logdir / Path(own.pop("file")).name
+    def _load_state(self, saved: Saved) -> None:
+        file = self.logdir / Path(saved.take("file")).name
         if file != self._file and "tfevents" in file.name:
             self._file.unlink(missing_ok=True)  # What it holds is in the saved run's file too.
             self._file = file
-        super().load_state_dict(own)
+        super()._load_state(saved)
 
     def __repr__(self) -> str:
         return f"TensorBoard({str(self.logdir)!r})"

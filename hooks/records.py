@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from rlcore._base.checks import UsageError
-from rlcore._persist.capturing import capture, capture_attributes
-from rlcore._persist.names import stored, unsaved
-from rlcore._persist.state import restore
+from rlcore._persist.names import stored
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import (
@@ -27,8 +21,6 @@ from rlcore.envs.base import (
     steps_taken,
 )
 from rlcore.hooks.tally import Tally, seats_of
-
-_MANY = 256
 
 
 @stored("rewards")
@@ -111,37 +103,6 @@ class RewardsPerEpisode(_Rewards):
         if paid := head_start(env):
             by_player[None][:1] = [paid + sum(by_player[None][:1])]
         self._record(by_player)
-
-    def state_dict(self) -> dict[str, Any]:
-        # Many short lists are slow to store, and each checkpoint holds them all.
-        records = self.rewards if isinstance(self.rewards, dict) else {None: self.rewards}
-        if not all(map(_is_long_and_plain, records.values())):
-            return super().state_dict()
-        packed = tuple((capture(player), *_flat(lists)) for player, lists in records.items())
-        cls: type = type(self)
-        return capture_attributes(self, {*unsaved(cls), "rewards"}) | {"rewards": packed}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if isinstance(packed := state.get("rewards"), tuple):
-            records = {restore(None, player): _nested(*arrays) for player, *arrays in packed}
-            state = {**state, "rewards": records.get(None, records)}
-        super().load_state_dict(state)
-
-
-def _is_long_and_plain(lists: list[list[float]]) -> bool:
-    if len(lists) < _MANY or not {list}.issuperset(map(type, lists)):
-        return False
-    return {float}.issuperset(map(type, itertools.chain.from_iterable(lists)))
-
-
-def _flat(lists: list[list[float]]) -> tuple[np.ndarray, np.ndarray]:
-    ends = np.fromiter(map(len, lists), np.int64, len(lists)).cumsum()
-    return np.fromiter(itertools.chain.from_iterable(lists), float), ends
-
-
-def _nested(numbers: np.ndarray, ends: np.ndarray) -> list[list[float]]:
-    flat = numbers.tolist()
-    return [flat[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
 
 
 @stored("steps")

@@ -15,6 +15,7 @@ class Probe(AbstractEnv):
     def __init__(self, actions=None, states="box"):
         self.actions = Discrete(2) if actions is None else actions
         self.states = Discrete(3) if states == "discrete" else Box(0, 1, (3,), np.float32)
+        self.seed(0)  # Or a resumed script would build it with other values.
         self.reset()
 
     def reset(self):

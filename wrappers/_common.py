@@ -184,7 +184,7 @@ def try_out(env: AbstractEnv, f: F, use: Callable[[F, AbstractEnv, dict[Player, 
         with contextlib.suppress(TypeError):
             f = twin_of(f)
         try:
-            with copies_will_be_reset():
+            with copies_will_be_reset(env):
                 twin = env.copy()
         except Exception:  # Copying runs the env's own code, which may raise anything.
             return use(f, env, _sampled_states(env, seats(env)))

@@ -113,7 +113,7 @@ class Scorer:
         """The env that the agent is scored on, or a copy of its first lane."""
         if not isinstance(self._env, VectorEnv):
             return self._env
-        with copies_will_be_reset():
+        with copies_will_be_reset(self._env):
             return copy_lane(self._env, 0)
 
 

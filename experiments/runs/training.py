@@ -10,6 +10,7 @@ from typing import Any
 from rlcore._base import files
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, flatten
 from rlcore.core.policy import AbstractPolicy
@@ -117,7 +118,13 @@ class RunRecord(AbstractHook):
         self.config.write(self.out)
 
     def write(self, status: str, **more: object) -> dict[str, Any]:
-        summary = {"status": status, **self._progress, **self.state_dict(), **self._names, **more}
+        summary = {
+            "status": status,
+            **self._progress,
+            **self._state_to_save(),
+            **self._names,
+            **more,
+        }
         if self.has_begun:
             folder.write_stamped(self.out / folder.SUMMARY, summary)
         return summary
@@ -138,11 +145,11 @@ class RunRecord(AbstractHook):
     def _note_progress(self) -> None:
         self._progress = {"steps": current_run().step, "episodes": current_run().episodes}
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         return {"seconds": round((self._end or time.monotonic()) - self._start, 3)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._start = time.monotonic() - state["seconds"]
+    def _load_state(self, saved: Saved) -> None:
+        self._start = time.monotonic() - saved.take("seconds")
 
 
 def _refuse_linked_logs(out: Path) -> None:

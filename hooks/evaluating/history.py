@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._persist import state
-
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationRecord:
@@ -55,11 +53,11 @@ _BY_PLAYER = ("mean", "std", "returns")
 def packed(history: Sequence[EvaluationRecord]) -> list[Any]:
     """The records as arrays, a table for each stretch of records that have one shape."""
     if not {EvaluationRecord}.issuperset(map(type, history)):  # A subclass keeps its own.
-        return [state.capture(record) for record in history]
+        return list(history)
     tables = []
     for (players, is_scored, _), group in itertools.groupby(history, _shape):
         records = list(group)
-        table: dict[str, Any] = {"players": state.capture(players)}
+        table: dict[str, Any] = {"players": players}
         for name in ("step", "lengths", *["score"] * is_scored, *_BY_PLAYER):
             column = [getattr(record, name) for record in records]
             by_player = players and name in _BY_PLAYER
@@ -75,12 +73,12 @@ def _shape(record: EvaluationRecord) -> tuple[tuple[object, ...], bool, int]:
 
 def unpacked(tables: Sequence[Any]) -> list[EvaluationRecord]:
     """The records that `packed` was given, or that were stored one by one."""
-    history = []
+    history: list[Any] = []
     for table in tables:
         if not isinstance(table, dict) or "players" not in table:
-            history.append(state.restore(None, table))
+            history.append(table)
             continue
-        players = state.restore(None, table["players"])
+        players = table["players"]
         columns = {name: array.tolist() for name, array in table.items() if name != "players"}
         for name in _BY_PLAYER if players else ():
             columns[name] = [dict(zip(players, row, strict=True)) for row in columns[name]]

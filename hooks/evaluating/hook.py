@@ -6,16 +6,15 @@ import contextlib
 import functools
 import statistics
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
 from rlcore._base import checks, files, seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
-from rlcore._persist import migrations
 from rlcore._persist.names import stored
-from rlcore._persist.state import capture, is_skip, restore
+from rlcore._persist.state import Saved
 from rlcore._runner import dispatch, nesting
 from rlcore._runner.episodes import EVALUATION_LIMIT
 from rlcore.core.context import as_number, current_run, is_replaying
@@ -35,7 +34,7 @@ from rlcore.envs.base import (
 )
 from rlcore.evaluation import Evaluation, evaluate
 from rlcore.hooks.evaluating.history import EvaluationRecord, Leader, packed, unpacked
-from rlcore.hooks.evaluating.keeping import Keeper, content_of, saver_of
+from rlcore.hooks.evaluating.keeping import BestAgentFile, content_of, saver_of
 from rlcore.hooks.evaluating.names import prefix_for
 from rlcore.hooks.evaluating.same_episodes import SameEpisodes
 from rlcore.hooks.evaluating.stops import Scores, plateau, reaches
@@ -140,7 +139,7 @@ class Evaluate(AbstractHook):
         self.history: list[EvaluationRecord] = []
         self._steps = self._evaluated_at = 0
         self._running = False
-        self._leader, self._keeper = Leader(), Keeper()
+        self._leader, self._keeper = Leader(), BestAgentFile()
 
     @property
     def best(self) -> EvaluationRecord | None:
@@ -293,30 +292,26 @@ class Evaluate(AbstractHook):
         if score is not None:
             run.log(f"{prefix}/score", score)
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         kept = None
         if self.best is not None and (path := self._best_path()):
             self._keeper.catch_up(path)
             kept = content_of(path)  # A later evaluation may overwrite it before the run is killed.
         builder = None if isinstance(self.agent, AbstractPolicy) else self.agent
-        own = {"history": packed(self.history), "kept": kept, "builder": capture(builder)}
-        return super().state_dict() | own | {"watchers": [capture(h) for h in self._given_hooks]}
+        own = {"history": packed(self.history), "kept": kept, "builder": builder}
+        return super()._state_to_save() | own | {"watchers": list(self._given_hooks)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = migrations.respelt(type(self), state)
-        kept, env, builder = own.pop("kept"), own.pop("env", None), own.pop("builder", None)
-        self.history[:] = unpacked(own.pop("history"))
-        watchers = own.pop("watchers", [])
-        for hook, node in zip(
-            self._given_hooks, [] if is_skip(watchers) else watchers, strict=False
-        ):
-            restore(hook, node)
-        if env is not None and self.env is not None:
+    def _load_state(self, saved: Saved) -> None:
+        kept, env = saved.take("kept"), saved.split("env")
+        self.history[:] = unpacked(saved.take("history"))
+        saved.take("watchers", list(self._given_hooks))
+        if self.env is not None and env.peek("env") is not None:
             with contextlib.suppress(NotRestoredError):  # It is reset before it is next used.
-                super().load_state_dict({"env": env})
-        super().load_state_dict(own)
-        if builder is not None and self.agent is not None and not is_skip(builder):
-            self.agent = restore(self.agent, builder)
+                super()._load_state(env)
+        builder = saved.take("builder", self.agent)
+        if builder is not None and self.agent is not None:
+            self.agent = builder
+        super()._load_state(saved)
         if kept and (path := self._best_path()) and not is_replaying():
             self._keeper.put_back(kept, path)
 

@@ -27,7 +27,7 @@ def saver_of(agent: object) -> Callable[[Path], object]:
     return cast(Callable[[Path], object], save)
 
 
-class Keeper:
+class BestAgentFile:
     """Saves the best agent. While the disk is full, it holds a copy of it."""
 
     def __init__(self) -> None:

@@ -7,14 +7,12 @@ import random
 import numpy as np
 
 from rlcore._base import seeds
-from rlcore._persist.capturing import capture
-from rlcore._persist.state import equal
+from rlcore._persist.state import capture, equal
+from rlcore._persist.values import Kind, kind_of
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import AbstractEnv, layers_of
-
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 class SameEpisodes(AbstractHook):
@@ -49,7 +47,7 @@ class SameEpisodes(AbstractHook):
         run = current_run()
         layers = layers_of(run.env) if run.traits.lanes is None else []
         held = (value for layer in layers for value in getattr(layer, "__dict__", {}).values())
-        return [capture(value) for value in held if isinstance(value, _GENERATORS)]
+        return [capture(value) for value in held if kind_of(value) is Kind.GENERATOR]
 
 
 def _seed_globals(seed: int) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore._persist.names import is_ours
+from rlcore._persist.values import Kind, Place, contents, walk
 from rlcore.core.context import Run, current_run, outwards
 from rlcore.core.policy import AbstractPolicy, AgentLike
 from rlcore.envs.adapters.foreign import copies_will_be_reset
@@ -33,7 +34,7 @@ def try_out(
     run = current_run()
     in_fit = not isinstance(run.env, AbstractEnv)
     differs = not in_fit and _outline(arena) != _outline(run.env)
-    if not (in_fit or differs or builder is not None) or not _is_steady(builder, set()):
+    if not (in_fit or differs or builder is not None) or not _is_steady(builder):
         return
     try:
         with _unnoticed(run):
@@ -60,24 +61,28 @@ def _outline(env: AbstractEnv) -> list[tuple[object, ...]]:
     return [(p, ask(env.state_space, p), ask(env.action_space, p)) for p in players]
 
 
-def _is_steady(thing: object, seen: set[int]) -> bool:
+def _is_steady(builder: object) -> bool:
     """Whether one more call is harmless. A function that draws from a pool must keep its place."""
-    if isinstance(thing, _STEADY) or inspect.isbuiltin(thing) or id(thing) in seen:
-        return not inspect.isbuiltin(thing) or inspect.ismodule(thing.__self__)
-    if not inspect.isfunction(thing):
-        return False
-    seen.add(id(thing))
-    try:
-        named = inspect.getclosurevars(thing)
-    except ValueError:  # One is not assigned yet.
-        return False
-    values = (*named.nonlocals.values(), *named.globals.values(), *(thing.__defaults__ or ()))
-    return is_ours(thing) or all(_is_steady(value, seen) for value in values)
+
+    def is_followed(place: Place) -> bool:
+        value = place.value
+        is_users_function = inspect.isfunction(value) and not is_ours(value)
+        is_its_own = str(place.key).startswith("__") and place.kind is Kind.CONTAINER
+        return is_users_function or inspect.isbuiltin(value) or is_its_own
+
+    for place in walk(builder, is_followed):
+        value = place.value
+        if not (is_followed(place) or inspect.isfunction(value) or isinstance(value, _STEADY)):
+            return False
+        # A count is an int that the walk passes over, and a call may well change it.
+        if is_followed(place) and any(isinstance(held, int) for _, held in contents(place)):
+            return False
+    return True
 
 
 def _spare(env: AbstractEnv) -> AbstractEnv:
     """A copy, if one can be had, since the env may count its resets."""
-    with contextlib.suppress(Exception), copies_will_be_reset():
+    with contextlib.suppress(Exception), copies_will_be_reset(env):
         return copy_lane(env, 0) if isinstance(env, VectorEnv) else env.copy()
     return env
 

@@ -13,6 +13,7 @@ import numpy as np
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore._runner.players import learning_agents
 from rlcore.core.context import as_number, current_run
 from rlcore.core.hook import Media
@@ -110,11 +111,11 @@ class AbstractLogger(Tally):
             if (name := with_player("episode/success", player)) in self._infos_seen:
                 self._log_own(name, success_in(info) or 0.0)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"earlier_seconds": self._seconds_run()}
+    def _state_to_save(self) -> dict[str, Any]:
+        return super()._state_to_save() | {"earlier_seconds": self._seconds_run()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
+    def _load_state(self, saved: Saved) -> None:
+        super()._load_state(saved)
         if self._clock_started is not None:
             self._start_clock()
 

@@ -15,6 +15,7 @@ import numpy as np
 from rlcore._base import seeds
 from rlcore._base.checks import UsageTypeError, name_of
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore._runner.players import learning_agents
 from rlcore.core.context import current_run, is_replaying
 from rlcore.core.policy import AbstractPolicy
@@ -73,15 +74,14 @@ class Tracker(AbstractLogger):
         if (self._unsent or self._link.media) and time.monotonic() >= self._link.due:
             self._flush()
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         if self._link.is_open and not self._link.is_failing:  # Or a resume would send them again.
             self._flush()
-        return super().state_dict() | {"id": self._id, "unsent": list(self._unsent)}
+        return super()._state_to_save() | {"id": self._id, "unsent": list(self._unsent)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        self._id, self._unsent = own.pop("id"), list(own.pop("unsent"))
-        super().load_state_dict(own)
+    def _load_state(self, saved: Saved) -> None:
+        self._id, self._unsent = saved.take("id"), list(saved.take("unsent"))
+        super()._load_state(saved)
 
     def _begin_run(self, agent: AbstractPolicy) -> None:
         super()._begin_run(agent)

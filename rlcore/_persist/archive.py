@@ -1,12 +1,16 @@
-"""A state tree in one checksummed safetensors file. Reading one runs no code."""
+"""A state tree in one checksummed safetensors file. Reading one runs no code.
+
+Only a checkpoint may hold pickles. It is then signed, and is read only if it is trusted.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +20,13 @@ import safetensors
 from rlcore._base import limits
 from rlcore._base.checks import MISREADINGS, UsageError
 from rlcore._base.files import PathLike, replacing
-from rlcore._persist.encoding import STORABLE, TREE, Encoder, decode
+from rlcore._persist import nodes, trust, values
+from rlcore._persist.encoding import STORABLE, Decoder, Encoder
 from rlcore._persist.migrations import VERSION, class_name
+from rlcore._persist.nodes import bytes_of
 
 _CONSTANT = "constant-{}.safetensors"
+_NAMED_PICKLES = 20
 
 
 class DamagedFileError(UsageError):
@@ -34,21 +41,72 @@ class Contents(NamedTuple):
     version: int
 
 
+class LastingArrays:
+    """Knows the large arrays that a folder need hold only once: read-only or unchanged ones.
+
+    Args:
+        first: The state before the first step.
+    """
+
+    def __init__(self, first: object) -> None:
+        self._names: dict[tuple[int, str], set[str]] = {}
+        for node in nodes.nodes_in(first):
+            for array in node.pieces if isinstance(node, nodes.Pickled) else [node]:
+                if values.is_tensor(array) and array.is_cpu and array.dtype.itemsize != 2:
+                    array = array.numpy(force=True)
+                if isinstance(array, np.ndarray) and array.nbytes >= values.CONSTANT_BYTES:
+                    self._names.setdefault((array.size, array.dtype.str), set()).add(
+                        _name_of(array)
+                    )
+
+    def name_of(self, array: np.ndarray) -> str | None:
+        """The name of its own file, if it is to have one."""
+        if values.is_constant(array):
+            return _name_of(array)
+        names = self._names.get((array.size, array.dtype.str), ())
+        return name if names and (name := _name_of(array)) in names else None
+
+
+def _name_of(array: np.ndarray) -> str:
+    raw, form = bytes_of(array), zlib.crc32(f"{array.dtype} {array.shape}".encode())
+    return f"{zlib.crc32(raw):08x}{zlib.adler32(raw, form):08x}"
+
+
 def write(
-    path: PathLike, kind: str, header: Mapping[str, object], state: object, apart: bool = False
+    path: PathLike,
+    kind: str,
+    header: Mapping[str, object],
+    state: object,
+    lasting: LastingArrays | None = None,
 ) -> None:
     """Write `state` atomically. `header` is JSON, readable with any safetensors viewer.
 
-    With `apart`, large read-only arrays go in files of their own beside it, which later ones share.
+    With `lasting`, those arrays go in files of their own beside it, which later files share.
     """
-    folder = Path(path).parent
-    encoder = Encoder(functools.partial(_write_constant, folder) if apart else None)
-    tree, arrays = json.dumps(encoder.of(state, ""), separators=(",", ":")), encoder.arrays
-    arrays[TREE] = np.frombuffer(tree.encode(), np.uint8)
+
+    def store_apart(array: np.ndarray) -> str | None:
+        name = None if lasting is None else lasting.name_of(array)
+        if name is not None and not (file := Path(path).parent / _CONSTANT.format(name)).exists():
+            write(file, "constant", {}, {"array": array})
+        return name
+
+    encoder = Encoder(store_apart)
+    arrays = encoder.encode(state)
     metadata = {"format": f"rlcore.{kind}", "version": str(VERSION), "header": json.dumps(header)}
     metadata["crc32"] = _checksum(metadata["header"], arrays)
-    if encoder.constants:
-        metadata["constants"] = " ".join(encoder.constants.values())
+    if encoder.apart:
+        metadata["constants"] = " ".join(encoder.apart)
+    if encoder.pickled:
+        if kind != "checkpoint":
+            raise UsageError(
+                f"{encoder.pickled[0]} has no plain form, and an {kind} file needs one."
+            )
+        metadata["pickled"] = ", ".join(list(dict.fromkeys(encoder.pickled))[:_NAMED_PICKLES])
+        metadata["signature"] = trust.sign(_digest(metadata, arrays, encoder.apart.__getitem__))
+    _write_arrays(path, metadata, arrays)
+
+
+def _write_arrays(path: PathLike, metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> None:
     # Written here, since safetensors' own writer ignores the umask and, if it is killed, leaves a
     # nameless scratch file. Wide types go first, which aligns every array.
     names = sorted(arrays, key=lambda name: -arrays[name].itemsize)
@@ -61,38 +119,94 @@ def write(
         table[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
     head = json.dumps(table, separators=(",", ":")).encode()
     head += b" " * (-len(head) % 8)
+    limits.within(f"The header of {path}, in bytes,", len(head), limits.HEADER_BYTES)
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(len(head).to_bytes(8, "little") + head)
-        file.writelines(_bytes_of(arrays[name]) for name in names)
+        file.writelines(bytes_of(arrays[name]) for name in names)
 
 
-def read(path: PathLike, kind: str, mapped: bool = False) -> Contents:
+def read(path: PathLike, kind: str, mapped: bool = False, is_trusted: bool = False) -> Contents:
     """Read a file of this kind. Hand its state to `state.load` or `state.restore`.
 
-    With `mapped`, arrays stay on disk until they are read, so copy those that must last.
+    With `mapped`, arrays stay on disk until they are read, so copy those that must last. A file
+    with pickles is refused unless this account signed it, or the user trusts it.
     """
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no {kind} file at {path}.")
-    try:
-        metadata = _metadata_of(path)
-        _check_format(path, metadata, kind)
-        arrays = _arrays_in(path, mapped)
-        if metadata.get("crc32") != _checksum(metadata.get("header", ""), arrays):
-            raise DamagedFileError(
-                f"{path} is damaged: its checksum is wrong. Use another copy of it."
-            )
+    with _reading(path, kind):
+        metadata, arrays = _sound_contents(path, kind, mapped)
         header, version = json.loads(metadata["header"]), int(metadata["version"])
         if "class" in header:
             header["class"] = class_name(header["class"], version)
         constant = functools.cache(functools.partial(_read_constant, Path(path).parent))
-        state = decode(json.loads(arrays[TREE].tobytes()), arrays, constant)
+        if has_pickles := kind == "checkpoint" and "pickled" in metadata:
+            _require_trust(path, metadata, _digest(metadata, arrays, constant), is_trusted)
+        state = Decoder(arrays, constant, has_pickles).decode()
         return Contents(dict(header), dict(state), version)
+
+
+def require_signed(path: PathLike) -> None:
+    """Refuse a checkpoint that is damaged, or holds pickles that this account has not signed."""
+    read(path, "checkpoint", mapped=True)
+
+
+def sign(path: PathLike) -> None:
+    """Sign a sound checkpoint that holds pickles with this account's key, so that it is trusted."""
+    with _reading(path, "checkpoint"):
+        metadata, arrays = _sound_contents(path, "checkpoint", mapped=True)
+        if "pickled" not in metadata:
+            return
+        digest = _digest(metadata, arrays, functools.partial(_read_constant, Path(path).parent))
+    if not trust.is_signed(digest, metadata.get("signature")):
+        _write_arrays(path, metadata | {"signature": trust.sign(digest)}, arrays)
+
+
+@contextlib.contextmanager
+def _reading(path: PathLike, kind: str) -> Iterator[None]:
+    try:
+        yield
     except UsageError:
         raise
     except (safetensors.SafetensorError, *MISREADINGS) as error:
         raise DamagedFileError(
             f"{path} is damaged, or is not an rlcore {kind} file ({error}). Use another copy of it."
         ) from None
+
+
+def _sound_contents(
+    path: PathLike, kind: str, mapped: bool
+) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    metadata = _metadata_of(path)
+    _check_format(path, metadata, kind)
+    arrays = _arrays_in(path, mapped)
+    if metadata.get("crc32") != _checksum(metadata.get("header", ""), arrays):
+        raise DamagedFileError(f"{path} is damaged: its checksum is wrong. Use another copy of it.")
+    return metadata, arrays
+
+
+def _require_trust(
+    path: PathLike, metadata: dict[str, str], digest: bytes, is_trusted: bool
+) -> None:
+    trust.require_trust(
+        path,
+        f"the pickled values of {metadata['pickled']}",
+        trust=is_trusted,
+        content=digest,
+        signature=metadata.get("signature"),
+        argument="Checkpoint(trust=True)",
+    )
+
+
+def _digest(
+    metadata: dict[str, str], arrays: dict[str, np.ndarray], constant: Callable[[str], np.ndarray]
+) -> bytes:
+    """What a signature covers: everything that the file holds, and the files that it refers to."""
+    apart = {f"constant {name}": constant(name) for name in metadata.get("constants", "").split()}
+    digest = hashlib.sha256(json.dumps([metadata["version"], metadata["header"]]).encode())
+    for name, array in (*sorted(arrays.items()), *sorted(apart.items())):
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(bytes_of(array))
+    return b"checkpoint\0" + digest.digest()
 
 
 def _metadata_of(path: PathLike) -> dict[str, str]:
@@ -104,23 +218,10 @@ def _metadata_of(path: PathLike) -> dict[str, str]:
         return dict(opened.metadata() or {})
 
 
-def _write_constant(folder: Path, array: np.ndarray) -> str:
-    """Store `array` unless it is there already, under a name that is made of its contents."""
-    raw = _bytes_of(np.require(array, requirements="C"))
-    form = zlib.crc32(f"{array.dtype} {array.shape}".encode())
-    name = f"{zlib.crc32(raw):08x}{zlib.adler32(raw, form):08x}"
-    if not (file := folder / _CONSTANT.format(name)).exists():
-        write(file, "constant", {}, {"array": array})
-    return name
-
-
 def _read_constant(folder: Path, name: str) -> np.ndarray:
     if not (file := folder / _CONSTANT.format(f"{int(name, 16):016x}")).is_file():
         raise DamagedFileError(f"{file} is missing. Copy the whole folder of checkpoints.")
     array: np.ndarray = read(file, "constant", mapped=True).state["array"]
-    viewed: object = array
-    while isinstance(viewed, np.ndarray):
-        viewed.flags.writeable, viewed = False, viewed.base
     return array
 
 
@@ -146,10 +247,6 @@ def _arrays_in(path: PathLike, mapped: bool) -> dict[str, np.ndarray]:
     }
 
 
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
-
-
 def _check_format(path: PathLike, metadata: dict[str, str], kind: str) -> None:
     found = metadata.get("format", "")
     if found != f"rlcore.{kind}":
@@ -170,5 +267,5 @@ def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:
     for name in sorted(arrays):
         array = arrays[name]
         crc = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc)
-        crc = zlib.crc32(_bytes_of(array), crc)
+        crc = zlib.crc32(bytes_of(array), crc)
     return f"{crc:08x}"

@@ -1,134 +1,108 @@
-"""Telling an object's settings from its progress, so that a resumed script keeps its own."""
+"""How the script left a run's objects, by which a checkpoint tells what the run has changed."""
 
 from __future__ import annotations
 
-import dis
-import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from rlcore._base.checks import UsageError
-from rlcore._persist import values
-from rlcore._persist.names import tag_of
+import numpy as np
 
-KEY = "@unchanged"
-"""In an object's state, the names of the attributes that are as the script made them."""
+from rlcore._persist import names, values
+from rlcore._persist.values import MISSING, Kind, Place, Variable
 
-_SCALARS = (type(None), bool, int, float, str)
-# A complex number stays a form, as version 1 has it.
-_VALUES = tuple(cls for cls in values.CODECS if cls not in (complex, *values.CHANGEABLE))
-in_force: ContextVar[Baseline | None] = ContextVar("baseline", default=None)
+Path = tuple[Any, ...]
+"""The name of one of the run's parts, and then the keys that lead from it to an object."""
+
+
+@dataclasses.dataclass(slots=True)
+class Original:
+    """An object that the script made.
+
+    Attributes:
+        holds: What it held at first, by key.
+        forms: The shapes or classes of those values, and in an env also their `fingerprints`.
+        mark: For a value with no plain form, what stays the same for as long as it does.
+    """
+
+    value: object
+    path: Path
+    holds: dict[Any, object] = dataclasses.field(default_factory=dict)
+    forms: Mapping[str, str] | None = None
+    fingerprints: Mapping[str, int] | None = None
+    mark: Hashable = None
+
+
+@dataclasses.dataclass
+class FollowedVariable:
+    """A variable of the script's code, with the place and fingerprint of its first value."""
+
+    variable: Variable
+    place: Place
+    path: Path
+    fingerprint: int = 0
 
 
 class Baseline:
-    """How the script left each object: its scalars, and the class or shape of the rest.
-
-    The first capture under `applied()` takes the baseline. Later ones mark what has not changed.
-    """
+    """The objects that the first capture met. It keeps them alive, so their ids stay theirs."""
 
     def __init__(self) -> None:
-        self._objects: dict[int, tuple[Any, dict[str, Any]]] = {}
-        self._settings: dict[int, dict[str, str]] = {}
-        self._is_taken = False
+        self.is_taken = False
+        self.originals: dict[int, Original] = {}
+        self.variables: list[FollowedVariable] = []
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Have the captures and restores in the block use this baseline."""
-        token = in_force.set(self)
-        try:
-            yield
-        finally:
-            in_force.reset(token)
-            self._is_taken = True
+    def __contains__(self, value: object) -> bool:
+        return id(value) in self.originals
 
-    @contextmanager
-    def retaken(self) -> Iterator[None]:
-        """Have what the block captures count as how the script left it."""
-        was, self._is_taken = self._is_taken, False
-        try:
-            yield
-        finally:
-            self._is_taken = was
+    def record(self, place: Place) -> bool:
+        """Note where the script put a value, and say whether it is new here."""
+        path: Path = (place.key,)
+        if (holder := self.originals.get(id(place.holder))) is not None:
+            holder.holds[place.key] = place.value
+            path = (*holder.path, place.key)
+        if is_new := place.value not in self:
+            self.originals[id(place.value)] = Original(place.value, path)
+        return is_new
 
-    def unchanged(
-        self, owner: object, attributes: Mapping[str, Any], saved: list[str]
-    ) -> dict[str, Any]:
-        """What to store under `KEY`: None for a setting, else the class or shape to expect."""
-        if not self._is_taken:
-            self._objects[id(owner)] = owner, {k: _gist(v) for k, v in attributes.items()}
-        first, cls = self._objects.get(id(owner), (None, {}))[1], type(owner)
-        same = (name for name in saved if first.get(name) == _gist(attributes[name]))
-        return {
-            name: first[name][1] if first[name][0] == "form" else None
-            for name in same
-            if first[name][0] == "form"
-            or isinstance(attributes[name], _VALUES)
-            or _may_be_setting(cls, name)
-        }
+    def first(self, holder: object, key: object) -> Any:
+        """What the script had put under that key of `holder`, or `MISSING`."""
+        original = self.originals.get(id(holder))
+        return MISSING if original is None else original.holds.get(key, MISSING)
 
-    def changed_settings(self, owner: object, left_out: Mapping[str, object]) -> list[str]:
-        """The settings that are usually the script's, but that the run has assigned to."""
-        plain = {k: repr(v) for k, v in left_out.items() if k[0] != "_" and _is_plain(v)}
-        if not self._is_taken:
-            self._settings[id(owner)] = plain
-        first = self._settings.get(id(owner), plain)
-        return [name for name, shown in plain.items() if first.get(name) != shown]
+    def find(self, path: Path, roots: Mapping[str, object]) -> Any:
+        """The script's object at `path`, or `MISSING`."""
+        found = roots.get(path[0], MISSING) if path else MISSING
+        for key in path[1:]:
+            found = self.first(found, key)
+        return found
 
-    def kept(self, owner: object, unchanged: Mapping[str, Any]) -> set[str]:
-        """The settings that the script's `owner` keeps. Parts of another form are refused."""
-        first = self._objects.get(id(owner), (None, {}))[1]
-        for name, form in unchanged.items():
-            if form is not None and name in first and first[name] != ("form", form):
-                raise UsageError(
-                    f"{type(owner).__name__}.{name} was {form}, and is now {first[name][1]}."
-                )
-        return {name for name, form in unchanged.items() if form is None and name in first}
+    def of_class(self, name: str) -> Iterator[Any]:
+        """The script's parts whose class is stored under `name`."""
+        for original in self.originals.values():
+            if values.kind_of(part := original.value) is Kind.PART and is_of_class(part, name):
+                yield part
 
 
-def _gist(value: object) -> tuple[str, Any]:
-    if isinstance(value, _SCALARS + _VALUES) or (type(value) is tuple and _all_scalars(value)):
-        return "value", repr(value)
-    if isinstance(shape := getattr(value, "shape", None), tuple) and hasattr(value, "dtype"):
-        if shape or hasattr(value, "detach"):
-            return "form", f"of shape {tuple(shape)}"
-        if hasattr(value, "item"):  # Not a Discrete space, whose repr hides its generator.
-            return "value", repr(value)
-    return "form", f"a {tag_of(type(value))}"
+def is_of_class(value: object, name: str) -> bool:
+    """Whether `name` is that of its class. A script's module has another name when imported."""
+    return names.class_name(type(value)).partition(":")[2] == name.partition(":")[2]
 
 
-def _is_plain(value: object) -> bool:
-    """Whether it is a scalar, or a fixed record of scalars, as a schedule is."""
-    parts = tuple(values.attributes(value).values()) if values.is_frozen(value) else value
-    if type(parts) is tuple and parts:
-        return all(map(_is_plain, parts))
-    return isinstance(value, _SCALARS)
+def form_of(value: Any) -> str:
+    """What must stay the same of an attribute that is not a setting: its shape, or its class."""
+    kind = values.kind_of(value)
+    if kind is Kind.ARRAY or (kind is Kind.SPACE and value.shape) or isinstance(value, np.ndarray):
+        return f"of shape {tuple(value.shape)}"
+    return f"a {names.tag_of(type(value))}"
 
 
-def _all_scalars(items: tuple[Any, ...]) -> bool:
-    return all(isinstance(value, _SCALARS) for value in items)
+def is_same_setting(a: object, b: object) -> bool:
+    """Whether two values are one, or are equal settings. 1 and 1.0 differ, and NaN equals NaN."""
+    return a is b or (type(a) is type(b) and is_fixed(a) and repr(a) == repr(b))
 
 
-def _may_be_setting(cls: type, name: str) -> bool:
-    """Whether a constructor may have been given it. Progress, too, may be back where it began."""
-    given, assigned = _names_in(cls)
-    return name.lstrip("_") in given or (bool(given) and name not in assigned)
-
-
-@cache
-def _names_in(cls: type) -> tuple[frozenset[str], frozenset[str]]:
-    """The constructors' parameters, and the attributes that the other methods assign."""
-    given: set[str] = set()
-    assigned: set[str] = set()
-    for base in cls.__mro__:
-        for name, method in vars(base).items():
-            if not inspect.isfunction(method):
-                continue
-            if name == "__init__":
-                given.update(list(inspect.signature(method).parameters)[1:])
-            else:
-                steps = dis.get_instructions(inspect.unwrap(method))
-                assigned.update(step.argval for step in steps if step.opname == "STORE_ATTR")
-    return frozenset(given), frozenset(assigned)
+def is_fixed(value: object) -> bool:
+    """Whether `value` is a setting, or a frozen record of them, as a schedule is."""
+    if values.is_frozen(value) and values.kind_of(value) is Kind.OBJECT:
+        return all(map(is_fixed, values.attributes(value).values()))
+    return values.is_setting(value)

@@ -1,345 +1,440 @@
-"""Taking a copy of an object's plain data, as a state tree.
-
-A state is a tree of scalars, arrays, tensors and built-in containers. Anything else that has state
-becomes a tagged dict, `{"@": kind, "state": ...}`.
-"""
+"""Taking an object's state as a tree of plain data, as `state_dict()` and agent files hold it."""
 
 from __future__ import annotations
 
-import contextlib
+import copy
+import dataclasses
 import enum
+import functools
 import itertools
 import pathlib
-import random
 import sys
-import types
+import warnings
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore._persist import baseline, migrations, names, values, watch
-from rlcore._persist.migrations import SKIP
-from rlcore._persist.passes import Pass, one_pass
-from rlcore._persist.values import SCALARS, attributes, is_tensor
-from rlcore._persist.watch import Place
+from rlcore._persist import names, nodes, standard, values
+from rlcore._persist.migrations import VERSION
+from rlcore._persist.nodes import SKIP, TAG, State, is_skip, tagged
+from rlcore._persist.values import SCALARS, Kind, Place
 
-TAG = "@"
-DELETED = "@deleted"
-ONLY = "@only"
-"""All the attributes of a snapshot, which comes back as a copy of a policy that may have more."""
 FACTORIES = {cls.__name__: cls for cls in (int, float, bool, str, list, dict, set, deque)}
-"""The defaults that a defaultdict is stored with."""
-
-_CONTAINERS = list, tuple, dict, set, frozenset, deque
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-_CHANGEABLE = list, dict, set, deque, bytearray, np.ndarray, itertools.count, *_GENERATORS
-# The standard library's modules whose objects are no more than their attributes.
-_PLAIN_MODULES = ("types", "argparse", "collections", "statistics", "queue")
-
-
-def capture(value: object) -> Any:
-    """A copy of `value` as a state tree."""
-    with one_pass() as met:
-        return _Capture(met).of(value, None)
-
-
-def capture_attributes(owner: object, leave_out: Collection[str] = ()) -> dict[str, Any]:
-    """The plain data among an object's attributes, by stored key."""
-    with one_pass(owner) as met:
-        return _Capture(met).attributes(owner, leave_out)
+"""The defaults that a defaultdict is stored with by name."""
+_MANY_ROWS = 256
+# How another library's env is shown or was built, which is for the script to say.
+NOT_AN_ENVS_STATE = frozenset(
+    [
+        "render_mode",
+        "metadata",
+        "mujoco_renderer",
+        "_saved_kwargs",
+        "_ezpickle_args",
+        "_ezpickle_kwargs",
+    ]
+)
 
 
-def is_left_out(value: object) -> bool:
-    """Whether `value` has no plain data to capture, or holds a handle beside it."""
-    token = watch.in_force.set(None)
-    try:
-        with one_pass(apart=True) as met:
-            met.is_strict = met.borrows = True
-            return capture(value) is SKIP
-    finally:
-        watch.in_force.reset(token)
+class ForResume(NamedTuple):
+    """In `_state_to_save`, a value that only checkpoints hold. Declare its key as optional."""
+
+    value: object
 
 
-def _tagged(kind: str, state: object, instance: object = None) -> dict[str, Any]:
-    node = {TAG: kind, "state": state}
-    if instance is not None:
-        node |= {"class": names.class_name(type(instance)), "version": migrations.VERSION}
-    return node
+class Remote(NamedTuple):
+    """Stands for a list of parts in other processes, each of which has a `Keeper` there.
+
+    Attributes:
+        ask: Gives each keeper's `answer` one of the requests, and returns the answers.
+    """
+
+    size: int
+    ask: Callable[[list[Any]], list[Any]]
 
 
-class _Capture:
-    def __init__(self, met: Pass) -> None:
-        self.met, self.watch = met, watch.in_force.get()
+class Replayed(NamedTuple):
+    """The layers of an env whose episode is played again, which remakes what can't be stored.
 
-    def attributes(self, owner: object, leave_out: Collection[str]) -> dict[str, Any]:
-        cls: type = type(owner)
-        own, keys, first = attributes(owner), names.keys_of(cls), baseline.in_force.get()
-        saved = {}
-        if first is not None and leave_out:
-            settings = {name: value for name, value in own.items() if name in leave_out}
-            leave_out = set(leave_out).difference(first.changed_settings(owner, settings))
-        for name, value in own.items():
-            if name not in leave_out and (node := self.attribute(owner, name, value)) is not SKIP:
-                saved[name] = node
-        unchanged = {} if first is None else first.unchanged(owner, own, list(saved))
-        for name in [name for name in saved if isinstance(own[name], pathlib.PurePath)]:
-            if first is None or name in unchanged:  # Where files lie is the script's to say.
-                del saved[name]
-                unchanged.pop(name, None)
-        state = {names.key_for(cls, name): node for name, node in saved.items()}
-        state |= {k: SKIP for k in keys.attributes if k not in state and k not in keys.optional}
-        if unchanged:
-            state[baseline.KEY] = {names.key_for(cls, name): v for name, v in unchanged.items()}
-        if self.watch is not None:
-            deleted = self.watch.deleted(owner, own)
-            if deleted := [name for name in deleted if _is_users(cls, name, leave_out)]:
-                state[DELETED] = deleted
-            if self.watch.is_in_a_copy and values.is_users(cls):
-                state[ONLY] = list(own)
+    Attributes:
+        older: The iterators that it held before the episode began, which no replay remakes.
+    """
+
+    layers: list[Any]
+    older: Collection[object] = ()
+
+
+class Scope(NamedTuple):
+    """What holds for everything beneath a place.
+
+    Attributes:
+        is_users: It lies under an attribute that no class of ours declares.
+        is_whole: It is an env's, so that even its unchanged values are restored.
+        is_in_snapshot: It belongs to a part that will come back as a copy of another.
+        replay: The replay that will remake what can't be stored of it.
+        author: The id of the object whose own `state_dict` returned it, or 0.
+    """
+
+    is_users: bool = False
+    is_whole: bool = False
+    is_in_snapshot: bool = False
+    replay: Replayed | None = None
+    author: int = 0
+
+
+@dataclasses.dataclass(slots=True)
+class Visit:
+    """An object that has been captured, or is being captured."""
+
+    value: object
+    label: Hashable = None
+    node: object = None
+    has_gaps: bool = False
+
+
+def has_own_state_dict(cls: type) -> bool:
+    """Whether `cls` is not a `Stateful`, or overrides one of its two public methods."""
+    methods = ("state_dict", "load_state_dict")
+    defined = sum(name in vars(base) for base in cls.__mro__ for name in methods)
+    return defined > len(methods) or not hasattr(cls, "_state_to_save")
+
+
+@functools.cache
+def torchs_attributes() -> frozenset[str]:
+    """The attributes that every torch module has."""
+    return frozenset(vars(sys.modules["torch"].nn.Module())) | {"_compiled_call_impl"}
+
+
+class Capture:
+    """One capture. What has no plain form is deep-copied, and functions are left out.
+
+    Args:
+        borrows: Whether arrays go into the tree without being copied.
+        carries: Says which functions, spaces and paths go into the tree as they are.
+        leave_out: The attributes to skip, by the id of their owner.
+    """
+
+    def __init__(
+        self,
+        borrows: bool = False,
+        carries: Callable[[Place], bool] = lambda _: False,
+        leave_out: Mapping[int, Collection[str]] | None = None,
+    ) -> None:
+        self.borrows, self.carries, self.leave_out = borrows, carries, leave_out or {}
+        self.visits: dict[tuple[int, int], Visit] = {}
+        self._labels = itertools.count(1)
+        self._views: list[Visit] = []
+        self._gaps = 0
+
+    def tree_of(self, value: object) -> Any:
+        """The state tree of `value`."""
+        return self.finish(self.entry(self.start(None), "", value))
+
+    def state_of(self, part: Any) -> State:
+        """The state of a `Stateful`, by key."""
+        self.visits[id(part), 0] = Visit(part, "self")
+        state: State = self.finish(self.keys(self.start(part), part._state_to_save()))
         return state
 
-    def attribute(self, owner: object, name: str, value: object) -> object:
-        if self.watch is None or type(value) in SCALARS:
-            return self.of(value, (owner, name))
-        with self.watch.within(owner, name, _is_users(type(owner), name, ())):
-            return self.of(value, (owner, name))
+    def start(self, value: object, name: str = "") -> Place:
+        """The place of a root."""
+        place = Place(value, name)
+        place.scope = Scope()
+        return place
 
-    def of(self, value: object, place: Place | None) -> Any:
-        if type(value) in SCALARS or isinstance(value, np.generic):
+    def finish(self, tree: Any) -> Any:
+        """`tree` with its labels. Only now is it known which values are held twice."""
+        views = {id(visit.node): node for visit in self._views if (node := self._view(visit))}
+        visits = (v for v in self.visits.values() if v.label is not None and v.node is not None)
+        labels = {id(visit.node): visit.label for visit in visits if not is_skip(visit.node)}
+
+        def labelled(old: object, new: Any) -> Any:
+            new = views.get(id(old), new)
+            if (label := labels.get(id(old))) is None:
+                return new
+            return (new if nodes.tag_of_node(new) else tagged("held", new)) | {"label": label}
+
+        return nodes.rewritten(tree, labelled) if labels else tree
+
+    def _view(self, visit: Visit) -> State | None:
+        """The node of an array that is a view of another in the tree, which it must stay."""
+        view: Any = visit.value
+        base = self.visits.get((id(view.base), 0))
+        if base is None or not isinstance(base.node, np.ndarray):
+            return None
+        if not view.base.flags.c_contiguous or view.dtype.names or values.is_constant(view.base):
+            return None
+        layout = view.shape, view.dtype.str, view.ctypes.data - view.base.ctypes.data, view.strides
+        return tagged("view", (self.reference(base), *layout))
+
+    def reference(self, visit: Visit) -> State:
+        """The node that stands for an object that is stored elsewhere."""
+        self._gaps += visit.has_gaps
+        if is_skip(visit.node):
+            return SKIP
+        if visit.label is None:
+            visit.label = next(self._labels)
+        return tagged("same", visit.label)
+
+    def child(self, parent: Place, key: object, value: object, **scope: Any) -> Any:
+        """The node of something that the value at `parent` holds."""
+        if type(value) in SCALARS:
             return value
-        if id(value) in self.met.labels:
-            return _tagged("same", self.met.labels[id(value)])
-        if self.watch is None or not (isinstance(value, _CHANGEABLE) or is_tensor(value)):
-            return SKIP if id(value) in self.met.taken else self.data(value, place)
-        label, in_place = self.watch.identity(value, place)
-        node = SKIP if id(value) in self.met.taken else self.data(value, place)
-        if label is None and (node is SKIP or not in_place):
-            return node
-        return _tagged("held", node) | {"label": label, "in place": in_place}
+        place = Place(value, key, parent)
+        if scope:
+            place.scope = place.scope._replace(**scope)
+        return self.of(place)
 
-    def data(self, value: Any, place: Place | None) -> Any:
-        if (codec := values.CODECS.get(type(value))) is not None:
-            with contextlib.suppress(ValueError):  # A count of other things than numbers.
-                parts = [self.of(part, None) for part in codec.arguments(value)]
-                if not any(part is SKIP for part in parts):
-                    return _tagged(codec.kind, tuple(parts))
-            return self.left_out(value, place)
-        if isinstance(value, np.ndarray):
-            if value.dtype.hasobject:
-                return _tagged("objects", (value.shape, self.of(value.ravel().tolist(), None)))
-            return value if self.met.borrows or values.is_constant(value) else value.copy()
-        if isinstance(value, enum.Enum):
-            is_named = value.name in type(value).__members__
-            return _tagged("enum", value.name if is_named else value.value, value)
-        if is_tensor(value):
-            return value.detach() if self.met.borrows else value.detach().clone()
-        if type(value) in _CONTAINERS:
-            return self.container(value, place)
-        if isinstance(value, (*_CONTAINERS, int, float, str, bytes)):
-            return self.subclass(value, place)
-        if (generator := _generator(value)) is not None:
-            return generator
-        if isinstance(value, type):
-            return self.left_out(value, place)
-        if isinstance(value, types.MethodType):
-            return self.method(value, place)
-        if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
-            return self.part(value)
-        return self.plain_object(value, place)
+    def of(self, place: Place) -> Any:
+        """The node of the value at `place`."""
+        value, kind = place.value, place.kind
+        if kind is Kind.VALUE or isinstance(value, tuple | frozenset):
+            return self.data(place)
+        if (visit := self.visits.get(key := visit_key(place))) is not None:
+            return self.reference(visit)
+        if kind in (Kind.CODE, Kind.HANDLE, Kind.SIMULATOR) or self.is_opaque(place):
+            return self.other(place)
+        visit, gaps = Visit(value, self.label_of(place)), self._gaps
+        self.visits[key] = visit
+        visit.node = self.data(place)
+        visit.has_gaps = self._gaps > gaps
+        if place.scope.is_users and type(value) is np.ndarray and value.base is not None:
+            self._views += [visit] * (not place.scope.author)
+        return visit.node
 
-    def left_out(self, value: object, place: Place | None) -> Any:
-        if self.watch is not None and not _is_remade(value):
-            self.watch.left_out(value, place, self.met.taken)
+    def label_of(self, place: Place) -> Hashable:
+        """The label that an object has even if it is held only once."""
+        return None
+
+    def is_opaque(self, place: Place) -> bool:
+        """Whether the value has no plain form. A user's class has one, however it pickles."""
+        cls: type = type(place.value)
+        if place.kind is Kind.OPAQUE:
+            return names.is_library(cls) or values.hides_state(cls)
+        if place.scope.replay is not None and values.shows_foreign_memory(place.value):
+            return True
+        return self.carries(place)
+
+    def other(self, place: Place) -> Any:
+        """The node of a value that has no plain form."""
+        if self.carries(place):
+            return tagged("copy", place.value)
+        if place.kind is Kind.OPAQUE:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    return tagged("copy", copy.deepcopy(place.value))
+            except Exception:  # Copying runs its own code, which may raise anything.
+                return self.gap()
+        return self.gap()
+
+    def gap(self) -> State:
+        """The node of something that is left out."""
+        self._gaps += 1
         return SKIP
 
-    def container(self, value: Any, place: Place | None) -> Any:
-        items = list(value.values() if isinstance(value, dict) else value)
-        if not SCALARS.issuperset(map(type, items)):
-            keys: Iterable[Hashable] = value if isinstance(value, dict) else itertools.count()
-            items = self.items(value, keys, items)
-            if all(item is SKIP for item in items):
-                self.left_out(len(items), place)
-                return SKIP
+    def data(self, place: Place) -> Any:
+        """The node of a value that has a plain form, the first time that it is met."""
+        value, kind = place.value, place.kind
+        if (codec := standard.CODECS.get(type(value))) is not None:
+            return self._encoded(place, codec)
+        if isinstance(value, enum.Enum):
+            is_named = value.name in type(value).__members__
+            return typed("enum", value.name if is_named else value.value, value)
+        if kind is Kind.VALUE:
+            return value
+        if kind is Kind.ARRAY:
+            if values.is_tensor(value):
+                return value.detach() if self.borrows else value.detach().clone()
+            if values.is_constant(value):
+                return value
+            return value.view() if self.borrows else np.array(value)
+        if kind is Kind.GENERATOR:
+            return tagged(*standard.generator_state(value))
+        if kind is Kind.SPACE:
+            return self._space(place)
+        if kind is Kind.PART:
+            return self.part(place)
+        gaps = self._gaps
+        node = self._container(place) if kind is Kind.CONTAINER else self._object(place)
+        if place.scope.replay and (self._gaps > gaps or values.is_foreign_env(type(value))):
+            is_empty = isinstance(node, list | tuple) and all(map(is_skip, node))
+            return SKIP if is_empty or is_skip(node) else tagged("partial", node)
+        return node
+
+    def _encoded(self, place: Place, codec: standard.Codec) -> Any:
+        try:
+            arguments = codec.arguments(place.value)
+        except ValueError:  # A count of other things than numbers.
+            return self.other(place)
+        parts = tuple(Capture().tree_of(argument) for argument in arguments)
+        if any(nodes.tag_of_node(part) in ("skip", "copy") for part in parts):
+            place.kind = Kind.OPAQUE  # Such as a time in another library's zone.
+            return self.other(place)
+        return tagged(codec.kind, parts)
+
+    def _space(self, place: Place) -> Any:
+        if (rng := vars(place.value).get("_np_random")) is None:
+            return self.gap()
+        parts = [rng, vars(place.value).get("spaces")]
+        return tagged("space", Capture().tree_of(parts))
+
+    def _container(self, place: Place) -> Any:
+        value = place.value
+        if type(value) is np.ndarray:
+            return tagged("objects", (value.shape, self._items(place)))
+        if isinstance(value, values.CONTAINERS):
+            node = self._plain_container(place)
+        else:
+            base = next(base for base in (int, float, str, bytes) if isinstance(value, base))
+            node = base.__getnewargs__(value)[0]
+        if type(value) in values.CONTAINERS or self.reads_as_dict(place):
+            return node
+        if hasattr(value, "_fields"):
+            return typed("record", list(node), value)
+        own = self.keys(place, values.attributes(value)) if values.attributes(value) else {}
+        return typed("subclass", (node, own, self._factory(place)), value)
+
+    def reads_as_dict(self, place: Place) -> bool:
+        """In `state_dict()`, an attribute that is a Counter or the like is a plain dict."""
+        is_attribute = place.parent is None or place.parent.kind is not Kind.CONTAINER
+        return is_attribute and type(place.value).__module__ == "collections"
+
+    def _factory(self, place: Place) -> Any:
+        if (factory := getattr(place.value, "default_factory", None)) in FACTORIES.values():
+            return factory.__name__  # type: ignore[union-attr]
+        if factory is not None and isinstance(place.holder, defaultdict):
+            return SKIP  # Its holder's own factory makes one like it.
+        return self.child(place, "default_factory", factory)
+
+    def _plain_container(self, place: Place) -> Any:
+        value, items = place.value, self._items(place)
         if isinstance(value, dict):
             if TAG not in value and SCALARS.issuperset(map(type, value)):
                 return dict(zip(value, items, strict=True))
-            keys = [self.of(key, None) for key in value]
-            if any(key is SKIP for key in keys):
-                return self.left_out(value, place)
-            return _tagged("dict", (keys, items))
-        if isinstance(value, list):
-            return items
+            keys = [self.child(place, f"#key {i}", key) for i, key in enumerate(value)]
+            return self.gap() if any(map(is_skip, keys)) else tagged("dict", (keys, items))
         if isinstance(value, deque):
-            return _tagged("deque", (items, value.maxlen))
-        if isinstance(value, tuple):
-            return _tagged("record", items, value) if hasattr(value, "_fields") else tuple(items)
-        if any(item is SKIP for item in items):  # A set has no places to leave them in.
-            return self.left_out(value, place)
-        return _tagged(("set", "frozenset")[isinstance(value, frozenset)], items)
+            return tagged("deque", (items, value.maxlen))
+        if isinstance(value, set | frozenset):
+            if any(map(is_skip, items)):  # A set has no places to leave them in.
+                return self.gap()
+            return tagged("set" if isinstance(value, set) else "frozenset", items)
+        return items if isinstance(value, list) else tuple(items)
 
-    def items(self, parent: object, keys: Iterable[Hashable], items: list[Any]) -> list[Any]:
-        is_following = self.watch is not None and self.watch.is_following
+    def _items(self, place: Place) -> list[Any]:
+        value = place.value
+        held = value.flat if isinstance(value, np.ndarray) else value
+        items = list(value.values() if isinstance(value, dict) else held)
+        kinds = set(map(type, items))
+        if kinds <= SCALARS:
+            return items
         # A record of each step's reward by episode grows with the run, so it must be quick.
-        if len(items) > 256 and not is_following and {list}.issuperset(map(type, items)):
+        if len(items) > _MANY_ROWS and kinds == {list} and not place.scope.is_users:
             if SCALARS.issuperset(map(type, itertools.chain.from_iterable(items))):
                 return list(map(list, items))
-        self.met.taken[id(parent)] = parent
-        try:
-            return [self.of(item, (parent, key)) for key, item in zip(keys, items, strict=False)]
-        finally:
-            self.met.taken.pop(id(parent), None)
+        return [self.child(place, key, item) for key, item in _by_simple_key(value)]
 
-    def subclass(self, value: Any, place: Place | None) -> Any:
-        """An object of a class that is built on a container, a number or a string."""
-        if isinstance(value, _CONTAINERS):
-            node = self.container(value, place)
-        else:
-            node = next(b for b in (int, float, str, bytes) if isinstance(value, b)).__getnewargs__(
-                value
-            )[0]
-        is_direct = place is None or not isinstance(place[0], _CONTAINERS)
-        is_followed = self.watch is not None and self.watch.is_following
-        # In `state_dict()`, an attribute that is a Counter or the like reads as a plain dict.
-        is_plain = values.is_standard(type(value)) and is_direct and not is_followed
-        if (node is SKIP and not attributes(value)) or is_plain or hasattr(value, "_fields"):
-            return node
-        factory = value.default_factory if isinstance(value, defaultdict) else None
-        named = next((name for name, cls in FACTORIES.items() if cls is factory), None)
-        if factory is not None and named is None:
-            if not (place and isinstance(place[0], defaultdict)):  # Which would make it again.
-                self.left_out(factory, place)
-        own = capture_attributes(value) if attributes(value) else {}
-        if id(value) not in self.met.labels:
-            self.met.taken.pop(id(value), None)
-        return _tagged("subclass", (node, own, named), value)
+    def _object(self, place: Place) -> State:
+        cls: type = type(place.value)
+        own = values.attributes(place.value)
+        left_out = {*names.unsaved(cls), *self.leave_out.get(id(place.value), ())}
+        if values.is_foreign_env(cls):
+            # Gymnasium's checker tracks what that one object has checked, which is not state.
+            is_checker = cls.__name__ == "PassiveEnvChecker"
+            left_out |= own.keys() - {"env"} if is_checker else NOT_AN_ENVS_STATE
+        live = {names.key_for(cls, k): v for k, v in own.items() if k not in left_out}
+        return typed("object", self.keys(place, live), place.value)
 
-    def method(self, value: types.MethodType, place: Place | None) -> Any:
-        """A user's method that a part of ours was given. Its object is stored."""
-        owner = value.__self__
-        cls: type = type(owner)
-        is_given = self.watch is not None and not self.watch.is_following
-        if is_given and values.is_users(cls) and id(owner) not in self.met.labels:
-            if (node := self.of(owner, None)) is not SKIP:
-                return _tagged("method", node)
-        return self.left_out(value, place)
+    def keys(self, place: Place, live: Mapping[str, object]) -> State:
+        """The state of the object at `place`, given its live values by key."""
+        declared = names.keys_of(type(place.value))  # type: ignore[arg-type]
+        ours, state = declared.all, {}
+        for key, value in live.items():
+            if not key.startswith("__"):
+                node = self.entry(place, key, value, is_users=key not in ours)
+                if node is not SKIP:
+                    state[key] = node
+        absent = ours - declared.optional - state.keys()
+        return state | dict.fromkeys(sorted(absent), SKIP)
 
-    def part(self, value: Any) -> Any:
-        """An object with a `state_dict` of its own."""
-        label = {"label": self.met.label(value)}
-        is_copied = self.watch is not None and getattr(value, "_comes_back_as_copy", False)
-        with self.watch.excusing(value) if self.watch and is_copied else contextlib.nullcontext():
-            state = value.state_dict()
-            if self.watch is not None and values.is_module(value):
-                label |= self.beside_weights(value)
-        if names.is_ours(type(value).state_dict):
-            return _tagged("part", state, value) | label
-        # Others' state dicts, torch's among them, may hold live references.
-        within = self.watch.within(value, "state_dict()", False) if self.watch else None
-        with within or contextlib.nullcontext():
-            state = self.of(state, None)
-        return _tagged("foreign", state, value) | label
+    def entry(self, place: Place, key: str, value: object, **scope: Any) -> Any:
+        """The node of one value of `_state_to_save`, or of one attribute."""
+        if isinstance(value, Replayed):
+            listed = Place(value.layers, key, place)
+            self.note(listed)
+            return [self.child(listed, i, o, replay=value) for i, o in enumerate(value.layers)]
+        if isinstance(value, Remote):
+            return self.remote(value)
+        if isinstance(value, ForResume | pathlib.PurePath):
+            return self.for_resume(place, key, value, **scope)
+        return self.child(place, key, value, **scope)
 
-    def beside_weights(self, module: Any) -> dict[str, Any]:
-        """What torch's `state_dict` leaves out: users' attributes, and which weights are frozen."""
-        torchs = frozenset(vars(sys.modules["torch"].nn.Module()))
-        layers = {}
+    def note(self, place: Place) -> None:
+        """Hear of a place before what it holds is captured."""
+
+    def remote(self, parts: Remote) -> list[Any]:
+        """The nodes of parts in other processes."""
+        return parts.ask([("state",)] * parts.size)
+
+    def for_resume(self, place: Place, key: str, value: object, **scope: Any) -> Any:
+        """The node of what only a checkpoint holds. Where files lie is for the script to say."""
+        return self.child(place, key, value) if self.carries(Place(value)) else SKIP
+
+    def part(self, place: Place) -> State:
+        """The node of an object with a `state_dict`."""
+        part = place.value
+        is_whole = getattr(part, "_restored_whole", place.scope.is_whole)
+        place.scope = place.scope._replace(is_whole=is_whole, replay=None, author=0)
+        if not has_own_state_dict(type(part)):
+            return typed("part", self.keys(place, part._state_to_save()), part)
+        returned = part.state_dict()
+        plain = dict(returned) if type(returned).__module__ == "collections" else returned
+        is_users = not values.is_module(part)
+        state = self.child(place, "state_dict()", plain, author=id(part), is_users=is_users)
+        node = typed("foreign", state, part)
+        return node | self._beside_weights(place) if values.is_module(part) else node
+
+    def _beside_weights(self, place: Place) -> State:
+        """What torch's `state_dict` leaves out: plain attributes, and which weights are frozen."""
+        module, layers = place.value, {}
         for path, layer in module.named_modules():
-            cls: type = type(layer)
-            if values.is_users(cls):
-                self.met.taken.setdefault(id(layer), layer)
-                layers[path] = self.attributes(layer, torchs)
-            elif values.module_of(cls).startswith("torch.") and (first := baseline.in_force.get()):
-                own = {k: v for k, v in vars(layer).items() if k not in torchs}
-                if changed := first.changed_settings(layer, own):  # Such as a dropout's rate.
-                    layers[path] = {name: own[name] for name in changed}
+            at = Place(layer, f"layer {path}", place) if path else place
+            if state := self.layer(at):
+                layers[path] = state
         weights = module.state_dict()
-        buffers = {k: self.of(v, None) for k, v in module.named_buffers() if k not in weights}
+        unlisted = ((name, b) for name, b in module.named_buffers() if name not in weights)
+        buffers = {name: Capture(self.borrows).tree_of(buffer) for name, buffer in unlisted}
         learns = {name: weight.requires_grad for name, weight in module.named_parameters()}
         return {"layers": layers, "buffers": buffers, "learns": learns}
 
-    def plain_object(self, value: object, place: Place | None) -> Any:
-        cls: type = type(value)
-        module = values.module_of(cls)
-        if _is_space(value):
-            self.left_out(repr(value), place)
-            return self.space(value)
-        is_data = module in _PLAIN_MODULES and not values.hides_state(cls)
-        if (values.is_standard(cls) and not is_data) or _is_remade(value):
-            return self.left_out(value, place)
-        if values.hides_state(cls):
-            self.left_out(value, place)
-        fields, known = attributes(value), len(self.met.taken)
-        is_whole = (is_data or values.is_users(cls)) and not self.met.is_strict
-        if not is_whole and self._is_handle(value):
-            return self.left_out(value, place)
-        label = self.met.label(value)
-        state = self.attributes(value, ())
-        rest = [f for n, f in fields.items() if state.get(names.key_for(cls, n), SKIP) is SKIP]
-        is_empty = len(rest) == len(fields) and (bool(fields) or values.hides_state(cls))
-        if is_empty or not (is_whole or all(map(self._is_no_state, rest))):
-            self.met.give_back(known)  # What it holds was not taken after all.
-            return self.left_out(value, place)
-        return _tagged("object", state, value) | {"label": label}
+    def layer(self, place: Place) -> State:
+        """One layer's plain attributes. Ours follow from the agent's settings."""
+        cls: type = type(place.value)
+        if names.is_ours(cls):
+            return {}
+        own = self.layers_attributes(place.value)
+        if names.is_library(cls):
+            own = {k: v for k, v in own.items() if k[0] != "_" and values.is_setting(v)}
+        return self.keys(place, own)
 
-    def _is_handle(self, value: object) -> bool:
-        """Whether a library's object holds a file, a thread or the like: its data is no state."""
-        if self.watch is None:
-            return False  # The capture itself will tell, and nobody is told of what it meets.
-        token = watch.in_force.set(None)
-        try:
-            with one_pass(*self.met.taken.values(), apart=True) as trial:
-                trial.borrows = True
-                return capture(value) is SKIP
-        finally:
-            watch.in_force.reset(token)
-
-    def _is_no_state(self, value: object) -> bool:
-        """Whether `value` is left out because it never changes, or is stored elsewhere."""
-        if isinstance(value, list | tuple | dict):
-            return all(map(self._is_no_state, value.values() if isinstance(value, dict) else value))
-        is_setting = _is_space(value) or isinstance(value, pathlib.PurePath | np.dtype)
-        return is_setting or callable(value) or id(value) in self.met.taken or _is_spec(value)
-
-    def space(self, value: object) -> Any:
-        """A Gymnasium space is a setting, but its `sample()` draws from a generator."""
-        if (rng := vars(value).get("_np_random")) is None:
-            return SKIP
-        within = self.watch.within(value, "spaces", False) if self.watch else None
-        with within or contextlib.nullcontext():
-            return _tagged("space", self.of([rng, getattr(value, "spaces", None)], None))
+    def layers_attributes(self, layer: object) -> dict[str, Any]:
+        """A layer's attributes, less torch's own and any env or agent that it refers to."""
+        own = ((k, v) for k, v in vars(layer).items() if k not in torchs_attributes())
+        return {k: v for k, v in own if not hasattr(type(v), "_state_to_save")}
 
 
-def _is_users(cls: type, name: str, leave_out: Collection[str]) -> bool:
-    """Whether an attribute is not one that a class of ours declares."""
-    return name not in leave_out and name not in names.keys_of(cls).attributes.values()
+def visit_key(place: Place) -> tuple[int, int]:
+    """What a `state_dict` returns is restored as a copy, so it shares only parts with the rest."""
+    return id(place.value), 0 if place.kind is Kind.PART else place.scope.author
 
 
-def _is_space(value: object) -> bool:
-    return (spaces := sys.modules.get("gymnasium.spaces")) is not None and isinstance(
-        value, spaces.Space
-    )
+def typed(kind: str, state: object, instance: object) -> State:
+    """A node that names the class of `instance`."""
+    return tagged(kind, state) | {"class": names.class_name(type(instance)), "version": VERSION}
 
 
-def _is_spec(value: object) -> bool:
-    return values.module_of(type(value)) == "gymnasium.envs.registration"
-
-
-def _is_remade(value: object) -> bool:
-    """Whether it is a window or a spec, which an env makes on first use."""
-    return _is_spec(value) or values.module_of(type(value)).startswith("pygame")
-
-
-def _generator(value: object) -> dict[str, Any] | None:
-    if isinstance(value, np.random.Generator):
-        return _tagged("generator", value.bit_generator.state)
-    if isinstance(value, np.random.BitGenerator):
-        return _tagged("bits", value.state)
-    if isinstance(value, np.random.RandomState):
-        return _tagged("random_state", value.get_state())
-    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return _tagged("random", value.getstate())
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Generator):
-        return _tagged("torch_generator", value.get_state())
-    return None
+def _by_simple_key(container: object) -> Iterable[tuple[object, object]]:
+    """Its items under keys that a path can hold."""
+    for index, (key, item) in enumerate(values.items_of(container)):
+        yield key if type(key) in (str, int) else f"#{index}", item

@@ -5,16 +5,21 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._persist.nodes import SKIP, Pickled, bytes_of, tag_of_node
 from rlcore._persist.values import is_constant, is_tensor
 
 TREE = "tree.json"
+_PACKED = "small arrays"
 _LONG = 256
+# Each array takes a line in the file's header, which has a limit. Later small ones share one.
+_NAMED_ARRAYS, _SMALL_BYTES = 2_000, 1 << 20
 STORABLE = {"bool": "BOOL", "float16": "F16", "float32": "F32", "float64": "F64"} | {
     f"{kind}{bits}": f"{kind[0].upper()}{bits}"
     for kind in ("int", "uint")
@@ -27,19 +32,32 @@ class Encoder:
     """Makes JSON of a state, and collects its arrays.
 
     Args:
-        store_constant: Puts a large read-only array elsewhere, and returns its name there.
+        store_apart: May put an array in a file of its own, and then returns its name there.
+
+    Attributes:
+        apart: Those arrays, by their names.
+        pickled: The attributes whose pickles it has met.
     """
 
-    def __init__(self, store_constant: Callable[[np.ndarray], str] | None) -> None:
+    def __init__(self, store_apart: Callable[[np.ndarray], str | None]) -> None:
         self.arrays: dict[str, np.ndarray] = {}
-        self.constants: dict[int, str] = {}
-        self._store_constant = store_constant
+        self.apart: dict[str, np.ndarray] = {}
+        self.pickled: list[str] = []
+        self._store_apart = store_apart
+        self._packed = bytearray()
+
+    def encode(self, state: object) -> dict[str, np.ndarray]:
+        """The arrays of a file, among which is the tree."""
+        tree = json.dumps(self.of(state, ""), separators=(",", ":"))
+        packed = {_PACKED: np.frombuffer(self._packed, np.uint8)} if self._packed else {}
+        return self.arrays | packed | {TREE: np.frombuffer(tree.encode(), np.uint8)}
 
     def of(self, node: object, where: str) -> object:
         """The JSON for `node`. `where` is its path, by which its arrays are named."""
         if type(node) in _JSON:
             return node
         if isinstance(node, dict):
+            node = SKIP if tag_of_node(node) == "copy" else node  # It has no plain form.
             pairs = [[self.of(k, where), self.of(v, _below(where, k))] for k, v in node.items()]
             return {"dict": pairs}
         if isinstance(node, list | tuple):
@@ -52,10 +70,9 @@ class Encoder:
                 return {"scalar": [node.dtype.name, node.item()]}
             return {"item": self.of(np.asarray(node), where)}
         if isinstance(node, np.ndarray):
-            if self._store_constant is not None and is_constant(node):
-                if id(node) not in self.constants:
-                    self.constants[id(node)] = self._store_constant(node)
-                return {"constant": self.constants[id(node)]}
+            if (name := self._store_apart(node)) is not None:
+                self.apart[name] = node
+                return {"constant" if is_constant(node) else "lasting": name}
             if node.dtype.name in STORABLE and node.dtype.isnative:
                 return {"array": self._store(node, where)}
             layout = np.lib.format.dtype_to_descr(node.dtype)
@@ -64,6 +81,9 @@ class Encoder:
             dtype = str(node.dtype).removeprefix("torch.")
             exact = node.float() if dtype == "bfloat16" else node
             return {"tensor": [self.of(exact.detach().cpu().numpy(), where), dtype]}
+        if isinstance(node, Pickled):
+            self.pickled.append(node.name)
+            return {"pickle": self.of([node.name, node.pieces], where)}
         raise UsageTypeError(
             f"Can't save the {type(node).__name__} at {where}. A state_dict() may hold numbers, "
             "strings, arrays, tensors and containers of them."
@@ -83,52 +103,92 @@ class Encoder:
             return list(items)
         return [self.of(item, _below(where, i)) for i, item in enumerate(items)]
 
-    def _store(self, array: np.ndarray, where: str) -> str:
-        is_free = where not in self.arrays and where not in (TREE, "__metadata__")
+    def _store(self, array: np.ndarray, where: str) -> object:
+        """The name of an array in the file, or its place among the small ones."""
+        if len(self.arrays) >= _NAMED_ARRAYS and array.nbytes < _SMALL_BYTES:
+            start = len(self._packed)
+            self._packed += bytes_of(array)
+            return [array.dtype.name, list(array.shape), start]
+        is_free = where not in self.arrays and where not in (TREE, _PACKED, "__metadata__")
         name = where if is_free else f"{where}#{len(self.arrays)}"
         self.arrays[name] = np.require(array, requirements="C")
         return name
 
 
 def _below(where: str, key: object) -> str:
-    return where if key == "state" else f"{where}.{key}".lstrip(".")[-200:]
+    return where if key == "state" else f"{where}.{key!a}".replace("'", "").lstrip(".")[-200:]
 
 
-def decode(
-    node: object, arrays: Mapping[str, np.ndarray], constant: Callable[[str], np.ndarray]
-) -> Any:
-    """The state that `Encoder` made `node` and `arrays` of."""
-    if isinstance(node, list):
-        return [item if type(item) in _JSON else decode(item, arrays, constant) for item in node]
-    if not isinstance(node, dict):
-        return node
-    ((kind, body),) = node.items()
-    body = decode(body, arrays, constant)
-    match kind:
-        case "dict":
-            return dict(body)
-        case "tuple":
-            return tuple(body)
-        case "numbers":
-            return arrays[body].tolist()
-        case "rows":
-            items = iter(body[0])
-            return [list(itertools.islice(items, length)) for length in body[1]]
-        case "constant":
-            return constant(body)
-        case "array":
-            return arrays[body]
-        case "bytes":
-            return arrays[body].tobytes()
-        case "scalar":
-            return np.dtype(body[0]).type(body[1])
-        case "item":
-            return body[()]
-        case "raw":
-            dtype = np.lib.format.descr_to_dtype(body[1])
-            return np.frombuffer(body[0], dtype).reshape(body[2]).copy()
-        case "tensor":
-            torch = importlib.import_module("torch")
-            tensor = torch.from_numpy(body[0])
-            return tensor.bfloat16() if body[1] == "bfloat16" else tensor
-    raise UsageError(f"The file has a part of unknown kind {kind!r}; upgrade rlcore.")
+class Decoder:
+    """Makes the state that `Encoder` was given.
+
+    Args:
+        read_apart: Gives an array that lies in a file of its own, by its name.
+        may_unpickle: Whether the file is trusted.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        read_apart: Callable[[str], np.ndarray],
+        may_unpickle: bool,
+    ) -> None:
+        self.arrays, self.read_apart, self.may_unpickle = arrays, read_apart, may_unpickle
+        self._constants: dict[str, np.ndarray] = {}
+
+    def decode(self) -> Any:
+        """The whole state."""
+        return self.of(json.loads(self.arrays[TREE].tobytes()))
+
+    def _array(self, name: Any) -> np.ndarray:
+        if isinstance(name, str):
+            return self.arrays[name]
+        dtype, shape, start = name
+        if dtype not in STORABLE:
+            raise TypeError(f"{dtype!r} is not a type of number")
+        return np.ndarray(shape, dtype, self.arrays.get(_PACKED, np.empty(0)).data, start)
+
+    def of(self, node: object) -> Any:
+        """The value of one piece of JSON."""
+        if isinstance(node, list):
+            return [item if type(item) in _JSON else self.of(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((kind, body),) = node.items()
+        if kind == "dict":  # In one go, so that reading needs no deeper a stack than writing did.
+            return {self.of(key): self.of(value) for key, value in body}
+        body = self.of(body)
+        match kind:
+            case "tuple":
+                return tuple(body)
+            case "numbers":
+                return self._array(body).tolist()
+            case "rows":
+                items = iter(body[0])
+                return [list(itertools.islice(items, length)) for length in body[1]]
+            case "lasting":
+                return self.read_apart(body)
+            case "constant":
+                if body not in self._constants:  # A copy, since the restored env keeps it.
+                    self._constants[body] = self.read_apart(body).copy()
+                    self._constants[body].flags.writeable = False
+                return self._constants[body]
+            case "array":
+                return self._array(body)
+            case "bytes":
+                return self._array(body).tobytes()
+            case "scalar":
+                return np.dtype(body[0]).type(body[1])
+            case "item":
+                return body[()]
+            case "raw":
+                dtype = np.lib.format.descr_to_dtype(body[1])
+                return np.frombuffer(body[0], dtype).reshape(body[2]).copy()
+            case "tensor":
+                tensor = importlib.import_module("torch").from_numpy(body[0])
+                return tensor.bfloat16() if body[1] == "bfloat16" else tensor
+            case "pickle":
+                if not self.may_unpickle:
+                    raise TypeError("it holds a pickle that its header does not declare")
+                return Pickled(*body)
+        raise UsageError(f"The file has a part of unknown kind {kind!r}; upgrade rlcore.")

@@ -10,6 +10,7 @@ import dataclasses
 import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
+from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from rlcore._base.checks import UsageError, suggestion
@@ -20,6 +21,10 @@ T = TypeVar("T")
 OURS = "rlcore:"
 USERS = "."
 """Marks an attribute that a user put on an object of ours, or named like one of our keys."""
+SIMULATORS = "mujoco", "mujoco_py", "Box2D", "ale_py", "pybullet_utils", "pymunk", "dm_control"
+_LIBRARIES = frozenset(
+    ["rlcore", "numpy", "torch", "gymnasium", "pettingzoo", "scipy", "pandas", "polars", "pydantic"]
+)
 
 
 class Keys(NamedTuple):
@@ -28,7 +33,7 @@ class Keys(NamedTuple):
     attributes: Mapping[str, str]
     """The attribute that each key holds."""
     extra: frozenset[str]
-    """The keys that its own `state_dict` adds."""
+    """The keys that its own `_state_to_save` adds."""
     optional: frozenset[str]
     """The keys that are there only at times."""
 
@@ -55,7 +60,7 @@ def stored(
     Args:
         *keys: Those that hold the attribute of the same name.
         tag: What the class is stored as. A class that is renamed gives its old name here.
-        extra: Those that its own `state_dict` adds.
+        extra: Those that its own `_state_to_save` adds.
         optional: Those of all these that are there only at times.
         **attributes: Those that hold an attribute of another name, as in `open="_open"`.
     """
@@ -70,8 +75,23 @@ def stored(
 
 
 def is_ours(thing: object) -> bool:
-    """Whether a class or function is the library's."""
+    """Whether a class or function is rlcore's."""
     return str(getattr(thing, "__module__", "")).startswith("rlcore.")
+
+
+def is_library(thing: object) -> bool:
+    """Whether a class, function or module is Python's, rlcore's or that of a library it knows.
+
+    This goes by the module's name alone, so it holds wherever the code is installed.
+    """
+    package = package_of(thing)
+    return package in sys.stdlib_module_names or package in _LIBRARIES or package in SIMULATORS
+
+
+def package_of(thing: object) -> str:
+    """The top-level package of a class, function or module. Some C types name none."""
+    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
+    return str(name or "builtins").partition(".")[0]
 
 
 @cache

@@ -1,109 +1,169 @@
-"""Telling what kind of thing a value is, and the standard library's values as plain data."""
+"""What kind of thing an object is, what it holds, and the one walk over all that it holds.
+
+Capturing, restoring, copying and comparing all go by this module.
+"""
 
 from __future__ import annotations
 
-import array
-import ast
-import datetime
-import decimal
-import fractions
+import dataclasses
+import dis
+import enum
+import functools
+import inspect
 import io
-import itertools
-import logging
-import pathlib
-import re
+import random
 import sys
 import types
-import uuid
-import zoneinfo
-from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
+
+from rlcore._persist import names
+from rlcore._persist.standard import CHANGEABLE, CODECS
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
-_HANDLES = ("_thread", "threading", "socket", "sqlite3", "subprocess", "multiprocessing", "weakref")
-_MADE_ONLY_IN_C = 1 << 7  # Py_TPFLAGS_DISALLOW_INSTANTIATION
+CONTAINERS = list, tuple, dict, set, frozenset, deque
 CONSTANT_BYTES = 1 << 20
 """A read-only array of this size is shared by copies, and stored once."""
+MISSING: Any = object()
+"""Stands for an attribute or a variable that has no value."""
 
 
-class Codec(NamedTuple):
-    """How one class is stored: as the `kind`, with the arguments that `build` it again."""
+class Kind(enum.Enum):
+    """What an object is, which decides how it is copied and stored."""
 
-    kind: str
-    arguments: Callable[[Any], tuple[object, ...]]
-    build: Callable[..., object]
-
-
-def _fields(names: str) -> Callable[[object], tuple[object, ...]]:
-    return lambda value: tuple(getattr(value, name) for name in names.split())
-
-
-def _text(value: object) -> tuple[str]:
-    return (str(value),)
-
-
-def _folded(cls: Callable[..., object]) -> Callable[..., object]:
-    return lambda *parts: cls(*parts[:-1], fold=parts[-1])
+    VALUE = "It never changes, like a number, a string, a date or an enum's member."
+    ARRAY = "An array or a dense tensor of numbers."
+    GENERATOR = "A random generator."
+    CONTAINER = "A list, dict, set or the like, or a subclass of a built-in type."
+    SPACE = "A Gymnasium space: a setting, whose only state is its generator."
+    OBJECT = "It is no more than its attributes."
+    PART = "It has a state_dict() and a load_state_dict()."
+    CODE = "A function, method or class, or a constant such as a dtype. It comes from the script."
+    HANDLE = "A file, lock, connection, logger, window or module. It is not state."
+    SIMULATOR = "It holds state that neither its attributes nor a pickle show."
+    OPAQUE = "Anything else. Python's own protocol copies and pickles it."
 
 
-def _counting(count: object) -> tuple[object, ...]:
-    return tuple(ast.literal_eval(f"({repr(count)[6:-1]},)"))  # Only its repr says where it is.
+_CODE = (
+    *(types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial, type),
+    *(property, functools.cached_property, staticmethod, classmethod, np.dtype, inspect.Signature),
+)
+_GENERATORS = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
+_HANDLES = (
+    *("_thread", "threading", "socket", "ssl", "sqlite3", "subprocess", "multiprocessing", "mmap"),
+    *("concurrent", "asyncio", "weakref", "logging", "tempfile", "contextvars", "_contextvars"),
+    *("tqdm", "rich", "matplotlib", "wandb", "mlflow", "tensorboard", "tensorboardX", "ray"),
+    *("torch.utils.tensorboard", "gymnasium.envs.registration", "h5py", "filelock"),
+)
+_DISPLAYS = "Surface", "Clock", "Font", "Window", "Sound"
+# The standard library's modules whose objects are no more than their attributes.
+_PLAIN_MODULES = "types", "argparse", "collections", "statistics", "queue"
+_PICKLING = "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__deepcopy__"
+_MADE_ONLY_IN_C = 1 << 7  # Py_TPFLAGS_DISALLOW_INSTANTIATION
 
 
-def _seed_sequence(entropy: int, key: tuple[int, ...], size: int, spawned: int) -> object:
-    return np.random.SeedSequence(
-        entropy, spawn_key=key, pool_size=size, n_children_spawned=spawned
+def kind_of(value: object) -> Kind:
+    """The kind of `value`."""
+    kind = kind_of_class(type(value))  # type: ignore[arg-type]
+    if kind is not Kind.ARRAY:
+        return kind
+    array: Any = value
+    if isinstance(array, np.ndarray):
+        if array.dtype.hasobject:
+            return Kind.CONTAINER if array.dtype == object else Kind.OPAQUE
+        return kind
+    is_dense = str(array.layout) == "torch.strided" and not (array.is_nested or array.is_quantized)
+    return (
+        kind if is_dense and not array.is_meta and "float8" not in str(array.dtype) else Kind.OPAQUE
     )
 
 
-_CLOCK = "hour minute second microsecond tzinfo fold"
-_RANGE = _fields("start stop step")
-CODECS: dict[type, Codec] = {
-    complex: Codec("complex", _fields("real imag"), complex),
-    bytearray: Codec("bytearray", lambda value: (bytes(value),), bytearray),
-    range: Codec("range", _RANGE, range),
-    slice: Codec("slice", _RANGE, slice),
-    datetime.date: Codec("date", _fields("year month day"), datetime.date),
-    datetime.time: Codec("time", _fields(_CLOCK), _folded(datetime.time)),
-    datetime.datetime: Codec(
-        "datetime", _fields(f"year month day {_CLOCK}"), _folded(datetime.datetime)
-    ),
-    datetime.timedelta: Codec(
-        "timedelta", _fields("days seconds microseconds"), datetime.timedelta
-    ),
-    datetime.timezone: Codec("timezone", lambda zone: zone.__getinitargs__(), datetime.timezone),
-    zoneinfo.ZoneInfo: Codec("zone", _fields("key"), zoneinfo.ZoneInfo),
-    decimal.Decimal: Codec("decimal", _text, decimal.Decimal),
-    fractions.Fraction: Codec("fraction", _fields("numerator denominator"), fractions.Fraction),
-    uuid.UUID: Codec("uuid", _text, uuid.UUID),
-    type(pathlib.Path()): Codec("path", _text, pathlib.Path),
-    pathlib.PurePosixPath: Codec("posix path", _text, pathlib.PurePosixPath),
-    pathlib.PureWindowsPath: Codec("windows path", _text, pathlib.PureWindowsPath),
-    re.Pattern: Codec("pattern", _fields("pattern flags"), re.compile),
-    array.array: Codec("typed array", lambda a: (a.typecode, a.tolist()), array.array),
-    itertools.count: Codec("count", _counting, itertools.count),
-    np.ma.MaskedArray: Codec(
-        "masked array",
-        lambda a: (np.asarray(a), np.ma.getmaskarray(a), a.fill_value),
-        lambda data, mask, fill: np.ma.MaskedArray(data, mask, fill_value=fill),
-    ),
-    np.random.SeedSequence: Codec(
-        "seed sequence", _fields("entropy spawn_key pool_size n_children_spawned"), _seed_sequence
-    ),
-}
-BUILDERS = {codec.kind: codec.build for codec in CODECS.values()}
-CHANGEABLE = bytearray, array.array, itertools.count, np.ma.MaskedArray, np.random.SeedSequence
+@functools.cache
+def kind_of_class(cls: type) -> Kind:
+    """The kind of the objects of `cls`, as far as their class decides it."""
+    module = f"{getattr(cls, '__module__', 'builtins')}."
+    if cls in CHANGEABLE:
+        return Kind.CONTAINER
+    if cls in SCALARS or cls in CODECS or issubclass(cls, np.generic | enum.Enum):
+        return Kind.VALUE
+    if cls in (np.ndarray, np.memmap) or _extends(cls, "torch.Tensor"):
+        return Kind.ARRAY
+    if issubclass(cls, _CODE) or _extends(cls, "torch.dtype", "torch.device"):
+        return Kind.CODE
+    if _is_handle(cls, module):
+        return Kind.HANDLE
+    if cls in _GENERATORS or (
+        issubclass(cls, _GENERATORS[1]) or _extends(cls, "torch._C.Generator")
+    ):
+        return Kind.GENERATOR
+    if hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict"):
+        return Kind.PART
+    if issubclass(cls, (*CONTAINERS, int, float, str, bytes)):
+        return Kind.CONTAINER
+    if _extends(cls, "gymnasium.spaces.space.Space"):
+        return Kind.SPACE
+    if is_foreign_env(cls):  # Its pickle may hold only its constructor's arguments.
+        return Kind.OBJECT
+    if any(names.package_of(base) in names.SIMULATORS for base in cls.__mro__):
+        return Kind.SIMULATOR
+    if hides_state(cls):
+        return Kind.CODE if "__call__" in dir(cls) else Kind.OPAQUE
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        return Kind.OBJECT if module[:-1] in _PLAIN_MODULES else Kind.OPAQUE
+    is_plain = names.is_ours(cls) or dataclasses.is_dataclass(cls) or not pickles_itself(cls)
+    return Kind.OBJECT if is_plain else Kind.OPAQUE
 
 
-def is_value(value: object) -> bool:
-    """Whether `value` never changes, so that its repr says all."""
-    return type(value) in SCALARS or (type(value) in CODECS and type(value) not in CHANGEABLE)
+def _extends(cls: type, *bases: str) -> bool:
+    """`issubclass`, by name, so that no library has to be imported."""
+    return any(f"{getattr(b, '__module__', '')}.{b.__name__}" in bases for b in cls.__mro__)
+
+
+def _is_handle(cls: type, module: str) -> bool:
+    if issubclass(cls, io.IOBase):
+        return not issubclass(cls, io.StringIO | io.BytesIO)
+    if module.startswith("pygame."):
+        return cls.__name__ in _DISPLAYS
+    is_listed = module.startswith(tuple(f"{package}." for package in _HANDLES))
+    return (
+        is_listed
+        or issubclass(cls, types.ModuleType | random.SystemRandom)
+        or _extends(cls, "_csv.writer", "csv.DictWriter")
+    )
+
+
+def is_foreign_env(cls: type) -> bool:
+    """Whether `cls` is an env or a wrapper of Gymnasium's or PettingZoo's."""
+    return hasattr(cls, "unwrapped") and hasattr(cls, "step") and not hasattr(cls, "state_space")
+
+
+def pickles_itself(cls: type) -> bool:
+    """Whether `cls` has its own say in what a copy or a pickle gets."""
+    return any(name in vars(base) for base in cls.__mro__[:-1] for name in _PICKLING)
+
+
+def hides_state(cls: type) -> bool:
+    """Whether objects of `cls` hold more than their attributes, as those written in C do."""
+    maker: object = cls.__new__
+    is_plain = maker is object.__new__ or issubclass(cls, types.SimpleNamespace)
+    if isinstance(maker, types.BuiltinFunctionType) and not is_plain:
+        return True
+    return bool(cls.__flags__ & _MADE_ONLY_IN_C)  # As iterators are.
+
+
+def can_be_built(cls: type) -> bool:
+    """Whether a file that nobody vouches for may make an object of `cls` from its attributes.
+
+    Cleaning up after it must run no code, and a library's callable could be given any command.
+    """
+    is_command = "__call__" in dir(cls) and names.is_library(cls) and not names.is_ours(cls)
+    return not (is_command or hasattr(cls, "__del__") or hides_state(cls))
 
 
 def is_tensor(value: object) -> TypeGuard[Tensor]:
@@ -116,9 +176,21 @@ def is_module(value: object) -> TypeGuard[nn.Module]:
     return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.nn.Module)
 
 
+def is_optimizer(value: object) -> bool:
+    """Whether `value` is a torch optimiser, without importing torch."""
+    return _extends(type(value), "torch.optim.optimizer.Optimizer")
+
+
 def is_frozen(value: object) -> bool:
     """Whether `value` is a frozen dataclass."""
-    return bool(getattr(getattr(value, "__dataclass_params__", None), "frozen", False))
+    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+
+
+def is_setting(value: object) -> bool:
+    """Whether `value` can't change: a number, a string or the like, or a tuple of them."""
+    if type(value) is tuple:
+        return all(map(is_setting, value))
+    return kind_of(value) is Kind.VALUE
 
 
 def is_constant(value: object) -> bool:
@@ -132,62 +204,192 @@ def is_constant(value: object) -> bool:
     return True
 
 
-def is_handle(value: object) -> bool:
-    """Whether `value` is a file, a lock, a connection or the like."""
-    package = module_of(type(value)).partition(".")[0]
-    return package in _HANDLES or isinstance(value, io.IOBase | logging.Logger | types.ModuleType)
+def shows_foreign_memory(value: object) -> bool:
+    """Whether `value` is an array through which a simulator's own memory can be written."""
+    if not isinstance(value, np.ndarray) or not value.flags.writeable:
+        return False
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return value is not None and kind_of(value) in (Kind.OPAQUE, Kind.SIMULATOR)
 
 
 def is_being_read(value: object) -> TypeGuard[io.IOBase]:
     """Whether `value` is a file that is open to be read, so that its position is state."""
-    return isinstance(value, io.IOBase) and not value.closed and not value.writable()
-
-
-def module_of(cls: type) -> str:
-    """The name of the module that defines `cls`. Some SWIG types have none."""
-    return str(getattr(cls, "__module__", "builtins"))
-
-
-def is_standard(cls: type) -> bool:
-    """Whether `cls` is of the standard library."""
-    return module_of(cls).partition(".")[0] in sys.stdlib_module_names and not is_users(cls)
-
-
-@cache
-def is_users(cls: type) -> bool:
-    """Whether `cls` is of a user's own code, and not of Python, rlcore or an installed package."""
-    name = module_of(cls)
-    file = pathlib.Path(getattr(sys.modules.get(name), "__file__", None) or "")
-    if name.startswith("rlcore.") or {"site-packages", "dist-packages"} & set(file.parts):
-        return False
-    return name.partition(".")[0] not in sys.stdlib_module_names or (
-        bool(file.parts) and not file.is_relative_to(sys.base_prefix)  # Their own `code.py`.
-    )
-
-
-def hides_state(cls: type) -> bool:
-    """Whether objects of `cls` hold more than their attributes, as those written in C do."""
-    maker: object = cls.__new__
-    is_plain = maker is object.__new__ or issubclass(cls, types.SimpleNamespace)
-    if isinstance(maker, types.BuiltinFunctionType) and not is_plain:
-        return True
-    return bool(cls.__flags__ & _MADE_ONLY_IN_C)  # As iterators are.
+    file: Any = value
+    return issubclass(type(file), io.IOBase) and not file.closed and not file.writable()
 
 
 def attributes(owner: object) -> dict[str, Any]:
     """An object's instance attributes, slots included."""
     found = dict(getattr(owner, "__dict__", ()))
-    for base in type(owner).__mro__:
-        if "__slots__" in vars(base):
-            for name, slot in vars(base).items():
-                if isinstance(slot, types.MemberDescriptorType) and hasattr(owner, name):
-                    found[name] = getattr(owner, name)
+    for name in _slots(type(owner)):  # type: ignore[arg-type]
+        if (value := getattr(owner, name, MISSING)) is not MISSING:
+            found[name] = value
     return found
 
 
-def own_cells(function: object, owner: object) -> tuple[types.CellType, ...]:
-    """The variables of a closure that one of `owner`'s own methods made: they are its state."""
-    if not isinstance(function, types.FunctionType) or not function.__closure__:
+@functools.cache
+def _slots(cls: type) -> tuple[str, ...]:
+    members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
+    return tuple(n for own in members for n, m in own if isinstance(m, types.MemberDescriptorType))
+
+
+class Variable:
+    """A closure's variable, a global, a class's attribute, or something else that code holds.
+
+    Args:
+        holder: A cell, a dict of globals, or the object that has it as an attribute.
+    """
+
+    def __init__(self, holder: Any, name: str) -> None:
+        self.holder, self.name = holder, name
+
+    @property
+    def key(self) -> Hashable:
+        """What is the same for every function that shares this variable."""
+        return id(self.holder), self.name
+
+    def get(self) -> Any:
+        """Its value, or `MISSING`."""
+        if isinstance(self.holder, types.CellType):
+            try:
+                return self.holder.cell_contents
+            except ValueError:  # It is not assigned yet.
+                return MISSING
+        if isinstance(self.holder, dict):
+            try:
+                return self.holder[self.name]
+            except KeyError:
+                return MISSING
+        if isinstance(self.holder, type):
+            return vars(self.holder).get(self.name, MISSING)
+        return getattr(self.holder, self.name, MISSING)
+
+    def set(self, value: object) -> None:
+        """Assign to it. What a method or a `partial` holds can only be changed in place."""
+        if isinstance(self.holder, types.CellType):
+            self.holder.cell_contents = value
+        elif isinstance(self.holder, dict):
+            self.holder[self.name] = value
+        elif isinstance(self.holder, type) and not self.name.startswith("__"):
+            setattr(self.holder, self.name, value)
+
+
+def variables_of(code: object) -> list[Variable]:
+    """What a function, method, class or module holds. A library's globals are its own affair."""
+    if isinstance(code, types.FunctionType):
+        closed, loaded = _names_in(code.__code__)
+        found = list(map(Variable, code.__closure__ or (), closed))
+        found += [Variable(code, name) for name in ("__defaults__", "__kwdefaults__", "__dict__")]
+        return found if names.is_library(code) else found + _globals(code.__globals__, loaded)
+    if isinstance(code, type | types.ModuleType):
+        if names.is_library(code) or isinstance(code, enum.EnumType):
+            return []
+        if isinstance(code, types.ModuleType):
+            return _globals(vars(code), [name for name in vars(code) if not name.startswith("__")])
+        own = (k for k, v in vars(code).items() if not k.startswith(("__", "_abc_")) or callable(v))
+        bases = {f"@base {base.__name__}": base for base in code.__bases__}
+        inherited = _globals(bases | {"__name__": code.__module__}, bases)
+        return [Variable(code, name) for name in own] + inherited
+    held = "__self__", "__func__", "func", "args", "keywords", "fget", "fset"
+    return [Variable(code, name) for name in held if hasattr(code, name)]
+
+
+def _globals(namespace: dict[str, Any], used: Iterable[str]) -> list[Variable]:
+    """Those of these globals that don't lead into a released package, other than their own."""
+    own = str(Variable(namespace, "__name__").get()).partition(".")[0]
+
+    def leads_away(variable: Variable) -> bool:
+        if not isinstance(value := variable.get(), types.FunctionType | types.ModuleType | type):
+            return False
+        package = names.package_of(value)
+        return package != own and "__version__" in getattr(sys.modules.get(package), "__dict__", ())
+
+    return [each for name in used if not leads_away(each := Variable(namespace, name))]
+
+
+@functools.lru_cache(4096)
+def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of a function's closure and of its globals. Nothing else reads code objects."""
+    steps = dis.get_instructions(code)
+    used = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")]
+    for inner in filter(inspect.iscode, code.co_consts):
+        used += _names_in(inner)[1]
+    return code.co_freevars, tuple(dict.fromkeys(used))
+
+
+def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
+    """A container's items, each with its key or index."""
+    if isinstance(container, dict):
+        return container.items()
+    if isinstance(container, CONTAINERS):
+        return enumerate(container)
+    return enumerate(container.flat) if type(container) is np.ndarray else ()
+
+
+class Place:
+    """Where a value was found: under which key of which other place's value."""
+
+    __slots__ = ("key", "kind", "parent", "scope", "value")
+
+    def __init__(self, value: Any, key: Any = "", parent: Place | None = None) -> None:
+        self.value, self.key, self.parent = value, key, parent
+        self.kind = kind_of(value)
+        self.scope: Any = None if parent is None else parent.scope
+        """Whatever a walker wants to pass down."""
+
+    @property
+    def holder(self) -> Any:
+        """What holds the value."""
+        return None if self.parent is None else self.parent.value
+
+    def trail(self) -> list[Place]:
+        """The places of the attributes and variables that lead here, outermost first."""
+        found, place = [], self
+        while (parent := place.parent) is not None:
+            if parent.kind is not Kind.CONTAINER:
+                found.append(place)
+            place = parent
+        return found[::-1] or [place]
+
+    @property
+    def name(self) -> str:
+        """The attribute or variable that holds the value, as `Class.attribute`."""
+        place = self.trail()[-1]
+        if place.parent is None:
+            return str(place.key) or type(place.value).__name__
+        owner = place.holder if place.parent.kind is Kind.CODE else type(place.holder)
+        return f"{getattr(owner, '__name__', 'function')}.{str(place.key).lstrip(names.USERS)}"
+
+
+def contents(place: Place) -> Iterable[tuple[Any, Any]]:
+    """All that the value at `place` holds directly, by key, attribute or variable."""
+    value, kind = place.value, place.kind
+    if kind is Kind.CODE:
+        return [(v.name, held) for v in variables_of(value) if (held := v.get()) is not MISSING]
+    if kind in (Kind.VALUE, Kind.ARRAY, Kind.GENERATOR, Kind.HANDLE):
         return ()
-    makers = (f"{base.__qualname__}." for base in type(owner).__mro__)
-    return function.__closure__ if function.__qualname__.startswith(tuple(makers)) else ()
+    if type(value) in CONTAINERS:
+        return items_of(value)
+    return [*items_of(value), *attributes(value).items()]
+
+
+def is_data(place: Place) -> bool:
+    """Whether `place` holds no function or class. It is where a walk goes by default."""
+    return place.kind is not Kind.CODE
+
+
+def walk(root: object, enters: Callable[[Place], object] = is_data) -> Iterator[Place]:
+    """`root` and all that it holds, each once, apart from plain numbers and strings.
+
+    Args:
+        enters: Says whether to go on into a place. It is asked after the place has been yielded.
+    """
+    seen, waiting = {id(root): root}, [Place(root)]
+    while waiting:
+        yield (place := waiting.pop())
+        if enters(place):
+            for key, value in contents(place):
+                if type(value) not in SCALARS and id(value) not in seen:
+                    seen[id(value)] = value
+                    waiting.append(Place(value, key, place))

@@ -35,7 +35,7 @@ def env_to_play(env: AbstractEnv, parent: Run) -> AbstractEnv:
     if not any(id(layer) in in_use for layer in layers_of(env)):
         return env
     try:
-        with copies_will_be_reset():
+        with copies_will_be_reset(env):
             return copy_lane(env, 0) if isinstance(env, VectorEnv) else env.copy()
     except Exception as error:  # Copying runs the env's own code, which may raise anything.
         raise UsageError(

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
-from rlcore._persist import state as states
 from rlcore._persist.names import is_ours, stored
+from rlcore._persist.state import Saved
 from rlcore._runner import dispatch
 from rlcore._runner.seating import Relay, Team, whole_env
 from rlcore.core.context import active
@@ -220,21 +220,18 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
         """Save the one agent that learns here, as in self-play or play against fixed opponents."""
         sole_learner(self).save(path)
 
-    def state_dict(self) -> dict[str, Any]:
-        with states.one_pass():
-            return super().state_dict() | {"met": states.capture(list(self._met.values()))}
+    def _state_to_save(self) -> dict[str, Any]:
+        return super()._state_to_save() | {"met": list(self._met.values())}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        met = own.pop("met")
-        with states.one_pass():
-            if not isinstance(self.policies, dict):  # Seats change hands, so reuse nobody by seat.
-                self._line_ups, self._regulars = {}, []
-            else:  # Every lane has the fixed line-up, which is what to load its players into.
-                self._line_ups = defaultdict(lambda: dict(self._fixed))
-            super().load_state_dict(own)
-            self._line_ups = dict(self._line_ups)
-            self._met = weakref.WeakValueDictionary((id(p), p) for p in states.restore(None, met))
+    def _load_state(self, saved: Saved) -> None:
+        last = saved.split("met")
+        if not isinstance(self.policies, dict):  # Seats change hands, so reuse nobody by seat.
+            self._line_ups, self._regulars = {}, []
+        else:  # Every lane has the fixed line-up, which is what to load its players into.
+            self._line_ups = defaultdict(lambda: dict(self._fixed))
+        super()._load_state(saved)
+        self._line_ups = dict(self._line_ups)
+        self._met = weakref.WeakValueDictionary((id(p), p) for p in last.take("met"))
 
     def _picker(self) -> object:
         return self.policies

@@ -165,7 +165,7 @@ def team_spaces(env: SpacesLike, name: str, alone: str) -> Spaces:
     parts = {"own": each.state, "all": Tuple([each.state] * len(players))}
     parts["seat"] = Discrete(len(players))
     if hasattr(game, "global_state"):
-        with copies_will_be_reset():
+        with copies_will_be_reset(game):
             probe = (game[0] if has_lanes(game) else game).copy()
         probe.reset()
         parts["global"] = infer(probe.global_state())

@@ -9,7 +9,7 @@ import operator
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._persist.names import is_ours, stored
-from rlcore._persist.state import Stateful
+from rlcore._persist.state import Saved, Stateful
 from rlcore.core.context import as_number, current_run
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
@@ -406,11 +406,11 @@ class StopAfterNSeconds(AbstractStopCondition):
     def _share_done(self) -> float:
         return (time.monotonic() - self._start) / self.s
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         return {"elapsed": time.monotonic() - self._start}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._start = time.monotonic() - state["elapsed"]
+    def _load_state(self, saved: Saved) -> None:
+        self._start = time.monotonic() - saved.take("elapsed")
 
 
 @stored("best", "misses")

@@ -13,8 +13,8 @@ from gymnasium.spaces import Box, MultiBinary
 
 from rlcore._base import checks, trees
 from rlcore._base.checks import UsageError
-from rlcore._persist import state as states
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved, Stateful
 from rlcore.data.batch import Batch
 from rlcore.data.frames import FrameColumn, Frames
 from rlcore.data.links import predecessors
@@ -31,7 +31,7 @@ class _OddNotesError(UsageError):
 
 
 @stored(extra=["added", "rows", "latest", "frames"])
-class ReplayBuffer(states.Stateful):
+class ReplayBuffer(Stateful):
     """A ring of the latest `capacity` transitions, in the env's units.
 
     Each row links to the one that continues its episode, so lanes and players may interleave
@@ -234,34 +234,33 @@ class ReplayBuffer(states.Stateful):
         arrays = trees.tree_map(lambda column: getattr(column, "ids", column), self._columns)
         return arrays | {"followers": self.followers}
 
-    def state_dict(self) -> dict[str, Any]:
-        filled = states.capture(trees.take(self._arrays(), slice(len(self))))
-        latest, frames = list(self._latest.items()), self._frames.state_dict()
+    def _state_to_save(self) -> dict[str, Any]:
+        filled = trees.take(self._arrays(), slice(len(self)))
+        latest, frames = list(self._latest.items()), self._frames
         return {"added": self.added, "rows": filled, "latest": latest, "frames": frames}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        size = len(state["rows"]["rewards"])
-        if size != min(state["added"], self.capacity):
+    def _load_state(self, saved: Saved) -> None:
+        rows, added = saved.borrow("rows"), saved.take("added")
+        size = len(rows["rewards"])
+        if size != min(added, self.capacity):
             raise UsageError(
-                f"The saved replay buffer holds {size:,} of {state['added']:,} transitions, which "
+                f"The saved replay buffer holds {size:,} of {added:,} transitions, which "
                 f"does not fit a buffer_size of {self.capacity:,}. Keep the size it had."
             )
         self._origin = object()
         for name in ("masks", "next_masks", "notes"):
             self._columns.pop(name, None)
-        if "notes" in state["rows"]:
+        if "notes" in rows:
             self.added = 0
-            self._fit_notes(state["rows"]["notes"], size)
-        if "masks" in state["rows"]:
+            self._fit_notes(rows["notes"], size)
+        if "masks" in rows:
             self._add_masks()
         for column in trees.leaves(self._columns):
             if isinstance(column, FrameColumn):
                 column.ids[size:] = -1
-        trees.tree_map(
-            lambda mine, saved: np.copyto(mine[:size], saved), self._arrays(), state["rows"]
-        )
-        self.added, self._latest = state["added"], dict(state["latest"])
-        self._frames.load_state_dict(state["frames"])
+        trees.tree_map(lambda mine, saved: np.copyto(mine[:size], saved), self._arrays(), rows)
+        self.added, self._latest = added, dict(saved.take("latest"))
+        saved.take("frames", self._frames)
 
     def __repr__(self) -> str:
         return f"ReplayBuffer({len(self):,} of {self.capacity:,})"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rlcore._persist.names import stored
-from rlcore._persist.state import Stateful
+from rlcore._persist.state import Saved, Stateful
 
 
 @stored(extra=["data", "uses", "free"])
@@ -48,11 +47,11 @@ class Frames(Stateful):
             self.data[index] = b""
             self.free.append(index)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"data": list(self.data), "uses": list(self.uses), "free": list(self.free)}
+    def _state_to_save(self) -> dict[str, Any]:
+        return {"data": self.data, "uses": self.uses, "free": self.free}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.data, self.uses, self.free = (list(state[key]) for key in ("data", "uses", "free"))
+    def _load_state(self, saved: Saved) -> None:
+        self.data, self.uses, self.free = (saved.take(key) for key in ("data", "uses", "free"))
         self._ids = {frame: index for index, frame in enumerate(self.data) if frame}
 
 

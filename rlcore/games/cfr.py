@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, Fitting
 from rlcore.envs import masks
@@ -66,17 +66,16 @@ class CFR(AbstractPolicy):
     def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
         return twin_of(self, {id(self._tree): self._tree})
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"game": self._tree.checksum}
+    def _state_to_save(self) -> dict[str, Any]:
+        return super()._state_to_save() | {"game": self._tree.checksum}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        if own.pop("game", None) not in (None, self._tree.checksum):
+    def _load_state(self, saved: Saved) -> None:
+        if saved.take("game") not in (None, self._tree.checksum):
             raise UsageError(
                 f"The saved {self!r} was built for another game. Build it on the same one, or "
                 "checkpoint to another folder."
             )
-        super().load_state_dict(own)
+        super()._load_state(saved)
 
     def _mix(self, env: AbstractEnv) -> tuple[Player, list[Any], np.ndarray]:
         player, game, tree = mover_in(env), game_of(env), self._tree

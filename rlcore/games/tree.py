@@ -246,7 +246,7 @@ class Tree:
         if has_lanes(env) or seat_of(env)[1] is not None:
             raise UsageTypeError(f"{self._who} takes one whole game, not lanes or a view: {env!r}.")
         require_methods(env)
-        with copies_will_be_reset():
+        with copies_will_be_reset(env):
             game = env.copy()
         for player in seats(game):
             if not isinstance(space := ask(game.action_space, player), Discrete | Choices):

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._persist import state as states
 from rlcore._persist.names import is_ours, stored
-from rlcore._persist.state import Seeded
+from rlcore._persist.state import Saved, Seeded
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.learning import AbstractLearner
 from rlcore.learning.layers import require_shapes
@@ -213,11 +213,11 @@ class AgentBase(Pipe):
             listener.append(item)
         return item if self._acting else _copied(item)  # A policy's steps are its own.
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        saved = state.get("model") or {}
-        if isinstance(self.model, nn.Module) and saved.get(states.TAG) == "foreign":
-            require_shapes(self.model, saved["state"], "model")
-        super().load_state_dict(state)
+    def _load_state(self, saved: Saved) -> None:
+        model = saved.peek("model") or {}
+        if isinstance(self.model, nn.Module) and model.get(states.TAG) == "foreign":
+            require_shapes(self.model, model["state"], "model")
+        super()._load_state(saved)
 
 
 @stored(extra=["names", "steps"])
@@ -245,27 +245,14 @@ class AgentHead(Pipe):
             self.base.iterable.clear()  # Or their outputs would answer the next call.
             raise
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         steps = steps_of(self.source)
-        with states.one_pass(self):
-            saved = [
-                states.capture(step)
-                if hasattr(step, "state_dict")
-                else states.capture_attributes(step, frozenset({"source"}))
-                for step in steps
-            ]
-            return super().state_dict() | {"names": list(map(name_of, steps)), "steps": saved}
+        return super()._state_to_save() | {"names": list(map(name_of, steps)), "steps": steps}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own, steps = dict(state), steps_of(self.source)
-        require_steps(self, own.pop("names"))
-        with states.one_pass():
-            for step, saved in zip(steps, own.pop("steps"), strict=True):
-                if hasattr(step, "state_dict"):
-                    states.restore(step, saved)
-                else:
-                    states.restore_attributes(step, saved)
-            super().load_state_dict(own)
+    def _load_state(self, saved: Saved) -> None:
+        require_steps(self, saved.take("names"))
+        saved.take("steps", steps_of(self.source))
+        super()._load_state(saved)
 
 
 def _warn_of_unused_methods(cls: type) -> None:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
-import types
-import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator, ValuesView
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from rlcore._base.checks import UsageError
 from rlcore._persist import values
 from rlcore._persist.copying import twin_of, uncopyable_in
 from rlcore._persist.names import is_ours
@@ -26,7 +23,6 @@ from rlcore.policies.settings import Settings
 
 T = TypeVar("T")
 _SHARED = ExperienceSource, Run, ReplayBuffer, AbstractTrajectory, Spaces, Settings
-_CONTAINERS = list, tuple, set, frozenset, deque
 
 
 @dataclasses.dataclass
@@ -85,53 +81,23 @@ def is_built_in(*parts: object) -> bool:
 
 
 def _is_stock(layer: object) -> bool:
-    return type(layer).__module__.startswith(("rlcore.", "torch.nn.modules."))
+    return is_ours(type(layer)) or type(layer).__module__.startswith("torch.nn.modules.")
 
 
 def _copied(owner: T, memo: dict[int, Any], kinds: tuple[type, ...]) -> T:
-    _set_aside(owner, memo, kinds)
-    attempt, shared = dict(memo), list[str]()
+    """A twin that shares handles, envs and whatever is of one of these kinds."""
+    uncopyable: list[str] = []
     try:
-        twin = twin_of(owner, attempt, shared)
-        # deepcopy keeps its originals under the memo's own id, which another object may get next.
-        memo.setdefault(id(memo), []).extend(attempt.pop(id(attempt), ()))
-        memo.update(attempt)
-    except Exception:  # Copying runs users' code, which may raise anything.
-        twin, shared = owner, [f"{type(owner).__name__}{uncopyable_in(owner)},"]
-    for name in dict.fromkeys(shared):
-        _warn(name)
+        twin = twin_of(owner, memo, uncopyable, lambda v: isinstance(v, kinds) or is_env(v))
+    except Exception as error:  # Copying runs users' code, which may raise anything.
+        raise _cannot_copy(owner, f"{uncopyable_in(owner)} ({error})") from error
+    if uncopyable:
+        raise _cannot_copy(owner, f", because of {', '.join(dict.fromkeys(uncopyable))}")
     return copy.copy(owner) if twin is owner else twin
 
 
-def _set_aside(owner: object, memo: dict[int, Any], kinds: tuple[type, ...]) -> None:
-    """Put into `memo` what is of one of these kinds, or an env, so that it is shared."""
-    seen, unseen = set(), [owner]
-    while unseen:
-        if id(value := unseen.pop()) in seen or id(value) in memo:
-            continue
-        seen.add(id(value))
-        if isinstance(value, kinds) or is_env(value):
-            memo[id(value)] = value
-        elif values.is_tensor(value):
-            if not value.is_leaf:  # Torch copies no result of a computation.
-                memo[id(value)] = value.detach().clone()
-        elif not isinstance(value, type | types.ModuleType) and not values.is_handle(value):
-            unseen += [part for part in _parts(value) if type(part) not in values.SCALARS]
-
-
-def _parts(value: object) -> Iterable[object]:
-    if isinstance(value, types.MethodType):
-        return [value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    items = value.values() if isinstance(value, dict) else value
-    held = items if isinstance(items, (*_CONTAINERS, ValuesView)) else ()
-    return [*held, *values.attributes(value).values()]
-
-
-def _warn(name: str) -> None:
-    warnings.warn(
-        f"{name} can't be copied, so evaluations and snapshots share it, and may change it. If "
-        "that is right, hold it in an object whose __deepcopy__ returns self.",
-        stacklevel=2,
+def _cannot_copy(owner: object, why: str) -> UsageError:
+    return UsageError(
+        f"{type(owner).__name__} can't be copied for an evaluation or a snapshot{why}. If they "
+        "may share that value, hold it in an object whose __deepcopy__ returns self."
     )

@@ -132,10 +132,15 @@ def test_functions_spaces_and_dates_that_were_swapped_in_reach_copies():
         assert twin.child(4).reward() == 5 and twin.action_space() == Discrete(5)
 
 
-def test_a_checkpoint_names_a_function_that_the_run_has_swapped(tmp_path):
-    swap = DoEveryNSteps(2, lambda t, agent, env: env.set_attr("read", lambda core: 5))
-    with pytest.warns(UserWarning, match="Goal.read"):
-        run(RandomPolicy(), Goal(), StopAfterNSteps(4), [swap, Checkpoint(tmp_path)], seed=0)
+def test_a_function_that_the_run_has_swapped_in_is_resumed(tmp_path):
+    def swap(t, agent, env):
+        if t == 2:
+            env.set_attr("read", lambda core: 5)
+
+    for steps in (4, 9):
+        hooks = [TotalRewardPerEpisode(), DoEveryNSteps(1, swap), Checkpoint(tmp_path)]
+        run(RandomPolicy(), Goal(), StopAfterNSteps(steps), hooks, seed=0)
+    assert hooks[0].rewards == [7, 15, 15]
 
 
 @pytest.mark.parametrize("lanes", [None, 2])

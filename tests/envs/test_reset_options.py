@@ -141,10 +141,11 @@ def test_a_curriculum_resumes_in_mid_episode(kind, tmp_path):
 
 def test_lanes_that_start_new_episodes_on_resuming_keep_their_options(tmp_path):
     build = ALL["async NextStep"]
-    with build() as env:
+    with build() as env, pytest.warns(UserWarning, match="will be refused"):
         run(RandomPolicy(), env, StopAfterNSteps(8), [Curriculum(), Checkpoint(tmp_path)], seed=0)
-    with build() as env, pytest.warns(UserWarning, match="a new episode starts"):
-        run(RandomPolicy(), env, StopAfterNSteps(10), [Curriculum(), Checkpoint(tmp_path)], seed=0)
+    hooks = [Curriculum(), Checkpoint(tmp_path, exact=False)]
+    with build() as env, pytest.warns(UserWarning, match="is not exact|will be refused"):
+        run(RandomPolicy(), env, StopAfterNSteps(10), hooks, seed=0)
     assert env.reward().tolist() == [3, 3]
 
 
@@ -190,7 +191,7 @@ def test_cartpole_starts_where_its_options_say(build):
     assert Starts.seen == sorted(Starts.seen, reverse=True) and set(Starts.seen) == {0.02, 0}
 
 
-def test_a_function_among_the_options_is_the_scripts_or_is_named(tmp_path):
+def test_a_function_among_the_options_is_resumed(tmp_path):
     class Asking(Simulated):
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=seed, options={"level": options["pick"]()})
@@ -207,9 +208,8 @@ def test_a_function_among_the_options_is_the_scripts_or_is_named(tmp_path):
         return env.reward()
 
     assert train(1) == train(2) == train(5) == 2
-    swap = DoEveryNSteps(1, lambda t, _, env: env.set_attr("reset_options", {"pick": int}))
-    with pytest.warns(UserWarning, match="reset_options"):
-        train(2, swap)
+    swap = DoEveryNSteps(1, lambda t, _, env: env.set_attr("reset_options", {"pick": lambda: 4}))
+    assert [train(steps, swap) for steps in (2, 3, 5)] == [2, 2, 4]
 
 
 def test_an_envs_own_attribute_of_that_name_still_works(monkeypatch):

@@ -119,9 +119,11 @@ def test_ataris_own_lanes_take_any_seed():
 def test_resuming_ataris_own_lanes_says_that_new_episodes_start(tmp_path):
     with as_env(atari_lanes(autoreset_mode="SameStep", noop_max=0)) as env:
         hooks = [StepsPerEpisode(), Checkpoint(tmp_path)]
-        run(RandomPolicy(), env, StopAfterNSteps(50), hooks, seed=0)
-        with pytest.warns(UserWarning, match="not exact: a new episode starts"):
-            run(RandomPolicy(), env, StopAfterNSteps(99), [hooks[0], Checkpoint(tmp_path)], seed=0)
+        with pytest.warns(UserWarning, match="will be refused"):
+            run(RandomPolicy(), env, StopAfterNSteps(50), hooks, seed=0)
+        hooks[1] = Checkpoint(tmp_path, exact=False)
+        with pytest.warns(UserWarning, match="is not exact|will be refused"):
+            run(RandomPolicy(), env, StopAfterNSteps(99), hooks, seed=0)
         assert hooks[0].steps == [20] * 4
 
 

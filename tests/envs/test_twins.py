@@ -202,7 +202,7 @@ def test_a_generator_that_outlives_a_reset_is_named_and_one_that_reset_makes_res
 
     rewards(True, 6)
     assert rewards(True, 12) == [[0, 1, 2, 3]] * 3
-    with pytest.warns(UserWarning, match="Streaming.stream changed"):
+    with pytest.warns(UserWarning, match="Streaming.stream can't be stored"):
         rewards(False, 6)
 
 

@@ -3,6 +3,7 @@ import errno
 import functools
 import io
 import itertools
+import secrets
 import shutil
 import signal
 import subprocess
@@ -291,7 +292,7 @@ def test_another_network_is_refused_by_name(tmp_path):
         script(single(cart_pole, lambda env: dqn(env, hidden=(9,))), tmp_path)
 
 
-def test_settings_come_from_the_script_unless_the_run_changed_them(tmp_path):
+def test_settings_come_from_the_script_and_envs_from_the_checkpoint(tmp_path):
     def attempt(steps, rate, pay, gravity):
         agent, env, pole = Bandit(rate), Count(pay=pay), cart_pole()
         pole.gravity = gravity
@@ -301,7 +302,8 @@ def test_settings_come_from_the_script_unless_the_run_changed_them(tmp_path):
         return agent.rate, agent.updates, env.pay, pole.gravity
 
     attempt(2, rate=0.1, pay=1, gravity=9.8)
-    assert attempt(3, rate=0.5, pay=2, gravity=1.0) == (0.5, 3, 7, 1.0)
+    with pytest.warns(UserWarning, match="built CartPoleEnv.gravity with other.*set_attr"):
+        assert attempt(3, rate=0.5, pay=2, gravity=1.0) == (0.5, 3, 7, 9.8)
 
 
 def test_a_new_learning_rate_comes_from_the_script(tmp_path):
@@ -320,8 +322,9 @@ def test_progress_that_is_back_where_it_began_is_no_setting(tmp_path):
             super().reset()
             self.goal = 0
 
-    for draw in (0, 1):
-        run(zero, env := Goal(draw), StopAfterNSteps(2), Checkpoint(tmp_path))
+    run(zero, Goal(0), StopAfterNSteps(2), Checkpoint(tmp_path))
+    with pytest.warns(UserWarning, match="Goal.goal"):
+        run(zero, env := Goal(1), StopAfterNSteps(2), Checkpoint(tmp_path))
     assert env.goal == 0
 
 
@@ -411,55 +414,56 @@ def test_an_unseeded_agent_that_joins_after_the_checkpoint_starts_as_it_would(tm
 
 
 class Simulated(Count):
-    """Keeps its state where no state_dict finds it."""
+    """Keeps its state in a generator."""
 
     def reset(self):
         super().reset()
-        self.simulator = io.StringIO()
+        self.simulator = (t for t in range(1, 9))
+        self.shown = 0
 
     def act(self, action):
         super().act(action)
-        self.simulator.write(".")
+        self.shown = next(self.simulator)
 
     def state(self):
-        return self.simulator.tell()
+        return self.shown
 
 
 class Unrepeatable(gymnasium.Env):
     observation_space, action_space = Discrete(10**6), Discrete(2)
-    ticks = itertools.count()
 
     def reset(self, seed=None):
-        self.simulator = io.StringIO()
-        return next(self.ticks), {}
+        self.simulator = (t for t in range(1, 9))
+        return secrets.randbelow(10**6), {}
 
     def step(self, action):
-        self.simulator.write(".")
-        return next(self.ticks), 1.0, self.simulator.tell() == 3, False, {}
+        return secrets.randbelow(10**6), 1.0, next(self.simulator) == 3, False, {}
 
 
+@pytest.mark.filterwarnings("ignore:Simulated.simulator can't be stored")
 @pytest.mark.parametrize("lanes", [False, True])
 @pytest.mark.parametrize("kind", [Simulated, Unrepeatable])
-def test_an_env_that_cannot_be_restored_starts_a_new_episode(tmp_path, kind, lanes):
-    def attempt(stop):
+def test_an_env_that_cannot_be_restored_is_refused_or_starts_a_new_episode(tmp_path, kind, lanes):
+    def attempt(stop, exact=True):
         env, total = make_vec(kind, 1) if lanes else kind(), TotalRewardPerEpisode()
-        run(agent := Bandit(), env, stop, [total, Checkpoint(tmp_path)], seed=0)
+        run(agent := Bandit(), env, stop, [total, Checkpoint(tmp_path, exact=exact)], seed=0)
         return total.rewards, agent.updates
 
     attempt(StopAfterNSteps(5))
-    with pytest.warns(UserWarning, match="not exact: a new episode"):
-        assert attempt(StopAfterNEpisodes(2)) == ([3, 3], 8)
+    with pytest.raises(UsageError, match="can't be resumed exactly.*--inexact"):
+        attempt(StopAfterNEpisodes(2))
+    with pytest.warns(UserWarning, match="The resume is not exact"):
+        assert attempt(StopAfterNEpisodes(2), exact=False) == ([3, 3], 8)
 
 
-def test_a_line_up_that_cannot_be_found_again_says_so(tmp_path):
-    def attempt(steps):
+def test_a_line_up_may_hold_a_function_that_it_makes_itself(tmp_path):
+    def attempt(folder, steps):
         team = MultiAgentPolicy(lambda: {"X": lambda env: env.legal_action_space()[0], "O": agent})
         agent = Bandit()
-        run(team, TicTacToeEnv(), StopAfterNSteps(steps), Checkpoint(tmp_path), seed=0)
+        run(team, TicTacToeEnv(), StopAfterNSteps(steps), Checkpoint(tmp_path / folder), seed=0)
+        return agent.weights.tolist()
 
-    attempt(2)
-    with pytest.warns(UserWarning, match="Define it outside"):
-        attempt(9)
+    assert attempt("parts", 2) != attempt("parts", 19) == attempt("whole", 19)
 
 
 def test_mistakes(tmp_path):

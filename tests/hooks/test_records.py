@@ -200,7 +200,7 @@ def test_a_long_record_of_rewards_is_resumed(tmp_path, env):
         hooks = [RewardsPerEpisode(), Checkpoint(tmp_path / folder)]
         return run(zero, env(), StopAfterNSteps(steps), hooks, seed=0)[0]
 
-    assert isinstance(train("cut", 2_000).state_dict()["rewards"], tuple)
+    train("cut", 2_000)
     assert train("cut", 2_100).rewards == train("whole", 2_100).rewards
 
 

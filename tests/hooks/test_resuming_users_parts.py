@@ -1,4 +1,4 @@
-"""Whatever a user's part holds is resumed exactly, or a warning names the attribute."""
+"""Whatever a user's part holds is resumed exactly, or the resume is refused by its name."""
 
 import collections
 import datetime
@@ -6,11 +6,13 @@ import decimal
 import enum
 import errno
 import fractions
+import functools
 import io
 import itertools
 import os
 import pathlib
 import queue
+import sys
 import threading
 import types
 import uuid
@@ -18,9 +20,11 @@ import zoneinfo
 
 import gymnasium
 import numpy as np
+import pandas
 import polars
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 
 from rlcore import AbstractHook, MultiAgentPolicy, RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore._base.checks import UsageError
@@ -76,13 +80,39 @@ def called(module):
     module.seen += 1
 
 
-def play(folder, steps, *hooks, env=None):
-    hooks = [*hooks, Checkpoint(folder, every=20)]
+def play(folder, steps, *hooks, env=None, **options):
+    hooks = [*hooks, Checkpoint(folder, every=20, **options)]
     run(RandomPolicy(), Count() if env is None else env, StopAfterNSteps(steps), hooks, seed=0)
 
 
 def n_of(helper):
     return helper.n
+
+
+def advance(iterator):
+    next(iterator)
+
+
+def ticker(ticks):
+    def tick():
+        nonlocal ticks
+        ticks += 1
+        return ticks
+
+    return tick
+
+
+def longer_queue(old):
+    new = queue.Queue()
+    new.queue.extend([*old.queue, 1])
+    return new
+
+
+def move_through_a_view(helper):
+    if not hasattr(helper, "whole"):
+        helper.whole = np.zeros(4)
+        helper.part = helper.whole[1:3]
+    helper.part += 1
 
 
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
@@ -114,6 +144,31 @@ KINDS = {
     "new Counter": (dict, lambda v: collections.Counter(a=v.get("a", 0) + 1), repr),
     "new defaultdicts": (list, lambda v: v.append(collections.defaultdict(list, a=[1])), repr),
     "a module's own": (Counting, called, lambda v: (v.calls, v.seen.item())),
+    "cycle": (lambda: itertools.cycle("abcdefg"), advance, next),
+    "iterator in a list": (
+        lambda: [1, iter(range(999))],
+        lambda v: advance(v[1]),
+        lambda v: next(v[1]),
+    ),
+    "text": (io.StringIO, lambda v: v.write("a") and None, io.StringIO.getvalue),
+    "fewer functions": (lambda: [min] * 199, lambda v: v.pop() and None, repr),
+    "rotated functions": (lambda: [min, max, n_of], lambda v: [*v[1:], v[0]], repr),
+    "a new lambda": (lambda: lambda: 0, lambda v: (lambda n: lambda: n)(v() + 1), lambda v: v()),
+    "a new closure": (lambda: ticker(0), lambda v: ticker(v()), lambda v: v()),
+    "a closure's own count": (lambda: ticker(0), lambda v: v() and None, lambda v: v()),
+    "a frame": (lambda: polars.DataFrame({"a": [1]}), lambda v: v + 1, repr),
+    "a frame in place": (lambda: pandas.DataFrame({"a": [1]}), lambda v: v.__iadd__(1), repr),
+    "a sparse tensor": (lambda: torch.eye(2).to_sparse(), lambda v: v * 1.01, repr),
+    "a space": (lambda: Discrete(1), lambda v: Discrete(v.n + 1), repr),
+    "a new queue": (queue.Queue, longer_queue, queue.Queue.qsize),
+    "a new network": (lambda: None, lambda v: torch.nn.Linear(1, 1), lambda v: v.weight.item()),
+    "deep lists": (list, lambda v: [v], repr),
+    "many records": (
+        list,
+        lambda v: v.extend(Helper(n=len(v)) for _ in range(30)),
+        lambda v: [h.n for h in v],
+    ),
+    "a view": (lambda: Helper(), move_through_a_view, lambda v: v.whole.tolist()),
     "a Gymnasium env": (
         lambda: (env := gymnasium.make("Pendulum-v1"), env.reset(seed=0))[0],
         lambda env: env.step([1.0]) and None,
@@ -127,6 +182,7 @@ def test_it_is_resumed_exactly(tmp_path, kind):
     build, step, shown = KINDS[kind]
 
     def script(folder, steps):
+        torch.manual_seed(0)
         play(tmp_path / folder, steps, hook := Holder(build(), step))
         return shown(hook.value)
 
@@ -137,42 +193,35 @@ def ticking():
     yield from range(1000)
 
 
-class Closing(AbstractHook):
-    def __init__(self):
-        ticks = 0
-
-        def tick():
-            nonlocal ticks
-            ticks += 1
-
-        self.value = tick
-
-    def post_act(self, agent, env):
-        self.value()
-
-
-def advance(iterator):
-    next(iterator)
-
-
 LOST = {
     "generator": lambda: Holder(ticking(), advance),
-    "cycle": lambda: Holder(itertools.cycle("abc"), advance),
-    "iterator in a list": lambda: Holder([1, iter(range(99))], lambda v: advance(v[1])),
-    "text": lambda: Holder(io.StringIO(), lambda v: v.write("a") and None),
-    "another function": lambda: Holder(min, lambda v: max),
-    "fewer functions": lambda: Holder([min] * 99, lambda v: v.pop() and None),
-    "a frame": lambda: Holder(polars.DataFrame({"a": [1]}), lambda v: v + 1),
-    "a space": lambda: Holder(None, lambda v: gymnasium.spaces.Discrete(3)),
-    "its own closure": Closing,
+    "generator in a list": lambda: Holder([1, ticking()], lambda v: advance(v[1])),
+    "new generator": lambda: Holder(None, lambda v: ticking()),
+    "new helper with a file": lambda: Holder(None, lambda v: Helper(file=sys.__stderr__)),
+    "too deep": lambda: Holder(None, lambda v: functools.reduce(lambda x, _: [x], range(999), v)),
 }
 
 
 @pytest.mark.parametrize("kind", LOST)
-def test_what_changes_and_cannot_be_stored_is_named_once(tmp_path, kind):
-    with pytest.warns(UserWarning, match=r"step 20 will not be exact: \w+\.value changed") as said:
+def test_what_cannot_be_stored_is_named_once_and_the_resume_is_refused(tmp_path, kind):
+    with pytest.warns(UserWarning, match="Holder.value can't be stored.* step 20 will be") as said:
         play(tmp_path, 50, LOST[kind]())
     assert len(said) == 1
+    with pytest.raises(UsageError, match=r"Holder.value could not be stored.*exact=False"):
+        play(tmp_path, 60, LOST[kind]())
+
+
+def test_an_inexact_resume_keeps_the_scripts_object_and_starts_a_new_episode(tmp_path):
+    with pytest.warns(UserWarning, match="Holder.value"):
+        play(tmp_path, 50, Holder(ticking(), advance))
+    with pytest.warns(UserWarning, match="Holder.value"):
+        play(tmp_path, 51, hook := Holder(ticking(), advance), env=(env := Count()), exact=False)
+    assert (next(hook.value), env.acts, env.state()) == (1, 51, 1)
+
+
+def test_a_file_that_the_run_has_read_from_is_named(tmp_path):
+    with open(__file__) as file, pytest.warns(UserWarning, match="Holder.value can't be stored"):
+        play(tmp_path, 20, Holder(file, advance))
 
 
 @pytest.mark.parametrize(
@@ -189,7 +238,7 @@ def test_what_cannot_be_stored_but_stays_as_it_was_is_quiet(tmp_path, value):
 class Drawing(Count):
     def __init__(self):
         super().__init__()
-        self.draws = iter(range(1000))
+        self.draws = ticking()
 
     def act(self, action):
         super().act(action)
@@ -198,20 +247,17 @@ class Drawing(Count):
 
 @pytest.mark.parametrize("processes", [False, 1])
 def test_it_is_named_in_a_lane_too(tmp_path, processes):
-    with make_vec(Drawing, 2, processes) as env, pytest.warns(UserWarning, match="Drawing.draws"):
+    with (
+        make_vec(Drawing, 2, processes) as env,
+        pytest.warns(UserWarning, match="Drawing.draws can't"),
+    ):
         play(tmp_path, 30, env=env)
 
 
-def test_a_file_opened_during_the_run_is_named_on_resuming(tmp_path):
-    play(tmp_path, 30, Holder(None, lambda v: v or io.BytesIO()))
-    with pytest.warns(UserWarning, match="handle in Holder.value"):
-        play(tmp_path, 30, Holder(None, lambda v: v or io.BytesIO()))
-
-
-def test_a_structure_too_deep_to_store_is_named_and_the_run_goes_on(tmp_path):
-    with pytest.warns(UserWarning, match="Holder.value is nested too deeply"):
-        play(tmp_path, 40, hook := Holder(None, lambda v: [[[[[[[[[[[v]]]]]]]]]]]))
-    assert hook.value
+def test_a_file_that_is_opened_on_first_use_is_opened_again(tmp_path):
+    for steps in (30, 50):
+        play(tmp_path, steps, hook := Holder(None, lambda v: v or (tmp_path / "log").open("a")))
+        hook.value.close()
 
 
 @pytest.mark.parametrize("build", [lambda: {"n": 0}, lambda: [0], lambda: np.zeros(1)])
@@ -314,7 +360,8 @@ def test_a_large_read_only_array_is_stored_once_and_shared(tmp_path):
     terrain = (env := Mapped()).terrain
     play(tmp_path, 60, env=env)
     assert env.terrain is terrain is twin_of(env).terrain
-    play(tmp_path, 70, env=(other := Mapped(2)))
+    with pytest.warns(UserWarning, match="built Mapped.terrain with other values"):
+        play(tmp_path, 70, env=(other := Mapped(2)))
     assert other.terrain[0] == 1 and not other.terrain.flags.writeable
 
 

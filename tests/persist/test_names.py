@@ -60,7 +60,8 @@ def migrated(cls, keys, version):
             new = {old: k for tag in tags for old, k in migration.renamed.get(tag, {}).items()}
             keys = {new.get(key, key) for key in keys}
             keys |= {key for tag in tags for key in migration.added.get(tag, ())}
-            keys -= {key for tag in tags for key in migration.dropped.get(tag, ())}
+            for gone in (migration.consumed, migration.dropped):
+                keys -= {key for tag in tags for key in gone.get(tag, ())}
     return keys
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import io
 import random
+import sys
 
 import Box2D
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from gymnasium.spaces import Discrete
 
 from rlcore._base.checks import UsageError
-from rlcore._persist import archive, state
+from rlcore._persist import archive, names
 from rlcore._persist.state import Stateful
 
 
@@ -98,11 +99,9 @@ def test_modules_and_optimisers_are_loaded_in_place(carry):
     assert step(carry(source, build())) == step(source)
 
 
-def test_a_state_is_a_copy_unless_borrowed():
+def test_a_state_is_a_copy():
     box = Box(array=np.zeros(2), items=[1])
     saved = box.state_dict()
-    with state.borrowing():
-        assert box.state_dict()["array"] is box.array
     for _ in range(2):
         box.array += 1
         box.items.append(2)
@@ -111,8 +110,7 @@ def test_a_state_is_a_copy_unless_borrowed():
 
 
 def test_functions_and_handles_are_left_alone(carry):
-    file = io.StringIO()
-    source = Box(f=print, file=file, mixed=[len, 1], writer=Plain(file), world=Box2D.b2World())
+    source = Box(f=print, file=sys.stdout, mixed=[len, 1], world=Box2D.b2World())
     assert list(source.state_dict()) == ["mixed"]
     assert carry(source, Box(mixed=[max, 0])).mixed == [max, 1]
 
@@ -171,4 +169,4 @@ def test_nested_default_dicts_keep_their_defaults(carry):
 
 def test_a_saved_class_name_never_causes_an_import():
     with pytest.raises(UsageError, match="import its module first"):
-        state.find_class("this_module_is_not_imported:Thing", object)
+        names.find_class("this_module_is_not_imported:Thing", object)

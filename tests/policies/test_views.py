@@ -101,7 +101,7 @@ def test_a_view_shares_the_weights_and_the_buffer_and_a_snapshot_has_its_own_wei
 def test_what_cannot_be_copied_is_named():
     agent = assembled()
     agent.policy.feed = types.SimpleNamespace(ticks=(n for n in range(9)))
-    with pytest.warns(UserWarning, match=r"\.ticks can't be copied"):
+    with pytest.raises(ValueError, match=r"can't be copied.*because of SimpleNamespace\.ticks"):
         evaluate(agent, make("CartPole-v1"), 1)
 
 

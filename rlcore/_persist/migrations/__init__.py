@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rlcore._persist import baseline, names
+from rlcore._persist import names, nodes
 from rlcore._persist.migrations import version_1, version_2_agents, version_2_envs, version_2_runs
 from rlcore._persist.migrations.table import SKIP, VERSION
 
@@ -19,18 +19,6 @@ MIGRATIONS = {
     2: [version_2_agents.MIGRATION, version_2_envs.MIGRATION, version_2_runs.MIGRATION],
 }
 """What leads from each version to the next."""
-
-DOCUMENTS: dict[str, dict[int, Mapping[str, object]]] = {
-    "rlcore.config": {1: {"track": None, "track_in": None}}
-}
-"""For JSON files, by format and version: the keys that the next version added, and their values."""
-
-
-def upgraded_document(content: dict[str, Any], version: int) -> dict[str, Any]:
-    """A JSON file of `version`, with the keys that it has in the latest."""
-    for step, added in DOCUMENTS.get(content["format"], {}).items():
-        content = {**content, **added} if version <= step else content
-    return content
 
 
 def class_name(name: str, version: int) -> str:
@@ -64,12 +52,40 @@ def upgraded(
     return state
 
 
-def respelt(cls: type, state: Mapping[str, Any]) -> dict[str, Any]:
-    """A state from `state_dict()`, which names no version: only its keys show that it is old."""
-    for version in MIGRATIONS:
-        if not (_keys_that_go(cls, version) - names.keys_of(cls).all).isdisjoint(state):
-            return dict(upgraded(cls, state, version, {}))
-    return dict(state)
+def upgraded_state_dict(cls: type, state: Mapping[str, Any]) -> dict[str, Any]:
+    """What `state_dict()` gave. Before version 3, only its keys show which version it is of."""
+    version = state.get(nodes.EXTENDED, VERSION)
+    for step in () if nodes.EXTENDED in state else reversed(MIGRATIONS):
+        if not (_keys_that_go(cls, step) - names.keys_of(cls).all).isdisjoint(state):
+            version = step
+    own = {key: node for key, node in state.items() if key != nodes.EXTENDED}
+    return dict(upgraded(cls, own, version, {}))
+
+
+def dated(cls: type, state: Any, version: int) -> Any:
+    """What a user's `state_dict` returned, with the version of those keys in it that are ours."""
+    has_ours = isinstance(state, dict) and not names.keys_of(cls).all.isdisjoint(state)
+    return state | {nodes.EXTENDED: version} if has_ours and version < 3 else state
+
+
+def upgraded_checkpoint(saved: dict[str, Any], version: int) -> None:
+    """Bring a checkpoint's layout up to date. Its parts are migrated as they are restored."""
+    if version < 3:
+        version_2_runs.convert_checkpoint(saved, version)
+
+
+def upgraded_outline(
+    outline: Mapping[str, str], now: Mapping[str, str], version: int
+) -> Mapping[str, str]:
+    """What a checkpoint requires of the script, with today's names for the layers of its env."""
+    return version_2_envs.upgraded_outline(outline, now) if version < 3 else outline
+
+
+def other_roots(
+    version: int, pickers: Sequence[object], is_member: Callable[[object], bool]
+) -> dict[str, object]:
+    """The objects that a checkpoint of `version` stored under names that are no longer in use."""
+    return version_2_runs.line_up_roots(pickers, is_member) if version < 3 else {}
 
 
 def _keys_that_go(cls: type, step: int) -> set[str]:
@@ -92,13 +108,14 @@ def _renamed(cls: type, state: Mapping[str, Any], step: int) -> dict[str, Any]:
     def key_now(key: str) -> str:
         if key in new:
             return new[key]
-        is_users = key in taken or (step == 1 and key not in ours and key != baseline.KEY)
+        is_users = key in taken or (step == 1 and key not in ours and key != nodes.UNCHANGED)
         needs_mark = names.is_ours(cls) or key in ours
         return names.USERS + key if is_users and needs_mark else key
 
     renamed = {key_now(key): node for key, node in state.items()}
-    if baseline.KEY in state:
-        renamed[baseline.KEY] = {key_now(key): v for key, v in state[baseline.KEY].items()}
+    if nodes.UNCHANGED in state:  # The classes that it names may have other tags by now.
+        forms = state[nodes.UNCHANGED].items()
+        renamed[nodes.UNCHANGED] = {key_now(k): v for k, v in forms if not str(v).startswith("a ")}
     return renamed
 
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from rlcore._persist import names
+from rlcore._persist.nodes import SKIP, State
+
+__all__ = ["SKIP", "VERSION", "Migration", "State", "part"]
 
 VERSION = 3
 """The version of agent files and checkpoints that this release writes."""
-SKIP = {"@": "skip"}
-"""In a state, it leaves an attribute as it is."""
-
-State = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Migration:
         added: New keys. Their attributes stay as the constructor made them.
         converted: Changes the state in place, once it has its new keys. It may rebuild the whole
             subtree. Each part in there is migrated later, from the version that its node names.
+        consumed: Keys that `converted` takes out. Unlike dropped ones, users may name theirs so.
         dropped: Keys that are read no more. They go last, so `converted` still sees them.
     """
 
@@ -35,6 +34,7 @@ class Migration:
     renamed: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
     added: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     converted: Mapping[str, Callable[[State], None]] = dataclasses.field(default_factory=dict)
+    consumed: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     dropped: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
 
 

@@ -1,5 +1,147 @@
-"""From version 2, for hooks, stop conditions and the adapters of other libraries' envs."""
+"""From version 2, for a checkpoint's layout, for hooks, and for other libraries' envs."""
 
-from rlcore._persist.migrations.table import Migration
+from __future__ import annotations
 
-MIGRATION = Migration()
+import inspect
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rlcore._persist import nodes, values
+from rlcore._persist.migrations.table import Migration, State, part
+from rlcore._persist.nodes import SKIP, TAG, bare, is_skip, tag_of_node, tagged
+
+
+def convert_checkpoint(saved: State, version: int) -> None:
+    """Make the stop conditions parts like any other. They had not yet counted the saved step."""
+    stops = {name: part(state, version) for name, state in saved.pop("stops").items()}
+    roots = saved["parts"] | saved.pop("users' stops") | stops
+    saved["parts"] = {TAG: "apart", "roots": nodes.rewritten(roots, _method), "has paths": False}
+    saved |= {"is checked": False, "answers": {}, "settings": {}}
+
+
+def _method(old: object, node: Any) -> Any:
+    """A bound method was stored as its object."""
+    return tagged("patch", {"__self__": node["state"]}) if tag_of_node(node) == "method" else node
+
+
+def line_up_roots(pickers: Sequence[object], is_member: Callable[[object], bool]) -> State:
+    """The policies, hooks and functions that line-up functions name, which were stored by name."""
+    found = {}
+    for index, picker in enumerate(pickers):
+        for name, value in _named_by(picker):
+            items: Any = [("", value)]
+            if isinstance(value, list | tuple | deque | dict):
+                items = enumerate(value.values() if isinstance(value, dict) else value)
+            for place, item in items:
+                if name == "self" or is_member(item) or inspect.isfunction(item):
+                    found[f"line-up {index} {name} {place}".strip()] = item
+    return found
+
+
+def _named_by(picker: object) -> Iterator[tuple[str, object]]:
+    if inspect.ismethod(picker):
+        yield "self", picker.__self__
+        yield from values.attributes(picker.__self__).items()
+    if inspect.isfunction(function := getattr(picker, "__func__", picker)):
+        yield from values.contents(values.Place(function))
+
+
+def _rewards(state: State) -> None:
+    """Many episodes' rewards were packed into one array for each player."""
+    if isinstance(packed := state.get("rewards"), tuple):
+        players, records = [], []
+        for player, numbers, ends in packed:
+            flat, bounds = numbers.tolist(), itertools.pairwise([0, *ends.tolist()])
+            players.append(player)
+            records.append([flat[start:end] for start, end in bounds])
+        state["rewards"] = records[0] if players == [None] else tagged("dict", (players, records))
+
+
+def _frames(state: State) -> None:
+    """A buffer's frames were stored as their bare keys."""
+    state["frames"] = part(state["frames"], 2)
+
+
+def _steps(state: State) -> None:
+    """A pipeline's step that has no `state_dict` was stored as its bare attributes."""
+    state["steps"] = [s if tag_of_node(s) else tagged("patch", s) for s in state["steps"]]
+
+
+def _layers(state: State) -> None:
+    """Each layer of a foreign env was stored as its bare attributes."""
+    if isinstance(layers := state.get("layers"), list):
+        state["layers"] = [_layer(index, own) for index, own in enumerate(layers)]
+
+
+def _layer(index: int, attributes: State) -> State:
+    return tagged("patch", attributes) | {"label": f"layer {index}"}
+
+
+def _foreign_env(state: State) -> None:
+    """An env that is replayed had its data by path, and its spaces' generators apart from that."""
+    data = [] if is_skip(state.get("data", SKIP)) else _unescaped(state["data"])
+    if "start" in state and "layers" not in state:
+        start = _unescaped(state["start"]) or {}
+        depth = len(data or start.get("layers", ()))
+        state["layers"] = [{} for _ in range(depth)] or SKIP
+        if start:
+            own = start.pop("data", [])
+            start["layers"][-1] = start["layers"][-1] | _by_path(own, "start")
+            _layers(start)
+            state["start"] = _escaped(start, {"options"})
+    for index, own in enumerate(data):
+        state["layers"][index] = state["layers"][index] | _by_path(own, index)
+    if state.get("spaces") and not is_skip(state["spaces"]) and not is_skip(state["layers"]):
+        state["layers"][-1] |= state["spaces"]
+    _layers(state)
+
+
+def _by_path(data: list[tuple[tuple[Any, ...], Any]], scope: object) -> State:
+    """Values by path, as nested patches. They were captured with labels of their own."""
+
+    def relabelled(old: object, node: Any) -> Any:
+        key = "state" if tag_of_node(node) == "same" else "label"
+        return (
+            node | {key: f"data {scope} {node[key]}"} if tag_of_node(node) and key in node else node
+        )
+
+    attributes: State = {}
+    for (*holders, last), node in data:
+        held = attributes
+        for key in holders:
+            held = held.setdefault(key, tagged("patch", {}))["state"]
+        held[last] = nodes.rewritten(node, relabelled)
+    return attributes
+
+
+def _unescaped(node: Any) -> Any:
+    """The tree that was itself captured as data. The reset's options are no tree, and stay."""
+    node = bare(node)
+    if tag_of_node(node) == "dict":
+        node = dict(zip(*node["state"], strict=True))
+    elif tag_of_node(node):
+        return node
+    if isinstance(node, dict):
+        return {key: held if key == "options" else _unescaped(held) for key, held in node.items()}
+    return type(node)(map(_unescaped, node)) if isinstance(node, list | tuple) else node
+
+
+def _escaped(tree: State, kept: set[str]) -> State:
+    def escaped(old: object, node: Any) -> Any:
+        return tagged("dict", (list(node), list(node.values()))) if tag_of_node(node) else node
+
+    return {k: node if k in kept else nodes.rewritten(node, escaped) for k, node in tree.items()}
+
+
+MIGRATION = Migration(
+    converted={
+        "AgentHead": _steps,
+        "ForeignEnv": _foreign_env,
+        "GymnasiumBackend": _layers,
+        "ReplayBuffer": _frames,
+        "RewardsPerEpisode": _rewards,
+    },
+    dropped={"ForeignEnv": ["data", "spaces"]},
+)

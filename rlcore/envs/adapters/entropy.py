@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
+
+from rlcore._persist.values import Kind, Place, walk
 
 _DEPTH, _WIDTH = 3, 64
 
 
-def generators_in(parts: Iterable[object], depth: int = _DEPTH) -> dict[int, object]:
-    """The generators that some objects hold near their surface, by id."""
-    found: dict[int, object] = {}
-    for part in parts:
-        if isinstance(part, np.random.Generator | np.random.RandomState | random.Random):
-            found[id(part)] = part
-        elif depth and isinstance(part, dict | list | tuple):
-            if len(part) <= _WIDTH:
-                found |= generators_in(part.values() if isinstance(part, dict) else part, depth - 1)
-        # A space makes its generator on first use, and no episode is drawn from it.
-        elif depth and not callable(part) and not hasattr(type(part), "from_jsonable"):
-            found |= generators_in(getattr(part, "__dict__", {}).values(), depth - 1)
-    return found
+def generators_in(layers: Sequence[object]) -> dict[int, object]:
+    """The generators that the layers of an env hold near their surface, by id."""
+    # A space is not entered: it makes its generator on first use, and no episode is drawn from it.
+    places = (place for layer in layers for place in walk(layer, _is_near_the_surface))
+    return {id(place.value): place.value for place in places if place.kind is Kind.GENERATOR}
+
+
+def _is_near_the_surface(place: Place) -> bool:
+    depth, at = 0, place.parent
+    while at is not None:
+        depth, at = depth + 1, at.parent
+    is_small = isinstance(place.value, dict | list | tuple) and len(place.value) <= _WIDTH
+    return depth < _DEPTH and (is_small or place.kind in (Kind.OBJECT, Kind.PART))
 
 
 def is_unseeded(generator: object) -> bool:
@@ -32,4 +34,4 @@ def is_unseeded(generator: object) -> bool:
         return isinstance(entropy, int) and entropy >= 2**64  # The system gives 128 bits.
     if isinstance(generator, np.random.RandomState):
         return getattr(generator, "_bit_generator").seed_seq is not None  # noqa: B009
-    return True
+    return isinstance(generator, random.Random)

@@ -140,7 +140,7 @@ class GymnasiumEnv(ForeignEnv):
     def _probe_for_mask(self) -> bool:
         """Only a reset shows whether there is a mask. A copy takes it, if one can be made."""
         env = self.env
-        with suppress(TypeError, ValueError), copies_will_be_reset():
+        with suppress(TypeError, ValueError), copies_will_be_reset(self):
             env = self.copy().env
         return find_mask(*env.reset(**as_keyword(self._options))) is not None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from types import GeneratorType
 from typing import Any
@@ -18,13 +18,12 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist import state as states
 from rlcore._persist.copying import twin_of
-from rlcore._persist.migrations import SKIP
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.envs import masks, spaces
-from rlcore.envs.adapters import foreign, reset_options
+from rlcore.envs.adapters import foreign, plain_data, reset_options
 from rlcore.envs.adapters import vector_resets as resets
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
-from rlcore.envs.adapters.plain_data import Survey
 from rlcore.envs.adapters.reset_options import Options
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked
 from rlcore.envs.vector import attributes
@@ -56,6 +55,8 @@ class GymnasiumBackend(Backend):
     Only an episode that we cut short is reset through the wrappers that are known to allow it.
     """
 
+    _restored_whole = True
+    _copies_will_be_reset = False
     _unsaved = (
         "env",
         "_mode",
@@ -340,15 +341,15 @@ class GymnasiumBackend(Backend):
             with GymnasiumEnv(core.env_fns[0]()) as env:
                 self._hand_options(env, 0)
                 return is_masked(env)
-        with suppress(TypeError), foreign.copies_will_be_reset():
+        with suppress(TypeError), foreign.copies_will_be_reset(self):
             shown = resets.reset_all(twin_of(self).env, None, self._options_of(0))
             return foreign.find_mask(*shown) is not None
         return False  # It can't be copied, so only its own reset will show a mask.
 
     def copy_lane(self, lane: int) -> AbstractEnv | None:
         if isinstance(self.env, SyncVectorEnv):
-            with foreign.copies_will_be_reset():
-                return self._hand_options(GymnasiumEnv(self.env.envs[lane]).copy(), lane)
+            with foreign.copies_will_be_reset(one := GymnasiumEnv(self.env.envs[lane])):
+                return self._hand_options(one.copy(), lane)
         if isinstance(self.env, AsyncVectorEnv):
             env = GymnasiumEnv(self.env.env_fns[lane]())
             for name, value, lanes in self._changes:
@@ -365,16 +366,18 @@ class GymnasiumBackend(Backend):
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self.env.unwrapped, AsyncVectorEnv):
             raise TypeError("an AsyncVectorEnv's workers can't be copied")
-        stacks = self._stacks()
-        special = (foreign.hides_state(s) or foreign.copies_itself(s[-1]) for s in stacks[1:])
-        cargo = [
-            foreign.Cargo(s) if is_so else None
-            for s, is_so in zip(stacks[1:], special, strict=True)
-        ]
-        state = vars(self) | {"env": foreign.without_display(stacks[0]), "cargo": cargo}
-        if self._has_started and any(c and c.is_rebuilt and c.hides_state for c in cargo):
+        outer, *lanes = self._stacks()
+        carried = {
+            lane: plain_data.Carried(stack)
+            for lane, stack in enumerate(lanes)
+            if plain_data.is_rebuilt(stack) or plain_data.copies_itself(stack[-1])
+        }
+        state = vars(self) | {"env": plain_data.without_display(outer), "carried": carried}
+        state.pop("_copies_will_be_reset", None)
+        rebuilt = (lanes[lane] for lane, own in carried.items() if own.is_rebuilt)
+        if self._has_started and any(map(plain_data.holds_more_than_data, rebuilt)):
             state["_has_started"] = False
-            if not foreign.will_be_reset():
+            if not self._copies_will_be_reset:
                 warnings.warn(
                     f"A copy of {self!r} can't go on in mid-episode, and needs a reset(). Copies "
                     "of make_vec's lanes can.",
@@ -383,45 +386,39 @@ class GymnasiumBackend(Backend):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        cargo = state.pop("cargo", ())
+        carried = state.pop("carried")
         vars(self).update(state)
-        for own, stack in zip(cargo, self._stacks()[1:], strict=False):
-            if own is not None:
-                own.unload(stack)
+        _, *lanes = self._stacks()
+        for lane, own in carried.items():
+            own.give_to(lanes[lane])
 
     def _stacks(self) -> list[list[Any]]:
         """The layers of the vector env, and then those of each env that it holds."""
         envs = self.env, *getattr(self.env.unwrapped, "envs", ())
         return [foreign.foreign_layers(env) for env in envs]
 
-    def _foreign_parts(self) -> list[Any] | None:
-        """Every object whose plain attributes hold the state, or None if that is not enough."""
-        stacks = self._stacks()
-        if isinstance(stacks[0][-1], AsyncVectorEnv):
-            return None
-        surveys = [Survey(stack[-1], stack) for stack in stacks[1:] or stacks]
-        if any(survey.is_rebuilt or survey.hides_state for survey in surveys):
-            return None
-        return [layer for stack in stacks for layer in stack]
+    def can_be_restored(self) -> bool:
+        """Whether the plain data of its layers is all its state. Its lanes can't be replayed."""
+        outer, *lanes = self._stacks()
+        is_async = isinstance(outer[-1], AsyncVectorEnv)
+        return not (is_async or any(map(plain_data.hides_state, lanes or [outer])))
 
-    def state_dict(self) -> dict[str, Any]:
-        parts = self._foreign_parts()
-        return super().state_dict() | {
-            "layers": parts and foreign.capture_layers(parts),
-            "reset_options": reset_options.captured(self, list(self._options)),
-        }
+    def _all_layers(self) -> list[Any]:
+        return [layer for stack in self._stacks() for layer in stack]
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own, parts = dict(state), self._foreign_parts()
-        # New episodes need these too.
-        self._options = states.restore(list(self._options), own.pop("reset_options", SKIP))
-        if (layers := own.pop("layers")) is None or parts is None:
+    def _state_to_save(self) -> dict[str, Any]:
+        layers = self._all_layers() if self.can_be_restored() else None
+        return super()._state_to_save() | {"layers": layers, "reset_options": list(self._options)}
+
+    def _load_state(self, saved: Saved) -> None:
+        self._options = saved.take("reset_options", list(self._options))  # New episodes need these.
+        if saved.peek("layers") is None or not self.can_be_restored():
             raise foreign.NotRestoredError(
                 f"The lanes of {self!r} can't be restored mid-episode; make_vec's can."
             )
-        foreign.restore_layers(parts, layers)
+        foreign.restore_layers(self._all_layers(), saved)
         self._upcoming, self._has_started = None, True
-        super().load_state_dict(own)
+        super()._load_state(saved)
 
     def close(self) -> None:
         self.env.close()

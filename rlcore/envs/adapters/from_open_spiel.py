@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Discrete, Text
 from rlcore._base.checks import UsageError, UsageTypeError, import_extra, suggestion
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.envs.base import SEQUENTIAL, SIMULTANEOUS, AbstractEnv, Player, ledger_of
 from rlcore.envs.chance import CHANCE, Turn
 from rlcore.envs.masks import IllegalActionError
@@ -329,18 +330,17 @@ class OpenSpielEnv(AbstractEnv):
         vars(self).update(state)
         self._state = self._replayed()
 
-    def state_dict(self) -> dict[str, Any]:
+    def _state_to_save(self) -> dict[str, Any]:
         if self._rng_from is not None:
             self.rng = self.rng
-        return super().state_dict() | {"game": str(self._rules.game)}
+        return super()._state_to_save() | {"game": str(self._rules.game)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = dict(state)
-        if (game := own.pop("game")) != str(self._rules.game):
+    def _load_state(self, saved: Saved) -> None:
+        if (game := saved.take("game")) != str(self._rules.game):
             raise UsageError(
                 f"The saved game was {game}, and this is {self!r}. Build it as it was."
             )
-        super().load_state_dict(own)
+        super()._load_state(saved)
         self._state = self._replayed()
         self._read_turn()
 

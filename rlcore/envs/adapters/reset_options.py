@@ -10,8 +10,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from rlcore._base.checks import UsageTypeError
-from rlcore._persist import state as states
-from rlcore._persist import watch
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError
 
 T = TypeVar("T")
@@ -43,13 +41,6 @@ def copied(value: T) -> T:
 def as_keyword(options: Options) -> dict[str, Any]:
     """The keywords for `reset`. Some envs have no such parameter, so it is left out if unused."""
     return {} if options is None else {"options": copied(options)}
-
-
-def captured(owner: object, options: object) -> object:
-    """As a state. They are the user's, so a checkpoint names what it can't store of them."""
-    following = watch.in_force.get()
-    with following.within(owner, NAME, is_users=True) if following else contextlib.nullcontext():
-        return states.capture(options)
 
 
 def give(env: AbstractEnv, options: object) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +10,7 @@ import numpy as np
 
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageTypeError
-from rlcore._persist.copying import twin_of
+from rlcore._persist.copying import twin_of, twin_with_variables
 from rlcore.core.policy import AbstractPolicy, AgentLike, FunctionPolicy, as_policy
 from rlcore.data.dataset import Dataset
 from rlcore.data.signature import action_rows
@@ -147,37 +145,4 @@ def _twin(policy: AbstractPolicy) -> AbstractPolicy:
     """A copy with a memory of its own, also where that lies in a function's closure or globals."""
     if not isinstance(policy, FunctionPolicy):
         return policy.for_evaluation(greedy=True)
-    function: Any = policy.plan
-    is_plain = isinstance(function, types.FunctionType)
-    return FunctionPolicy(_function_twin(function, {}) if is_plain else _copied(function, {}))
-
-
-def _function_twin(function: types.FunctionType, memo: dict[int, Any]) -> types.FunctionType:
-    """With copies of all that it names, and of what its own module's functions name."""
-    outer = function.__globals__
-    names = memo.setdefault(id(outer), dict(outer))
-    cells = tuple(_cell(cell, memo) for cell in function.__closure__ or ())
-    defaults = tuple(_copied(value, memo) for value in function.__defaults__ or ())
-    twin = memo[id(function)] = types.FunctionType(function.__code__, names, None, defaults, cells)
-    twin.__kwdefaults__ = copy.copy(function.__kwdefaults__)
-    vars(twin).update(_copied(vars(function), memo))
-    for name in outer.keys() & function.__code__.co_names:
-        if not isinstance(value := outer[name], types.FunctionType | type | types.ModuleType):
-            names[name] = _copied(value, memo)
-        elif isinstance(value, types.FunctionType) and value.__globals__ is outer:
-            names[name] = memo.get(id(value)) or _function_twin(value, memo)
-    return twin
-
-
-def _cell(cell: types.CellType, memo: dict[int, Any]) -> types.CellType:
-    try:
-        return types.CellType(_copied(cell.cell_contents, memo))
-    except ValueError:  # It is not assigned yet.
-        return cell
-
-
-def _copied(value: object, memo: dict[int, Any]) -> Any:
-    owner = getattr(value, "__self__", value)
-    held = [owner, *getattr(owner, "__dict__", {}).values()]
-    memo |= {id(part): part for part in held if isinstance(part, _SHARED)}
-    return twin_of(value, memo, shared=[])
+    return FunctionPolicy(twin_with_variables(policy.plan, shares=lambda v: isinstance(v, _SHARED)))

@@ -1,0 +1,129 @@
+"""Pickling a value that has no plain form, without pickling again what is stored elsewhere."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import pickle
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rlcore._persist import names, values
+from rlcore._persist.nodes import Pickled
+from rlcore._persist.values import MISSING, Kind, Variable
+
+_LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
+_SAFE_HANDLES = "threading", "logging", "gymnasium"
+
+
+def dump(
+    value: object, name: str, known: Mapping[int, object], refer: Callable[[object], object]
+) -> tuple[Pickled, Any]:
+    """The pickle of `value`, and the number in it of each object that it holds, by id.
+
+    Args:
+        known: The ids of the objects that may be stored elsewhere.
+        refer: Gives the node that stands for one of them, or None to have it pickled here.
+    """
+    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+
+    class Referring(_Pickler):
+        @staticmethod
+        def persistent_id(held: object) -> object:
+            return refer(held) if id(held) in known and held is not value else None
+
+    pickler = Referring(file, 5, buffer_callback=buffers.append)
+    with warnings.catch_warnings(action="ignore"):
+        pickler.dump(value)
+    pieces = [
+        np.frombuffer(raw, np.uint8) for raw in (file.getbuffer(), *(b.raw() for b in buffers))
+    ]
+    return Pickled(name, pieces), pickler.memo
+
+
+def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
+    """The value of a pickle, and the objects that it holds, by their numbers."""
+
+    class Resolving(pickle.Unpickler):
+        def persistent_load(self, node: object) -> object:
+            return resolve(node)
+
+    stream, *buffers = pickled.pieces
+    unpickler = Resolving(io.BytesIO(stream.data), buffers=[buffer.copy() for buffer in buffers])
+    with warnings.catch_warnings(action="ignore"):
+        return unpickler.load(), unpickler.memo
+
+
+class _Pickler(pickle.Pickler):
+    """Also pickles lambdas, local classes and locks, and refuses what would lose its state."""
+
+    dispatch_table = cloudpickle.Pickler.dispatch_table
+
+    def reducer_override(self, value: Any) -> Any:
+        cls: type = type(value)
+        if (kind := values.kind_of_class(cls)) is Kind.OBJECT:  # The usual case, in a long list.
+            return NotImplemented
+        if cls in _LOCKS:
+            return _lock, (_LOCKS[cls],)
+        is_handle = kind is Kind.HANDLE and not isinstance(value, types.ModuleType)
+        if kind is Kind.SIMULATOR or (is_handle and names.package_of(cls) not in _SAFE_HANDLES):
+            raise pickle.PicklingError(f"a {cls.__name__} can't be stored")
+        if cls is types.CellType:
+            held = Variable(value, "").get()
+            return _cell, (), None if held is MISSING else [held], None, None, _fill_cell
+        if isinstance(value, type | types.FunctionType) and not _is_importable(value):
+            return _by_name(value) if isinstance(value, type) else _by_value(value)
+        return NotImplemented
+
+
+def _is_importable(code: Any) -> bool:
+    found = sys.modules.get(code.__module__)
+    for name in code.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is code or code in (type(None), type(...), type(NotImplemented))
+
+
+def _by_name(cls: type) -> tuple[Any, ...]:
+    """A class is never pickled by value: its objects must belong to the resumed script's own."""
+    if cls.__module__ == "builtins":
+        return getattr, (types, next(k for k, v in vars(types).items() if v is cls))
+    return names.find_class, (names.class_name(cls), object)
+
+
+def _by_value(function: types.FunctionType) -> tuple[Any, ...]:
+    module = sys.modules.get(function.__module__)
+    scope = (
+        module.__name__ if module and vars(module) is function.__globals__ else function.__globals__
+    )
+    members = "__qualname__", "__defaults__", "__kwdefaults__", "__dict__"
+    state = {name: getattr(function, name) for name in members}
+    return _function, (function.__code__, scope, function.__closure__), state, None, None, _set_all
+
+
+def _function(code: types.CodeType, scope: Any, closure: Any) -> types.FunctionType:
+    namespace = vars(importlib.import_module(scope)) if isinstance(scope, str) else scope
+    return types.FunctionType(code, namespace, closure=closure)
+
+
+def _set_all(function: object, state: Mapping[str, object]) -> None:
+    for name, value in state.items():
+        setattr(function, name, value)
+
+
+def _lock(name: str) -> object:
+    return getattr(threading, name)()
+
+
+def _cell() -> types.CellType:
+    return types.CellType()
+
+
+def _fill_cell(cell: types.CellType, held: list[object]) -> None:
+    cell.cell_contents = held[0]
