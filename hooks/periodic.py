@@ -20,7 +20,7 @@ from rlcore.core.stages import (
     check_parameters,
 )
 from rlcore.envs.base import AbstractEnv, has_lanes, steps_taken
-from rlcore.envs.vector.base import setting_all_lanes
+from rlcore.envs.vector.lane_view import setting_all_lanes
 
 Action = Callable[[int, Any, Any], Any]
 

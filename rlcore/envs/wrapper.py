@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, cast
+
+import numpy as np
 
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, UsageTypeError
@@ -47,8 +50,8 @@ _DECIDED_BY = {
     "active_players": ("active_players", "is_done"),
 }
 """For each question, the members that a wrapper must leave alone for it to be passed on."""
-_OWN_METHODS = ("__init__", "__post_init__", "reset", "act", "seed", "load_state_dict")
-"""While one of these runs, whatever is assigned to the wrapper becomes its own attribute."""
+_SPECIAL_METHODS = ("__init__", "__post_init__", "__setstate__", "__call__")
+"""The special methods that count among a wrapper's own, in which assignments stay with it."""
 _STRIDE = 32
 """How many layers are copied in one go, to stay within Python's limit on recursion."""
 
@@ -86,8 +89,10 @@ def _only_with_lanes(name: str) -> Any:
     return property(method_of)
 
 
-def _owning(method: Callable[..., object]) -> Callable[..., object]:
-    """One of `_OWN_METHODS`, which notes that it is running."""
+def _owning(method: Any) -> Any:
+    """A method that notes that it is running, so that assignments stay with its wrapper."""
+    if not inspect.isfunction(method) or hasattr(method, "is_owning"):
+        return method
 
     @functools.wraps(method)
     def owning(self: AbstractEnvWrapper, /, *args: object, **kwargs: object) -> object:
@@ -103,6 +108,15 @@ def _owning(method: Callable[..., object]) -> Callable[..., object]:
     return owning
 
 
+def _after_wrapping(post_init: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(post_init)
+    def method(self: AbstractEnvWrapper, /, *args: object) -> None:
+        AbstractEnvWrapper.__post_init__(self)
+        post_init(self, *args)
+
+    return method
+
+
 @stored("env", multiplayer="_multiplayer", extra=["batch"], optional=["batch"])
 class AbstractEnvWrapper(Layer):
     """Forwards everything to `self.env`; override what should differ.
@@ -116,9 +130,9 @@ class AbstractEnvWrapper(Layer):
             return min(max(self.env.reward(), -0.1), 0.1)
     ```
 
-    A wrapper owns the names that its class defines, and those that are assigned to it while its
-    `__init__`, `reset`, `act`, `seed` or `load_state_dict` runs. Any other assignment goes to the
-    layer beneath that has the name, if there is one.
+    A wrapper owns the names that its class defines, and those that are assigned to it while one of
+    its methods is running, by that method or by a function that it calls. Any other assignment
+    goes to the layer beneath that has the name, if there is one.
 
     Attributes:
         batched: If the class sets it, it may wrap a `VectorEnv`, and then follows the rules of an
@@ -131,7 +145,7 @@ class AbstractEnvWrapper(Layer):
     """Round lanes, what holds this wrapper's batch and answers for it."""
     _is_simulating = False
     _running: ClassVar[set[int]] = set()
-    """The ids of the wrappers that are in one of `_OWN_METHODS`. A copy made there is not."""
+    """The ids of the wrappers that have a method running. A copy made meanwhile has none."""
     _unsaved: ClassVar[tuple[str, ...]] = (
         "_has_chance",
         "_vector",
@@ -141,12 +155,15 @@ class AbstractEnvWrapper(Layer):
     )
 
     def __init_subclass__(cls, **kwargs: object) -> None:
-        users = {name for name in (*_OWN_METHODS, *_LEGAL) if _is_users(cls, name)}
-        for name in _OWN_METHODS:
-            method = inspect.getattr_static(cls, name, None)
-            is_due = name in users or (name == "__init__" and name in vars(cls))
-            if is_due and inspect.isfunction(method) and not hasattr(method, "is_owning"):
-                setattr(cls, name, _owning(method))
+        users = {name for name in ("act", "reset", *_LEGAL) if not is_ours(getattr(cls, name))}
+        for name, member in _own_members(cls).items():
+            if isinstance(member, property):
+                getter, setter = _owning(member.fget), _owning(member.fset)
+                setattr(cls, name, member.getter(getter).setter(setter))
+            else:
+                setattr(cls, name, _owning(member))
+        if "__post_init__" in vars(cls):
+            cls.__post_init__ = _after_wrapping(cls.__post_init__)  # type: ignore[method-assign]
         for name in ("act", "reset"):
             method = inspect.getattr_static(cls, name)
             is_due = name in users or (name == "act" and not users.isdisjoint(_LEGAL))
@@ -158,6 +175,11 @@ class AbstractEnvWrapper(Layer):
 
     def __init__(self, env: EnvLike) -> None:
         self.env = as_env(env)
+
+    def __post_init__(self, *init_only: object) -> None:
+        """A frozen dataclass sets `env` without `__setattr__`."""
+        if "_passes_on" not in vars(self) and "env" in vars(self):
+            self._wrap(as_env(self.env))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name[0] == "_":
@@ -180,13 +202,14 @@ class AbstractEnvWrapper(Layer):
         cls, has_lanes = type(self), base.has_lanes(inner)
         if has_lanes:
             self._require_fit_for_lanes(cast(VectorEnv, inner))
-        vars(self).update(env=inner, _multiplayer=base.has_players(inner), _vector=has_lanes)
-        self._has_chance = cls._has_chance or base.has_chance(inner)
-        self._passes_on = self._questions_passed_on()
+        own = vars(self)  # A frozen dataclass refuses assignments.
+        own.update(env=inner, _multiplayer=base.has_players(inner), _vector=has_lanes)
+        own["_has_chance"] = cls._has_chance or base.has_chance(inner)
+        own["_passes_on"] = self._questions_passed_on()
         if has_lanes:
             written = routing.written_queries(cls, AbstractEnvWrapper)
             backend = WrapperBackend(self, cast(VectorEnv, inner), written, self._copy_lane)
-            self._holder = VectorEnv(backend, self)
+            own["_holder"] = VectorEnv(backend, self)
         warn_of_spellings(self)
 
     def _require_fit_for_lanes(self, inner: VectorEnv) -> None:
@@ -295,7 +318,8 @@ class AbstractEnvWrapper(Layer):
 
     def seed(self, seed: int) -> None:
         self.env.seed(seed)
-        super().seed(seeds.derive(seed, seeds.Stream.WRAPPER, len(self._wrappers())))
+        own = seeds.derive(seed, seeds.Stream.WRAPPER, len(self._wrappers()))
+        vars(self)["rng"] = np.random.default_rng(own)
 
     def copy(self) -> Self:
         stack: list[AbstractEnvWrapper] = [self]
@@ -412,8 +436,16 @@ class AbstractEnvWrapper(Layer):
             restore_batch(self._holder, batch)
 
 
-def _is_users(cls: type, name: str) -> bool:
-    return hasattr(cls, name) and not is_ours(getattr(cls, name))
+def _own_members(cls: type) -> dict[str, Any]:
+    """The methods and properties that a class adds, or takes from a mixin."""
+    if is_ours(cls):  # Elsewhere the built-in ones assign only to private names.
+        return {name: vars(cls)[name] for name in vars(cls).keys() & {"__init__"}}
+    mixins = [base for base in cls.__mro__ if not issubclass(base, AbstractEnvWrapper)]
+    names = {name for base in (cls, *mixins) if not is_ours(base) for name in vars(base)}
+    plain = (name for name in names if not name.startswith("__") or name in _SPECIAL_METHODS)
+    members = {name: inspect.getattr_static(cls, name) for name in plain}
+    kinds = types.FunctionType, property
+    return {k: v for k, v in members.items() if type(v) in kinds and not is_ours(v)}
 
 
 def _takes_lanes(cls: type[AbstractEnvWrapper]) -> bool:

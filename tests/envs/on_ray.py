@@ -12,6 +12,7 @@ from rlcore import RandomPolicy, StopAfterNSteps, run
 from rlcore._base.checks import UsageError
 from rlcore.envs import TicTacToeEnv, make_vec
 from rlcore.envs.vector import ray_actors
+from rlcore.envs.vector.base import backend_of
 from rlcore.envs.vector.workers import WorkerError
 from rlcore.hooks import (
     Checkpoint,
@@ -59,10 +60,10 @@ def kill_at(step, lane):
 
 
 def main(address, folder):
-    attach = ray_actors.RayActors._attach  # The first actor is called as one on another machine is.
-    ray_actors.RayActors._attach = lambda pool, actor: attach(pool, actor) if actor else None
+    attach = ray_actors.RayPool._attach  # The first actor is called as one on another machine is.
+    ray_actors.RayPool._attach = lambda pool, actor: attach(pool, actor) if actor else None
     env = make_vec(lambda: Mortal(0), 3, processes=2, ray=address)
-    assert list(env._pool._links) == [1]
+    assert list(backend_of(env)._pool._links) == [1]
     assert len({node for _, node in env.call("home")}) == 2
     with pytest.raises(UsageError, match="one Ray at a time"):
         make_vec(Game, 1, ray="127.0.0.1:1")

@@ -1,12 +1,13 @@
 """What a wrapper does either has its effect or is named: actions, spellings, arguments, copies."""
 
+import dataclasses
 import sys
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from rlcore import RandomPolicy, StopAfterNSteps, run
+from rlcore import RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore._base.checks import UsageTypeError
 from rlcore.envs import AbstractEnv, IllegalActionError, TicTacToeEnv, check_env, make, make_vec
 from rlcore.wrappers import (
@@ -292,21 +293,59 @@ def set_count(env):
 
 @pytest.mark.parametrize("lanes", [None, 2])
 @pytest.mark.parametrize("by_helper", [False, True])
-@pytest.mark.parametrize("method", ["__init__", "reset", "act", "seed", "tune"])
-def test_a_wrapper_owns_what_is_assigned_while_it_is_built_or_run(method, by_helper, lanes):
+@pytest.mark.parametrize("method", ["__init__", "reset", "act", "reward", "tune"])
+def test_a_wrapper_owns_what_is_assigned_while_its_method_runs(method, by_helper, lanes):
     def assigning(self, *args):
-        getattr(AbstractEnvWrapper, method, lambda self: None)(self, *args)
+        result = getattr(AbstractEnvWrapper, method, lambda self: None)(self, *args)
         if by_helper:
             set_count(self)
         else:
             self.t = 99
+        return result
 
     inner = make_vec(Counter, lanes) if lanes else Counter()
     env = type("Mine", (AbstractEnvWrapper,), {method: assigning, "batched": True})(inner)
     play(env, 1)
     getattr(env, "tune", list)()
-    is_own = method != "tune"
-    assert ("t" in vars(env)) == is_own and np.all(np.equal(inner.get_attr("t"), 99)) != is_own
+    assert env.t == 99 and np.all(np.equal(inner.get_attr("t"), 1))
+
+
+def test_a_property_or_a_mixins_method_assigns_to_the_wrapper_and_a_function_outside_does_not():
+    class Tuning:
+        def tune(self):
+            self.first = 99
+
+    class Mine(Tuning, AbstractEnvWrapper):
+        @property
+        def pull(self):
+            return self.gravity
+
+        @pull.setter
+        def pull(self, value):
+            self.gravity = value
+
+    env = Mine(inner := Counter())
+    env.tune()
+    env.pull = 99
+    set_count(env)
+    assert (env.first, env.pull, inner.first, inner.gravity, inner.t) == (99, 99, 0, 1, 99)
+
+
+@pytest.mark.parametrize("members", [{}, {"__post_init__": lambda self: self.env.length}])
+@pytest.mark.parametrize("build", [Counter, Shifts])
+def test_a_wrapper_may_be_a_frozen_dataclass(build, members):
+    def reward(self, player=None):
+        return self.scale * self.env.reward(*[player] * bool(self.players()))
+
+    fields = [("env", AbstractEnv), ("scale", float)]
+    namespace = members | {"reward": reward}
+    cls = dataclasses.make_dataclass(
+        "Scaled", fields, bases=(AbstractEnvWrapper,), namespace=namespace, frozen=True
+    )
+    (inner := build()).length = 3
+    result = evaluate(RandomPolicy(), env := cls(inner, 0.5), 2, seed=0)
+    assert result.mean == (1.5 if build is Counter else {"a": 1, "b": 2.5, "c": 0.5})
+    assert env.copy().scale == 0.5
 
 
 def test_a_copy_made_in_act_passes_assignments_inward_and_checks_nothing():

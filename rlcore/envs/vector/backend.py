@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import inspect
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,13 +16,15 @@ from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.batch import LaneBatch
 
 
-class LaneSpaces(NamedTuple):
+@dataclasses.dataclass
+class LaneSpaces:
     """What all lanes share. The spaces are by player, and a single agent's key is None."""
 
     states: dict[Player, AnySpace]
     actions: dict[Player, AnySpace]
     has_global_state: bool = False
 
+    @functools.cached_property
     def are_alike(self) -> bool:
         """Whether all players have the same spaces, so that their rows can share an array."""
         states, actions = list(self.states.values()), list(self.actions.values())

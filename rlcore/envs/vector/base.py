@@ -1,4 +1,4 @@
-"""`VectorEnv`, which answers the queries from a batch, and its views of a player and of a lane."""
+"""`VectorEnv`, which holds a batch and answers the queries from it, and a player's view of one."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, Tuple
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import BorrowedGenerator, Saved
-from rlcore._persist.values import is_tensor
-from rlcore.envs import masks, spaces
+from rlcore.envs import masks
 from rlcore.envs.base import (
     AbstractEnv,
     ExperienceSource,
@@ -30,11 +28,12 @@ from rlcore.envs.base import (
     known_player,
     query,
 )
-from rlcore.envs.queries import by_player, is_legal, per_player, random_action
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.backend import Backend
+from rlcore.envs.vector.actions import action_arrays, action_rows, unstacked
+from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.batch import Columns, LaneBatch
 from rlcore.envs.vector.infos import to_numpy
+from rlcore.envs.vector.lane_view import LaneView
 
 Lanes = int | Sequence[int] | np.ndarray | None
 """Some lanes: an index, indices, a bool array, or None for all."""
@@ -82,7 +81,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
     _last_actions: Any = None
     _wrapper: Any = None
     """The wrapper whose batch this holds, if any. Views and messages then show that wrapper."""
-    _CACHES = "_lane_views", "_seat_views", "_are_players_alike"
+    _CACHES = "_lane_views", "_seat_views"
     _unsaved: ClassVar[tuple[str, ...]] = (
         "n",
         "_multiplayer",
@@ -126,10 +125,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
             if (check := self._action_checks.get(id(env))) is not None:
                 check(env, action)
         backend = self._lane_backend
-        if backend.takes_rows:
-            given = lane_actions(self, action)
-        else:
-            given = _action_batch(self, backend.spaces.actions, action)
+        given = (action_rows if backend.takes_rows else action_arrays)(backend, batch, action)
         self._lane_batch = backend.step(batch, given)
         if self._multiplayer:
             self._last_actions = action
@@ -281,7 +277,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
             return columns
         if player is not None:
             known_player(self, player)
-        if not self._are_players_alike:
+        if not self._lane_backend.spaces.are_alike:
             raise UsageError(f"The players of {self!r} have different spaces, so name one.")
         return batch.of_movers
 
@@ -301,10 +297,6 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
     @property
     def _holder(self) -> VectorEnv:
         return self
-
-    @functools.cached_property
-    def _are_players_alike(self) -> bool:
-        return self._lane_backend.spaces.are_alike()
 
     @functools.cached_property
     def _lane_views(self) -> list[LaneView]:
@@ -450,179 +442,6 @@ class PlayerLanes(VectorEnv):
         return [self, *self.game._layers()]
 
 
-class LaneView(AbstractEnv):
-    """One lane of a `VectorEnv`, or of a player's view of one, as a single env.
-
-    It takes no steps, since the whole env takes them.
-    """
-
-    _lanes: VectorEnv
-    _sets_all_lanes = False
-    rng = BorrowedGenerator("_lanes")
-
-    def __init__(self, lanes: VectorEnv, lane: int) -> None:
-        own = {"_lanes": lanes, "_seat": (lane, lanes._seat[1]), "_multiplayer": lanes._multiplayer}
-        vars(self).update(own, lane=lane)
-        if isinstance(lanes, PlayerLanes):
-            vars(self).update(player=lanes.player, game=lanes.game[lane])
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        lanes = self._lanes._holder
-        if name == "current_player" and lanes._takes_turns:
-            return lambda: lanes.players()[batch_of(lanes).turns[self.lane]]
-        if name == "global_state" and lanes._lane_backend.spaces.has_global_state:
-            return lambda: trees.take(self._lanes.global_state(), self.lane)  # type: ignore[attr-defined]
-        if name in ("current_player", "global_state"):
-            raise AttributeError(name)
-        is_method, value = lanes._lane_backend.peek(name, self.lane)
-        return functools.partial(self.call, name) if is_method else value
-
-    def get_attr(self, name: str) -> Any:
-        return self._lanes.get_attr(name, self.lane)[0]
-
-    def set_attr(self, name: str, value: object) -> None:
-        self._lanes.set_attr(name, value, None if self._sets_all_lanes else self.lane)
-
-    __setattr__ = set_attr
-
-    def call(self, name: str, *args: object, **kwargs: object) -> Any:
-        return self._lanes.call(name, *args, lanes=self.lane, **kwargs)[0]
-
-    def reset(self) -> None:
-        self.act(None)
-
-    def act(self, action: object) -> None:
-        raise UsageError(f"{self!r} is a view and takes no steps. Use the whole env, or copy().")
-
-    @per_player
-    def state(self, player: Player) -> Any:
-        state = trees.take(self._lanes.state(player), self.lane)
-        return int(state) if isinstance(state, np.integer) else state
-
-    @per_player
-    def reward(self, player: Player) -> float:
-        return float(self._lanes.reward(player)[self.lane])
-
-    def is_terminated(self, player: Player = None) -> bool:
-        return bool(self._lanes.is_terminated(player)[self.lane])
-
-    def is_truncated(self, player: Player = None) -> bool:
-        return bool(self._lanes.is_truncated(player)[self.lane])
-
-    @per_player
-    def info(self, player: Player) -> Any:
-        return self._lanes.info(player)[self.lane]
-
-    def state_space(self, player: Player = None) -> AnySpace:
-        return self._lanes.state_space(player)
-
-    def action_space(self, player: Player = None) -> AnySpace:
-        return self._lanes.action_space(player)
-
-    @per_player
-    def legal_action_space(self, player: Player) -> Any:
-        legal = self._lanes._holder._whole_columns(player).legal
-        if legal is None or (own := legal[self.lane]) is None:
-            return AbstractEnv.legal_action_space(self, player)
-        return own if legal.ndim == 1 else masks.legal_from_mask(self.action_space(player), own)
-
-    @per_player
-    def legal_action_space_mask(self, player: Player) -> Any:
-        return self._lanes.legal_action_space_mask(player)[self.lane]
-
-    @property
-    def _masked(self) -> bool:  # type: ignore[override]
-        return self._lanes._masked
-
-    def players(self) -> Sequence[Player]:
-        return self._lanes.players()
-
-    def active_players(self) -> Sequence[Player]:
-        lanes = self._lanes._holder
-        return [player for player in lanes.players() if lanes._columns(player).playing[self.lane]]
-
-    def view(self, player: Player) -> Any:
-        seats = self._lanes._holder._seat_views
-        view = seats[player if player in seats else known_player(self, player)][self.lane]
-        return setting_all_lanes(view) if self._sets_all_lanes else view
-
-    def copy(self) -> Any:
-        return copy_lane(self._lanes, self.lane)
-
-    def render(self) -> Any:
-        return self.call("render")
-
-    def __repr__(self) -> str:
-        return f"{self._lanes!r}[{self.lane}]"
-
-    def _head_start(self) -> float:
-        lane, player = self._seat
-        return 0.0 if player is None else backend_of(self._lanes).head_start(lane, player)
-
-    def _layers(self) -> list[Any]:
-        return [self, *self._lanes._layers()]
-
-
-@stored(tag="_OneLane")
-class OneLane(LaneView):
-    """A single env made of a private copy of all lanes, for lanes that can't be taken apart.
-
-    The other lanes wait if they can, and otherwise play along unseen.
-    """
-
-    _sets_all_lanes = True  # All lanes may share an attribute, and only this one is seen.
-    view = AbstractEnv.view
-
-    def __init__(self, lanes: VectorEnv, lane: int) -> None:
-        super().__init__(lanes, lane)
-        vars(self)["_seat"] = (0, None)
-
-    def seed(self, seed: int) -> None:
-        self._lanes.seed(seed)
-        if backend_of(self._lanes).can_pause:
-            backend_of(self._lanes.unwrapped).call("seed", (seed,), {}, [self.lane])
-
-    def reset(self) -> None:
-        self._lanes.reset(self.lane if backend_of(self._lanes).can_pause else None)
-
-    def act(self, action: object) -> None:
-        lanes = self._lanes
-        if (backend := backend_of(lanes)).can_pause:
-            backend.set_active(np.arange(lanes.n) == self.lane)
-        elif (ended := lanes.is_done() | ~lanes.active).any():
-            lanes.reset(ended)
-        if not self._multiplayer:
-            lanes.act(self._for_all(action, None))
-            return
-        own: Mapping[Player, object] = by_player(self, action)
-        blanks = {p: spaces.placeholder(lanes.action_space(p)) for p in lanes.active_players()}
-        lanes.act({p: self._for_all(own.get(p, blank), p) for p, blank in blanks.items()})
-
-    def _for_all(self, action: object, player: Player) -> Any:
-        """A batch with `action` in this lane, and in each other lane where it is legal."""
-        lanes = self._lanes
-        space, columns = lanes.action_space(player), columns_of(lanes)[player]
-        batch = trees.tree_map(lambda row: row.repeat(lanes.n, 0), spaces.stack(space, [action]))
-        if columns.legal is None:
-            return batch
-        others = lanes.active & columns.playing & (np.arange(lanes.n) != self.lane)
-        if type(space) is Discrete:
-            return np.where(others, columns.legal.argmax(axis=1) + space.start, batch)
-        rows, rng = spaces.unstack(space, batch), np.random.default_rng(0)
-        for lane in others.nonzero()[0].tolist():
-            if not is_legal(lanes[lane], action, player):
-                rows[lane] = random_action(lanes[lane], rng, player)
-        return spaces.stack(space, rows)
-
-    def copy(self) -> Self:
-        return twin_of(self, {id(self._lanes): self._lanes.copy()})
-
-    def close(self) -> None:
-        self._lanes.close()
-
-
 def backend_of(env: AbstractEnv) -> Backend:
     """What steps the lanes of `env`."""
     return env._holder._lane_backend  # type: ignore[attr-defined, no-any-return]
@@ -675,7 +494,7 @@ def is_turn_view(env: ExperienceSource) -> TypeGuard[PlayerLanes]:
 
 def are_players_alike(env: VectorEnv) -> bool:
     """Whether all players have the same spaces."""
-    return env._holder._are_players_alike
+    return backend_of(env).spaces.are_alike
 
 
 def _current_players(env: VectorEnv) -> list[Player]:
@@ -715,68 +534,11 @@ def marked(env: VectorEnv, lanes: Lanes) -> np.ndarray:
     return marks
 
 
-def lane_actions(env: VectorEnv, actions: Any) -> list[Any]:
+def lane_actions(env: VectorEnv, actions: object) -> list[Any]:
     """What each lane's `act` takes, from a batch of actions."""
-    if not env._multiplayer:
-        return unstacked(env, env.action_space(), actions)
-    if has_turn_lanes(env):
-        if not (are_players_alike(env) or isinstance(actions, list)):
-            raise masks.IllegalActionError(
-                f"The players of {env!r} have different spaces, so it needs a list with the "
-                f"action of each lane's player to move, got {actions!r}."
-            )
-        return unstacked(env, env.action_space(), actions)
-    rows: list[Any] = [{} for _ in range(env.n)]
-    for player in _players_to_act(env, actions):
-        own = unstacked(env, env.action_space(player), actions[player])
-        for lane in columns_of(env)[player].playing.nonzero()[0].tolist():
-            rows[lane][player] = own[lane]
-    return rows
-
-
-def unstacked(env: VectorEnv, space: AnySpace, actions: object) -> list[Any]:
-    """Each lane's member of `space`, from a batch."""
-    rows = []
-    with suppress(TypeError, KeyError, IndexError):
-        rows = spaces.unstack(space, actions)
-    if len(rows) != env.n:
-        raise masks.IllegalActionError(
-            f"{env!r} needs an action for each of its {env.n} lanes, got {actions!r}. A "
-            "policy with batched = True returns them all at once."
-        )
-    return rows
-
-
-def _action_batch(env: VectorEnv, each: dict[Player, AnySpace], actions: Any) -> Any:
-    """The actions as arrays or tensors with a row for each lane, however they were given."""
-    if not env._multiplayer:
-        return _stacked(env, each[None], actions)
-    _players_to_act(env, actions)
-    return {p: _stacked(env, space, actions[p]) for p, space in each.items() if p in actions}
-
-
-def _stacked(env: VectorEnv, space: AnySpace, actions: object) -> Any:
-    if type(actions) is np.ndarray and space.dtype is not None and space.shape is not None:
-        if actions.shape == (env.n, *space.shape) and actions.dtype.kind == space.dtype.kind:
-            return actions
-    elif is_tensor(actions) and actions.shape[:1] == (env.n,):
-        return actions
-    elif isinstance(space, Dict | Tuple) and isinstance(actions, dict | tuple):
-        if spaces.has_parts(space, actions):
-            parts = [_stacked(env, *part) for part in spaces.parts(space, actions)]
-            return spaces.joined(space, parts)
-    return spaces.stack(space, unstacked(env, space, actions))
-
-
-def _players_to_act(env: VectorEnv, actions: object) -> Sequence[Player]:
-    """The players that are to act in some lane, having checked that `actions` has theirs."""
-    movers = [p for p, own in columns_of(env).items() if (own.playing & env.active).any()]
-    if not isinstance(actions, Mapping) or not all(player in actions for player in movers):
-        raise masks.IllegalActionError(
-            f"{env!r} needs a dict with a batch of actions for each of the players "
-            f"{movers}, got {actions!r}."
-        )
-    return movers
+    if env._multiplayer:
+        return action_rows(backend_of(env), batch_of(env), actions)
+    return unstacked(env, env.action_space(), actions)
 
 
 def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
@@ -798,29 +560,14 @@ def require_lane_resets(env: ExperienceSource) -> None:
 
 def copy_lane(env: VectorEnv, lane: int) -> AbstractEnv:
     """One lane as an independent single env."""
-    if isinstance(env, PlayerLanes):
-        return copy_lane(env.game, lane).view(env.player)
-    single = backend_of(env).copy_lane(lane)
-    return OneLane(env.copy(), lane) if single is None else single
-
-
-def setting_all_lanes(env: AbstractEnv) -> AbstractEnv:
-    """`env` or, if it is a lane's view, one like it whose `set_attr` reaches every lane."""
-    if type(env) is not LaneView:
-        return env
-    view = LaneView(env._lanes, env.lane)
-    vars(view)["_sets_all_lanes"] = True
-    return view
+    single: AbstractEnv = env[lane].copy()
+    return single
 
 
 def movers_view(game: VectorEnv, lanes: Sequence[int]) -> VectorEnv:
     """Some lanes of a turn-based game, each as its player to move sees it. It takes no steps."""
-    columns, shared = game._columns(None), game._lane_backend.spaces
-    own = shared._replace(
-        states={None: game.state_space()},
-        actions={None: game.action_space()},
-        has_global_state=False,
-    )
+    columns = game._columns(None)
+    own = LaneSpaces({None: game.state_space()}, {None: game.action_space()})
     view = VectorEnv(Backend(len(lanes), own))
     view._lane_batch = LaneBatch(
         {None: columns if view.n == game.n else columns.rows(np.array(lanes))}

@@ -226,7 +226,8 @@ def _require_alike(each: Sequence[LaneSpaces], identities: Sequence[Any]) -> Non
             "make_vec's function returned the same env twice. Build the env inside the function."
         )
     for lane, own in enumerate(each):
-        for kind, first, this in zip(("state", "action"), each[0][:2], own[:2], strict=True):
+        pairs = ("state", each[0].states, own.states), ("action", each[0].actions, own.actions)
+        for kind, first, this in pairs:
             if first != this:
                 raise UsageError(
                     f"The {kind} space of lane {lane} is {this.get(None, this)}, but lane 0 has "

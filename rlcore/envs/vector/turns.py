@@ -79,7 +79,7 @@ class TurnsBackend(SeparateBackend):
     @functools.cached_property
     def _blank_table(self) -> Any:
         """A placeholder state for each seat, or None if the players' spaces differ."""
-        if not self.spaces.are_alike():
+        if not self.spaces.are_alike:
             return None
         space, seats = next(iter(self.spaces.states.values())), self.n * len(self.spaces.states)
         return spaces.stack(space, [spaces.placeholder(space)] * seats)
