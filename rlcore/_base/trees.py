@@ -63,12 +63,14 @@ def same(a: object, b: object) -> bool:
     return len(first) == len(second) and all(map(np.array_equal, first, second))
 
 
-def is_finite(array: ndarray) -> bool:
-    """Whether an array holds neither NaN nor infinity."""
+def is_finite(array: Any) -> bool:
+    """Whether an array, or a tree of arrays, holds neither NaN nor infinity."""
+    if type(array) is not ndarray and isinstance(array, dict | tuple):
+        return all(map(is_finite, leaves(array)))
     # It runs on every step, and NumPy's own check is five times slower on a few numbers.
     if array.size <= 32 and array.dtype in _FLOATS and hypot(*array.ravel().tolist()) < inf:
         return True
-    return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size
+    return bool(array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size)
 
 
 def has_nan(tree: object) -> bool:

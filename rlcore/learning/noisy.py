@@ -17,7 +17,8 @@ from rlcore.learning.layers import Dense
 from rlcore.learning.learner import Learner, estimate
 from rlcore.learning.networks import Network
 from rlcore.policies.explorers import Mask
-from rlcore.policies.learned import LearnedPolicy, Pick
+from rlcore.policies.learned import LearnedPolicy
+from rlcore.policies.picking import Picker
 
 
 class Noisy(nn.Module):
@@ -85,11 +86,10 @@ def noisy_outputs(learner: Learner, observations: Arrays, noise: np.ndarray) -> 
 class NoisyPolicy(LearnedPolicy[Any]):
     """Explores with fresh noise for each step and lane, and is greedy with none."""
 
-    def choose(self, observations: Any, mask: Mask, pick: Pick) -> Any:
-        if pick == self.explorer.greedy:
+    def choose(self, observations: Any, mask: Mask, pick: Picker) -> Any:
+        if pick.rng is None:
             return super().choose(observations, mask, pick)
-        rng = self.rng if pick == self._explore else self._side_generator()
-        return self._by_part(pick, self._noisy(observations, rng), mask)
+        return pick(self._noisy(observations, pick.rng), mask)
 
     def _outputs_in(self, env: AbstractEnv) -> np.ndarray:
         if self.greedy:

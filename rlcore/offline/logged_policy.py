@@ -21,7 +21,7 @@ from rlcore.learning.export.greedy import learners_network, network_of
 from rlcore.policies import LearnedPolicy, Spaces
 from rlcore.policies.explorers import Mask
 from rlcore.policies.fitting import lies_within
-from rlcore.policies.learned import Pick
+from rlcore.policies.picking import Picker
 
 L = TypeVar("L", bound=Learner, default=Any, covariant=True)
 _Step = tuple[np.ndarray, np.ndarray]
@@ -86,7 +86,7 @@ class LoggedPolicy(LearnedPolicy[L]):
         actions = np.array(action, np.float32).reshape(len(states), 1, -1)
         return dict(zip(_seats(env, len(states)), zip(states, actions, strict=True), strict=True))
 
-    def choose(self, observations: Any, mask: Mask, pick: Pick) -> Any:
+    def choose(self, observations: Any, mask: Mask, pick: Picker) -> Any:
         picked = super().choose(observations, mask, pick)
         if (framing := self.framing) is None or not framing.max_change:
             return picked

@@ -22,6 +22,7 @@ from rlcore.offline.base import Part
 from rlcore.offline.logged_policy import LoggedPolicy
 from rlcore.policies import Agent, LearnedPolicy, Spaces
 from rlcore.policies.fitting import require_same_columns, require_same_limits
+from rlcore.policies.picking import Picker
 
 Actor = Callable[[object, np.ndarray | None], np.ndarray]
 """From a batch of raw states and their masks to raw actions."""
@@ -113,7 +114,8 @@ def actor_of(policy: AgentLike, dataset: Dataset, seed: int, greedy: bool = True
         if isinstance(acting, Part):
             acting.plan(None)
     if takes_batches(acting):
-        pick = core.explorer.greedy if greedy else core._explore
+        steps = getattr(core.learner, "steps", 0)
+        pick = Picker(core.explorer, core.spaces, None if greedy else core.rng, steps)
 
         def in_batches(states: object, masks: np.ndarray | None) -> np.ndarray:
             encoded = []

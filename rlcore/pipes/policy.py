@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -61,6 +61,7 @@ from rlcore.policies.bounds import legal_bounds
 from rlcore.policies.chances import allowed_in, evenly, for_movers, warn_of_own_plan
 from rlcore.policies.explorers import UCB, certainly
 from rlcore.policies.learned import first_action
+from rlcore.policies.picking import Picker
 from rlcore.policies.views import view_of, weights_of
 
 
@@ -70,12 +71,6 @@ class _Unscaled(Spaces):
     @functools.cached_property
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(self.n_actions), np.ones(self.n_actions)
-
-
-class _Exploring(NamedTuple):
-    """What `choose` gets in place of a function that picks, since the steps do the picking."""
-
-    seed: int
 
 
 @stored("pipeline", "steps")
@@ -240,20 +235,20 @@ class PipelinePolicy(LearnedPolicy):
                     "each lane its own policy with rlcore.PerLane."
                 )
 
-    def choose(self, observations: object, mask: np.ndarray | None, pick: object) -> Any:
+    def choose(self, observations: object, mask: np.ndarray | None, pick: Picker) -> Any:
         """The encoded actions for a batch, from a copy of the steps."""
-        view = self._copy(greedy=not isinstance(pick, _Exploring))
-        if isinstance(pick, _Exploring):
-            view.seed(pick.seed)
+        view = self._copy(greedy=pick.rng is None)
+        if pick.rng is not None:
+            view.seed(int(pick.rng.integers(2**31)))
         rows = range(len(next(trees.leaves(observations))))
         return view._decide([_step(observations, mask, row) for row in rows], view._acting())
 
-    def _sampler(self) -> Any:
-        """A seed that follows from the policy's and its steps, and leaves training as it was."""
+    def _side_generator(self) -> np.random.Generator:
+        """A generator that follows from the policy's and its steps, without advancing that one."""
         key = f"{self.rng.bit_generator.state} {self.steps}"
         if self._side_rng is None or self._side_rng[0] != key:
             self._side_rng = key, np.random.default_rng(list(key.encode()))
-        return _Exploring(int(self._side_rng[1].integers(2**31)))
+        return self._side_rng[1]
 
     def predict(self, observation: object, mask: object = None, greedy: bool = True) -> Any:
         if self.spaces is None:

@@ -14,7 +14,7 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
 from rlcore._persist import archive
-from rlcore._persist.names import stored
+from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved
 from rlcore._runner import dispatch
 from rlcore.core.context import active
@@ -45,7 +45,7 @@ from rlcore.policies.chances import for_movers, warn_of_own_plan
 from rlcore.policies.controller import Controller
 from rlcore.policies.fitting import DatasetFitting, shaped
 from rlcore.policies.guarded import GuardedController
-from rlcore.policies.learned import LearnedPolicy, LearnerLike, require_finite
+from rlcore.policies.learned import LearnedPolicy, LearnerLike, not_finite_error
 from rlcore.policies.settings import connect_parts, values_before_runs
 from rlcore.policies.views import independent, view_of, viewing
 
@@ -93,7 +93,10 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         "_run_began",
         "_warned_of",
         "_is_view",
+        "_is_asked_by_loop",
+        "_seen",
     )
+    _is_asked_by_loop = False  # Nothing can change the env between `plan` and `pre_act`.
     _run_began = 0
     _warned_of: tuple[str, ...] = ()
     reward_transform = FromSettings()
@@ -156,7 +159,12 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             self._learner.seed(seeds.derive(seed, seeds.Stream.LEARNER))
 
     def plan(self, env: AbstractEnv) -> Any:
-        return dispatch.plan(self.policy, env)
+        policy: Any = self.policy
+        if not (self._is_asked_by_loop and type(policy) is LearnedPolicy):
+            return dispatch.plan(policy, env)
+        seen = policy.observe(env), policy._choices(env) if is_masked(env) else None
+        self.__dict__["_seen"] = seen  # For `pre_act`, which would read the same.
+        return policy._plan_on(env, *seen)
 
     def prob(self, env: AbstractEnv) -> Any:
         if has_players(env):
@@ -225,6 +233,15 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             draw_through(self.trajectory, mirror)
             self.trajectory.cut()  # In case this run is nested in another of ours.
             self.policy.pre_experiment(env)
+            self._is_asked_by_loop = self._runs_only_our_code()
+
+    def _runs_only_our_code(self) -> bool:
+        """Whether the loop calls this agent itself, and no user's class takes part in a plan."""
+        run, parts = active.run, (self, self.policy, self._learner)
+        is_stock = all(is_ours(type(part)) for part in parts) and type(self.policy) is LearnedPolicy
+        replaced = {"plan", "pre_act", "choose", "outputs"}
+        is_stock = is_stock and all(replaced.isdisjoint(vars(part)) for part in parts)
+        return is_stock and run is not None and run.policy is self
 
     def pre_episode(self, env: AbstractEnv) -> None:
         if not self._is_fixed:
@@ -237,17 +254,20 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         policy, spaces = self.policy, self._spaces
         space = env.action_space() if spaces is None else spaces.action
         actions = action_rows(space, action, has_lanes(env))
-        if (
-            type(policy) is not LearnedPolicy
-        ):  # It has no `pre_act`, and looking costs 3% of a step.
+        if type(policy) is not LearnedPolicy:  # It has no `pre_act`, and a call costs 3% of a step.
             dispatch.tell(policy, "pre_act", None, env, action)
         if isinstance(policy, LearnedPolicy):
-            actions, notes = policy.recorded(env, actions), policy.noted(env, None)
-            observations = policy.observe(env)
+            actions = policy.recorded(env, actions) if policy._drawn else actions
+            notes = policy.noted(env, None)
         else:
-            observations = _observations(env)
             notes = None if self._learner is None else self._learner.note(env, None)
-        mask = self._masks(env) if is_masked(env) else None
+        if (seen := self.__dict__.pop("_seen", None)) and self._is_asked_by_loop:
+            observations, mask = seen
+            mask = None if mask is None else mask.copy()  # The env may change its own in place.
+        else:
+            observe = policy.observe if isinstance(policy, LearnedPolicy) else _observations
+            observations = observe(env)
+            mask = self._masks(env) if is_masked(env) else None
         step: tuple[Any, ...] = observations, actions, mask, notes
         if (player := seat_of(env)[1]) in self._open and is_turn_view(env):
             step = tuple(map(functools.partial(_merged, env.active), step, self._open[player]))
@@ -288,7 +308,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             if np.count_nonzero(env.active) < env.n:
                 playing = active_lanes(env)
                 batch, streams = batch[playing], [streams[lane] for lane in playing]
-        require_finite(batch.next_observations)
+        if not trees.is_finite(batch.next_observations):
+            raise not_finite_error(batch.next_observations)
         if (legal := batch.next_masks) is not None:
             if not (masks.has_choice(env.action_space(), legal) | batch.terminated).all():
                 raise masks.empty_mask_error()
@@ -319,7 +340,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     def post_experiment(self, env: AbstractEnv) -> None:
         if self._is_fixed or not self._outer:
             return
-        self._open = self._outer.pop()
+        self._open, self._is_asked_by_loop = self._outer.pop(), False
         self.trajectory.cut()
         run, learner = active.run, self._learner
         if ends_well := learner is not None and (run is None or run.error is None):
@@ -340,7 +361,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             policy = self.policy.for_evaluation(greedy=greedy)
             view = view_of(self, self._learner, (self.policy, policy), *((x, x) for x in unused))
         vars(view).update(policy=policy, trajectory=None, _open={}, _outer=[])
-        view._is_fixed = view._is_view = True
+        view._is_fixed, view._is_view, view._is_asked_by_loop = True, True, False
         vars(view).pop("rng", None)
         return view
 

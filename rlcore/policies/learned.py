@@ -24,19 +24,16 @@ from rlcore.envs import masks
 from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_masked, seat_of
 from rlcore.envs.queries import choices_of, mixed_masks_of
 from rlcore.envs.spaces import Choices
-from rlcore.envs.vector.base import VectorEnv
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.bounds import Bounds, bounds_of, legal_bounds
 from rlcore.policies.chances import allowed_in, evenly, for_movers, is_outdone, warn_of_own_plan
 from rlcore.policies.explorers import (
-    UCB,
     AbstractExplorer,
-    FromDistribution,
     Greedy,
     Mask,
-    certainly,
     uniform_choice,
 )
+from rlcore.policies.picking import Picker
 from rlcore.policies.views import independent, is_built_in, view_of
 
 
@@ -53,7 +50,6 @@ class LearnerLike(Protocol):
     def learn(self, batch: Batch, /) -> object: ...
 
 
-Pick = Callable[[np.ndarray, Mask], np.ndarray]
 L = TypeVar("L", bound=LearnerLike, default=Any, covariant=True)
 
 
@@ -128,13 +124,18 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return framed_input(self, rows, learns=not self._is_fixed) if self._framing else rows
 
     def plan(self, env: AbstractEnv) -> Any:
-        mask, lanes = self._choices(env) if is_masked(env) else None, has_lanes(env)
+        return self._plan_on(env, self.observe(env), self._choices(env) if is_masked(env) else None)
+
+    def _plan_on(self, env: Any, observations: Any, mask: Mask) -> Any:
+        """The action for `env`, given what `observe` and `_choices` have read from it."""
+        lanes = has_lanes(env)
         is_random = self.random_steps > 0 and self._is_warming_up()
         if is_random:
-            encoded = self._random(env.n if isinstance(env, VectorEnv) else 1, mask)
+            encoded = self._random(env.n if lanes else 1, mask)
         else:
-            pick = self.explorer.greedy if self.greedy else self._explore
-            encoded = self._choose_in(env, mask, pick)
+            rng, step = None if self.greedy else self.rng, getattr(self.learner, "steps", 0)
+            pick = Picker(self.explorer, self.spaces, rng, step, env)
+            encoded = self.choose(observations, mask, pick)
         actions = drawn = self.spaces.decode(encoded)
         if not self.spaces.sizes:
             if not self.spaces.parts and (bounds := legal_bounds(env)) is not None:
@@ -144,7 +145,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
                 self._drawn[seat_of(env)[1]] = drawn, encoded
         return actions if lanes else first_action(self.spaces, actions)
 
-    def _choices(self, env: AbstractEnv) -> Mask:
+    def _choices(self, env: Any) -> Mask:
         """The mask with a batch axis, in which each part of each row has a choice."""
         if not self.spaces.parts:
             mask = choices_of(env)
@@ -152,12 +153,9 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         if (mask := mixed_masks_of(env)) is None:
             return None
         stuck = ~masks.has_choice(self.spaces.action, mask)
-        if (stuck & (env.active if isinstance(env, VectorEnv) else True)).any():
+        if (stuck & (env.active if has_lanes(env) else True)).any():
             raise masks.empty_mask_error()
         return np.asarray(mask | stuck[:, None])
-
-    def _choose_in(self, env: AbstractEnv, mask: Mask, pick: Pick) -> Any:
-        return self.choose(self.observe(env), mask, pick)
 
     def _outputs_in(self, env: AbstractEnv) -> np.ndarray:
         """What the explorer would pick from now, with nothing changed."""
@@ -174,75 +172,42 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         if has_players(env):
             return for_movers(self.prob, env)
         self.spaces.require_fit(self.spaces_of(env), repr(env))
-        allowed, space, explorer = allowed_in(env), self.spaces.action, self.explorer
+        allowed, learner, explorer = allowed_in(env), self.learner, self.explorer
         if is_outdone(self, "prob", "choose") and is_outdone(self, "_outputs_in", "choose"):
             raise UsageError(f"{self!r} has a choose of its own, so it must define prob(env) too.")
         warn_of_own_plan(self)
         if self._is_warming_up():
-            chances = evenly(space, allowed)
+            chances = evenly(self.spaces.action, allowed)
         elif not self.greedy and is_outdone(explorer, "probabilities", "explore"):
             raise UsageError(
                 f"prob needs the chances of {type(explorer).__name__}.explore. Define `def "
                 "probabilities(self, outputs, mask, step)` beside it."
             )
         else:
-            view = (
-                self if is_built_in(self, self.learner, explorer) else view_of(self, self.learner)
-            )
-            outputs = view._outputs_in(env)
-            if isinstance(explorer, FromDistribution):
-                chances = view._whole_chances(outputs, allowed)
-            else:
-                parts = masks.split(space, outputs), masks.split(space, allowed)
-                chances = np.hstack(list(map(view._chances, *parts)))
+            view = self if is_built_in(self, learner, explorer) else view_of(self, learner)
+            rng = None if self.greedy else view.rng
+            pick = Picker(view.explorer, self.spaces, rng, learner.steps, env)
+            chances = pick.chances(view._outputs_in(env), allowed)
         return chances if has_lanes(env) else chances[0]
-
-    def _whole_chances(self, outputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        if not self.greedy:
-            return self.explorer.probabilities(outputs, mask, self.learner.steps)
-        picks = self.explorer.greedy(outputs, mask).reshape(len(outputs), -1).T
-        return np.hstack(list(map(certainly, picks, masks.split(self.spaces.action, mask))))
-
-    def _chances(self, outputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        if self.greedy:
-            return certainly(self.explorer.greedy(outputs, mask), outputs)
-        return self.explorer.probabilities(outputs, mask, self.learner.steps)
 
     def _ignores_seats(self) -> bool:
         return type(self) is LearnedPolicy and bool(self.spaces.sizes)
 
-    def choose(self, observations: Any, mask: Mask, pick: Pick) -> Any:
-        """Encoded actions for a batch, with `pick` applied to each part of the action."""
-        return self._by_part(pick, self.learner.outputs(observations), mask)
-
-    def _by_part(self, pick: Pick, outputs: np.ndarray, mask: Mask) -> Any:
-        space = self.spaces.action
-        if self.spaces.parts and not isinstance(self.explorer, FromDistribution):
-            raise UsageError(
-                f"{type(self.explorer).__name__} can't pick the actions {space}. Keep the explorer "
-                "that PPO built, or pass PPO a distribution=."
-            )
-        if not isinstance(space, MultiDiscrete) or isinstance(self.explorer, FromDistribution):
-            return pick(outputs, mask)
-        parts = masks.split(space, outputs)
-        legal = [None] * len(parts) if mask is None else masks.split(space, mask)
-        return np.stack(list(map(pick, parts, legal)), axis=1)
-
-    def _explore(self, outputs: np.ndarray, mask: Mask) -> np.ndarray:
-        if type(self.explorer) is UCB and len(self.spaces.sizes) != 1:
-            raise UsageError(f"UCB needs Discrete or listed actions, not {self.spaces.action}.")
-        return self.explorer.explore(outputs, mask, self.rng, self.learner.steps)
+    def choose(self, observations: Any, mask: Mask, pick: Picker) -> Any:
+        """The encoded action for each of a batch of observations."""
+        return pick(self.learner.outputs(observations), mask)
 
     def _random(self, rows: int, mask: Mask) -> Any:
-        shape = rows, self.spaces.n_actions
+        shape, space = (rows, self.spaces.n_actions), self.spaces.action
         if not self.spaces.sizes:
             return self.rng.uniform(-1.0, 1.0, shape)
-        allowed = np.ones(shape, bool) if mask is None else mask
-        return self._by_part(lambda part, _: uniform_choice(part, self.rng), allowed, None)
+        parts = masks.split(space, np.ones(shape, bool) if mask is None else mask)
+        picks = [uniform_choice(part, self.rng) for part in parts]
+        return np.stack(picks, axis=1) if isinstance(space, MultiDiscrete) else picks[0]
 
     def recorded(self, env: AbstractEnv, actions: Any) -> Any:
         """The actions to learn from. Where a sample was clipped to the bounds, it is unclipped."""
-        drawn = self._drawn.pop(seat_of(env)[1], None) if self._drawn else None
+        drawn = self._drawn.pop(seat_of(env)[1], None)
         if drawn is None or abs(drawn[1]).max() <= 1:
             return actions
         unclipped = self.spaces.decode(drawn[1], clip=False)
@@ -251,7 +216,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
         """The action for one observation, or for each of a batch. See `Agent.predict`."""
         observations, rows = self._as_batch(observation)
-        pick, bounds = self.explorer.greedy if greedy else self._sampler(), None
+        pick, bounds = self._side_picker(greedy), None
         if mask is not None and not (self.spaces.sizes or self.spaces.parts):
             bounds, mask = _given_bounds(self.spaces, mask, observations), None
         encoded = self.choose(observations, _as_masks(self.spaces, mask, observations, rows), pick)
@@ -288,10 +253,12 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         require_finite(observations)
         return framed_input(self, observations), rows
 
-    def _sampler(self) -> Pick:
-        explorer, rng = view_of(self.explorer, self.learner), self._side_generator()
-        step = getattr(self.learner, "steps", 0)
-        return lambda outputs, mask: explorer.explore(outputs, mask, rng, step)
+    def _side_picker(self, greedy: bool) -> Picker:
+        """A picker for use outside the run, which leaves the explorer and `rng` as they are."""
+        if greedy:
+            return Picker(self.explorer, self.spaces)
+        explorer, step = view_of(self.explorer, self.learner), getattr(self.learner, "steps", 0)
+        return Picker(explorer, self.spaces, self._side_generator(), step)
 
     def _side_generator(self) -> np.random.Generator:
         """A generator that is seeded from the policy's, without advancing that one."""
@@ -362,8 +329,11 @@ def first_action(spaces: Spaces, actions: Any) -> Any:
 
 def require_finite(observations: Arrays) -> None:
     """Refuse what would turn a network's outputs, and then its weights, into NaN."""
-    for leaf in (observations,) if type(observations) is np.ndarray else trees.leaves(observations):
-        if not trees.is_finite(leaf):
-            raise UsageError(
-                f"An observation holds NaN or infinity: {leaf}. Replace or clip such values."
-            )
+    if not trees.is_finite(observations):
+        raise not_finite_error(observations)
+
+
+def not_finite_error(observations: Arrays) -> UsageError:
+    """The error that shows the part of an observation that is not finite."""
+    leaf = next(leaf for leaf in trees.leaves(observations) if not trees.is_finite(leaf))
+    return UsageError(f"An observation holds NaN or infinity: {leaf}. Replace or clip such values.")

@@ -12,11 +12,11 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore.core.context import active
-from rlcore.envs.base import AbstractEnv, Player, Seat, layers_of, seat_of
-from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.base import AbstractEnv, Player, Seat, has_lanes, layers_of, seat_of
 from rlcore.policies.controller import Controller
 from rlcore.policies.explorers import AbstractExplorer, Mask
-from rlcore.policies.learned import L, LearnedPolicy, Pick
+from rlcore.policies.learned import L, LearnedPolicy
+from rlcore.policies.picking import Picker
 
 MEMORY = "memory"
 """The key in a batch's notes for the memory from before each row's step."""
@@ -58,18 +58,18 @@ class RememberingPolicy(LearnedPolicy[L]):
         if not self._outer:
             self._followed = None
 
-    def _rows(self, env: AbstractEnv) -> np.ndarray:
+    def _rows(self, env: Any) -> np.ndarray:
         """The part of the memories that belongs to `env`, which may be one lane or all."""
         lane, player = seat_of(env)
-        end = env.n if isinstance(env, VectorEnv) else lane + 1
+        end = env.n if has_lanes(env) else lane + 1
         if (known := self._memories.get(player)) is None or len(known) < end:
             grown = self._memories[player] = self.learner.blank_memory(end, self._is_fixed)
             if known is not None:
                 grown[: len(known)] = known
         return self._memories[player][lane:end]
 
-    def _keep(self, env: AbstractEnv, memory: np.ndarray | float) -> None:
-        moved = env.active[:, None] if isinstance(env, VectorEnv) else True
+    def _keep(self, env: Any, memory: np.ndarray | float) -> None:
+        moved = env.active[:, None] if has_lanes(env) else True
         np.copyto(self._rows(env), memory, where=moved)
 
     def _advance(self, env: AbstractEnv, memory: np.ndarray) -> None:
@@ -80,24 +80,25 @@ class RememberingPolicy(LearnedPolicy[L]):
                 self._met[1][player] = self._memories[player].copy()
         self._keep(env, memory)
 
-    def _choose_in(self, env: AbstractEnv, mask: Mask, pick: Pick) -> Any:
+    def _remembering_in(self, env: AbstractEnv, observations: Any) -> Any:
+        """The outputs for the env's next step, whose memory is kept."""
         if seat_of(env)[1] not in self._memories and active.run is not None:
             warnings.warn(
                 "This agent has a memory, and hears of no episode's start, so it remembers from "
                 "one into the next. Give run the agent itself, or pass pre_episode on to it.",
                 stacklevel=2,
             )
-        outputs, after = self.learner.remembering(self.observe(env), self._rows(env))
+        outputs, after = self.learner.remembering(observations, self._rows(env))
         if self._outer:  # In a run, store it at `pre_act`, so that a hook may call `plan` too.
             self._ahead[seat_of(env)] = after
         else:
             self._advance(env, after)
             self._followed = self._followed or _identity(env)
-        return self._by_part(pick, outputs, mask)
+        return outputs
 
-    def _outputs_in(self, env: AbstractEnv) -> np.ndarray:
+    def _outputs_in(self, env: Any) -> np.ndarray:
         lane, player = seat_of(env)
-        end = env.n if isinstance(env, VectorEnv) else lane + 1
+        end = env.n if has_lanes(env) else lane + 1
         is_acting = active.run is not None and active.run.step == self._met[0]
         memories = self._memories | (self._met[1] if is_acting else {})
         memory = memories.get(player, np.zeros(0))[lane:end]
@@ -116,7 +117,9 @@ class RememberingPolicy(LearnedPolicy[L]):
         self._advance(env, after)
         return (super().noted(env, None) or {}) | {MEMORY: before}
 
-    def choose(self, observations: Any, mask: Mask, pick: Pick) -> Any:
+    def choose(self, observations: Any, mask: Mask, pick: Picker) -> Any:
+        if pick.env is not None:
+            return pick(self._remembering_in(pick.env, observations), mask)
         rows = len(next(trees.leaves(observations)))
         if (carried := self._carried) is None:
             _warn("predict", "In a loop of your own, use agent.controller().")
@@ -130,7 +133,7 @@ class RememberingPolicy(LearnedPolicy[L]):
                 "Give it as many at each step, or call reset() first."
             )
         outputs, carried[player] = self.learner.remembering(observations, memory)
-        return self._by_part(pick, outputs, mask)
+        return pick(outputs, mask)
 
     def value(self, observation: Any) -> Any:
         _warn("value", "It is right only for an episode's first state.")

@@ -259,10 +259,10 @@ def test_a_slow_step_is_awaited_if_the_run_may_go_on_or_one_before_was_as_slow()
         assert env.state().tolist() == [2, 2]
 
 
-def test_an_action_wrapper_above_a_mask_is_pointed_out():
+def test_an_action_wrapper_above_a_mask_is_refused():
     inner = GymCounter(mask_in="info")
     env = as_env(gymnasium.wrappers.TransformAction(inner, lambda a: 2 - a, None))
-    with pytest.warns(UserWarning, match="TransformAction changes the actions"):
+    with pytest.raises(ValueError, match="TransformAction changes the actions"):
         env.reset()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import functools
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
+from rlcore._persist.state import Saved
 from rlcore.envs import masks
 from rlcore.envs.adapters.foreign import (
     ForeignEnv,
@@ -35,6 +36,7 @@ class GymnasiumEnv(ForeignEnv):
     """Keeps the result of the latest step. The Gymnasium env is `self.env`."""
 
     env: gymnasium.Env[Any, Any]
+    _unsaved = ("_masked",)  # type: ignore[assignment]
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
@@ -53,35 +55,41 @@ class GymnasiumEnv(ForeignEnv):
             renew_box2d_world(self._stack[-1])
         observation, info = self.env.reset(seed=seed, **as_keyword(options))
         self._now[:] = observation, 0.0, False, False, info
-        if not self._shows_mask:
-            self.__dict__["_shows_mask"] = (
-                self._maskable and find_mask(observation, info) is not None
-            )
-        if not self._started and (self._shows_mask or self._has_mask_method):
-            self._warn_of_action_wrappers()
+        if find_mask(observation, info) is not None:
+            self._note_mask()
+        if self._shows_mask is None:
+            self._shows_mask = False
+        if not self._started and self._masked:
+            self._refuse_action_wrappers()
 
-    def _warn_of_action_wrappers(self) -> None:
+    def _note_mask(self) -> None:
+        """An env that has shown a mask once counts as masked from then on."""
+        self.__dict__["_shows_mask"] = self.__dict__["_masked"] = self._maskable
+
+    def _refuse_action_wrappers(self) -> None:
         for layer in self._stack[:-1]:
             own = (getattr(type(layer), name, None) for name in ("step", "observation"))
             may_mask = any(f and not f.__module__.startswith("gymnasium.") for f in own)
             if may_mask or hasattr(layer, "action_masks"):
                 return
             if isinstance(layer, gymnasium.ActionWrapper):
-                warnings.warn(
+                raise UsageError(
                     f"{type(layer).__name__} changes the actions of {self!r} but not its mask, so "
                     "the inner env may get an illegal one. Use ActionTransformedEnv, or give the "
-                    "wrapper an action_masks().",
-                    stacklevel=2,
+                    "wrapper an action_masks()."
                 )
-                return
 
     def act(self, action: object) -> None:
-        self._now[:] = self.env.step(action)  # Not through `_step`: the bare loop feels a call.
+        self._now[:] = step = self.env.step(action)  # Not through `_step`, to spare a call.
+        if "action_mask" in step[4]:
+            self._note_mask()
         if self._replays:
             self._note(action)
 
     def _step(self, action: object) -> Any:
         self._now[:] = step = self.env.step(action)
+        if "action_mask" in step[4]:
+            self._note_mask()
         return step
 
     def _whole_step(self) -> WholeStep | None:
@@ -128,14 +136,15 @@ class GymnasiumEnv(ForeignEnv):
             return np.ones(masks.mask_size(space), bool)
         return foreign_mask(space, mask, source)
 
-    @property
+    @functools.cached_property
     def _masked(self) -> bool:  # type: ignore[override]
-        own = self.__dict__  # Asked at every step, and a `Layer`'s attributes are slow to find.
-        if own["_shows_mask"] is None:
-            own["_shows_mask"] = self._maskable and self._probe_for_mask()
-        if own["_shows_mask"] or own["_has_mask_method"]:
-            return True
-        return "action_mask" in own["_now"][4] and self._maskable
+        if self._shows_mask is None:
+            self._shows_mask = self._maskable and self._probe_for_mask()
+        return self._shows_mask or self._has_mask_method
+
+    def _load_state(self, saved: Saved) -> None:
+        super()._load_state(saved)
+        vars(self).pop("_masked", None)
 
     def _probe_for_mask(self) -> bool:
         """Only a reset shows whether there is a mask. A copy takes it, if one can be made."""
