@@ -43,6 +43,8 @@ class OpenEpisodes(HasState, Protocol):
 
     length: Any
     """The steps of the episode so far; on lanes, an array."""
+    limit: float
+    """The steps at which an evaluation cuts an episode off."""
 
     def shown(self) -> AbstractEnv:
         """The env as the latest step left it."""

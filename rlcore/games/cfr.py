@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,11 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
-from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, Fitting
-from rlcore.envs import masks
 from rlcore.envs.adapters.adapt import EnvLike, as_env
-from rlcore.envs.base import SIMULTANEOUS, AbstractEnv, ExperienceSource, Player, ask
+from rlcore.envs.base import SIMULTANEOUS, AbstractEnv, ExperienceSource, Player
 from rlcore.envs.queries import for_player
-from rlcore.games.positions import game_of, mover_in, moves_of, places_of
+from rlcore.games.positions import as_prob, game_of, mover_in, moves_of
 from rlcore.games.tree import PlayerSequences, Tree, key_of
 
 
@@ -45,23 +42,21 @@ class CFR(AbstractPolicy):
         self._regrets = [np.zeros(part.n_slots) for part in self._tree.parts]
         self._totals = [np.zeros(part.n_slots) for part in self._tree.parts]
 
-    def plan(self, env: AbstractEnv) -> Any:
-        if not self.iterations and active.run is not None and active.run.learning:
-            warnings.warn(
-                f"{self!r} learns nothing in run(), and so far plays at random. Train it by "
-                "fit(solver, env, stop_condition).",
-                stacklevel=2,
+    def pre_experiment(self, env: AbstractEnv) -> None:
+        if not self.iterations:
+            raise UsageError(
+                f"{self!r} learns nothing in run(), and has not been trained. Train it by "
+                "fit(solver, env, stop_condition)."
             )
+
+    def plan(self, env: AbstractEnv) -> Any:
         _, moves, chances = self._mix(env)
         return moves[self.rng.choice(len(moves), p=chances)]
 
     def prob(self, env: AbstractEnv) -> Any:
         if env.dynamic_style is SIMULTANEOUS:
             return {player: self.prob(env.view(player)) for player in env.active_players()}
-        (player, moves, chances), game = self._mix(env), game_of(env)
-        row = np.zeros(masks.mask_size(ask(game.action_space, player)))
-        row[places_of(game, player, moves)[:, 0]] = chances
-        return row
+        return as_prob(game_of(env), *self._mix(env))
 
     def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
         return twin_of(self, {id(self._tree): self._tree})
@@ -93,43 +88,26 @@ class CFR(AbstractPolicy):
     def _fitting(self, source: ExperienceSource) -> Fitting:
         if not isinstance(source, AbstractEnv):
             raise UsageTypeError(f"{self!r} learns from its game, not {source!r}. Pass that env.")
-        tree = self._tree
-        if not tree.was_made_from(source) and not tree.equals(Tree(source, type(self).__name__)):
-            raise UsageError(f"{self!r} was built for another game than {source!r}. Use CFR(env).")
+        if not self._tree.was_made_from(source):
+            if (tree := Tree(source, type(self).__name__)).checksum != self._tree.checksum:
+                raise UsageError(f"{self!r} was built for another game. Use CFR({source!r}).")
+            self._tree = tree  # It may have other names for the same states and moves.
         return _Iterations(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'plus=True' * self.plus})"
 
 
-class _Matcher:
-    """Turns one player's table of weights into the chance of each sequence's last move."""
-
-    def __init__(self, part: PlayerSequences) -> None:
-        sizes = np.array([len(choice.moves) for choice in part.choices.values()], int)
-        self.part, self.even = part, 1 / np.repeat(sizes, sizes)
-        self.states = np.repeat(np.arange(len(sizes)), sizes)
-
-    def __call__(self, weights: np.ndarray) -> np.ndarray:
-        if not len(weights):  # The player never moves.
-            return np.ones(1)
-        positive = np.maximum(weights, 0)
-        sums = np.bincount(self.states, positive)[self.states]
-        chances = np.divide(positive, sums, out=self.even.copy(), where=sums > 0)
-        return np.asarray(chances[self.part.slots])
-
-
 class _Iterations:
     def __init__(self, solver: CFR) -> None:
         self.solver = solver
-        self.matchers = [_Matcher(part) for part in solver._tree.parts]
 
     def begin(self) -> None:
         pass
 
     def update(self) -> None:
         solver, tree = self.solver, self.solver._tree
-        mixes = [match(own) for match, own in zip(self.matchers, solver._regrets, strict=True)]
+        mixes = list(map(PlayerSequences.mix, tree.parts, solver._regrets))
         reaches = [part.reach(mix) for part, mix in zip(tree.parts, mixes, strict=True)]
         solver.iterations += 1
         weight = solver.iterations if solver.plus else 1
@@ -144,7 +122,7 @@ class _Iterations:
             solver._totals[seat] += weight * played
             if solver.plus:
                 np.maximum(regrets, 0, out=regrets)
-            mixes[seat] = self.matchers[seat](regrets)
+            mixes[seat] = part.mix(regrets)
             reaches[seat] = part.reach(mixes[seat])
 
 
@@ -152,5 +130,4 @@ def solved(policy: object, env: AbstractEnv) -> tuple[Tree, list[np.ndarray]] | 
     """If `policy` is a `CFR` of `env`, its tree and its chances by sequence, to save a walk."""
     if type(policy) is not CFR or not policy._tree.was_made_from(env):
         return None
-    pairs = zip(policy._tree.parts, policy._totals, strict=True)
-    return policy._tree, [_Matcher(part)(totals) for part, totals in pairs]
+    return policy._tree, list(map(PlayerSequences.mix, policy._tree.parts, policy._totals))

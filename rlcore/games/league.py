@@ -65,7 +65,7 @@ class League(MultiAgentPolicy):
             raise UsageTypeError(f"League takes the one agent that is to learn, not {agent!r}.")
         if isinstance(agent, Search):
             raise UsageTypeError(
-                f"{agent!r} learns nothing, and trains no agent that guides it. Give League the "
+                f"{agent!r} is a search, and a league trains and saves an agent. Give League the "
                 "agent, and search with it afterwards."
             )
         self.agent: Any = as_policy(agent)

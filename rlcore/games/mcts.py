@@ -13,22 +13,24 @@ import numpy as np
 from rlcore._base import checks, limits, seeds
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._persist.names import stored
+from rlcore._runner import dispatch
 from rlcore.core.policy import AbstractPolicy
+from rlcore.data.trajectories import Rollout
 from rlcore.envs import chance
 from rlcore.envs.base import AbstractEnv, Player, ask
 from rlcore.envs.queries import mask_of, seats
+from rlcore.games.league import League
 from rlcore.games.positions import (
-    frozen,
     movers,
     moves_of,
     places_of,
     reseed,
     rewards_of,
+    shown,
     view_for,
     with_chooser,
 )
-from rlcore.games.probing import GameKind
-from rlcore.games.search import Search
+from rlcore.games.search import Question, Search
 
 _EXPLORATION, _GUIDED_EXPLORATION = 0.7, 1.25  # For returns that are scaled to lie from 0 to 1.
 _UNIFORM_SHARE = 0.25  # Mixed into the priors, so that a move the agent rules out is still tried.
@@ -46,12 +48,12 @@ class MCTS(Search):
     Args:
         simulations: How many lines it tries for each move.
         agent: Guides the search. Its `prob` gives the priors. In a single-agent env or a zero-sum
-            game of two, its `action_values` or `value` stand in for playing on at random. The
-            search does not train it.
+            game of two, its `action_values` or `value` stand in for playing on at random. In a
+            run that learns, it learns from the moves that the search plays; pass a snapshot to
+            keep it fixed.
     """
 
-    _unsaved = ("simulations", "_is_view")
-    _is_view = False
+    _unsaved = ("simulations",)
 
     def __init__(self, simulations: int, agent: AbstractPolicy | None = None) -> None:
         simulations = checks.count("simulations", simulations)
@@ -62,12 +64,48 @@ class MCTS(Search):
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
-        if isinstance(self.agent, AbstractPolicy) and not self._is_view:  # A view shares it.
+        if isinstance(self.agent, AbstractPolicy):
             self.agent.seed(seeds.derive(seed, seeds.Stream.POLICY))
 
-    def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:
-        vars(view := super().for_evaluation(greedy)).update(_is_view=True)
-        return view
+    def pre_experiment(self, env: AbstractEnv) -> None:
+        super().pre_experiment(env)
+        if isinstance(getattr(self._guide, "trajectory", None), Rollout):
+            raise UsageError(
+                f"{self.agent!r} learns only from its own moves, so a search can't train it. Guide "
+                "the search with agent.snapshot(greedy=False), or pass run learn=False."
+            )
+        if isinstance(guide := self._guide, AbstractPolicy):
+            dispatch.require_lane_safety(guide, env)
+        self._tell_guide("pre_experiment", env)
+
+    def pre_episode(self, env: AbstractEnv) -> None:
+        super().pre_episode(env)
+        self._tell_guide("pre_episode", env)
+
+    def pre_act(self, env: AbstractEnv, action: object) -> None:
+        self._tell_guide("pre_act", env, action)
+
+    def post_act(self, env: AbstractEnv) -> None:
+        self._tell_guide("post_act", env)
+
+    def post_episode(self, env: AbstractEnv) -> None:
+        self._tell_guide("post_episode", env)
+
+    def post_experiment(self, env: AbstractEnv) -> None:
+        self._tell_guide("post_experiment", env)
+
+    @property
+    def batched(self) -> bool:  # type: ignore[override]
+        """Whether the guide takes the stages of all lanes at once."""
+        return getattr(self._guide, "batched", False)
+
+    @property
+    def _guide(self) -> object:
+        return self.agent.agent if isinstance(self.agent, League) else self.agent
+
+    def _tell_guide(self, stage: str, env: AbstractEnv, *action: object) -> None:
+        if isinstance(guide := self._guide, AbstractPolicy):
+            dispatch.tell(guide, stage, None, env, *action)
 
     def snapshot(self, greedy: bool = True) -> AbstractPolicy:
         fixed = self.for_evaluation()
@@ -75,23 +113,19 @@ class MCTS(Search):
             fixed.agent = self.agent.snapshot(greedy=False)
         return AbstractPolicy.snapshot(fixed, greedy)
 
-    def _shared(self) -> Sequence[object]:
-        return () if self.agent is None else (self.agent,)
+    def _stand_ins(self) -> dict[int, object]:
+        if isinstance(self.agent, AbstractPolicy):
+            return {id(self.agent): self.agent.for_evaluation(greedy=False)}
+        return {id(self.agent): self.agent}
 
-    def _best(
-        self,
-        root: AbstractEnv,
-        player: Player,
-        kind: GameKind,
-        rng: np.random.Generator,
-        every_best: bool,
-    ) -> Sequence[Any]:
-        tree = _SearchTree(root, self.agent, kind, random.Random(int(rng.integers(1 << 62))))
+    def _best(self, question: Question) -> Sequence[Any]:
+        root, player, kind = question[:3]
+        tree = _SearchTree(question, self.agent)
         top = tree.node(root, player, moves_of(root, player))
         for _ in range(self.simulations):
             with_chooser(root, tree.draw, tree.simulate, top)
             if kind.stake is not None and tree.stake is None:  # The wins differ in size after all.
-                return self._best(root, player, kind._replace(stake=None), rng, every_best)
+                return self._best(question._replace(kind=kind._replace(stake=None)))
         return [top.moves[tree.best_move(top)]]
 
     def __repr__(self) -> str:
@@ -124,14 +158,13 @@ class _Edge(NamedTuple):
 class _SearchTree:
     """The search for one move."""
 
-    def __init__(
-        self, root: AbstractEnv, agent: AbstractPolicy | None, kind: GameKind, rng: random.Random
-    ) -> None:
-        self.root, self.agent, self.rng = root, agent, rng
-        self.seats = list(seats(root))
-        self.is_zero_sum_pair = len(self.seats) == 2 and kind.unequal_pay is None
+    def __init__(self, question: Question, agent: AbstractPolicy | None) -> None:
+        self.root, self.horizon, kind = question.root, question.horizon, question.kind
+        self.agent, self.rng = agent, random.Random(int(question.rng.integers(1 << 62)))
+        self.seats = list(seats(self.root))
+        is_zero_sum_pair = len(self.seats) == 2 and kind.unequal_pay is None
         self.estimators: list[Callable[[AbstractEnv, Player], float]] = []
-        if agent is not None and (self.is_zero_sum_pair or len(self.seats) == 1):
+        if agent is not None and (is_zero_sum_pair or len(self.seats) == 1):
             self.estimators = [self._best_action_value, self._state_value]
         self.low, self.high = math.inf, -math.inf
         self.is_certain, self.stake = kind.is_certain, kind.stake
@@ -179,22 +212,19 @@ class _SearchTree:
                 game = game.child(node.moves[place])
             due, rewards = movers(game), self._rewards(game)
             path.append(_Edge(node, place, rewards, self.is_certain and not self.drawn))
-            if not due:
+            if not due or len(path) >= self.horizon:
                 return path, nothing, True
             moves = moves_of(game, due[0])
-            key = place, due[0], frozen((self.drawn, ask(game.state, due[0]))), _key_of(moves)
+            key = place, due[0], tuple(self.drawn), shown(game, due[0]), _key_of(moves)
             if key not in node.children:
                 node.children[key] = self.node(game, due[0], moves)
-                return path, self._estimate(game, due[0]) or self._play_out(game), False
+                ahead = self._estimate(game, due[0]) or self._play_out(game, len(path))
+                return path, ahead, False
             node = node.children[key]
 
     def _rewards(self, game: AbstractEnv) -> list[float]:
         rewards = rewards_of(game)
-        if (
-            rewards[0]
-            and self.stake is not None
-            and (abs(rewards[0]) != self.stake or movers(game))
-        ):
+        if self.stake and rewards[0] and (abs(rewards[0]) != self.stake or movers(game)):
             self.stake = None
         return rewards
 
@@ -233,9 +263,9 @@ class _SearchTree:
         worth |= {place: returns[top.seat] for place, returns in top.solved.items()}
         return max(worth, key=worth.__getitem__)
 
-    def _play_out(self, game: AbstractEnv) -> list[float]:
+    def _play_out(self, game: AbstractEnv, depth: int) -> list[float]:
         totals, draw = [0.0] * len(self.seats), self.rng.random
-        for _ in range(_ROLLOUT_STEPS):
+        for _ in range(int(min(_ROLLOUT_STEPS, self.horizon - depth))):
             if not (due := movers(game)):
                 break
             moves = moves_of(game, due[0])

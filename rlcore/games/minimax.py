@@ -7,8 +7,6 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from rlcore._base import checks, limits
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
@@ -17,7 +15,7 @@ from rlcore.core.stages import check_parameters
 from rlcore.envs.base import AbstractEnv, Player
 from rlcore.games.positions import branches, knowledge, movers, moves_of, rewards_of
 from rlcore.games.probing import GameKind, is_larger, unequal_pay
-from rlcore.games.search import Search
+from rlcore.games.search import Question, Search
 
 _DISCOUNT = 1 - 2**-30  # Later rewards count slightly less, so that the quickest win is best.
 _TIE = 2**-40
@@ -50,8 +48,8 @@ class Minimax(Search):
                 raise UsageError("value is used where the search stops, so give a depth too.")
         self.depth, self.value = depth, value
 
-    def _shared(self) -> Sequence[object]:
-        return () if self.value is None else (self.value,)
+    def _stand_ins(self) -> dict[int, object]:
+        return {id(self.value): self.value}
 
     def _require_suited(self, game: AbstractEnv, kind: GameKind) -> None:
         if len(game.players()) != 2:
@@ -61,15 +59,9 @@ class Minimax(Search):
             )
         _require_zero_sum(game, kind.unequal_pay)
 
-    def _best(
-        self,
-        root: AbstractEnv,
-        player: Player,
-        kind: GameKind,
-        rng: np.random.Generator,
-        every_best: bool,
-    ) -> Sequence[Any]:
-        search, moves = _AlphaBeta(root, self), moves_of(root, player)
+    def _best(self, question: Question) -> Sequence[Any]:
+        root, player, _, horizon, rng, every_best = question
+        search, moves = _AlphaBeta(root, self, horizon), moves_of(root, player)
         best: list[object] = []
         floor = -math.inf
         for place in rng.permutation(len(moves)).tolist():
@@ -97,9 +89,11 @@ def _require_zero_sum(game: AbstractEnv, unequal: list[float] | None) -> None:
 class _AlphaBeta:
     """The search for one move. A result outside `alpha` and `beta` is only a bound."""
 
-    def __init__(self, root: AbstractEnv, policy: Minimax) -> None:
+    def __init__(self, root: AbstractEnv, policy: Minimax, horizon: float) -> None:
         self.root, self.policy, self.seats = root, policy, list(root.players())
-        self.depth = policy.depth or math.inf
+        # With no end in reach, a position has one entry in `bounds`, however deep it is met.
+        self.horizon = horizon if horizon <= limits.SEARCH_DEPTH else math.inf
+        self.depth = min(policy.depth or math.inf, self.horizon)
         self.visited = 0
         # A wrapper may have state that the key leaves out, such as the steps that are left.
         self.has_keys = root.unwrapped is root and hasattr(root, "information_state")
@@ -131,7 +125,7 @@ class _AlphaBeta:
     ) -> float:
         """What the rest of the game is worth to the player to move."""
         if ply >= self.depth:
-            return self._leaf_value(game, player)
+            return self._leaf_value(game, player) if ply < self.horizon else 0.0
         key = (player, knowledge(game, player), self.depth - ply) if self.has_keys else None
         low, high = self.bounds.get(key, (-math.inf, math.inf))
         if low >= beta or low == high:

@@ -91,10 +91,11 @@ def places_of(game: AbstractEnv, player: Player, moves: Sequence[object]) -> np.
     return masks.positions(ask(game.action_space, player), list(moves))  # type: ignore[arg-type]
 
 
-def spread(game: AbstractEnv, player: Player, moves: Sequence[object]) -> np.ndarray:
-    """Return uniform probabilities over `moves`, in the form that `prob` has."""
-    size = masks.mask_size(ask(game.action_space, player))
-    return np.bincount(places_of(game, player, moves).ravel(), minlength=size) / len(moves)
+def as_prob(game: AbstractEnv, player: Player, moves: Sequence[object], chances: Any) -> np.ndarray:
+    """Lay out the chances of `moves` as `prob` gives them."""
+    row = np.zeros(masks.mask_size(ask(game.action_space, player)))
+    np.add.at(row, places_of(game, player, moves), np.reshape(chances, (-1, 1)))
+    return row
 
 
 def action_of(game: AbstractEnv, players: Sequence[Player], moves: Sequence[object]) -> object:
@@ -121,10 +122,15 @@ def frozen(state: object) -> Hashable:
     return tuple(map(frozen, state)) if isinstance(state, tuple | list) else state
 
 
+def shown(game: AbstractEnv, player: Player) -> Hashable:
+    """Return a player's state as a hashable key."""
+    return frozen(ask(game.state, player))
+
+
 def knowledge(game: AbstractEnv, player: Player) -> Hashable:
     """Return a key for what a player knows: its `information_state`, or else its `state`."""
     if (method := getattr(game, "information_state", None)) is None:
-        return frozen(ask(game.state, player))
+        return shown(game, player)
     key: Hashable = ask(method, player)
     try:
         hash(key)
@@ -182,15 +188,12 @@ def reseed(twin: AbstractEnv, seed: int) -> None:
     for layer in layers_of(twin):
         if isinstance(layer, gymnasium.Env) and layer.unwrapped is layer:
             layer.np_random  # noqa: B018 (It is made on first use.)
-        own = vars(layer)
-        for name in [n for n, v in own.items() if isinstance(v, _GENERATORS) and n != "rng"]:
-            _restart(own[name], seed := (seed * 48_271 + 1) % (1 << 32))
-        if not isinstance(layer, AbstractEnv) and isinstance(own.get("rng"), _GENERATORS):
-            _restart(own["rng"], seed := (seed * 48_271 + 1) % (1 << 32))
-
-
-def _restart(rng: np.random.Generator | np.random.RandomState | random.Random, seed: int) -> None:
-    if isinstance(rng, np.random.Generator):
-        rng.bit_generator.state = type(rng.bit_generator)(seed).state
-    else:
-        rng.seed(seed)
+        for name, rng in vars(layer).items():
+            is_seeded = name == "rng" and isinstance(layer, AbstractEnv)
+            if is_seeded or not isinstance(rng, _GENERATORS):
+                continue
+            seed = (seed * 48_271 + 1) % (1 << 32)
+            if isinstance(rng, np.random.Generator):
+                rng.bit_generator.state = type(rng.bit_generator)(seed).state
+            else:
+                rng.seed(seed)

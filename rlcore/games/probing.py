@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import random
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
@@ -14,16 +13,16 @@ from rlcore.envs.chance import Outcomes
 from rlcore.envs.queries import seats
 from rlcore.games.positions import (
     action_of,
-    frozen,
     knowledge,
     movers,
     moves_of,
     reseed,
     rewards_of,
+    shown,
     with_chooser,
 )
 
-_GAMES, _STEPS, _OPENING = 150, 1_000, 4
+_STEPS, _OPENING = 1_000, 4
 """Whole games are played for `_STEPS` steps in all, and then only their first `_OPENING` moves."""
 _SAMPLE = 100
 
@@ -34,26 +33,43 @@ class Dice:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.ways = 1.0
-        self.picked: list[int] = []
+        self._picks: list[int] = []
 
-    def pick(self, n: int) -> int:
-        """Draw an index below `n`."""
-        self.ways = min(self.ways * n, 1e100)
-        self.picked.append(place := self.random.randrange(n))
+    def __call__(self, alternatives: Outcomes) -> int:
+        self.ways = min(self.ways * len(alternatives), 1e100)
+        self._picks.append(place := self.random.randrange(len(alternatives)))
         return place
 
-    def __call__(self, outcomes: Outcomes) -> int:
-        return self.pick(len(outcomes))
+    def reset(self, game: AbstractEnv) -> AbstractEnv:
+        """Reset `game`, deciding its chance turns, and return it."""
+        with_chooser(game, self, game.reset)
+        return game
 
-    def steps(self, game: AbstractEnv, most: float = math.inf) -> Iterator[None]:
-        """Play on in `game`, pausing after each step."""
-        taken = 0
-        while taken < most and (players := movers(game)):
+    def steps(self, game: AbstractEnv, most: int) -> Iterator[tuple[int, ...]]:
+        """Play on in `game`. After each step, yield the indices of its moves and outcomes."""
+        for _ in range(most):
+            if not (players := movers(game)):
+                return
+            self._picks = []
             choices = [moves_of(game, player) for player in players]
-            action = action_of(game, players, [moves[self.pick(len(moves))] for moves in choices])
+            action = action_of(game, players, [moves[self(moves)] for moves in choices])
             with_chooser(game, self, game.act, action)
-            taken += 1
-            yield
+            yield tuple(self._picks)
+
+
+def _random_games(game: AbstractEnv, seed: int, games: int = 30) -> Iterator[tuple[int, ...]]:
+    """Pause at each position of some games, whose moves and chance turns don't depend on `seed`.
+
+    It yields what the dice picked in the latest step, which is nothing at the start of a game.
+    """
+    reseed(game, seed)
+    steps = 0
+    for index in range(games):
+        (dice := Dice(index)).reset(game)
+        yield ()
+        for picks in dice.steps(game, max(_STEPS - steps, _OPENING)):
+            steps += 1
+            yield picks
 
 
 def is_larger(start: Callable[[Dice], AbstractEnv], limit: float, depth: float = math.inf) -> bool:
@@ -80,9 +96,8 @@ def is_larger(start: Callable[[Dice], AbstractEnv], limit: float, depth: float =
         level = []
         for game in games:
             dice.ways = share
-            next(dice.steps(game))
+            next(dice.steps(game, 1))
             level.append((game, dice.ways))
-        dice.picked.clear()
     return True
 
 
@@ -96,12 +111,6 @@ def _resampled(
         times, offset = divmod(offset + weight / share, 1)
         games += [game.copy() if index else game for index in range(int(times))]
     return games, share
-
-
-def restarted(game: AbstractEnv, dice: Dice) -> AbstractEnv:
-    """Reset `game` with `dice` deciding its chance turns, and return it."""
-    with_chooser(game, dice, game.reset)
-    return game
 
 
 class GameKind(NamedTuple):
@@ -122,52 +131,65 @@ class GameKind(NamedTuple):
 
 def kind_of(twin: AbstractEnv) -> GameKind:
     """Play random games in a copy of a turn-based game or a single agent's env."""
-    declared, core = getattr(twin, "perfect_information", None), twin.unwrapped
+    declared = getattr(twin, "perfect_information", None)
     if declared is not None and not declared:
         return GameKind("its perfect_information is false")
+    with seeds.globals_kept():
+        steps = sample_of(twin, 0)
+        is_certain = steps == sample_of(twin, 1)
+        secret = None if declared else _secret_of(twin)
+    if len(seats(twin)) != 2:
+        return GameKind(secret, None, is_certain)
+    paying = [(rewards, goes_on) for rewards, goes_on in steps if any(rewards)]
+    unequal = next(filter(None, (unequal_pay(rewards) for rewards, _ in paying)), None)
+    stakes = {abs(rewards[0]) for rewards, _ in paying}
+    is_win_or_lose = len(stakes) == 1 and not unequal and not any(goes_on for _, goes_on in paying)
+    return GameKind(secret, unequal, is_certain, stakes.pop() if is_win_or_lose else None)
+
+
+def sample_of(game: AbstractEnv, seed: int) -> list[tuple[list[float], list[Hashable]]]:
+    """For each position of some games, the latest rewards and what the movers see and know.
+
+    If two seeds give the same sample, chance turns seem to be the game's only randomness.
+    """
+    return [
+        (rewards_of(game) if picks else [], [_seen_by(game, player) for player in movers(game)])
+        for picks in _random_games(game, seed)
+    ]
+
+
+def _seen_by(game: AbstractEnv, player: Hashable) -> Hashable:
+    return shown(game, player), hasattr(game, "information_state") and knowledge(game, player)
+
+
+def unequal_pay(rewards: list[float]) -> list[float] | None:
+    """Return `rewards` if they don't add up to zero, and otherwise None."""
+    return None if abs(sum(rewards)) <= 1e-6 * max(map(abs, rewards)) else rewards
+
+
+def _secret_of(twin: AbstractEnv) -> str | None:
+    """Return the evidence that a game has hidden information, or None."""
+    core = twin.unwrapped
     # A single agent's state may be partial on purpose, so it can't reveal hidden information.
     can_tell = hasattr(core, "information_state") or len(seats(core)) > 1
-    with seeds.globals_kept():
-        steps, again = _steps_with_seed(twin, 0), _steps_with_seed(twin, 1)
-        secret = _hidden_information_in(core) if declared is None and can_tell else None
-    if declared is None and not secret and _reset_hides(twin):
-        secret = "two episodes begin alike, but play on differently after what reset() drew"
-    if len(seats(twin)) != 2:
-        return GameKind(secret, None, steps == again)
-    unequal = next(filter(None, (unequal_pay(rewards) for rewards, _ in steps)), None)
-    stakes = {abs(rewards[0]) for rewards, _ in steps} - {0.0}
-    is_win_or_lose = len(stakes) == 1 and not any(any(paid) and shown for paid, shown in steps)
-    stake = stakes.pop() if is_win_or_lose and unequal is None else None
-    return GameKind(secret, unequal, steps == again, stake)
+    if can_tell and (secret := _secret_in_positions(core)):
+        return secret
+    if _reset_hides(twin):
+        return "two episodes begin alike, but play on differently after what reset() drew"
+    return "a wrapper hides part of the game's state" if wrapper_hides(twin) else None
 
 
-def warn_of_hiding_wrappers(env: AbstractEnv, who: str, fix: str) -> None:
-    """Warn if a wrapper hides part of the state, since a solver reads the unwrapped game."""
-    if env.unwrapped is env or len(seats(env.unwrapped)) < 2:
-        return
-    twin = env.copy()
+def wrapper_hides(twin: AbstractEnv) -> bool:
+    """Whether the wrappers of a game for several players show two of its states as one."""
     core = twin.unwrapped
-    beneath: dict[Hashable, Hashable] = {}
-    with seeds.globals_kept():
-        for _ in _random_steps(twin, 20):
-            for player in movers(twin):
-                shown, whole = (frozen(ask(game.state, player)) for game in (twin, core))
-                if beneath.setdefault((player, shown), whole) != whole:
-                    warnings.warn(
-                        f"A wrapper in {twin!r} hides part of the game's state, and {who} sees it "
-                        f"all the same. {fix}",
-                        stacklevel=2,
-                    )
-                    return
-
-
-def _steps_with_seed(game: AbstractEnv, seed: int) -> list[tuple[list[float], list[Hashable]]]:
-    """List each step's rewards and next state, in games whose moves don't depend on `seed`."""
-    reseed(game, seed)
-    return [
-        (rewards_of(game), [frozen(ask(game.state, player)) for player in movers(game)])
-        for _ in _random_steps(game, 20)
-    ]
+    if core is twin or len(seats(core)) < 2:
+        return False
+    pairs = {
+        ((player, shown(twin, player)), shown(core, player))
+        for _ in _random_games(twin, 0)
+        for player in movers(twin)
+    }
+    return len(dict(pairs)) < len(pairs)
 
 
 def _reset_hides(twin: AbstractEnv) -> bool:
@@ -179,77 +201,38 @@ def _reset_hides(twin: AbstractEnv) -> bool:
 
     def playthrough(deal: int, moves: int) -> list[Hashable]:
         reseed(twin, deal)
-        restarted(twin, dice := Dice(moves))
+        (dice := Dice(moves)).reset(twin)
         history = [known()]
         reseed(twin, 0)
         return history + [(known(), *rewards_of(twin)) for _ in dice.steps(twin, 20)]
 
-    with seeds.globals_kept():
-        for moves in range(3):
-            first: dict[Hashable, tuple[int, list[Hashable]]] = {}
-            for deal in range(10 * moves, 10 * moves + 10):
-                now = playthrough(deal, moves)
-                earlier, then = first.setdefault(now[0], (deal, now))
-                # If a replay differs from itself, the env has a generator that we can't seed.
-                again = ((playthrough(earlier, moves), playthrough(deal, moves)) for _ in range(10))
-                if then != now and all(pair == (then, now) for pair in again):
-                    return True
+    for moves in range(3):
+        first: dict[Hashable, tuple[int, list[Hashable]]] = {}
+        for deal in range(10 * moves, 10 * moves + 10):
+            now = playthrough(deal, moves)
+            earlier, then = first.setdefault(now[0], (deal, now))
+            # If a replay differs from itself, the env has a generator that we can't seed.
+            again = ((playthrough(earlier, moves), playthrough(deal, moves)) for _ in range(10))
+            if then != now and all(pair == (then, now) for pair in again):
+                return True
     return False
 
 
-def unequal_pay(rewards: list[float]) -> list[float] | None:
-    """Return `rewards` if they don't add up to zero, and otherwise None."""
-    return None if abs(sum(rewards)) <= 1e-6 * max(map(abs, rewards)) else rewards
-
-
-def _random_steps(
-    game: AbstractEnv, games: int, at_start: Callable[[], object] = lambda: None
-) -> Iterator[tuple[int, ...]]:
-    """Play at random. After each step, yield the places of its move and its chance outcomes."""
-    steps = 0
-    for index in range(games):
-        restarted(game, dice := Dice(index))
-        at_start()
-        dice.picked.clear()
-        for _ in dice.steps(game, max(_STEPS - steps, _OPENING)):
-            steps += 1
-            yield tuple(dice.picked)
-            dice.picked.clear()
-
-
-class _Knowledge(NamedTuple):
-    """What the mover knows in one position, what the others know, and the generator's state."""
-
-    own: Hashable
-    others: Hashable
-    rng: str
-
-    @staticmethod
-    def of(game: AbstractEnv) -> _Knowledge:
-        rng = repr(game.rng.bit_generator.state)
-        if not (due := movers(game)):
-            return _Knowledge(None, None, rng)
-        others = [player for player in game.active_players() if player != due[0]]
-        keys = tuple((player, knowledge(game, player)) for player in others)
-        return _Knowledge((due[0], knowledge(game, due[0])), keys, rng)
-
-
-def _hidden_information_in(game: AbstractEnv) -> str | None:
-    """Return how the game shows hidden information, by comparing positions that look alike."""
-    others: dict[Hashable, Hashable] = {}
+def _secret_in_positions(game: AbstractEnv) -> str | None:
+    """Look for hidden information by comparing positions that look alike to the mover."""
+    known_by_all: dict[Hashable, Hashable] = {}
     results: dict[Hashable, Hashable] = {}
-    history: list[_Knowledge] = []
-    for picks in _random_steps(game, _GAMES, lambda: history.append(_Knowledge.of(game))):
-        before, now = history.pop(), _Knowledge.of(game)
-        history.append(now)
-        if others.setdefault(before.own, before.others) != before.others:
+    last_own = last_rng = None
+    for picks in _random_games(game, 0, 150):
+        own = tuple((player, knowledge(game, player)) for player in movers(game))
+        everyones = tuple((player, knowledge(game, player)) for player in game.active_players())
+        if known_by_all.setdefault(own, everyones) != everyones:
             return "two positions look the same to the player to move, but not to another"
-        if hasattr(game, "information_state") and before.rng == now.rng and not _is_truncated(game):
-            result = now.own, tuple(rewards_of(game))
-            if results.setdefault((before.own, picks), result) != result:
+        rng = repr(game.rng.bit_generator.state)
+        is_cut = any(ask(game.is_truncated, player) for player in seats(game))
+        if picks and hasattr(game, "information_state") and rng == last_rng and not is_cut:
+            result = own, tuple(rewards_of(game))
+            if results.setdefault((last_own, picks), result) != result:
                 return "two positions have one information_state(), but play on differently"
+        last_own, last_rng = own, rng
     return None
-
-
-def _is_truncated(game: AbstractEnv) -> bool:
-    return any(ask(game.is_truncated, player) for player in seats(game))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -18,23 +17,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from rlcore._base import limits, seeds, trees
+from rlcore._base import limits, seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist import state
 from rlcore.envs.adapters.foreign import copies_will_be_reset
 from rlcore.envs.base import AbstractEnv, Player, ask, has_lanes, layers_of, ledger_of, seat_of
 from rlcore.envs.queries import for_player, require_methods, seats
 from rlcore.envs.spaces import Choices
-from rlcore.games.positions import (
-    action_of,
-    branches,
-    knowledge,
-    movers,
-    moves_of,
-    reseed,
-    rewards_of,
-)
-from rlcore.games.probing import Dice, is_larger, restarted, warn_of_hiding_wrappers
+from rlcore.games.positions import action_of, branches, knowledge, movers, moves_of, rewards_of
+from rlcore.games.probing import is_larger, sample_of, wrapper_hides
 
 _CHANCE = -1
 Visitor = Callable[[AbstractEnv, int, int, "Choice"], None]
@@ -59,7 +50,7 @@ class _Level(NamedTuple):
 
 
 class PlayerSequences:
-    """One player's part of the tree. Sequence 0 is the empty one.
+    """One player's part of the tree, which the walk fills in. Sequence 0 is the empty one.
 
     Attributes:
         choices: Each information state, by its key.
@@ -67,18 +58,55 @@ class PlayerSequences:
         at: The player's sequence at each node.
     """
 
-    def __init__(self, notes: _Notes, at: np.ndarray) -> None:
-        self.choices, self.n_slots = notes.choices, notes.n_slots
-        self.slots, self.at = np.array(notes.slots), at
-        firsts, parents = np.array(notes.firsts), np.array(notes.parents)
-        lengths = np.array(notes.lengths)
+    def __init__(self) -> None:
+        self.choices: dict[Hashable, Choice] = {}
+        self.n_slots = 0
+        self._firsts: dict[tuple[int, int], int] = {}
+        self._rows = [(0, 0, 0, 0)]  # Each sequence's slot, parent, first sibling and length.
+
+    def choice(self, game: AbstractEnv, player: Player) -> Choice:
+        """Return the player's information state in `game`, adding it if it is new."""
+        moves = list(moves_of(game, player))
+        if (choice := self.choices.get(key := key_of(game, player, moves))) is None:
+            choice = self.choices[key] = Choice(self.n_slots, moves)
+            self.n_slots += len(moves)
+        elif choice.moves != moves and sorted(map(repr, choice.moves)) != sorted(map(repr, moves)):
+            raise UsageError(
+                f"{game!r} has the information_state() {key!r}{for_player(player)} with the legal "
+                f"actions {choice.moves}, and with {moves}. Put in it all that the player knows."
+            )
+        return choice
+
+    def first_sequence(self, parent: int, choice: Choice) -> int:
+        """Return the sequence of `choice`'s first move after `parent`. Its other moves follow."""
+        if (first := self._firsts.get((parent, choice.slot))) is None:
+            first = self._firsts[parent, choice.slot] = len(self._rows)
+            length = self._rows[parent][-1] + 1
+            self._rows += [
+                (choice.slot + i, parent, first, length) for i in range(len(choice.moves))
+            ]
+        return first
+
+    def finish(self, at: np.ndarray) -> None:
+        """Turn what the walk has found into arrays."""
+        self.slots, parents, firsts, lengths = np.array(self._rows).T.copy()
+        self.at, self._levels, self._rows, self._firsts = at, [], [], {}
+        sizes = np.array([len(choice.moves) for choice in self.choices.values()], int)
+        self._states, self._even = np.arange(len(sizes)).repeat(sizes), 1 / sizes.repeat(sizes)
         order = np.argsort(lengths, kind="stable")
-        self._levels = []
         for level in np.split(order, np.cumsum(np.bincount(lengths))[:-1])[1:]:
-            is_first = firsts[level] == level
-            starts = np.flatnonzero(is_first)
+            starts = np.flatnonzero(is_first := firsts[level] == level)
             groups = np.cumsum(is_first) - 1
             self._levels.append(_Level(level, starts, groups, parents[level[starts]]))
+
+    def mix(self, weights: np.ndarray) -> np.ndarray:
+        """The chance of each sequence's last move, in proportion to the slots' positive weights."""
+        if not len(weights):  # The player never moves.
+            return np.ones(1)
+        positive = np.maximum(weights, 0)
+        sums = np.bincount(self._states, positive)[self._states]
+        chances = np.divide(positive, sums, out=self._even.copy(), where=sums > 0)
+        return np.asarray(chances[self.slots])
 
     def reach(self, chances: np.ndarray) -> np.ndarray:
         """How likely the player is to play each sequence, given the chance of its last move."""
@@ -93,38 +121,6 @@ class PlayerSequences:
         for sequences, starts, _, parents in reversed(self._levels):
             np.add.at(values, parents, np.maximum.reduceat(values[sequences], starts))
         return float(values[0])
-
-
-class _Notes:
-    """What the walk has found of one player. The lists go by sequence."""
-
-    def __init__(self) -> None:
-        self.choices: dict[Hashable, Choice] = {}
-        self.n_slots = 0
-        self.slots, self.parents, self.firsts, self.lengths = [0], [0], [0], [0]
-        self._groups: dict[tuple[int, int], int] = {}
-
-    def choice(self, game: AbstractEnv, player: Player) -> Choice:
-        moves = list(moves_of(game, player))
-        if (choice := self.choices.get(key := key_of(game, player, moves))) is None:
-            choice = self.choices[key] = Choice(self.n_slots, moves)
-            self.n_slots += len(moves)
-        elif choice.moves != moves and sorted(map(repr, choice.moves)) != sorted(map(repr, moves)):
-            raise UsageError(
-                f"{game!r} has the information_state() {key!r}{for_player(player)} with the legal "
-                f"actions {choice.moves}, and with {moves}. Put in it all that the player knows."
-            )
-        return choice
-
-    def first_sequence(self, parent: int, choice: Choice) -> int:
-        if (first := self._groups.get((parent, choice.slot))) is None:
-            first = self._groups[parent, choice.slot] = len(self.slots)
-            n = len(choice.moves)
-            self.slots += range(choice.slot, choice.slot + n)
-            self.parents += [parent] * n
-            self.firsts += [first] * n
-            self.lengths += [self.lengths[parent] + 1] * n
-        return first
 
 
 def key_of(game: AbstractEnv, player: Player, moves: Sequence[object]) -> Hashable:
@@ -168,31 +164,24 @@ class Tree:
         with seeds.globals_kept():
             game = self._copy_of(env)
             self.players = list(seats(game))
-            if is_larger(lambda dice: restarted(game.copy(), dice), limits.TREE_POSITIONS):
-                raise self._too_large()
-            if self._sample_of(game, 0) != self._sample_of(game, 1):
-                raise self._draws_unseen()
-            owners = [o for o in layers_of(game) if hasattr(type(o), "information_state")]
-            if owners and owners[0] is game.unwrapped:
-                fix = "Give the wrapper an information_state(player) that hides it too."
-                warn_of_hiding_wrappers(game, who, fix)
-            notes, nodes = [_Notes() for _ in self.players], _Nodes()
-            self._walk(game, notes, nodes, visit)
+            self.parts, nodes = [PlayerSequences() for _ in self.players], _Nodes()
+            self._require_suited(game)
+            self._walk(game, nodes, visit)
         self._as_walked = (repr(env), env.state_dict()) if visit is None else None
-        self._lay_out(notes, nodes)
+        self._lay_out(nodes)
         if not np.isfinite(self.returns).all():
             raise UsageError(f"{env!r} pays NaN or infinity. Make reward() return finite numbers.")
 
-    def _lay_out(self, notes: list[_Notes], nodes: _Nodes) -> None:
+    def _lay_out(self, nodes: _Nodes) -> None:
         order = np.argsort(nodes.depths, kind="stable")
         place = np.argsort(order)
         ends = np.cumsum(np.bincount(nodes.depths)).tolist()
         levels = list(map(slice, [0, *ends], ends))
         self.parents = place[nodes.parents][order]
         self._levels = [(a, b, self.parents[b] - a.start) for a, b in itertools.pairwise(levels)]
-        self.returns = np.zeros((len(notes), len(order)))
+        self.returns = np.zeros((len(self.parts), len(order)))
         self.returns[:, place[list(nodes.returns)]] = np.array(list(nodes.returns.values())).T
-        self.moves = [place[np.equal(nodes.seats, seat)] for seat in range(len(notes))]
+        self.moves = [place[np.equal(nodes.seats, seat)] for seat in range(len(self.parts))]
         self._chances = np.array(nodes.chances)[order]
         self.luck, at = self._chances.copy(), np.zeros(self.returns.shape, int)
         for own, moves in zip(at, self.moves, strict=True):
@@ -200,7 +189,8 @@ class Tree:
         for level in levels[1:]:
             self.luck[level] *= self.luck[self.parents[level]]
             at[:, level] = np.where(at[:, level], at[:, level], at[:, self.parents[level]])
-        self.parts = list(map(PlayerSequences, notes, at))
+        for part, own in zip(self.parts, at, strict=True):
+            part.finish(own)
 
     def values(self, seat: int, mixes: Sequence[np.ndarray]) -> np.ndarray:
         """What each node is worth to a seat, given the chance of each sequence's last move."""
@@ -224,19 +214,10 @@ class Tree:
         """Whether `env` is the very env that was walked, with nothing changed in it since."""
         return env is self._source and state.equal(self._as_walked, (repr(env), env.state_dict()))
 
-    def equals(self, other: Tree) -> bool:
-        """Whether the two are of the same game."""
-        arrays = (
-            (tree.returns, tree.luck, tree.parents, *(part.at for part in tree.parts))
-            for tree in (self, other)
-        )
-        choices = ([part.choices for part in tree.parts] for tree in (self, other))
-        return self.players == other.players and operator.eq(*choices) and trees.same(*arrays)
-
     @functools.cached_property
     def checksum(self) -> int:
-        """What tells it from the trees of other games."""
-        arrays = self.returns, self.luck, self.parents, *(part.slots for part in self.parts)
+        """What identifies the game: its shape, chances and returns, and what each player knows."""
+        arrays = self.returns, self.luck, self.parents, *(p.slots[p.at] for p in self.parts)
         return zlib.crc32(b"".join(array.astype("<f4").tobytes() for array in arrays))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
@@ -256,20 +237,20 @@ class Tree:
                 )
         return game
 
-    def _sample_of(self, game: AbstractEnv, seed: int) -> list[object]:
-        """What some games show, whose moves and chance turns are the same whatever the seed."""
-        reseed(game, seed)
-        seen: list[object] = []
-        for index in range(30):
-            restarted(game, dice := Dice(index))
-            seen.append([knowledge(game, player) for player in movers(game)])
-            for _ in dice.steps(game, 100):
-                seen += rewards_of(game), [knowledge(game, player) for player in movers(game)]
-        return seen
+    def _require_suited(self, game: AbstractEnv) -> None:
+        """Refuse what some random games show to be unsuited, before the long walk."""
+        if is_larger(lambda dice: dice.reset(game.copy()), limits.TREE_POSITIONS):
+            raise self._too_large()
+        if sample_of(game, 0) != sample_of(game, 1):
+            raise self._draws_unseen()
+        owners = [layer for layer in layers_of(game) if hasattr(type(layer), "information_state")]
+        if owners and owners[0] is game.unwrapped and wrapper_hides(game):
+            raise UsageError(
+                f"A wrapper in {game!r} hides part of the game's state, which {self._who} would "
+                "see all the same. Give the wrapper an information_state(player) that hides it too."
+            )
 
-    def _walk(
-        self, root: AbstractEnv, notes: list[_Notes], nodes: _Nodes, visit: Visitor | None
-    ) -> None:
+    def _walk(self, root: AbstractEnv, nodes: _Nodes, visit: Visitor | None) -> None:
         for layer in layers_of(root):
             if isinstance(layer, AbstractEnv):
                 vars(layer).pop("rng", None)  # A draw will then show, as it makes a new one.
@@ -278,7 +259,7 @@ class Tree:
             # The first move is paid for the opening, if there is one.
             owed = ledger_of(game.unwrapped).opening if game.is_done() else None
             returns = [(owed or {}).get(player, 0.0) for player in self.players]
-            unseen.append((game, node, returns, [0] * len(notes)))
+            unseen.append((game, node, returns, [0] * len(places)))
         unseen.reverse()
         while unseen:
             game, node, returns, played = unseen.pop()
@@ -289,8 +270,8 @@ class Tree:
                 continue
             picks: list[tuple[int, list[int], list[object]]] = [(node, played, [])]
             for player in due:
-                choice = notes[seat := places[player]].choice(game, player)
-                first = notes[seat].first_sequence(played[seat], choice)
+                choice = self.parts[seat := places[player]].choice(game, player)
+                first = self.parts[seat].first_sequence(played[seat], choice)
                 picks = [
                     (nodes.add(parent, seat, i), [*done[:seat], i, *done[seat + 1 :]], [*moves, m])
                     for parent, done, moves in picks

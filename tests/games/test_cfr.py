@@ -235,5 +235,28 @@ def test_a_league_is_as_exploitable_as_its_agent(steps):
 
 
 def test_run_says_that_it_does_not_train_a_solver():
-    with pytest.warns(UserWarning, match=r"Train it by fit\("):
+    with pytest.raises(UsageError, match=r"Train it by fit\("):
         run(CFR(kuhn()), kuhn(), StopAfterNEpisodes(1))
+
+
+class Glimpse(Script):
+    """Two coins are tossed, and player 0 sees one of them."""
+
+    def __init__(self, coin):
+        super().__init__("??0")
+        self.coin = coin
+
+    def chance_outcomes(self):
+        return [(0, 0.5), (1, 0.5)]
+
+    def information_state(self, player):
+        return self.picks[self.coin]
+
+
+def test_games_that_differ_only_in_what_is_known_are_told_apart():
+    saved = solve(Glimpse(0), 1).state_dict()
+    CFR(Glimpse(0)).load_state_dict(saved)
+    with pytest.raises(UsageError, match="another game"):
+        CFR(Glimpse(1)).load_state_dict(saved)
+    with pytest.raises(UsageError, match="another game"):
+        fit(CFR(Glimpse(0)), Glimpse(1), StopAfterNSteps(1))

@@ -5,7 +5,7 @@ from gymnasium.spaces import Discrete
 
 from rlcore import MultiAgentPolicy, RandomPolicy, StopAfterNEpisodes, StopAfterNSteps, fit, run
 from rlcore._base.checks import MistakeError
-from rlcore.algorithms import PPO
+from rlcore.algorithms import DQN
 from rlcore.envs import KuhnPokerEnv, TicTacToeEnv
 from rlcore.games import CFR, MCTS, League, Minimax, exploitability
 from rlcore.hooks import Checkpoint, Evaluate
@@ -13,13 +13,13 @@ from rlcore.wrappers import RewardTransformedEnv, StateTransformedEnv
 from tests.algorithms.entries import same_state, weights
 
 
-def test_a_wrapper_that_hides_what_a_solver_sees_is_warned_of():
+def test_a_wrapper_that_hides_what_a_solver_sees_is_refused():
     def blind(game):
         return StateTransformedEnv(game, lambda state: 0, Discrete(1))
 
-    with pytest.warns(UserWarning, match="CFR sees it all the same.*information_state"):
+    with pytest.raises(MistakeError, match="CFR would see all the same.*information_state"):
         CFR(blind(KuhnPokerEnv(chance=True)))
-    with pytest.warns(UserWarning, match="hides part of the game's state"):
+    with pytest.raises(MistakeError, match="hides part of the game's state"):
         run(Minimax(1, lambda *_: 0), blind(TicTacToeEnv()), StopAfterNSteps(1))
     CFR(StateTransformedEnv(KuhnPokerEnv(chance=True), lambda state: 1 - state))
 
@@ -37,7 +37,7 @@ def test_a_solver_is_not_resumed_on_another_game(tmp_path):
 
 def test_a_runs_seed_reaches_the_agent_in_a_search_and_an_evaluations_does_not():
     def played(*hooks):
-        agent = PPO(env := TicTacToeEnv(), hidden=(4,))
+        agent = DQN(env := TicTacToeEnv(), hidden=(4,))
         run(MCTS(2, agent), env, StopAfterNEpisodes(1), hooks, seed=0)
         return weights(agent), agent.policy.rng.random()
 

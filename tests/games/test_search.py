@@ -15,12 +15,14 @@ from rlcore import (
     AbstractPolicy,
     MultiAgentPolicy,
     RandomPolicy,
+    ResetAfterNSteps,
+    StopAfterNEpisodes,
     StopAfterNSteps,
     evaluate,
     run,
 )
 from rlcore._base.checks import MistakeError, UsageError
-from rlcore.algorithms import DQN, PPO
+from rlcore.algorithms import DQN, PPO, QLearning
 from rlcore.envs import (
     KuhnPokerEnv,
     OpenSpielEnv,
@@ -29,10 +31,11 @@ from rlcore.envs import (
     make,
     make_vec,
 )
-from rlcore.games import MCTS, Minimax, exploitability
+from rlcore.games import MCTS, League, Minimax, exploitability
 from rlcore.games.positions import reseed
-from rlcore.hooks import Checkpoint, Evaluate, StepsPerEpisode
+from rlcore.hooks import Checkpoint, Evaluate, StepsPerEpisode, TotalRewardPerEpisode
 from rlcore.wrappers import MaxTimeoutEnv, StackFramesEnv
+from tests.algorithms.entries import same_state, weights
 from tests.games.parts import Gamble, Nim, Script
 
 SEARCHES = [Minimax, functools.partial(MCTS, 150)]
@@ -241,6 +244,63 @@ def test_a_built_in_agent_guides_the_search_and_is_not_changed(algorithm, monkey
     assert MCTS(80, agent).snapshot().plan(after(TicTacToeEnv(), 0, 3, 1, 4)) == 2
     evaluate(MCTS(5, agent), TicTacToeEnv(), 1, seed=0)
     assert repr(agent.state_dict()) == before
+
+
+@pytest.mark.parametrize("build", [lambda: Nim(5), lambda: make_vec(lambda: Nim(5), 3)])
+def test_a_guide_learns_from_the_moves_of_the_search(build):
+    agent = QLearning(Nim(5), learning_rate=1.0)
+    run(MCTS(30, agent), build(), StopAfterNEpisodes(9), seed=0)
+    assert agent.action_values(5, [1, 1, 1])[0] > 0.9
+
+
+def test_a_guides_training_is_resumed_and_untouched_by_evaluation(tmp_path):
+    def trained(steps, *hooks):
+        agent = DQN(Nim(), hidden=(4,), learning_starts=4, batch_size=4)
+        run(MCTS(3, agent), Nim(), StopAfterNSteps(steps), hooks, seed=0)
+        assert agent.policy.learner.updates
+        return weights(agent)
+
+    trained(13, Checkpoint(tmp_path), Evaluate(every=8, episodes=1))
+    assert same_state(trained(24, Checkpoint(tmp_path), Evaluate(every=8, episodes=1)), trained(24))
+
+
+def test_a_guide_that_learns_only_from_its_own_moves_must_be_fixed():
+    agent = PPO(Nim(), hidden=(4,), seed=0)
+    for guide in (agent, League(agent)):
+        with pytest.raises(UsageError, match=r"own moves.*snapshot"):
+            run(MCTS(2, guide), Nim())
+    run(MCTS(2, agent.snapshot(greedy=False)), Nim())
+    run(MCTS(2, agent), Nim(), learn=False)
+    assert agent.policy.learner.steps == 0
+
+
+class NowOrLater(Script):
+    """Player 0 takes 1 and ends the game, or waits. Its third wait pays 10."""
+
+    def __init__(self):
+        super().__init__("0000")
+
+    def reward(self, player=None):
+        paid = 1 if 0 in self.picks else 10 * (len(self.picks) == 3)
+        return -paid if player == 1 else paid
+
+    def is_terminated(self, player=None):
+        return 0 in self.picks or len(self.picks) == 3
+
+
+@pytest.mark.parametrize("search", [*SEARCHES, lambda: Minimax(2, lambda view: 10)])
+@pytest.mark.parametrize("build", [NowOrLater, lambda: make_vec(NowOrLater, 2)])
+@pytest.mark.parametrize(("limit", "best"), [(2, 1), (3, 10)])
+def test_it_plans_within_the_steps_that_the_run_allows(search, build, limit, best):
+    totals = TotalRewardPerEpisode(player=0)
+    run(search(), build(), StopAfterNEpisodes(4), totals, ResetAfterNSteps(limit), seed=0)
+    assert set(totals.rewards) == {best}
+    assert evaluate(search(), build(), 2, seed=0, max_episode_steps=limit).mean[0] == best
+
+
+def test_a_reset_condition_that_it_cant_foresee_is_refused():
+    with pytest.raises(UsageError, match="can't foresee.*is_truncated"):
+        run(MCTS(5), Nim(), reset_condition=lambda agent, env: env.stones < 5)
 
 
 @pytest.mark.parametrize("search", [lambda: Minimax(2), lambda: MCTS(5)])

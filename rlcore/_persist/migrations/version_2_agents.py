@@ -63,6 +63,11 @@ def _add_layer_norm(state: State) -> None:
         state["shapes"] = shapes | {"behaviour": {"layer_norm": False} | shapes["behaviour"]}
 
 
+def _drop_checksum(state: State) -> None:
+    """Version 2's checksum of a game covered other arrays, so it can't be compared."""
+    state["game"] = None
+
+
 MIGRATION = Migration(
     added={
         "AbstractLearner": ["settings"],
@@ -74,6 +79,7 @@ MIGRATION = Migration(
     converted={
         "AbstractLearner": _move_changes_to_settings,
         "Algorithm": _name_the_defaults,
+        "CFR": _drop_checksum,
         "EpsilonGreedy": functools.partial(_drop_if_unchanged, "epsilon"),
         "GaussianNoise": functools.partial(_drop_if_unchanged, "sigma"),
         "GradientStep": _move_optimizer_attributes,
