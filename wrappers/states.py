@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ import numpy as np
 from gymnasium import spaces as gym
 from numpy.typing import ArrayLike
 
-from rlcore._base import checks, trees
+from rlcore._base import checks, limits, trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore.envs import masks, spaces
@@ -170,7 +171,12 @@ class StackFramesEnv(_Reshaping, SharingWrapper):
 
     def _stacked(self, space: AnySpace) -> AnySpace:
         def repeated(value: ArrayLike) -> Any:
-            return np.stack([value] * self._n)
+            return np.repeat(np.asarray(value)[None], self._n, axis=0)
+
+        size = self._n * math.prod(space.shape or ())
+        limits.within(
+            f"The number of values in {self._n:,} stacked frames", size, limits.SPACE_SIZE
+        )
 
         if isinstance(space, gym.Dict):
             return gym.Dict([(key, self._stacked(part)) for key, part in space.spaces.items()])

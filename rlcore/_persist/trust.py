@@ -21,7 +21,12 @@ VARIABLE = "RLCORE_TRUST"
 KEY_BYTES = 32
 # Signs where no key can be kept, as in a read-only home. Its signatures last until Python exits.
 _PROCESS_KEY = secrets.token_bytes(KEY_BYTES)
-_BUILTIN_MODULES = ("rlcore.envs", "rlcore.wrappers", "gymnasium.wrappers")
+_BUILTIN_MODULES = (
+    "rlcore.envs",
+    "rlcore.envs.adapters.atari",
+    "rlcore.wrappers",
+    "gymnasium.wrappers",
+)
 _MODULE_AND_NAME = re.compile(r"[^\W\d][\w.-]*:[^\W\d]")
 
 

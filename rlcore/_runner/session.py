@@ -38,8 +38,9 @@ from rlcore.core.reset import ResetAfterNSteps, as_reset_condition, warn_of_mixe
 from rlcore.core.stages import EPISODE_STAGES, STAGES, overrides
 from rlcore.core.stop import AbstractStopCondition, Condition, StopAfterNEpisodes, StopSignal
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env
-from rlcore.envs.base import AbstractEnv, ExperienceSource, seat_of
+from rlcore.envs.base import AbstractEnv, ExperienceSource, layers_of, seat_of
 from rlcore.envs.queries import require_methods
+from rlcore.envs.styles import fix_spaces
 from rlcore.envs.traits import EnvTraits
 from rlcore.envs.vector import patience
 from rlcore.envs.vector.base import VectorEnv, require_lane_resets
@@ -97,6 +98,7 @@ class Session:
         run.hooks, run.stop_condition = self.hooks, self.condition
 
     def __enter__(self) -> Self:
+        self._release_spaces = fix_spaces(())
         self._globals = None if self.run.parent is None else seeds.global_state()
         try:
             self._prepare()
@@ -110,6 +112,7 @@ class Session:
             raise
         try:
             active.run = self.run
+            self._release_spaces = fix_spaces(layers_of(self.env))
             for call in self._calls("pre_experiment"):
                 call(self.agent, self.env)
             self.stop = wrapped_stop(self.run, self._stop_check())
@@ -184,6 +187,7 @@ class Session:
             raise
 
     def _leave(self) -> None:
+        self._release_spaces()
         active.run = self.run.parent
         patience.unwatch(self._ending)
         for name in ("env", "traits", "policy", "hooks", "stop_condition", "open_episodes"):

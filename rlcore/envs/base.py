@@ -105,7 +105,7 @@ class AbstractEnv(ExperienceSource, Seeded):
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
-        styles.convert_listed_actions(cls)
+        styles.convert_listed_spaces(cls)
         author = styles.pair_legal_methods(cls, AbstractEnv)
         if author is not AbstractEnv and "_masked" not in vars(author):
             cls._masked = True
@@ -142,8 +142,8 @@ class AbstractEnv(ExperienceSource, Seeded):
         raise missing_method(self, "is_terminated(self)")
 
     @query
-    def state_space(self, player: Player = None) -> AnySpace:
-        """The Gymnasium space of observations."""
+    def state_space(self, player: Player = None) -> AnySpace | Any:
+        """All observations: a Gymnasium space, or a list, tuple or range of them."""
         raise missing_method(self, "state_space(self)")
 
     @query

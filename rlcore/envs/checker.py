@@ -26,7 +26,13 @@ from rlcore.envs.base import (
     has_players,
     movers_of,
 )
-from rlcore.envs.queries import choices_of, for_player, random_action, require_methods, seats
+from rlcore.envs.queries import (
+    choices_of,
+    for_player,
+    random_action,
+    require_methods,
+    seats,
+)
 from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv, copy_lane
 
@@ -113,8 +119,7 @@ class _Checker:
         for player in players:
             for name in ("state_space", "action_space"):
                 if not isinstance(space := self.get(name, player), Space):
-                    listed = ", or a list of the actions" if name == "action_space" else ""
-                    fix = f"Return a Gymnasium space, such as Discrete or Box{listed}"
+                    fix = "Return a Gymnasium space, such as Discrete or Box, or a list"
                     raise self.fault(f"{name}()", f"gave {space!r}", fix)
                 self.spaces[name, player] = space
 

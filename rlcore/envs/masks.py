@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -219,6 +221,10 @@ def mask_from_legal(space: AnySpace, legal: object) -> np.ndarray:
         if not indices or 0 <= min(indices) <= max(indices) < len(mask):
             mask[indices] = True
             return mask
+    if isinstance(space, Choices):
+        with contextlib.suppress(UsageError):  # `check_subset` names the stray one.
+            mask[space.encode(legal)] = True
+            return mask
     check_subset(space, legal)
     where = positions(space, legal)
     mask[where] = True
@@ -266,7 +272,7 @@ def _places(space: AnySpace, action: object) -> np.ndarray:
 
 
 def _lists_flags(space: AnySpace) -> bool:
-    return isinstance(space, Choices) and any(isinstance(member, bool) for member in space)
+    return isinstance(space, Choices) and bool in map(type, space)
 
 
 def legal_from_mask(space: AnySpace, mask: object) -> Any:
@@ -277,7 +283,7 @@ def legal_from_mask(space: AnySpace, mask: object) -> Any:
     if isinstance(space, MultiDiscrete):
         return Combinations(space, mask)
     if isinstance(space, Choices):
-        return [space[place] for place in mask.nonzero()[0].tolist()]
+        return list(itertools.compress(space.members, mask.tolist()))
     assert isinstance(space, Discrete)
     legal: list[int] = (mask.nonzero()[0] + int(space.start)).tolist()
     return legal

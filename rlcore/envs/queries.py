@@ -16,7 +16,7 @@ from rlcore.envs import base, masks, spaces
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, ask
 from rlcore.envs.chance import CHANCE
 from rlcore.envs.masks import IllegalActionError
-from rlcore.envs.spelling import unused_spellings, warn_of_spellings
+from rlcore.envs.spelling import check_spellings, unused_spellings
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ def require_methods(env: AbstractEnv) -> None:
                 f"{type(layer).__name__}.reward() must take no argument. Write `def reward(self)`; "
                 "a wrapper reads self.env.reward() in it. Or use RewardTransformedEnv(env, f)."
             )
-        warn_of_spellings(layer)
+        check_spellings(layer)
 
 
 def _needs_argument(method: Callable[..., object]) -> bool:
@@ -239,7 +239,7 @@ def agent_spaces(env: AbstractEnv) -> tuple[spaces.AnySpace, spaces.AnySpace]:
 def require_space(env: AbstractEnv, method: str, space: object) -> spaces.AnySpace:
     """What that method of `env` gave, having checked that it is a space."""
     if not isinstance(space, Space):
-        listed = ", or a list of the actions" if method == "action_space" else ""
+        listed = f", or a list of the {method.partition('_')[0]}s"
         raise UsageTypeError(
             f"The {method}() of {env!r} gave {space!r}. Return a Gymnasium space, such as Discrete "
             f"or Box{listed}."

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
+import itertools
 import math
 import reprlib
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ SpaceLike = AnySpace | list[Any] | tuple[Any, ...] | range
 
 
 class Choices(Space[Any]):
-    """Actions that are listed: the space that a list, tuple or range stands for.
+    """Actions or states that are listed: the space that a list, tuple or range stands for.
 
     It reads as that list does. A mask runs over the members in order, and a batch of them is a
     flat array of objects.
@@ -37,7 +38,9 @@ class Choices(Space[Any]):
         self.members = members if isinstance(members, range) else tuple(members)
         if not members:
             raise UsageError("The list of actions is empty. List at least one.")
-        for place, member in enumerate(() if isinstance(members, range) else members):
+        if isinstance(members, range) or len(self._places or ()) == self.n:
+            return
+        for place, member in enumerate(members):
             if self._place(member) != place:
                 raise UsageError(f"The action {member!r} is listed twice in {self}. List it once.")
 
@@ -48,6 +51,8 @@ class Choices(Space[Any]):
 
     @functools.cached_property
     def _places(self) -> dict[Hashable, int] | None:
+        with contextlib.suppress(TypeError):  # Most members can be looked up as they are.
+            return dict(zip(self.members, itertools.count()))
         try:
             return {_hashable(member): place for place, member in enumerate(self.members)}
         except TypeError:
@@ -73,7 +78,11 @@ class Choices(Space[Any]):
 
     def encode(self, batch: Iterable[object]) -> np.ndarray:
         """Where each of some members stands."""
-        return np.array([self.index(member) for member in batch], np.int64)
+        members = list(batch)
+        if not isinstance(self.members, range) and self._places is not None:
+            with contextlib.suppress(TypeError, KeyError):  # One may be an array, or no member.
+                return np.fromiter(map(self._places.__getitem__, members), np.int64, len(members))
+        return np.array([self.index(member) for member in members], np.int64)
 
     def decode(self, indices: ArrayLike) -> np.ndarray:
         """The members at some places, as a batch."""
@@ -156,7 +165,7 @@ def from_numbered(space: AnySpace, action: object) -> Any:
 def cast(space: AnySpace, value: object, dtype: DTypeLike | None = None) -> np.ndarray:
     """A copy of `value` as an array of the space's dtype, or of `dtype`, losing nothing unnoticed.
 
-    Cutting off a fraction is warned of. A number that the dtype can't hold is an error.
+    A number that the dtype can't hold, such as a fraction among integers, is an error.
     """
     wanted, array = space.dtype if dtype is None else np.dtype(dtype), np.array(value)
     if wanted is None or array.dtype == wanted:
@@ -173,20 +182,14 @@ def cast(space: AnySpace, value: object, dtype: DTypeLike | None = None) -> np.n
     except FloatingPointError:
         raise _does_not_fit(space, value, wanted) from None
     if wanted.kind != "f" and not (result == array).all():
-        if not (result == (np.trunc(array) if array.dtype.kind == "f" else array)).all():
-            raise _does_not_fit(space, value, wanted)
-        warnings.warn(  # It names no value, so that Python shows it once.
-            f"A value with a fraction was cut to a whole number, to fit {space}. Give the space "
-            f"a float dtype, or round the value to {wanted} yourself.",
-            stacklevel=1,
-        )
+        raise _does_not_fit(space, value, wanted)
     return result
 
 
 def _does_not_fit(space: AnySpace, value: object, dtype: np.dtype[Any]) -> UsageError:
     return UsageError(
         f"{reprlib.repr(value)} holds a number that does not fit {dtype}, in which values of "
-        f"{space} are kept. Scale or clip it, or give the space a wider dtype."
+        f"{space} are kept. Round, scale or clip it, or give the space a wider dtype."
     )
 
 

@@ -9,6 +9,7 @@ import warnings
 
 from gymnasium.spaces import Space
 
+from rlcore._base.checks import UsageTypeError
 from rlcore._persist.names import is_ours
 
 _LEGAL = ("legal_action_space_mask", "legal_action_space")
@@ -50,18 +51,21 @@ def unused_spellings(layer: object) -> dict[str, str]:
     return on_instance | _of_class(cls) if _users_classes(cls) else {}
 
 
-def warn_of_spellings(layer: object) -> None:
-    """Warn of each of `unused_spellings`."""
+def check_spellings(layer: object) -> None:
+    """Refuse each of `unused_spellings`, since the env would not do what it was written to do."""
+    cls: type = type(layer)
     for theirs, ours in unused_spellings(layer).items():
         how = f"Our name for it is {ours}()"
         if ours in ("act", "state"):
             form = "act(self, action)" if ours == "act" else "state(self)"
             how = f"Define `{form}`; a wrapper calls self.env.{ours}() in it"
-        warnings.warn(
+        message = (
             f"{type(layer).__name__}.{theirs} has no effect: rlcore never uses that name. {how}. "
-            f"If it is a helper of yours, call it _{theirs}.",
-            stacklevel=1,
+            f"If it is a helper of yours, call it _{theirs}."
         )
+        if not _defines(_users_classes(cls), theirs):
+            raise UsageTypeError(message)
+        warnings.warn(message, stacklevel=1)  # The user's base class may well call it.
 
 
 @functools.lru_cache(256)

@@ -1,4 +1,4 @@
-"""The styles in which an env is played, and what follows from how its class gives its actions."""
+"""The styles in which an env is played, and what follows from how its class gives its spaces."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import enum
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol
+
+from gymnasium.spaces import Discrete
 
 from rlcore._persist.names import is_ours
 from rlcore.envs import masks
@@ -82,32 +84,66 @@ def _derived(source: Query, convert: Query, inherited: Query) -> Query:
     return method
 
 
-def convert_listed_actions(cls: type) -> None:
-    """Make a class's `action_space` give a space where it was written to give a list."""
-    written = inspect.getattr_static(cls, "action_space")
-    is_bound_otherwise = isinstance(written, staticmethod | classmethod)
-    function = written.__func__ if is_bound_otherwise else written
-    if inspect.isfunction(function) and not is_ours(function) and not hasattr(function, "converts"):
-        method = _converting(function)
-        setattr(cls, "action_space", type(written)(method) if is_bound_otherwise else method)  # noqa: B010
+def convert_listed_spaces(cls: type) -> None:
+    """Make a class's two space methods give a space where they were written to give a list."""
+    for name in ("state_space", "action_space"):
+        written = inspect.getattr_static(cls, name)
+        is_bound_otherwise = isinstance(written, staticmethod | classmethod)
+        function = written.__func__ if is_bound_otherwise else written
+        if inspect.isfunction(function) and not (
+            is_ours(function) or hasattr(function, "converts")
+        ):
+            method = _converting(function, name)
+            setattr(cls, name, type(written)(method) if is_bound_otherwise else method)
 
 
-def _converting(action_space: Query) -> Query:
+def _converting(written: Query, name: str) -> Query:
     latest = Choices([None])
 
-    @functools.wraps(action_space)
-    def method(*args: object, **kwargs: object) -> object:
+    def space_of(listed: object) -> object:
         nonlocal latest
-        actions = action_space(*args, **kwargs)
-        if not isinstance(actions, (list, tuple, range)):
-            return actions
-        if isinstance(actions, range):
-            return Choices(actions)
+        if not isinstance(listed, (list, tuple, range)):
+            return listed
+        if isinstance(listed, range):
+            is_count = name == "state_space" and listed.step == 1 and len(listed) > 0
+            return Discrete(len(listed), start=listed.start) if is_count else Choices(listed)
         # By identity, since equal members may differ in type, as 1 and True do.
         space = latest
-        if len(actions) != space.n or not all(map(operator.is_, actions, space)):
-            space = latest = Choices(actions)
+        if len(listed) != space.n or not all(map(operator.is_, listed, space)):
+            space = latest = Choices(listed)
         return space
+
+    @functools.wraps(written)
+    def method(*args: Any, **kwargs: object) -> object:
+        if not args or kwargs or (known := _known_spaces(*args)) is None:
+            return space_of(written(*args, **kwargs))
+        if (key := (written, *args[1:])) not in known:
+            known[key] = space_of(written(*args))
+        return known[key]
 
     vars(method)["converts"] = True
     return method
+
+
+_fixed: dict[int, dict[Hashable, object]] = {}
+"""By the id of each env that is in a run, the spaces that it has given."""
+
+
+def _known_spaces(
+    env: Any, player: Hashable = None, *more: object
+) -> dict[Hashable, object] | None:
+    if more or (known := _fixed.get(id(env))) is None:
+        return None
+    return None if player is None and env._multiplayer else known  # It may mean the next to move.
+
+
+def fix_spaces(layers: Iterable[object]) -> Callable[[], None]:
+    """Have these envs' own methods asked only once for each space, until the result is called."""
+    keys = [id(layer) for layer in layers if id(layer) not in _fixed]
+    _fixed.update((key, {}) for key in keys)
+
+    def release() -> None:
+        for key in keys:
+            _fixed.pop(key, None)
+
+    return release

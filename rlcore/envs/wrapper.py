@@ -28,7 +28,7 @@ from rlcore.envs.base import (
     forwarding,
     query,
 )
-from rlcore.envs.spelling import warn_of_spellings
+from rlcore.envs.spelling import check_spellings
 from rlcore.envs.styles import DynamicStyle
 from rlcore.envs.vector import routing
 from rlcore.envs.vector.base import (
@@ -210,7 +210,7 @@ class AbstractEnvWrapper(Layer):
             written = routing.written_queries(cls, AbstractEnvWrapper)
             backend = WrapperBackend(self, cast(VectorEnv, inner), written, self._copy_lane)
             own["_holder"] = VectorEnv(backend, self)
-        warn_of_spellings(self)
+        check_spellings(self)
 
     def _require_fit_for_lanes(self, inner: VectorEnv) -> None:
         cls = type(self)

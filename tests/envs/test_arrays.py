@@ -141,6 +141,9 @@ def test_one_lanes_options_constants_and_picture():
     one = make("CartPole-v1", reset_options=env[1].reset_options)
     one.reset()
     assert (env[1].render() == one.render()).all() and (env.render() != one.render()).any()
+    env[1].length = 1.5
+    one.length = 1.5
+    assert (env[1].render() == one.render()).all()
     with pytest.raises(UsageError, match="span a range"):
         env.set_attr("reset_options", {"low": 1})
 
@@ -265,8 +268,9 @@ def test_attributes_are_by_lane_or_shared():
         env.set_attr("x", [1, 2, 3])
     with pytest.raises(AttributeError, match="wind"):
         env.get_attr("wnd")
-    with pytest.warns(UserWarning, match="acts on all"):
+    with pytest.raises(UsageError, match="acts on all"):
         env[0].calm()
+    env.call("calm")
     assert env.get_attr("wind") == [0, 0, 0]
 
 

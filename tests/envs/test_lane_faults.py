@@ -25,9 +25,10 @@ from rlcore import (
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.envs import as_env, make_vec
 from rlcore.envs.vector import patience
-from rlcore.envs.vector.base import require_lane_resets, truncate_lanes
+from rlcore.envs.vector.base import require_lane_resets, reread_ends, truncate_lanes
 from rlcore.hooks import Checkpoint, Evaluate, TotalRewardPerEpisode
-from rlcore.wrappers import ObservationFunctionEnv, RewardTransformedEnv
+from rlcore.wrappers import MaxTimeoutEnv, ObservationFunctionEnv, RewardTransformedEnv
+from tests.envs.arrays import Corridors
 from tests.envs.moods import Moody, OddError, fail
 from tests.envs.test_lanes import MODES, Record, assert_counted, counters
 from tests.envs.toys import Counter, GymCounter, Shifts
@@ -273,3 +274,26 @@ def test_a_reset_condition_cuts_each_lane_as_a_time_limit_would(kind):
     for lane, steps in hook.episodes:
         assert [(s[0][0], s[3][0]) for s in steps] == [(t, t + 1) for t in range((5, 3, 5)[lane])]
     assert len(hook.episodes) > 10
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("build", "name", "action"),
+    [
+        (lambda: make_vec(Counter, 3), "t", [0] * 3),
+        (lambda: make_vec(Counter, 3, processes=1), "t", [0] * 3),
+        (lambda: make_vec(Shifts, 3), "t", {"a": [0] * 3, "b": [0] * 3}),
+        (lambda: Corridors(3), "place", [2] * 3),
+    ],
+)
+def test_an_end_that_set_attr_brings_about_is_read_again(build, name, action, wrapped):
+    with build() as inner:
+        env = MaxTimeoutEnv(inner, 9) if wrapped else inner
+        env.reset()
+        env.act(action)
+        truncate_lanes(env, np.array([True, False, False]))
+        inner.set_attr(name, 5, lanes=1)
+        env[0].set_attr(name, 1)
+        reread_ends(env)
+        assert env.is_terminated().tolist() == [False, True, False]
+        assert env.is_done().tolist() == [True, True, False]

@@ -1,5 +1,6 @@
 """`make_vec` in one process, and Gymnasium's vector envs."""
 
+import copy
 import functools
 import gc
 import multiprocessing
@@ -9,6 +10,7 @@ import tracemalloc
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as gym
@@ -365,3 +367,64 @@ def test_an_exported_game_has_a_global_state_only_if_the_game_does():
     env = make_vec(lambda: to_pettingzoo(TwoStepGameEnv()), 2)
     env.reset()
     assert env.global_state().tolist() == [[1, 0, 0, 0]] * 2
+
+
+class Strict(gymnasium.Env):
+    def __init__(self, states, actions):
+        self.observation_space, self.action_space = states, actions
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(99)))
+        self.steps = 0
+        return self.observation_space.sample(), {"level": 1}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.steps += 1
+        return self.observation_space.sample(), 0.0, self.steps == 3, False, {}
+
+
+NARROW = (
+    spaces.Discrete(3, dtype=np.int32) if gymnasium.__version__ >= "1.2.2" else spaces.Discrete(3)
+)
+
+
+@pytest.mark.parametrize("actions", [NARROW, spaces.Dict(pick=NARROW, push=Box(0, 1, (1,)))])
+def test_gymnasiums_lanes_get_actions_of_their_spaces_dtype(actions):
+    env = as_env(SyncVectorEnv([lambda: Strict(spaces.Discrete(2), actions)] * 2))
+    run(RandomPolicy(), env, StopAfterNSteps(4), seed=0)
+    if isinstance(actions, spaces.Dict):
+        env.act({"pick": np.array([0, 1]), "push": np.zeros((2, 1))})
+    assert min(env.get_attr("steps")) >= 2
+
+
+POINT = Box(0, 1, (2,))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "states",
+    [
+        spaces.Sequence(POINT),
+        spaces.Graph(POINT, spaces.Discrete(2)),
+        spaces.Dict(at=POINT, words=spaces.Text(5)),
+    ],
+)
+def test_states_of_changing_size_come_through_gymnasiums_lanes(states, mode):
+    lanes = [lambda: Strict(copy.deepcopy(states), spaces.Discrete(2))] * 2
+    env = gym.ClipReward(SyncVectorEnv(lanes, autoreset_mode=mode), -1, 1)
+    hook = Record(lambda lane: (lane.state() in states, lane.is_done(), "level" in lane.info()))
+    episodes = run(RandomPolicy(), env, StopAfterNSteps(20), hook, seed=0).episodes
+    assert len(episodes) >= 4 and all(steps[0][0] == (True, False, True) for _, steps in episodes)
+    assert all(steps[-1][3] == (True, True, False) for _, steps in episodes)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_an_action_wrapper_above_the_masks_of_gymnasiums_lanes_is_refused(inside):
+    def flipped():
+        return gymnasium.wrappers.TransformAction(GymCounter(mask_in="info"), np.negative, None)
+
+    outside = gym.TransformAction(counters(MODES[0], mask_in="info"), np.negative)
+    with pytest.raises(UsageError, match="TransformAction changes the actions"):
+        as_env(SyncVectorEnv([flipped]) if inside else outside).reset()

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import sys
 from collections import namedtuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gymnasium.utils.env_checker import check_env as gymnasium_check
 
 from rlcore import IllegalActionError, RandomPolicy, StopAfterNSteps, run
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore.envs import as_env, check_env, make_vec, spaces, to_gymnasium, to_pettingzoo
+from rlcore.envs import as_env, check_env, make_vec, masks, spaces, to_gymnasium, to_pettingzoo
 from rlcore.hooks import Checkpoint
 from rlcore.wrappers import (
     AbstractEnvWrapper,
@@ -188,3 +189,32 @@ def test_an_env_that_keeps_its_space_resumes(tmp_path):
         return env.received
 
     assert play(tmp_path / "cut", 10, 20) == play(tmp_path / "whole", 20)
+
+
+@pytest.mark.parametrize(
+    ("states", "space"),
+    [(range(4), Discrete(4)), (range(2, 6), Discrete(4, start=2)), (["a", "b", "c", "d"], None)],
+)
+def test_states_may_be_listed_too(states, space):
+    class Named(Counter):
+        def state(self):
+            return states[self.t]
+
+        def state_space(self):
+            return states
+
+    check_env(Named(), steps=9)
+    (lanes := make_vec(Named, 2)).reset()
+    lanes.act([0, 0])
+    assert lanes.state_space() == (space or states) and lanes[1].state() == states[1]
+
+
+def test_a_mask_over_many_listed_tuples_takes_no_python_call_for_each():
+    space, calls = spaces.Choices([(i // 100, i % 100) for i in range(10_000)]), []
+    legal = space[::2]
+    sys.setprofile(lambda frame, event, arg: calls.append(event))
+    try:
+        found = masks.legal_from_mask(space, masks.mask_from_legal(space, legal))
+    finally:
+        sys.setprofile(None)
+    assert found == legal and len(calls) < 200

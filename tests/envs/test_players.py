@@ -271,3 +271,10 @@ def test_a_game_that_only_inherits_its_players_keeps_views_right():
     assert after(Loud(), 0, 3, 1, 4, 2).view("X").reward() == 1
     assert trees.same(play(Loud(), 20), play(TicTacToeEnv(), 20))
     run(RandomPolicy(), Loud())
+
+
+def test_an_exported_game_has_a_space_for_its_global_state():
+    env = to_pettingzoo(TwoStepGameEnv())
+    space = env.state_space
+    env.reset()
+    assert env.state() in space and not hasattr(to_pettingzoo(TicTacToeEnv()), "state_space")

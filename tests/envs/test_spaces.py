@@ -80,9 +80,7 @@ CASTS = {
 @pytest.mark.parametrize("cast", CASTS.values(), ids=CASTS)
 def test_a_cast_that_loses_a_value_says_so(cast):
     cast(np.array([3.0]))
-    with pytest.warns(UserWarning, match="fraction was cut.*uint8"):
-        cast(np.array([0.9]))
-    for beyond in (300, -1, np.nan, np.inf, 256.0):
+    for beyond in (0.9, 300, -1, np.nan, np.inf, 256.0):
         with pytest.raises(UsageError, match="uint8"):
             cast(np.array([beyond]))
 
@@ -92,7 +90,7 @@ def test_each_kind_of_space_keeps_its_values():
         with pytest.raises(UsageError, match="does not fit"):
             spaces.cast(space, value)
     for space, value in [(Discrete(3), 1.5), (MultiBinary(1), [0.5]), (MultiDiscrete([3]), [1.2])]:
-        with pytest.warns(UserWarning, match="fraction"):
+        with pytest.raises(UsageError, match="does not fit"):
             spaces.conform(space, value)
     assert spaces.cast(Box(-np.inf, np.inf, (3,)), [np.inf, 1e-60, 0.1])[:2].tolist() == [np.inf, 0]
 

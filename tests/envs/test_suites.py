@@ -14,8 +14,9 @@ from shimmy import OpenSpielCompatibilityV0
 from rlcore import RandomPolicy, StopAfterNEpisodes, StopAfterNSteps, current_run, run
 from rlcore._base import seeds, trees
 from rlcore._base.checks import MissingExtraError, UsageError, UsageTypeError
-from rlcore.envs import as_env, check_env, make, make_vec
-from rlcore.hooks import Checkpoint, DoEveryNEpisodes, StepsPerEpisode
+from rlcore.envs import as_env, check_env, make, make_atari, make_vec
+from rlcore.hooks import Checkpoint, DoEveryNEpisodes, RecordDataset, StepsPerEpisode
+from rlcore.offline import MinariDataLoader
 from tests.envs import zoo
 from tests.envs.toys import GymCounter, assert_twins, play, restored, started
 
@@ -167,3 +168,29 @@ def test_a_missing_suite_is_named_with_its_install_command(id, module, package, 
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MissingExtraError, match=f"pip install {package}"):
         make(id)
+
+
+def test_the_last_info_of_ataris_own_lanes_is_not_the_next_episodes():
+    frames = []
+    note = DoEveryNEpisodes(1, lambda t, agent, env: frames.append(dict(env.info())))
+    with as_env(atari_lanes(autoreset_mode="SameStep", noop_max=0)) as env:
+        run(RandomPolicy(), env, StopAfterNEpisodes(2), note, seed=0)
+    assert frames and all("episode_frame_number" not in info for info in frames)
+
+
+@pytest.mark.parametrize(("game", "pressed"), [("Pong", {"NOOP"}), ("Backgammon", set())])
+def test_the_idle_frames_of_make_atari_press_nothing(game, pressed):
+    env, seen = make_atari(game), set()
+    core = env.env.unwrapped
+    step = core.step
+    core.step = lambda action: seen.add(core.get_action_meanings()[action]) or step(action)
+    env.reset()
+    assert seen == pressed
+
+
+def test_a_recording_of_make_atari_names_an_env_that_can_be_made(tmp_path):
+    env, path = make_atari("Pong", max_episode_steps=5), tmp_path / "pong-v0"
+    run(RandomPolicy(), env, StopAfterNSteps(3), RecordDataset(path), seed=0)
+    again = MinariDataLoader(path).make_env()
+    assert again.state_space() == env.state_space()
+    assert run(RandomPolicy(), again, hook=StepsPerEpisode()).steps == [5]

@@ -256,6 +256,12 @@ def test_states_of_no_fixed_size_are_refused(wrap):
         wrap(Noise(Sequence(Discrete(2))))
 
 
+@pytest.mark.parametrize("space", ["box", "discrete", "dict"])
+def test_too_many_frames_are_refused_at_once(space):
+    with pytest.raises(UsageError, match="stacked frames .* limit is 67,108,864"):
+        StackFramesEnv(Noise(SPACES[space]), 10**9)
+
+
 def test_the_first_state_fills_the_stack_after_every_reset():
     env = StackFramesEnv(Counter(9, first=7), 3)
     for _ in range(2):

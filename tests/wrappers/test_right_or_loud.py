@@ -8,8 +8,16 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rlcore import RandomPolicy, StopAfterNSteps, evaluate, run
-from rlcore._base.checks import UsageTypeError
-from rlcore.envs import AbstractEnv, IllegalActionError, TicTacToeEnv, check_env, make, make_vec
+from rlcore._base.checks import MistakeError, UsageTypeError
+from rlcore.envs import (
+    AbstractEnv,
+    IllegalActionError,
+    RandomWalk1D,
+    TicTacToeEnv,
+    check_env,
+    make,
+    make_vec,
+)
 from rlcore.wrappers import (
     AbstractEnvWrapper,
     ActionTransformedEnv,
@@ -173,11 +181,16 @@ def test_a_wrapper_whose_mask_matches_its_actions_is_quiet():
 def test_another_librarys_spelling_is_named(theirs, ours):
     members = {theirs: lambda self, *args: self.env.step(*args)}
     message = rf"Foreign\.{theirs} has no effect.*\b{ours}\("
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(UsageTypeError, match=message):
         type("Foreign", (AbstractEnvWrapper,), members)(Counter())
     for use in (play, check_env):
-        with pytest.warns(UserWarning, match=message):
-            use(Plain(type("Foreign", (Counter,), members)()))
+        with pytest.raises(MistakeError, match=message):
+            use(Plain(type("Foreign", (RandomWalk1D,), members)()))
+
+
+def test_it_is_only_a_warning_where_a_users_base_class_might_call_it():
+    with pytest.warns(UserWarning, match=r"Foreign\.step has no effect"):
+        play(type("Foreign", (Counter,), {"step": lambda self, action: None})())
 
 
 def test_gymnasiums_habits_are_named():
@@ -194,7 +207,7 @@ def test_gymnasiums_habits_are_named():
         def reset(self): ...
         def step(self, action): ...
 
-    with pytest.warns(UserWarning, match=r"Spaced\.observation_space has no effect"):
+    with pytest.raises(UsageTypeError, match=r"Spaced\.observation_space has no effect"):
         play(Spaced(make("CartPole-v1")))
     with pytest.raises(UsageTypeError, match=r"Write `def reward\(self\)`"):
         play(Scaled(Counter()))
@@ -453,3 +466,22 @@ def test_the_work_grows_in_line_with_the_wrappers(name, inner):
         return calls_made(lambda: use(env))
 
     assert work(30) < 11 * work(3)
+
+
+@pytest.mark.parametrize("lanes", [None, 2])
+def test_a_run_asks_for_each_space_once_and_leaves_it_free_to_change(lanes):
+    class Asked(Masked):
+        def action_space(self):
+            asked.append(self)
+            return self.actions
+
+    def build():
+        return Summing(ActionTransformedEnv(MaxTimeoutEnv(Asked([1, 1, 0]), 9), int))
+
+    asked = []
+    env = make_vec(build, lanes) if lanes else build()
+    asked.clear()
+    play(env, 60)
+    assert len(asked) == (lanes or 1)
+    env.set_attr("actions", Discrete(4))
+    assert asked[0].action_space() == Discrete(4)

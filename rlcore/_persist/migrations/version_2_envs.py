@@ -142,7 +142,11 @@ MIGRATION = Migration(
         **_WRAPPERS,
     },
     removed=("MoverLanes", "WrappedLanes", *_LANES, *_WRAPPERS),
-    added={"VectorEnv": ["batch", "backend"], "AbstractEnvWrapper": ["batch"]},
+    added={
+        "GymnasiumBackend": ["reset_keys"],
+        "VectorEnv": ["batch", "backend"],
+        "AbstractEnvWrapper": ["batch"],
+    },
     converted={
         "VectorEnv": _convert_lanes,
         "AbstractEnvWrapper": _convert_wrapper,

@@ -8,11 +8,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.utils import RecordConstructorArgs
 
 from rlcore._base.checks import UsageError, import_extra
 from rlcore.envs.adapters.adapt import make
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.base import AbstractEnv
+
+__all__ = ["AtariFrames", "TimeLimit", "atari_game"]  # A dataset's spec may name these wrappers.
 
 _SIDE, _SKIP, _STACK, _MOST_NOOPS = 84, 4, 4, 30
 
@@ -25,13 +28,14 @@ def _shrinking(size: int) -> np.ndarray:
     return np.asarray(overlaps.clip(0) * _SIDE / size, np.float32)
 
 
-class AtariFrames(gymnasium.Wrapper[np.ndarray, int, np.ndarray, int]):
+class AtariFrames(gymnasium.Wrapper[np.ndarray, int, np.ndarray, int], RecordConstructorArgs):
     """Repeats each action for four frames, and shows the last four steps, grey and 84×84.
 
     Gymnasium's own wrappers would need OpenCV, and ale-py's vector env can't be copied or resumed.
     """
 
     def __init__(self, env: gymnasium.Env[np.ndarray, int]) -> None:
+        RecordConstructorArgs.__init__(self)  # So that the env's spec can make it again.
         super().__init__(env)
         self.observation_space = Box(0, 255, (_STACK, _SIDE, _SIDE), np.uint8)
         self.frames = np.zeros((_STACK, _SIDE, _SIDE), np.uint8)
@@ -39,9 +43,10 @@ class AtariFrames(gymnasium.Wrapper[np.ndarray, int, np.ndarray, int]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start a game, and wait for up to 30 frames."""
+        """Start a game, and wait for up to 30 frames if it has an action that presses nothing."""
         screen, info = self.env.reset(seed=seed, options=options)
-        for _ in range(self.np_random.integers(1, _MOST_NOOPS + 1)):
+        can_wait = self.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
+        for _ in range(self.np_random.integers(1, _MOST_NOOPS + 1) if can_wait else 0):
             screen, _, terminated, truncated, info = self.env.step(0)
             if terminated or truncated:
                 screen, info = self.env.reset()
@@ -62,6 +67,12 @@ class AtariFrames(gymnasium.Wrapper[np.ndarray, int, np.ndarray, int]):
         return self.frames, total, terminated, truncated, info
 
 
+class TimeLimit(gymnasium.wrappers.TimeLimit[np.ndarray, int]):
+    """Gymnasium's, but one that a spec makes again above `AtariFrames`, where it counts steps."""
+
+    spec = gymnasium.Wrapper.spec
+
+
 def _shrunk(screen: np.ndarray) -> np.ndarray:
     rows, columns = map(_shrinking, screen.shape)
     return np.asarray(np.rint(rows @ screen.astype(np.float32) @ columns.T), np.uint8)
@@ -80,4 +91,4 @@ def atari_game(id: str, **kwargs: Any) -> AbstractEnv:
     limit = kwargs.pop("max_episode_steps", None)  # Beneath the wrapper it would count frames.
     game: Any = make(id, frameskip=1, obs_type="grayscale", **kwargs)
     frames = AtariFrames(game.env)
-    return GymnasiumEnv(frames if limit is None else gymnasium.wrappers.TimeLimit(frames, limit))
+    return GymnasiumEnv(frames if limit is None else TimeLimit(frames, limit))

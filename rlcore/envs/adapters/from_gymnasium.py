@@ -60,24 +60,11 @@ class GymnasiumEnv(ForeignEnv):
         if self._shows_mask is None:
             self._shows_mask = False
         if not self._started and self._masked:
-            self._refuse_action_wrappers()
+            refuse_action_wrappers(self, self._stack[:-1])
 
     def _note_mask(self) -> None:
         """An env that has shown a mask once counts as masked from then on."""
         self.__dict__["_shows_mask"] = self.__dict__["_masked"] = self._maskable
-
-    def _refuse_action_wrappers(self) -> None:
-        for layer in self._stack[:-1]:
-            own = (getattr(type(layer), name, None) for name in ("step", "observation"))
-            may_mask = any(f and not f.__module__.startswith("gymnasium.") for f in own)
-            if may_mask or hasattr(layer, "action_masks"):
-                return
-            if isinstance(layer, gymnasium.ActionWrapper):
-                raise UsageError(
-                    f"{type(layer).__name__} changes the actions of {self!r} but not its mask, so "
-                    "the inner env may get an illegal one. Use ActionTransformedEnv, or give the "
-                    "wrapper an action_masks()."
-                )
 
     def act(self, action: object) -> None:
         self._now[:] = step = self.env.step(action)  # Not through `_step`, to spare a call.
@@ -156,3 +143,18 @@ class GymnasiumEnv(ForeignEnv):
     def __repr__(self) -> str:
         core = self.env.unwrapped
         return f"GymnasiumEnv({core.spec.id if core.spec else type(core).__name__})"
+
+
+def refuse_action_wrappers(env: object, wrappers: list[Any]) -> None:
+    """Refuse one that stands above an env's mask, since it would send what the mask forbids."""
+    for layer in wrappers:
+        own = (getattr(type(layer), name, None) for name in ("step", "observation"))
+        may_mask = any(f and not f.__module__.startswith("gymnasium.") for f in own)
+        if may_mask or hasattr(layer, "action_masks"):
+            return
+        if isinstance(layer, gymnasium.ActionWrapper | gymnasium.vector.VectorActionWrapper):
+            raise UsageError(
+                f"{type(layer).__name__} changes the actions of {env!r} but not its mask, so the "
+                "inner env may get an illegal one. Use ActionTransformedEnv, or give the wrapper "
+                "an action_masks()."
+            )

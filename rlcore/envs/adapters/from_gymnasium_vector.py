@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
@@ -23,9 +24,10 @@ from rlcore._persist.state import Saved
 from rlcore.envs import masks, spaces
 from rlcore.envs.adapters import foreign, plain_data, reset_options
 from rlcore.envs.adapters import vector_resets as resets
-from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
+from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv, refuse_action_wrappers
 from rlcore.envs.adapters.reset_options import Options
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked
+from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector import attributes
 from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.base import VectorEnv
@@ -44,6 +46,7 @@ def from_gymnasium_vector(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> Vec
     ended="_ended",
     fresh="_fresh",
     upcoming="_upcoming",
+    reset_keys="_reset_keys",
     extra=["layers", "reset_options"],
     optional=["reset_options"],
 )
@@ -96,6 +99,7 @@ class GymnasiumBackend(Backend):
         self._ended = np.zeros(env.num_envs, bool)  # Gymnasium will reset these on its next step.
         self._fresh = np.zeros(env.num_envs, bool)  # Gymnasium has just reset these.
         self._upcoming: Columns | None = None  # What the fresh lanes show once we reset them.
+        self._reset_keys: list[str] = []  # What the info of an episode's start holds.
         self._states, self._actions = env.single_observation_space, env.single_action_space
         super().__init__(env.num_envs, LaneSpaces({None: self._states}, {None: self._actions}))
 
@@ -138,7 +142,10 @@ class GymnasiumBackend(Backend):
     def _restart(self, stuck: np.ndarray) -> Columns:
         resets.clear_flags(self.env, stuck)
         first, seed = self._options_of(0), self._next_seed
-        columns = self._read(*resets.reset_all(self.env, seed, first))
+        state, info = resets.reset_all(self.env, seed, first)
+        columns, self._reset_keys = self._read(state, info), list(info)
+        if columns.legal is not None:
+            refuse_action_wrappers(self, [w for stack in self._stacks()[:2] for w in stack[:-1]])
         columns = self._reset_lanes(columns, ~self._lanes_with(first), seed)
         self._next_seed, self._has_started, self.active = None, True, np.ones(self.n, bool)
         self._ended, self._fresh = np.zeros((2, self.n), bool)
@@ -195,6 +202,7 @@ class GymnasiumBackend(Backend):
     def step(self, batch: LaneBatch, actions: Any) -> LaneBatch:
         if not self._has_started:
             raise UsageError(f"This copy of {self!r} can't act yet; call reset() first.")
+        actions = _in_own_dtypes(self._actions, actions)
         state, reward, terminated, truncated, info = self._step(actions)
         ended = np.logical_or(terminated, truncated)
         now = self._upcoming = self._read(state, info)
@@ -240,7 +248,8 @@ class GymnasiumBackend(Backend):
             mask = self.env.unwrapped.call("action_masks")
         no, infos = np.zeros(self.n, bool), Infos(info, self.n)
         legal = self._as_masks(mask, info.get("_action_mask"))
-        return Columns(trees.tree_map(np.array, state), np.zeros(self.n), no, no, ~no, legal, infos)
+        state = _as_batch(self._states, state, self.n)
+        return Columns(state, np.zeros(self.n), no, no, ~no, legal, infos)
 
     def _as_masks(
         self, mask: Iterable[object] | None, given: np.ndarray | None
@@ -274,7 +283,7 @@ class GymnasiumBackend(Backend):
             last = foreign.find_mask(state, final_info)
             last = self._as_masks(last, final_info.get("_action_mask"))
             legal = trees.where(ended, True if last is None else last, legal)
-        shown = final_infos(info, is_wrapped=self.env is not self.env.unwrapped)
+        shown = final_infos(info, self._reset_keys)
         infos = MixedInfos(ended, Infos(shown, self.n), now.info)
         return now.replace(state=state, legal=legal, info=infos)
 
@@ -428,6 +437,23 @@ class GymnasiumBackend(Backend):
 
     def layers(self) -> list[Any]:
         return foreign.foreign_layers(self.env)
+
+
+def _in_own_dtypes(space: AnySpace, actions: Any) -> Any:
+    """Gymnasium's spaces don't contain a member of a wider dtype."""
+    if isinstance(space, Dict | Tuple):
+        return spaces.joined(
+            space, [_in_own_dtypes(*part) for part in spaces.parts(space, actions)]
+        )
+    is_other = type(actions) is np.ndarray and space.shape is not None
+    return spaces.cast(space, actions) if is_other and actions.dtype != space.dtype else actions
+
+
+def _as_batch(space: AnySpace, states: Any, n: int) -> Any:
+    """A copy of Gymnasium's batch, which for states of changing size is a tuple by lane."""
+    if isinstance(space, Dict | Tuple):
+        return spaces.joined(space, [_as_batch(*part, n) for part in spaces.parts(space, states)])
+    return np.fromiter(states, object, n) if space.shape is None else np.array(states)
 
 
 def _after_reset(old: Columns, new: Columns, lanes: np.ndarray) -> Columns:

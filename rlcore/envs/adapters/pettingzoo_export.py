@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,20 @@ class _Exported:
         self._actions = {p: env.action_space(p) for p in self.possible_agents}
         self.action_spaces = {p: spaces.numbered(space) for p, space in self._actions.items()}
         if hasattr(env, "global_state"):  # Otherwise PettingZoo's own says that there is none.
-            self.state = env.global_state
+            self.state = self._global_state
+
+    @functools.cached_property
+    def state_space(self) -> spaces.AnySpace:
+        """The widest space of the global state's shape, found on a copy of the game."""
+        if not hasattr(self.env, "global_state"):
+            raise AttributeError(f"{self.env!r} has no global_state().")
+        twin = self.env.copy()
+        begin(twin)
+        return spaces.infer(twin.global_state())
+
+    def _global_state(self) -> Any:
+        state = self.env.global_state()
+        return spaces.conform(spaces.infer(state), state)
 
     def observation_space(self, agent: Player) -> Any:
         return self.observation_spaces[agent]

@@ -109,6 +109,8 @@ class _Control(ArrayEnv):
 
     def render(self, lane: int = 0) -> Any:
         painter = _painter(self.spec.id)
+        for name in self._constants:
+            painter.set_attr(name, float(getattr(self, name)[lane]))
         painter.set_attr("state", self.coordinates[lane].copy())
         return painter.render()
 

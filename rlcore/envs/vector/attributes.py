@@ -10,7 +10,6 @@ import contextlib
 import copy
 import inspect
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -112,10 +111,9 @@ def call(
     if name == "render" and np.ndim(result) < 4:
         return [result if lane == 0 else None for lane in lanes]
     if result is None and len(lanes) < n:
-        warnings.warn(
+        raise UsageError(
             f"{name}() of {owner!r} was called for some lanes, but acts on all. Give it a "
-            "parameter `lanes`, which gets a bool array.",
-            stacklevel=2,
+            "parameter `lanes`, which gets a bool array."
         )
     return split(result, n, lanes)
 

@@ -104,6 +104,10 @@ class Backend(Stateful):
         """The batch after an attribute has been set in `lanes`."""
         return batch
 
+    def with_ends(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
+        """The batch, with the ends that `lanes` have come to since their step."""
+        return batch
+
     def with_legal_sets(self, batch: LaneBatch) -> LaneBatch:
         """A restored batch, with the legal sets that were not stored."""
         return batch

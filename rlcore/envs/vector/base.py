@@ -26,6 +26,7 @@ from rlcore.envs.base import (
     forwarding,
     has_lanes,
     known_player,
+    layers_of,
     query,
 )
 from rlcore.envs.spaces import AnySpace
@@ -79,6 +80,8 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
     _lane_backend: Backend
     _lane_batch: LaneBatch | None = None
     _last_actions: Any = None
+    _touched: np.ndarray | None = None
+    """The lanes that `set_attr` or `call` has reached since the latest step."""
     _wrapper: Any = None
     """The wrapper whose batch this holds, if any. Views and messages then show that wrapper."""
     _CACHES = "_lane_views", "_seat_views"
@@ -87,6 +90,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
         "_multiplayer",
         "_takes_turns",
         "_last_actions",
+        "_touched",
         "_wrapper",
         *_CACHES,
     )
@@ -124,6 +128,8 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
             env = self._wrapper or self
             if (check := self._action_checks.get(id(env))) is not None:
                 check(env, action)
+        if self._touched is not None:
+            self._touched = None
         backend = self._lane_backend
         given = (action_rows if backend.takes_rows else action_arrays)(backend, batch, action)
         self._lane_batch = backend.step(batch, given)
@@ -217,13 +223,13 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
 
     def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
         """Give the whole of `value` to each of the given lanes, or to all."""
-        self._lane_backend.set_attr(name, value, indices_of(self, lanes))
+        self._lane_backend.set_attr(name, value, self._touch(lanes))
         if self._lane_batch is not None:
             self._lane_batch = self._lane_backend.refreshed(self._lane_batch, marked(self, lanes))
 
     def call(self, name: str, *args: object, lanes: Lanes = None, **kwargs: object) -> list[Any]:
         """Each lane's result of a method."""
-        return self._lane_backend.call(name, args, kwargs, indices_of(self, lanes))
+        return self._lane_backend.call(name, args, kwargs, self._touch(lanes))
 
     def copy(self) -> Self:
         """A twin of every lane, all in this process."""
@@ -268,6 +274,13 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
                 f"{type(self).__name__} has no attribute {name!r}. To reach its lanes' envs, use "
                 f"env.get_attr({name!r}) or env.call({name!r}, ...)."
             )
+
+    def _touch(self, lanes: Lanes) -> list[int]:
+        """The numbers of some lanes that may be about to change. The innermost env notes them."""
+        core: Any = (self._wrapper or self).unwrapped
+        marks = marked(self, lanes)
+        core._touched = marks.copy() if core._touched is None else core._touched | marks
+        return indices_of(self, lanes)
 
     def _columns(self, player: Player) -> Columns:
         """What `player` sees, in NumPy. With turns, None is each lane's player to move."""
@@ -382,6 +395,10 @@ class PlayerLanes(VectorEnv):
 
     def close(self) -> None:
         """A view holds nothing."""
+
+    @property
+    def unwrapped(self) -> AbstractEnv:
+        return self.game.unwrapped
 
     @property
     def global_state(self) -> Any:
@@ -547,6 +564,20 @@ def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
     for player in holder.players() if holder._takes_turns else ():
         holder._fetch_waiting(player, lanes)
     holder._lane_batch = holder._lane_backend.truncate(batch_of(env), lanes)
+
+
+def reread_ends(env: VectorEnv) -> None:
+    """Show the ends that `set_attr` or `call` has brought about since the latest step.
+
+    An episode that had ended stays so. Gymnasium's lanes report an end only with a step.
+    """
+    core: Any = env.unwrapped
+    if core._touched is None:
+        return
+    lanes, core._touched = core._touched & core.active, None
+    layers = (layer for layer in reversed(layers_of(env)) if isinstance(layer, VectorEnv))
+    for layer in layers if lanes.any() else ():
+        layer._holder._lane_batch = backend_of(layer).with_ends(batch_of(layer), lanes)
 
 
 def require_lane_resets(env: ExperienceSource) -> None:

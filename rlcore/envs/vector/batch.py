@@ -145,6 +145,20 @@ class LaneBatch:
         """This batch with the episodes of the marked lanes cut off."""
         return self.replace(columns={p: own.truncating(lanes) for p, own in self.columns.items()})
 
+    def ending(self, lanes: np.ndarray, ends: dict[Player, Sequence[Any]]) -> LaneBatch:
+        """This batch, with each player's terminated and truncated flags added in `lanes`."""
+        columns = {}
+        for player, own in self.columns.items():
+            old = own.terminated, own.truncated, own.playing
+            marks, ended, cut, terminated, truncated, playing = aligned(lanes, *ends[player], *old)
+            terminated, truncated = terminated | (marks & ended), truncated | (marks & cut)
+            if player is not None:
+                playing = playing & ~(terminated | truncated)
+            columns[player] = own.replace(
+                terminated=terminated, truncated=truncated, playing=playing
+            )
+        return self.replace(columns=columns)
+
     def lacks_legal_sets(self) -> bool:
         """Whether a legal set may be missing. Some are spaces, which a saved state leaves out."""
         columns = (own.legal for own in self.columns.values())

@@ -137,6 +137,11 @@ class LaneDriver(Stateful):
         mask = mask_of(self.env, player)
         return legal_set(self.env, player) if mask is None else mask
 
+    def ends(self) -> list[tuple[bool, bool]]:
+        """Whether each player is terminated now, and whether it is truncated."""
+        flags = self.env.is_terminated, self.env.is_truncated
+        return [(bool(ask(flags[0], p)), bool(ask(flags[1], p))) for p in self.players or (None,)]
+
     def legal_sets(self) -> list[Any]:
         """What is legal now for each player that is in the game."""
         playing = self.env.active_players() if self.players else (None,)

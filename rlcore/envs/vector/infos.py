@@ -91,15 +91,14 @@ def mixed_infos(lanes: np.ndarray, new: Sequence[Any], old: Sequence[Any]) -> Mi
     return MixedInfos(lanes, new, list(old) if length >= _LONGEST_CHAIN else old)
 
 
-def final_infos(info: dict[str, Any], is_wrapped: bool) -> dict[str, Any]:
+def final_infos(info: dict[str, Any], reset_keys: Sequence[str]) -> dict[str, Any]:
     """The last infos of the episodes that ended in a step of same-step autoreset.
 
-    The envs' own are set aside then, but what vector wrappers add stands beside the next episodes'.
+    The envs' own are under "final_info", if they are kept at all. What vector wrappers add stands
+    beside the infos of the next episodes' starts, which have `reset_keys`.
     """
     final: dict[str, Any] = info.get("final_info", {})
-    if not is_wrapped and "final_info" in info:
-        return final
-    taken = {"action_mask", *final}
+    taken = {"action_mask", *reset_keys, *final}
     added = [key for key in info if key not in taken and not _is_flag_of(key, taken)]
     return {key: info[key] for key in added} | final
 

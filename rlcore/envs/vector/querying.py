@@ -92,6 +92,10 @@ class QueryBackend(Backend):
         outcomes = {p: own.outcome_without(~self._everywhere) for p, own in batch.columns.items()}
         return self._read(batch, self._changed_by(lanes), outcomes)
 
+    @_simulating
+    def with_ends(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
+        return batch.ending(lanes, {player: self._outcome(player)[1:] for player in batch.columns})
+
     def _act(self, actions: object) -> None:
         self.env.act(actions)
 

@@ -152,6 +152,11 @@ class SeparateBackend(Backend):
     def will_be_masked(self) -> bool:
         return FULL_ACTION_SET in self._send("get_attr", "action_style")
 
+    def with_ends(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
+        flags = np.zeros((self.n, len(batch.columns), 2), bool)
+        flags[lanes] = self._send("ends", lanes=lanes.nonzero()[0].tolist())
+        return batch.ending(lanes, dict(zip(batch.columns, flags.transpose(1, 2, 0), strict=True)))
+
     def with_legal_sets(self, batch: LaneBatch) -> LaneBatch:
         each = zip(batch.columns.items(), zip(*self._send("legal_sets"), strict=True), strict=True)
         columns = {
