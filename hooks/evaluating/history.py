@@ -51,7 +51,7 @@ _BY_PLAYER = ("mean", "std", "returns")
 
 
 def packed(history: Sequence[EvaluationRecord]) -> list[Any]:
-    """The records as arrays, a table for each stretch of records that have one shape."""
+    """Pack the records into arrays, with one table for each series of records of one shape."""
     if not {EvaluationRecord}.issuperset(map(type, history)):  # A subclass keeps its own.
         return list(history)
     tables = []

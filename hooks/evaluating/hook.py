@@ -155,35 +155,36 @@ class Evaluate(AbstractHook):
         return reaches(self._for_stops(), score)
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        arena, player = self._arena(env)
+        test_env, player = self._env_and_player(env)
         if player is not None:
-            known_player(arena, player)
+            known_player(test_env, player)
         if path := self._best_path():
             self._require_score(env, "keep_best")
             saver_of(agent)
             files.require_writable(path)
             self._warn_if_shared(path)
         with seeds.globals_kept():  # An env that can't be copied fails now, not an hour in.
-            nesting.env_to_play(arena, current_run())
-            try_out(lambda: self._evaluated(agent), self.agent, arena, self.greedy, repr(self))
+            nesting.env_to_play(test_env, current_run())
+            try_out(lambda: self._evaluated(agent), self.agent, test_env, self.greedy, repr(self))
         run = current_run()
         prefix_for(self, self._given_name, run)
         nesting.require_idle(walk(self._given_hooks), run)
         for hook in walk(self._given_hooks):
             check_hook(hook)
         for hook in self._given_hooks if self.env is not None else ():
-            dispatch.require_lane_safety(hook, arena)
+            dispatch.require_lane_safety(hook, test_env)
         if self._at_start:
-            run.on_start(functools.partial(self._first_look, agent, env))
+            run.on_start(functools.partial(self._evaluate_at_start, agent, env))
         if self._at_end:
-            # It comes after the last checkpoint, so a longer run that resumes there never had it.
-            run.on_exit(functools.partial(self._last_look, agent, env), early=True)
+            # This runs after the last checkpoint, so a longer run that resumes there has no record
+            # of it.
+            run.on_exit(functools.partial(self._evaluate_at_end, agent, env), early=True)
         self._running = True
 
     def post_act(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self._steps += steps_taken(env)
         if self._steps // self.every > self._evaluated_at // self.every:
-            self._look(agent, env)
+            self._evaluate_now(agent, env)
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self._running = False
@@ -200,22 +201,22 @@ class Evaluate(AbstractHook):
                 stacklevel=2,
             )
 
-    def _first_look(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+    def _evaluate_at_start(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         if not current_run().step:
-            self._look(agent, env)
+            self._evaluate_now(agent, env)
 
-    def _last_look(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+    def _evaluate_at_end(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         is_fresh = self.history and self.history[-1].step == self._steps
         if current_run().error is None and not is_fresh:
-            self._look(agent, env)
+            self._evaluate_now(agent, env)
 
-    def _look(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+    def _evaluate_now(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         with seeds.globals_kept():  # `agent` and `score` are the user's code too.
             self._evaluate(agent, env)
 
     def _seeds(self) -> tuple[int, int | None]:
-        """A seed for this evaluation alone, and the one that all of them share, if any."""
-        # The count sets apart the evaluations of runs that share a seed.
+        """Return this evaluation's own seed, and the seed that all evaluations share, if any."""
+        # The count makes the seeds differ when the hook is used in several runs with one seed.
         own = seeds.derive(current_run().next_seed(), seeds.Stream.NESTED, len(self.history))
         if not self.history:
             self._first_seed = own
@@ -235,34 +236,34 @@ class Evaluate(AbstractHook):
         built: AgentLike = call_with_optional(self.agent, agent)
         return built
 
-    def _arena(self, env: AbstractEnv) -> tuple[Any, Player]:
+    def _env_and_player(self, env: AbstractEnv) -> tuple[Any, Player]:
         """Where to play, and whose return counts. In a `MultiAgentHook`, `env` is a view."""
         seated = seat_of(env)[1]
-        arena = (
+        test_env = (
             self.env
             if self.env is not None
             else env
             if seated is None
             else cast(PlayerView, env).game
         )
-        if not isinstance(arena, AbstractEnv):
+        if not isinstance(test_env, AbstractEnv):
             raise UsageError("This run has no env to copy. Pass one: Evaluate(env).")
-        return arena, seated if self.player is None and arena.players() else self.player
+        return test_env, seated if self.player is None and test_env.players() else self.player
 
     def _require_score(self, env: AbstractEnv, who: str) -> None:
         if self.score is None:
-            require_player(*self._arena(env), f"Evaluate's {who}")
+            require_player(*self._env_and_player(env), f"Evaluate's {who}")
 
     def _best_path(self) -> Path | None:
         return None if self.keep_best is None else files.as_path("keep_best", self.keep_best)
 
     def _evaluate(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        arena, player = self._arena(env)
+        test_env, player = self._env_and_player(env)
         evaluated, run = self._evaluated(agent), current_run()
         own, shared = self._seeds()
         result = evaluate(
             evaluated,
-            arena,
+            test_env,
             self.episodes,
             seed=own if shared is None else shared,
             greedy=self.greedy,
@@ -270,7 +271,7 @@ class Evaluate(AbstractHook):
             player=player,
             hook=[self._given_hooks, None if shared is None else SameEpisodes(shared)],
         )
-        if len(result.lengths) < self.episodes:  # A signal or deadline came; it stays due.
+        if len(result.lengths) < self.episodes:  # It was interrupted, so it is still due.
             return
         score = None if isinstance(result.mean, dict) else result.mean
         if self.score is not None:
@@ -321,7 +322,10 @@ class Evaluate(AbstractHook):
 
 
 def _success_rates(result: Evaluation) -> dict[Player, float]:
-    """By player, or under None. An episode that is silent where others speak has failed."""
+    """Compute the success rates, by player or under None.
+
+    If any episode's info has `is_success`, an episode without it counts as a failure.
+    """
     rates = {}
     for player in result.returns if isinstance(result.returns, dict) else [None]:
         found = [success_in(info if player is None else info[player]) for info in result.infos]

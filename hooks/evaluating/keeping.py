@@ -16,7 +16,7 @@ from rlcore.hooks.full_disk import Attempts
 
 
 def saver_of(agent: object) -> Callable[[Path], object]:
-    """The agent's `save`, having checked that one file can hold it."""
+    """Return the agent's `save` method, after checking that one file can hold the agent."""
     if isinstance(agent, MultiAgentPolicy) and isinstance(agent.policies, dict):
         sole_learner(agent)
     if not callable(save := getattr(agent, "save", None)):
@@ -42,7 +42,7 @@ class BestAgentFile:
                 self._owed = saver_of(twin_of(agent, shared=[]))
 
     def catch_up(self, path: Path) -> None:
-        """Try again what could not be written."""
+        """Retry a save that failed."""
         if self._owed is not None and self._saves(self._owed, path):
             self._owed = None
 

@@ -51,6 +51,6 @@ class SameEpisodes(AbstractHook):
 
 
 def _seed_globals(seed: int) -> None:
-    """For an env that draws from them. A nested run puts them back."""
+    """Seed the global generators, which an env may use. The nested run restores them."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002

@@ -23,7 +23,7 @@ class HasHistory(Protocol):
 
 
 class Scores(NamedTuple):
-    """What a stop condition may ask of its hook."""
+    """The parts of an `Evaluate` hook that its stop conditions use."""
 
     hook: HasHistory
     is_running: Callable[[], bool]

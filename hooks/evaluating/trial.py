@@ -23,7 +23,7 @@ _STEADY = (AbstractPolicy, AbstractEnv, type, types.ModuleType, os.PathLike, str
 
 
 def try_out(
-    build: Callable[[], AgentLike], builder: object, arena: AbstractEnv, greedy: bool, who: str
+    build: Callable[[], AgentLike], builder: object, test_env: AbstractEnv, greedy: bool, who: str
 ) -> None:
     """Play a move for each player, unless the run's own steps will show that all fits.
 
@@ -33,21 +33,28 @@ def try_out(
     """
     run = current_run()
     in_fit = not isinstance(run.env, AbstractEnv)
-    differs = not in_fit and _outline(arena) != _outline(run.env)
+    differs = not in_fit and _spaces_by_player(test_env) != _spaces_by_player(run.env)
     if not (in_fit or differs or builder is not None) or not _is_steady(builder):
         return
     try:
-        with _unnoticed(run):
-            moves = len(arena.players()) or 1
-            evaluate(build(), _spare(arena), 1, seed=0, greedy=greedy, max_episode_steps=moves)
+        with _leaving_no_trace(run):
+            moves = len(test_env.players()) or 1
+            evaluate(
+                build(),
+                _copy_if_possible(test_env),
+                1,
+                seed=0,
+                greedy=greedy,
+                max_episode_steps=moves,
+            )
     except MistakeError as error:
-        raise UsageError(f"{who} can't play {arena!r}. {error}") from error
+        raise UsageError(f"{who} can't play {test_env!r}. {error}") from error
     except Exception as error:  # The user's code, which may raise anything.
         if differs:
             raise UsageError(
-                f"{who} can't play {arena!r} ({error!r}). Its players, observations and actions "
-                f"are {_outline(arena)}, and the run's are {_outline(run.env)}. Pass an env that "
-                "fits the agent."
+                f"{who} can't play {test_env!r} ({error!r}). Its players, observations and actions "
+                f"are {_spaces_by_player(test_env)}, and the run's are "
+                f"{_spaces_by_player(run.env)}. Pass an env that fits the agent."
             ) from error
         warnings.warn(
             f"{who} failed in a trial before the first step ({error!r}). Unless that mends itself "
@@ -56,13 +63,13 @@ def try_out(
         )
 
 
-def _outline(env: AbstractEnv) -> list[tuple[object, ...]]:
+def _spaces_by_player(env: AbstractEnv) -> list[tuple[object, ...]]:
     players = env.players() or [None]
     return [(p, ask(env.state_space, p), ask(env.action_space, p)) for p in players]
 
 
 def _is_steady(builder: object) -> bool:
-    """Whether one more call is harmless. A function that draws from a pool must keep its place."""
+    """Whether an extra call changes nothing. One that draws from a pool would change it."""
 
     def is_followed(place: Place) -> bool:
         value = place.value
@@ -80,15 +87,15 @@ def _is_steady(builder: object) -> bool:
     return True
 
 
-def _spare(env: AbstractEnv) -> AbstractEnv:
-    """A copy, if one can be had, since the env may count its resets."""
+def _copy_if_possible(env: AbstractEnv) -> AbstractEnv:
+    """Copy the env if that is possible, since it may count its resets."""
     with contextlib.suppress(Exception), copies_will_be_reset(env):
         return copy_lane(env, 0) if isinstance(env, VectorEnv) else env.copy()
     return env
 
 
 @contextlib.contextmanager
-def _unnoticed(run: Run) -> Iterator[None]:
+def _leaving_no_trace(run: Run) -> Iterator[None]:
     """Let the block log nothing, and use up none of the run's seeds."""
     position, hooks = run.position, [(each, each.hooks) for each in outwards(run)]
     try:

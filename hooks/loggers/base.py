@@ -107,7 +107,7 @@ class AbstractLogger(Tally):
         for player in returns:
             if info := _info_of(env, player):
                 self._log_info(info, player)
-            # Some envs mention success only when they have one.
+            # Some envs put `is_success` in the info only when the episode succeeded.
             if (name := with_player("episode/success", player)) in self._infos_seen:
                 self._log_own(name, success_in(info) or 0.0)
 
@@ -190,7 +190,7 @@ def with_player(name: str, player: Player) -> str:
 
 
 def learners_in(agent: AbstractPolicy) -> list[tuple[Player, AbstractPolicy, Any]]:
-    """Each learning agent, after a player whose seat it has held and before its learner."""
+    """List `(player, agent, learner)` for each agent that has a learner."""
     agents = learning_agents(agent)
     found = ((p, one, getattr(getattr(one, "policy", None), "learner", None)) for p, one in agents)
     return [entry for entry in found if entry[2] is not None]

@@ -34,7 +34,7 @@ class History(AbstractLogger):
     ```
 
     Args:
-        every: As for `AbstractLogger`, like `info_keys` and `speed`.
+        every: See `AbstractLogger` for this, `info_keys` and `speed`.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ def _draw(axes: Axes, name: str, steps: np.ndarray, values: np.ndarray) -> None:
 
 
 def _is_stairs(values: np.ndarray) -> bool:
-    """Whether it mostly stays put and never turns, as a level does. A mean would blur it."""
+    """Whether the series changes in rare steps in one direction, which a mean would blur."""
     if np.isin(values, (0, 1)).all():  # Flags, whose mean is a rate.
         return False
     earlier, later = values[:-1], values[1:]
@@ -138,7 +138,7 @@ def _is_stairs(values: np.ndarray) -> bool:
 
 
 def _show_once(figure: Figure) -> None:
-    """A notebook shows a cell's last value and then its open figures, so this one twice."""
+    """Keep a notebook from showing the figure twice, as a cell's value and as an open figure."""
     from matplotlib import pyplot
 
     def show() -> None:

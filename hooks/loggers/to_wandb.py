@@ -26,7 +26,7 @@ class WandB(Tracker):
     Args:
         project: The W&B project.
         config: More for the run's config, which holds the agent's settings.
-        every: As for `AbstractLogger`, like `info_keys` and `speed`.
+        every: See `AbstractLogger` for this, `info_keys` and `speed`.
         **options: For `wandb.init`, such as `name`, `entity`, `group`, `tags`, `dir` or `mode`.
     """
 

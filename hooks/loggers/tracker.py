@@ -1,4 +1,4 @@
-"""What the experiment trackers share: one tracker run however often a script is resumed."""
+"""The base of `WandB` and `MLflow`, which keeps one tracker run across a script's resumes."""
 
 from __future__ import annotations
 
@@ -134,13 +134,13 @@ class Tracker(AbstractLogger):
                     "its numbers will be sent if the tracker comes back before it ends.",
                     stacklevel=2,
                 )
-        # An absent server gets a tenth of the run's time at most.
+        # Retries to a server that is down take at most a tenth of the run's time.
         now = time.monotonic()
         link.due = now + max(_SEND_SECONDS, 10 * (now - began) * link.is_failing)
 
 
 class _Link:
-    """How the connection stands in this process."""
+    """The state of the connection in this process, which is not saved."""
 
     def __init__(self) -> None:
         self.is_open = self.is_failing = self.has_warned = False
