@@ -17,6 +17,7 @@ from typing import Any
 import rlcore
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
+from rlcore._persist import archive
 from rlcore._persist import trust as trusted
 from rlcore.experiments.recipes import sources, values
 from rlcore.experiments.runs import signing
@@ -31,6 +32,7 @@ BEST, FINAL, CHECKPOINTS = "best.safetensors", "final.safetensors", "checkpoints
 SWEEP, LOG, INITIAL = "sweep.json", "log.txt", "initial.safetensors"
 MODELS = "models"
 RESULTS = (METRICS, CURVE, BEST, FINAL)
+_CHECKPOINT_FILES = "run-*.safetensors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +127,21 @@ def sign(folder: Path, config: RunConfig) -> None:
     signature = signing.signature_of(config.recipe, config.settings)
     if stored["signature"] != signature:
         write_stamped(folder / CONFIG, stored | {"signature": signature})
+    sign_checkpoints(folder)
+
+
+def sign_checkpoints(folder: Path) -> None:
+    """Sign the checkpoints in a run's folder, and in an offline trial's models."""
+    for file in folder.rglob(_CHECKPOINT_FILES):
+        with contextlib.suppress(archive.DamagedFileError):  # A resume passes over such a file.
+            archive.sign(file)
+
+
+def require_signed_checkpoints(folder: Path) -> None:
+    """Refuse a folder with a checkpoint that this account would not resume from."""
+    for file in folder.rglob(_CHECKPOINT_FILES):
+        with contextlib.suppress(archive.DamagedFileError):
+            archive.require_signed(file)
 
 
 def _has_moved(was: object, now: object) -> bool:
@@ -324,4 +341,4 @@ def is_done(folder: Path, config: RunConfig) -> bool:
 
 def has_checkpoints(folder: Path) -> bool:
     """Whether there is anything to resume from."""
-    return any((folder / CHECKPOINTS).glob("run-*.safetensors"))
+    return any((folder / CHECKPOINTS).glob(_CHECKPOINT_FILES))

@@ -54,8 +54,18 @@ def prepared(
     return PreparedRun(experiment, tracking.with_store(config), initial)
 
 
-def train(ready: PreparedRun, out: Path, watchers: Sequence[AbstractHook] = ()) -> dict[str, Any]:
-    """Start or resume the run in `out`; save, score and draw; and return the summary."""
+def train(
+    ready: PreparedRun,
+    out: Path,
+    watchers: Sequence[AbstractHook] = (),
+    *,
+    trust: bool = False,
+    exact: bool = True,
+) -> dict[str, Any]:
+    """Start or resume the run in `out`; save, score and draw; and return the summary.
+
+    `trust` and `exact` go to the run's `Checkpoint`.
+    """
     experiment, config = ready.experiment, ready.config
     folder.earlier_run(out, config)  # Refuse another's folder before leaving a lock file in it.
     _refuse_linked_logs(out)
@@ -78,6 +88,9 @@ def train(ready: PreparedRun, out: Path, watchers: Sequence[AbstractHook] = ()) 
             tracker = tracking.tracker(config, out)
             logs += [tracker] * (type(tracker) not in map(type, flatten(experiment.hook)))
         hooks = [*_with_checkpoint(flatten(experiment.hook), config, out), *logs, *watchers, record]
+        for hook in hooks:
+            if isinstance(hook, Checkpoint):
+                hook.trust, hook.exact = hook.trust or trust, hook.exact and exact
         try:
             try:
                 stop, reset = experiment.stop_condition, experiment.reset_condition

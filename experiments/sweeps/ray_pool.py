@@ -57,9 +57,10 @@ def run_on_ray(
                 while waiting and len(running) < (jobs or _MOST_AT_ONCE):
                     trial, retries = waiting.popleft()
                     try:
+                        folder.require_signed_checkpoints(out / trial.name)
                         lock = Folder(out / trial.name)
-                    except UsageError as in_use:
-                        yield trial, str(in_use)
+                    except UsageError as refusal:
+                        yield trial, str(refusal)
                         continue
                     here, paths = _on_a_worker(recipe, trial.config, out / trial.name)
                     earlier = pack(out / trial.name)

@@ -43,7 +43,7 @@ class TrialProcess:
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.config, self.out, self._cwd = config, out.absolute(), cwd
-        job = {"config": vars(config), "out": str(self.out), "here": vars(here or config)}
+        job = {"config": vars(config), "out": str(self.out), "here": here and vars(here)}
         self._command = [sys.executable, "-Pum", f"{__package__}.worker", json.dumps(job)]
         self._env = {**os.environ, **dict.fromkeys(_THREAD_LIMITS, str(config.threads))}
         self._env |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **(env or {})}

@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 
 from rlcore.experiments.runs import mistakes
-from rlcore.experiments.runs.folder import RunConfig
+from rlcore.experiments.runs.folder import RunConfig, sign_checkpoints
 from rlcore.experiments.sweeps.trial import ERROR
 
 
@@ -33,7 +33,10 @@ def _main(job: str) -> int:
     parts = json.loads(job)
     out = Path(parts["out"])
     try:
-        config, here = RunConfig(**parts["config"]), RunConfig(**parts["here"])
+        config = here = RunConfig(**parts["config"])
+        if parts["here"] is not None:
+            here = RunConfig(**parts["here"])
+            sign_checkpoints(out)  # The sweep has checked them, but with a key that it keeps.
         if config.is_offline:
             offline.train(config, out)
         else:

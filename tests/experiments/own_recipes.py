@@ -16,6 +16,7 @@ from gymnasium.spaces import Discrete
 
 from rlcore import (
     AbstractEnv,
+    AbstractHook,
     AbstractPolicy,
     Experiment,
     MultiAgentPolicy,
@@ -189,3 +190,33 @@ class Endless(Guess):
 def cut_short(config: Config):
     agent = QLearning(Endless(), learning_rate=config.rate)
     return Experiment(agent, Endless(1.0), StopAfterNSteps(config.steps), None, ResetAfterNSteps(7))
+
+
+class CountsSparsely(AbstractHook):
+    """Holds a value that only pickle can store."""
+
+    def __init__(self):
+        self.counts = torch.eye(2).to_sparse()
+
+    def post_act(self, agent, env):
+        self.counts = self.counts + torch.eye(2).to_sparse()
+
+
+def with_a_pickle(config: Config):
+    env = Guess(config.noise)
+    return Experiment(QLearning(env), env, StopAfterNSteps(config.steps), CountsSparsely())
+
+
+class Draws(AbstractHook):
+    """Holds a generator, which nothing can store."""
+
+    def __init__(self):
+        self.draws = (n for n in range(10**6))
+
+    def post_act(self, agent, env):
+        next(self.draws)
+
+
+def with_a_generator(config: Config):
+    env = Guess(config.noise)
+    return Experiment(QLearning(env), env, StopAfterNSteps(config.steps), Draws())

@@ -1,5 +1,7 @@
+import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -67,10 +69,19 @@ def test_ray_gives_the_same_results_retries_a_killed_worker_and_hands_out_gpus(c
     ]
     cli("run", *TABULAR, *own, "--out", "first")
     own += ["--init-from", "first", "--track", "wandb", "--steps", 1, "--test-episodes", 1]
+    # The workers have another key. Seed 0 has our own checkpoint, and seed 1 someone else's.
+    their_key = {"RLCORE_KEY_FILE": str(Path("their.key").absolute())}
+    pickling = [f"{OWN}:with_a_pickle", "--test-episodes", 1]
+    cli("run", *pickling, "--steps", 9, "--out", "p/default/seed-0")
+    with mock.patch.dict(os.environ, their_key):
+        cli("run", *pickling, "--steps", 9, "--seed", 1, "--out", "p/default/seed-1")
     (scratch := Path("scratch").absolute()).mkdir()
     with ray_cluster.environment() as env:
         env["TMPDIR"] = str(scratch)
-        with ray_cluster.two_nodes(env) as address:
+        with ray_cluster.two_nodes(env | their_key) as address:
+            status, output = sweep(env, address, *pickling, "--seeds", "0-1", "--out", "p")
+            assert status == 1 and "1 finished" in output, output
+            assert "seed-1: Opening" in output and "pickled values" in output
             status, output = sweep(env, address, *flags, "--seeds", "0-1", "--out", "s")
             assert status == 0, output
             wait_for(lambda: not list(scratch.glob("rlcore-trial-*")))
@@ -87,6 +98,7 @@ def test_ray_gives_the_same_results_retries_a_killed_worker_and_hands_out_gpus(c
                 "gpu",
             )
             assert status == 0, output
+    assert "Resuming" in cli("resume", "p/default/seed-0", "--steps", 99)
     log = Path("gpu/default/seed-0/log.txt").read_text()
     assert list(Path("gpu/default/seed-0").glob("wandb/offline*/*.wandb"))
     assert "GPUs: 0" in log and log.count(f"from {scratch}") == 2

@@ -16,9 +16,11 @@ from rlcore import RandomPolicy, StopAfterNSteps, load, run
 from rlcore._base.checks import UsageError
 from rlcore._persist.trust import UntrustedError
 from rlcore.experiments import load_runs
+from rlcore.experiments.sweeps import offline, ray_pool
+from rlcore.experiments.sweeps.shipping import pack
 from rlcore.hooks import RecordDataset
 from rlcore.offline import AppDataLoader, D4rlDataLoader, MinariDataLoader, write_sample_log
-from tests.experiments.helpers import TABULAR, contents, read
+from tests.experiments.helpers import OWN, TABULAR, contents, read
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 # Whatever imports this leaves a file named "called".
@@ -152,6 +154,17 @@ class TestRunFolders:
         change("got/config.json", defaults={"env": "theirs.py:env"})
         assert "defaults.env" in cli.refusal("run", *TABULAR, "--out", "got")
         assert not was_called()
+
+    def test_its_checkpoints_need_trust_even_if_the_recipe_is_the_users_own(self, cli):
+        line = ["run", f"{OWN}:with_a_pickle", "--test-episodes", 1, "--out"]
+        with as_someone_else():
+            cli(*line, "got", "--steps", 9)
+        shutil.copytree("got", "copy")
+        assert "pickled values" in cli.refusal(*line, "got", "--steps", 12)
+        cli(*line, "got", "--steps", 12, "--trust")
+        cli("eval", "copy", "--trust")
+        for folder in ("got", "copy"):
+            assert "Resuming" in cli("resume", folder, "--steps", 15)
 
     def test_a_resume_writes_to_no_file_that_a_log_links_to(self, cli):
         cli("run", *TABULAR, "--out", "got")
@@ -328,6 +341,18 @@ class TestModelFolders:
             assert not self.is_assessed(cli, "models", "--config", "job.json5")
         assert not self.is_assessed(cli, "models")
         assert not was_called()
+
+    def test_a_trial_that_comes_back_from_another_machine_is_signed(self, cli, monkeypatch):
+        def on_another_machine(trials, out, jobs):
+            for trial in trials:
+                with as_someone_else():
+                    offline.train(trial.config, scratch := Path("far/away/run").absolute())
+                yield trial, ray_pool._store(trial.config, out / trial.name, pack(scratch), None)
+
+        monkeypatch.setattr("rlcore.experiments.sweeps.run_locally", on_another_machine)
+        write_job(self.LOG | {"imports": ["theirs.py"]})
+        cli("sweep", "job.json5", "--seeds", 0, "--out", "s")
+        assert self.is_assessed(cli, "s")
 
     def test_its_signature_holds_only_for_the_files_that_were_signed(self, cli):
         write_job(self.LOG | {"imports": ["theirs.py"]})

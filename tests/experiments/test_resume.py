@@ -163,3 +163,13 @@ def test_a_folder_keeps_the_defaults_that_it_began_with(cli, handed_out, command
         "exploration_final_eps": 0.05,
     }
     assert "n_steps 1, not 2" in cli.refusal(*line, "--steps", 140, "--n-steps", 2)
+
+
+def test_a_resume_that_can_not_be_exact_needs_the_flag(cli):
+    with pytest.warns(UserWarning, match="draws"):
+        cli("run", f"{OWN}:with_a_generator", "--steps", 9, "--out", "a")
+    assert "--inexact" in cli.refusal("resume", "a", "--steps", 12)
+    assert read("a/summary.json")["status"] == "finished"
+    with pytest.warns(UserWarning, match="draws"):
+        cli("resume", "a", "--steps", 12, "--inexact")
+    assert read("a/summary.json")["steps"] == 12

@@ -54,7 +54,9 @@ def train(recipe: Recipe, config: RunConfig, out: Path | None, options: Namespac
     print(f"{verb} {config.name}, seed {config.seed}, in {out}", flush=True)
     watchers = [] if has_progress else [Progress()]
     try:
-        summary = training.train(ready, out, watchers)
+        summary = training.train(
+            ready, out, watchers, trust=bool(options.trust), exact=not options.inexact
+        )
     except (KeyboardInterrupt, SystemExit):
         saved = f" The agent is in {out / folder.FINAL}." * (out / folder.FINAL).exists()
         onward = f" To go on: rlcore resume {shlex.quote(str(out))}" * folder.has_checkpoints(out)
