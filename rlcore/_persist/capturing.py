@@ -58,11 +58,11 @@ class Replayed(NamedTuple):
     """The layers of an env whose episode is played again, which remakes what can't be stored.
 
     Attributes:
-        older: The iterators that it held before the episode began, which no replay remakes.
+        older: The ids of the iterators from before this episode, which no replay remakes.
     """
 
     layers: list[Any]
-    older: Collection[object] = ()
+    older: Collection[int] = ()
 
 
 class Scope(NamedTuple):
@@ -179,7 +179,7 @@ class Capture:
 
     def child(self, parent: Place, key: object, value: object, **scope: Any) -> Any:
         """The node of something that the value at `parent` holds."""
-        if type(value) in SCALARS:
+        if type(value) in SCALARS or (type(value) is tuple and SCALARS.issuperset(map(type, value))):
             return value
         place = Place(value, key, parent)
         if scope:
@@ -340,6 +340,7 @@ class Capture:
         own = values.attributes(place.value)
         left_out = {*names.unsaved(cls), *self.leave_out.get(id(place.value), ())}
         if values.is_foreign_env(cls):
+            place.depth = 0  # A tall stack of wrappers is not deep data.
             # Gymnasium's checker tracks what that one object has checked, which is not state.
             is_checker = cls.__name__ == "PassiveEnvChecker"
             left_out |= own.keys() - {"env"} if is_checker else NOT_AN_ENVS_STATE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import pickle
@@ -9,7 +10,7 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -23,29 +24,58 @@ _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 _SAFE_HANDLES = "threading", "logging", "gymnasium"
 
 
+Memo = dict[int, tuple[int, object]]
+"""Each object in a pickle with its number there, by id."""
+
+
+class _RefersElsewhereError(Exception):
+    pass
+
+
 def dump(
-    value: object, name: str, known: Mapping[int, object], refer: Callable[[object], object]
-) -> tuple[Pickled, Any]:
-    """The pickle of `value`, and the number in it of each object that it holds, by id.
+    value: object, name: str, known: Sequence[Mapping[int, Any]], refer: Callable[[object], object]
+) -> tuple[Pickled, Memo]:
+    """The pickle of `value`, and what it holds.
 
     Args:
-        known: The ids of the objects that may be stored elsewhere.
+        known: The objects that may be stored elsewhere, by id.
         refer: Gives the node that stands for one of them, or None to have it pickled here.
     """
-    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+
+    class Alone(_Pickler):
+        def reducer_override(self, held: Any) -> Any:
+            if id(held) in known[0] and node_for(held) is not None:
+                raise _RefersElsewhereError
+            return NotImplemented if type(held) in plain else special(held)
 
     class Referring(_Pickler):
-        @staticmethod
-        def persistent_id(held: object) -> object:
-            return refer(held) if id(held) in known and held is not value else None
+        def persistent_id(self, held: object) -> object:
+            return node_for(held) if any(id(held) in ids for ids in known) else None
 
-    pickler = Referring(file, 5, buffer_callback=buffers.append)
+    def node_for(held: object) -> object:
+        return None if held is value else refer(held)
+
+    def special(held: object) -> Any:
+        if values.kind_of(held) is Kind.OBJECT:
+            plain.add(type(held))
+        return _reduced(held)
+
+    # Asking about every number in a long list triples the time, so first try without asking.
+    plain: set[type] = set()
+    with contextlib.suppress(Exception):
+        pickled, memo = _dump(Alone, value, name)
+        if all(node_for(memo[i][1]) is None for ids in known for i in memo.keys() & ids.keys()):
+            return pickled, memo
+    return _dump(Referring, value, name)
+
+
+def _dump(cls: type[pickle.Pickler], value: object, name: str) -> tuple[Pickled, Memo]:
+    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    pickler = cls(file, 5, buffer_callback=buffers.append)
     with warnings.catch_warnings(action="ignore"):
         pickler.dump(value)
-    pieces = [
-        np.frombuffer(raw, np.uint8) for raw in (file.getbuffer(), *(b.raw() for b in buffers))
-    ]
-    return Pickled(name, pieces), pickler.memo
+    raw = file.getbuffer(), *(buffer.raw() for buffer in buffers)
+    return Pickled(name, [np.frombuffer(piece, np.uint8) for piece in raw]), pickler.memo.copy()
 
 
 def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
@@ -67,20 +97,23 @@ class _Pickler(pickle.Pickler):
     dispatch_table = cloudpickle.Pickler.dispatch_table
 
     def reducer_override(self, value: Any) -> Any:
-        cls: type = type(value)
-        if (kind := values.kind_of_class(cls)) is Kind.OBJECT:  # The usual case, in a long list.
-            return NotImplemented
-        if cls in _LOCKS:
-            return _lock, (_LOCKS[cls],)
-        is_handle = kind is Kind.HANDLE and not isinstance(value, types.ModuleType)
-        if kind is Kind.SIMULATOR or (is_handle and names.package_of(cls) not in _SAFE_HANDLES):
-            raise pickle.PicklingError(f"a {cls.__name__} can't be stored")
-        if cls is types.CellType:
-            held = Variable(value, "").get()
-            return _cell, (), None if held is MISSING else [held], None, None, _fill_cell
-        if isinstance(value, type | types.FunctionType) and not _is_importable(value):
-            return _by_name(value) if isinstance(value, type) else _by_value(value)
-        return NotImplemented
+        return _reduced(value)
+
+
+def _reduced(value: Any) -> Any:
+    cls: type = type(value)
+    kind = values.kind_of_class(cls)
+    if cls in _LOCKS:
+        return _lock, (_LOCKS[cls],)
+    is_handle = kind is Kind.HANDLE and not isinstance(value, types.ModuleType)
+    if kind is Kind.SIMULATOR or (is_handle and names.package_of(cls) not in _SAFE_HANDLES):
+        raise pickle.PicklingError(f"a {cls.__name__} can't be stored")
+    if cls is types.CellType:
+        held = Variable(value, "").get()
+        return _cell, (), None if held is MISSING else [held], None, None, _fill_cell
+    if isinstance(value, type | types.FunctionType) and not _is_importable(value):
+        return _by_name(value) if isinstance(value, type) else _by_value(value)
+    return NotImplemented
 
 
 def _is_importable(code: Any) -> bool:

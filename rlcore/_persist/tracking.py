@@ -61,8 +61,9 @@ class TrackedCapture(Capture):
         self._known: dict[int, object] = dict(baseline.originals)
         self._pickles: dict[Hashable, State] = {}
         self._needed: dict[Hashable, None] = {}
-        self._unread: list[tuple[Hashable, Any]] = []
-        self._in_pickles: dict[int, tuple[Hashable, Any]] = {}
+        self._memos: dict[Hashable, pickling.Memo] = {}
+        self._in_small_pickles: dict[int, Hashable] = {}
+        self._large_pickles: list[Hashable] = []
         self._referred: list[object] = []
 
     def document(self, roots: Mapping[str, object], wanted: Collection[str]) -> State:
@@ -111,7 +112,7 @@ class TrackedCapture(Capture):
             try:
                 node = self.of(place)
             except Exception:  # A global may be anything, such as a proxy that raises when read.
-                self.lost.append(place.name)
+                self.lost.append(place.full_name)
                 node = _LOST
             if self.is_first:
                 followed.fingerprint = nodes.fingerprint(node)
@@ -187,7 +188,7 @@ class TrackedCapture(Capture):
             return is_new and self._needs_its_constructor(place)
         if not scope.is_users or kind in (*_NOT_STORED, Kind.OPAQUE, Kind.SIMULATOR):
             return False
-        if (kind is Kind.CONTAINER and _is_long(value)) or _depth(place) > _DEEP:
+        if (kind is Kind.CONTAINER and _is_long(value)) or place.depth > _DEEP:
             return True
         if not is_new or scope.replay or scope.is_in_snapshot:
             return False
@@ -219,7 +220,7 @@ class TrackedCapture(Capture):
 
     def _has_plain_form(self, place: Place) -> bool:
         """Whether what pickle refused can be stored piece by piece."""
-        if _depth(place) > _DEEP:
+        if place.depth > _DEEP:
             return False
         first = self.baseline.first(place.holder, place.key)
         return place.kind is Kind.CONTAINER or type(first) is type(place.value)
@@ -247,16 +248,22 @@ class TrackedCapture(Capture):
 
     def _pickled(self, place: Place) -> State | None:
         """The node of a pickled value, or None if pickle refuses it."""
-        value = place.value
+        value, large = place.value, map(self._memos.__getitem__, self._large_pickles)
+        known: list[Mapping[int, Any]] = [self._known, self._in_small_pickles, *large]
         try:
-            pickled, memo = pickling.dump(value, place.name, self._known, self._stand_in)
+            pickled, memo = pickling.dump(value, place.name, known, self._stand_in)
         except Exception:  # Pickling runs the value's own code, which may raise anything.
             return None
         label = None if place.kind is Kind.CODE else self.label_of(place)
         visit = self.visits[visit_key(place)] = Visit(value, label)
         node = self.reference(visit)
         self._pickles[visit.label] = tagged("pickle", pickled) | {"label": visit.label}
-        self._unread += [(visit.label, memo)] * (not place.scope.author)
+        if not place.scope.author:
+            self._memos[visit.label] = memo
+            if len(memo) > _LONG:
+                self._large_pickles.append(visit.label)
+            else:
+                self._in_small_pickles |= dict.fromkeys(memo, visit.label)
         mark = nodes.fingerprint(pickled)
         if (
             label is None
@@ -292,35 +299,28 @@ class TrackedCapture(Capture):
 
     def _inside_a_pickle(self, value: object) -> State | None:
         """The node of an object that an earlier pickle holds."""
-        while self._unread:
-            label, proxy = self._unread.pop()
-            memo = proxy.copy()
-            self._in_pickles |= dict.fromkeys(memo, (label, memo))
-            self._known |= memo
-        if (found := self._in_pickles.get(id(value))) is None or (id(value), 0) in self.visits:
+        large = (label for label in self._large_pickles if id(value) in self._memos[label])
+        label = self._in_small_pickles.get(id(value)) or next(large, None)
+        if label is None or (id(value), 0) in self.visits or isinstance(value, tuple | frozenset):
             return None
-        if isinstance(value, tuple | frozenset) or values.kind_of(value) in (
-            Kind.VALUE,
-            *_NOT_STORED,
-        ):
+        if values.kind_of(value) in (Kind.VALUE, *_NOT_STORED):
             return None
-        label, memo = found
         self._needed[label] = None
-        return tagged("inside", (tagged("same", label), memo[id(value)][0]))
+        return tagged("inside", (tagged("same", label), self._memos[label][id(value)][0]))
 
     def _unstorable(self, place: Place) -> State:
         """Name a value as lost, unless it is as the script made it or a replay remakes it."""
         value, replay = place.value, place.scope.replay
         self.gap()
         if replay is not None and place.kind is not Kind.CODE:
-            is_older = value in self.baseline or any(value is older for older in replay.older)
+            is_older = value in self.baseline or id(value) in replay.older
             if not (is_older and issubclass(type(value), Iterator)):
                 return SKIP
         if not self._is_unchanged(value, _position(value, self.is_first)):
-            self.lost.append(place.name)
+            self.lost.append(place.full_name)
             return _LOST
         if place.kind is Kind.SIMULATOR or (place.scope.is_whole and _position(value) is None):
-            self.lost.append(place.name)  # Nothing shows whether the run has changed it.
+            self.lost.append(place.full_name)  # Nothing shows whether the run has changed it.
         return tagged("same", self.label_of(place)) if self._has_moved(place) else SKIP
 
     def for_resume(self, place: Place, key: str, value: object, **scope: Any) -> Any:
@@ -499,16 +499,6 @@ def _is_long(container: Any) -> bool:
     classes = set(map(type, container.values() if isinstance(container, dict) else container))
     has_parts = any(values.kind_of_class(cls) in (Kind.PART, *_NOT_STORED) for cls in classes)
     return not has_parts and not classes <= SCALARS
-
-
-def _depth(place: Place) -> int:
-    """How far `place` lies beneath the nearest part, env or variable."""
-    depth, at = 0, place.parent
-    while at is not None and at.kind in (Kind.CONTAINER, Kind.OBJECT):
-        if at.kind is Kind.OBJECT and values.is_foreign_env(type(at.value)):
-            break
-        depth, at = depth + 1, at.parent
-    return depth
 
 
 def _position(value: object, is_first: bool = False) -> Hashable:

@@ -330,11 +330,14 @@ def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
 class Place:
     """Where a value was found: under which key of which other place's value."""
 
-    __slots__ = ("key", "kind", "parent", "scope", "value")
+    __slots__ = ("depth", "key", "kind", "parent", "scope", "value")
 
     def __init__(self, value: Any, key: Any = "", parent: Place | None = None) -> None:
         self.value, self.key, self.parent = value, key, parent
         self.kind = kind_of(value)
+        is_nested = parent is not None and parent.kind in (Kind.CONTAINER, Kind.OBJECT)
+        self.depth: int = parent.depth + 1 if parent is not None and is_nested else 0
+        """How many containers and plain objects lie between it and the nearest part or code."""
         self.scope: Any = None if parent is None else parent.scope
         """Whatever a walker wants to pass down."""
 
@@ -360,6 +363,14 @@ class Place:
             return str(place.key) or type(place.value).__name__
         owner = place.holder if place.parent.kind is Kind.CODE else type(place.holder)
         return f"{getattr(owner, '__name__', 'function')}.{str(place.key).lstrip(names.USERS)}"
+
+    @property
+    def full_name(self) -> str:
+        """`name`, after those of the plain objects and functions that lead to it from a part."""
+        trail = self.trail()
+        parts = [i for i, at in enumerate(trail) if at.parent and at.parent.kind is Kind.PART]
+        steps = (at for at in trail[max(parts, default=0) :] if not str(at.key).startswith("@"))
+        return " -> ".join([at.name for at in steps if at.key not in ("env", "layers")][-4:]) or self.name
 
 
 def contents(place: Place) -> Iterable[tuple[Any, Any]]:

@@ -20,11 +20,8 @@ def generators_in(layers: Sequence[object]) -> dict[int, object]:
 
 
 def _is_near_the_surface(place: Place) -> bool:
-    depth, at = 0, place.parent
-    while at is not None:
-        depth, at = depth + 1, at.parent
     is_small = isinstance(place.value, dict | list | tuple) and len(place.value) <= _WIDTH
-    return depth < _DEPTH and (is_small or place.kind in (Kind.OBJECT, Kind.PART))
+    return place.depth < _DEPTH and (is_small or place.kind is Kind.OBJECT)
 
 
 def is_unseeded(generator: object) -> bool:

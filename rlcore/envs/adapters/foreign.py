@@ -126,8 +126,8 @@ class ForeignEnv(Layer):
 
     env: Any
     _unsaved = ("env", "_stack", "_replays", "_start", "_events", "_heavy", "_options", "_older")
-    _older: tuple[object, ...] = ()
-    """The iterators that the env held before its latest reset."""
+    _older: frozenset[int] = frozenset()
+    """The ids of the iterators that the env held before its latest reset."""
     _copies_will_be_reset = False
     _reseeds: bool | None = None
     _options: Options = None

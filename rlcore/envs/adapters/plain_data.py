@@ -79,8 +79,8 @@ def copies_itself(core: object) -> bool:
     return values.pickles_itself(type(core))
 
 
-def light_state(layers: list[Any], heavy: set[str]) -> tuple[Any, tuple[object, ...]]:
-    """The data that is cheap enough to take before each reset, and the iterators among it.
+def light_state(layers: list[Any], heavy: set[str]) -> tuple[Any, frozenset[int]]:
+    """The data that is cheap enough to take before each reset, and its iterators' ids.
 
     Args:
         heavy: The env's attributes that are too large. Those that are found now are added.
@@ -98,7 +98,7 @@ def light_state(layers: list[Any], heavy: set[str]) -> tuple[Any, tuple[object, 
             if isinstance(place.value, Iterator):
                 iterators.append(place.value)
     capture = Capture(leave_out={id(layers[-1]): heavy})
-    return capture.tree_of(Replayed(layers)), tuple(iterators)
+    return capture.tree_of(Replayed(layers)), frozenset(map(id, iterators))
 
 
 def _is_opened(place: Place) -> bool:
