@@ -179,7 +179,9 @@ class Capture:
 
     def child(self, parent: Place, key: object, value: object, **scope: Any) -> Any:
         """The node of something that the value at `parent` holds."""
-        if type(value) in SCALARS or (type(value) is tuple and SCALARS.issuperset(map(type, value))):
+        if type(value) in SCALARS or (
+            type(value) is tuple and SCALARS.issuperset(map(type, value))
+        ):
             return value
         place = Place(value, key, parent)
         if scope:

@@ -34,14 +34,17 @@ def twin_of(
     return _Copier({} if memo is None else memo, shared, shares).twin(original)
 
 
-def twin_with_variables(
-    original: T, others: Iterable[object] = (), shares: Callable[[object], bool] | None = None
-) -> T:
-    """A twin whose functions also have their own closures, defaults and globals.
+def twins_with_variables(
+    original: T,
+    count: int,
+    others: Iterable[object] = (),
+    shares: Callable[[object], bool] | None = None,
+) -> list[T]:
+    """`count` twins whose functions also have their own closures, defaults and globals.
 
     Args:
-        others: The twin shares every object and variable that these hold, also through their code.
-        shares: Says which other objects it shares. What can't be copied is shared too.
+        others: The twins share every object and variable that these hold, also through their code.
+        shares: Says which other objects they share. What can't be copied is shared too.
     """
     held = [*walk(list(others), lambda place: place.value is not original)]
     held += [p for place in held for p in walk(type(place.value), _is_users_code)]
@@ -50,7 +53,13 @@ def twin_with_variables(
     )
     kept = {variable.key for function in code for variable in values.variables_of(function)}
     memo = {id(place.value): place.value for place in held if place.value is not original}
-    return _Copier(memo, [], shares, kept).twin(original)
+    twins: list[T] = []
+    for _ in range(count):
+        size = len(memo)
+        twins.append(_Copier(memo, [], shares, kept).twin(original))
+        while len(memo) > size:  # Cheaper than a new memo, since `others` may hold a great deal.
+            memo.popitem()
+    return twins
 
 
 def _is_users_code(place: Place) -> bool:
@@ -83,7 +92,7 @@ class _Copier:
         kept: Collection[Hashable] | None = None,
     ) -> None:
         self.memo, self.shared, self.shares, self.kept = memo, shared, shares, kept
-        self.inside = set(memo)
+        self.inside = set(memo) if kept is None else set()
         self.functions: list[Place] = []
         self.arrays: list[object] = []
         self.holders: dict[int, Any] = {}  # The twins' cells and globals, by the originals' ids.

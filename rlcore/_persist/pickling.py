@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import io
 import pickle
@@ -72,10 +73,17 @@ def dump(
 def _dump(cls: type[pickle.Pickler], value: object, name: str) -> tuple[Pickled, Memo]:
     file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     pickler = cls(file, 5, buffer_callback=buffers.append)
-    with warnings.catch_warnings(action="ignore"):
-        pickler.dump(value)
+    was_collecting = gc.isenabled()
+    gc.disable()  # Listing a long pickle's objects would set off full collections.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pickler.dump(value)
+        memo = pickler.memo.copy()
+    finally:
+        if was_collecting:
+            gc.enable()
     raw = file.getbuffer(), *(buffer.raw() for buffer in buffers)
-    return Pickled(name, [np.frombuffer(piece, np.uint8) for piece in raw]), pickler.memo.copy()
+    return Pickled(name, [np.frombuffer(piece, np.uint8) for piece in raw]), memo
 
 
 def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
@@ -94,7 +102,7 @@ def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
 class _Pickler(pickle.Pickler):
     """Also pickles lambdas, local classes and locks, and refuses what would lose its state."""
 
-    dispatch_table = cloudpickle.Pickler.dispatch_table
+    dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
 
     def reducer_override(self, value: Any) -> Any:
         return _reduced(value)

@@ -370,7 +370,10 @@ class Place:
         trail = self.trail()
         parts = [i for i, at in enumerate(trail) if at.parent and at.parent.kind is Kind.PART]
         steps = (at for at in trail[max(parts, default=0) :] if not str(at.key).startswith("@"))
-        return " -> ".join([at.name for at in steps if at.key not in ("env", "layers")][-4:]) or self.name
+        return (
+            " -> ".join([at.name for at in steps if at.key not in ("env", "layers")][-4:])
+            or self.name
+        )
 
 
 def contents(place: Place) -> Iterable[tuple[Any, Any]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageTypeError
-from rlcore._persist.copying import twin_of, twin_with_variables
+from rlcore._persist.copying import twin_of, twins_with_variables
 from rlcore.core.policy import AbstractPolicy, AgentLike, FunctionPolicy, as_policy
 from rlcore.data.dataset import Dataset
 from rlcore.data.signature import action_rows
@@ -145,4 +145,5 @@ def _twin(policy: AbstractPolicy) -> AbstractPolicy:
     """A copy with a memory of its own, also where that lies in a function's closure or globals."""
     if not isinstance(policy, FunctionPolicy):
         return policy.for_evaluation(greedy=True)
-    return FunctionPolicy(twin_with_variables(policy.plan, shares=lambda v: isinstance(v, _SHARED)))
+    (function,) = twins_with_variables(policy.plan, 1, shares=lambda v: isinstance(v, _SHARED))
+    return FunctionPolicy(function)
