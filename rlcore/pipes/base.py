@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import dataclasses
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, ClassVar, Self
@@ -15,11 +12,15 @@ from torch import Tensor, nn
 
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._persist import state as states
+from rlcore._persist import values
+from rlcore._persist.copying import twin_of
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved, Seeded
+from rlcore.core.stages import STAGES
+from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.learning import AbstractLearner
-from rlcore.learning.layers import require_shapes
+from rlcore.learning.layers import held_still, require_shapes
 from rlcore.policies import Spaces
 
 _OUT_OF_STEP = "{} got {} items than the pipeline had inputs. Each step must give one output each."
@@ -27,15 +28,19 @@ _LONG = 10_000
 ModelLike = Callable[..., object] | AbstractLearner | None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Acting:
     """What a `PipelinePolicy` tells the steps while they decide.
 
     Attributes:
+        inputs: What the base gives out, in place of its own queue.
+        is_scaled: Whether continuous actions are on a learner's scale, or in the env's units.
         asked: A selector that is to draw nothing, and to add its chances to `chances`.
     """
 
-    spaces: Spaces | None
+    inputs: list[Any]
+    spaces: Spaces
+    is_scaled: bool
     greedy: bool
     steps: int
     asked: object = None
@@ -186,14 +191,20 @@ class AgentBase(Pipe):
         self._acting: Acting | None = None
 
     def __iter__(self) -> Iterator[Any]:
+        for item in self._queued() if self._acting is None else self._acting.inputs:
+            for listener in self._listeners.values():
+                listener.append(item)
+            yield item if self._acting else _copied(item)  # A policy's inputs are its own.
+
+    def _queued(self) -> Iterator[Any]:
         for item in self._stream:
-            yield self._give(item)
+            yield item
         while self._taken < len(self._queue):
             item, self._taken = self._queue[self._taken], self._taken + 1
             # Dropping a list's first item moves all others, so a long one drops many at a time.
             if self._is_live or len(self._queue) < _LONG or self._taken > len(self._queue) // 2:
                 self._drop_taken()
-            yield self._give(item)
+            yield item
 
     @property
     def iterable(self) -> list[Any]:
@@ -207,11 +218,6 @@ class AgentBase(Pipe):
     def _drop_taken(self) -> None:
         del self._queue[: self._taken]
         self._taken = 0
-
-    def _give(self, item: object) -> Any:
-        for listener in self._listeners.values():
-            listener.append(item)
-        return item if self._acting else _copied(item)  # A policy's steps are its own.
 
     def _load_state(self, saved: Saved) -> None:
         model = saved.peek("model") or {}
@@ -228,7 +234,7 @@ class AgentHead(Pipe):
         super().__init__(source)
         _ = self.base
         for step in steps_of(self):
-            _warn_of_unused_methods(type(step))
+            _refuse_unused_methods(type(step))
 
     def __call__(self, inputs: Iterable[Any]) -> Self:
         """Queue `inputs`."""
@@ -242,7 +248,8 @@ class AgentHead(Pipe):
         except GeneratorExit:
             raise
         except BaseException:
-            self.base.iterable.clear()  # Or their outputs would answer the next call.
+            if acting_of(self) is None:
+                self.base.iterable.clear()  # Or their outputs would answer the next call.
             raise
 
     def _state_to_save(self) -> dict[str, Any]:
@@ -255,20 +262,18 @@ class AgentHead(Pipe):
         super()._load_state(saved)
 
 
-def _warn_of_unused_methods(cls: type) -> None:
+def _refuse_unused_methods(cls: type) -> None:
     reader = next(base for base in cls.__mro__ if "__iter__" in vars(base) or base is object)
     if reader is not Pipe and is_ours(reader) and not is_ours(cls.process):  # type: ignore[attr-defined]
-        warnings.warn(
-            f"{cls.__name__}.process is never called, since {reader.__name__} has its own "
-            "__iter__. Override that, or put a Pipe of your own before or after this step.",
-            stacklevel=3,
+        raise UsageError(
+            f"{cls.__name__}.process would never be called, since {reader.__name__} has its own "
+            "__iter__. Override that, or put a Pipe of your own before or after this step."
         )
-    for name in ("pre_experiment", "pre_act", "post_act", "post_episode", "post_experiment"):
-        if callable(getattr(cls, name, None)):
-            warnings.warn(
-                f"{cls.__name__}.{name} is never called: a step hears only pre_episode(env). "
-                "Call it from a hook, under another name.",
-                stacklevel=3,
+    for name in STAGES:
+        if name != "pre_episode" and callable(getattr(cls, name, None)):
+            raise UsageError(
+                f"{cls.__name__}.{name} would never be called: a step's only stage is "
+                "pre_episode(env). Give it another name, and call it from a hook."
             )
 
 
@@ -316,15 +321,14 @@ def acting_of(step: object) -> Acting | None:
     return first._acting if isinstance(first := steps_of(step)[0], AgentBase) else None
 
 
-@contextlib.contextmanager
-def driving(base: AgentBase, acting: Acting) -> Iterator[None]:
-    """Set the user's own queue aside while a policy decides."""
-    before = base.iterable, base._stream, base._acting
-    base.iterable, base._stream, base._acting = [], (), acting
+def drive(base: AgentBase, outputs: Iterable[Any], acting: Acting) -> list[Any]:
+    """List `outputs`, which the steps make of a policy's inputs. The user's own queue waits."""
+    before, base._acting = base._acting, acting
     try:
-        yield
+        with held_still(base.model):
+            return list(outputs)
     finally:
-        base.iterable, base._stream, base._acting = before
+        base._acting = before
 
 
 def idle_parts(base: AgentBase) -> list[tuple[object, object]]:
@@ -362,22 +366,9 @@ def _require_inputs(inputs: object, taker: str) -> list[Any]:
 
 def _copied(item: object) -> Any:
     """A copy that gradients flow through, as they would not through `copy.deepcopy`."""
-    if isinstance(item, Tensor):
-        return item.clone()
-    if isinstance(item, np.ndarray):
-        return item.copy()
-    if isinstance(item, dict):
-        twin = copy.copy(item)
-        for key, part in item.items():
-            twin[key] = _copied(part)
-        return twin
-    if isinstance(item, tuple | list):
-        return getattr(type(item), "_make", type(item))(map(_copied, item))
-    fields = {} if callable(item) else states.attributes(item)
-    has_arrays = any(isinstance(part, Tensor | np.ndarray) for part in fields.values())
-    if fields and (dataclasses.is_dataclass(item) or has_arrays):
-        item = copy.copy(item)
-        for name, part in fields.items():
-            if dataclasses.is_dataclass(item) or isinstance(part, Tensor | np.ndarray):
-                object.__setattr__(item, name, _copied(part))
-    return item
+
+    def is_shared(value: object) -> bool:
+        return callable(value) or is_env(value)
+
+    held = (place.value for place in values.walk(item, lambda place: not is_shared(place.value)))
+    return twin_of(item, {id(x): x.clone() for x in held if isinstance(x, Tensor)}, [], is_shared)

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import random
 from collections.abc import Iterator
-
-import numpy as np
-import torch
 
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, name_of
 from rlcore._persist import state as states
+from rlcore._persist import values
+from rlcore.core.context import Run
+from rlcore.envs.base import ExperienceSource
+from rlcore.learning import AbstractLearner
 from rlcore.pipes.base import AgentHead, steps_of
 from rlcore.pipes.runners import NumpyConverter
 from rlcore.pipes.selectors import ExplorerSelector, selector_before
 from rlcore.policies import AbstractExplorer
 from rlcore.policies.chances import is_outdone
 
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
+_SHARED = AbstractLearner, ExperienceSource, Run
 _FIX = "Subclass PipelinePolicy and define prob(env)."
 
 
@@ -49,6 +49,8 @@ def deciding_selector(head: AgentHead, greedy: bool) -> ExplorerSelector | None:
 @contextlib.contextmanager
 def refusing_draws(head: AgentHead) -> Iterator[None]:
     """Refuse a block in which a step draws random numbers, whose chances nothing says."""
+    for step in steps_of(head):
+        getattr(step, "rng", None)  # It is made on first use, which is no draw.
     with seeds.globals_kept():
         before = _generators(head)
         yield
@@ -59,9 +61,9 @@ def refusing_draws(head: AgentHead) -> Iterator[None]:
 
 
 def _generators(head: AgentHead) -> dict[tuple[int, str], object]:
-    found: dict[tuple[int, str], object] = {(-1, "a global generator"): seeds.global_state()}
-    for place, step in enumerate([*steps_of(head), head.base.model]):
-        for name, value in states.attributes(step).items():
-            if isinstance(value, _GENERATORS):
-                found[place, f"{name_of(step)}.{name}"] = states.capture(value)
-    return found
+    def is_copied(place: values.Place) -> bool:
+        return values.is_data(place) and not isinstance(place.value, _SHARED)
+
+    found = (place for place in values.walk(head, is_copied) if place.kind is values.Kind.GENERATOR)
+    own = {(id(place.value), place.name): states.capture(place.value) for place in found}
+    return own | {(0, "a global generator"): seeds.global_state()}

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor, nn
 
 from rlcore._base import seeds, trees
@@ -17,36 +18,27 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist import archive
 from rlcore._persist import state as states
-from rlcore._persist.names import stored
+from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved
-from rlcore.data.signature import SpacesLike
+from rlcore.data.signature import SpacesLike, as_rows, has_rows
 from rlcore.envs import masks
-from rlcore.envs.base import AbstractEnv, Player, has_players, seat_of
-from rlcore.envs.queries import choices_of
-from rlcore.envs.spaces import Choices
+from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_masked, seat_of
+from rlcore.envs.queries import mask_of
 from rlcore.envs.vector.base import VectorEnv, active_lanes
 from rlcore.learning import AbstractLearner
 from rlcore.learning.export import export
 from rlcore.learning.export.greedy import ExportError, learners_network, network_of
-from rlcore.learning.layers import held_still, seed_weights
-from rlcore.pipes.base import (
-    Acting,
-    AgentHead,
-    driving,
-    idle_parts,
-    label,
-    learner_of,
-    require_steps,
-    steps_of,
-)
+from rlcore.learning.layers import seed_weights
+from rlcore.pipes import base as chain
+from rlcore.pipes.base import Acting, AgentBase, AgentHead, label, learner_of, steps_of
 from rlcore.pipes.chances import deciding_selector, refusing_draws
 from rlcore.pipes.runners import (
     NumpyConverter,
     SimpleModelRunner,
-    StepFieldSelector,
-    StepModelFeeder,
+    after_one_pass,
     as_array,
     fitted,
+    inputs_of,
 )
 from rlcore.pipes.selectors import (
     ArgMaxer,
@@ -57,12 +49,16 @@ from rlcore.pipes.selectors import (
 )
 from rlcore.pipes.step import SimpleStep
 from rlcore.policies import AbstractExplorer, GaussianNoise, LearnedPolicy, Spaces
-from rlcore.policies.bounds import legal_bounds
 from rlcore.policies.chances import allowed_in, evenly, for_movers, warn_of_own_plan
-from rlcore.policies.explorers import UCB, certainly
-from rlcore.policies.learned import first_action
+from rlcore.policies.explorers import UCB, Mask, certainly
 from rlcore.policies.picking import Picker
 from rlcore.policies.views import view_of, weights_of
+
+_PASSIVE = {LegalActionMasker, NumpyConverter, AgentHead}
+"""The steps that never change which action is picked."""
+_SELECTORS = {ArgMaxer, EpsilonSelector, ExplorerSelector}
+_ONE_PICK = [ArgMaxer], [EpsilonSelector], [ExplorerSelector], [ArgMaxer, EpsilonSelector]
+_NEEDS_SPACES = "needs to know the env's spaces. Run the policy first, or build it with env=env."
 
 
 class _Unscaled(Spaces):
@@ -86,7 +82,7 @@ class PipelinePolicy(LearnedPolicy):
         env: An env or its `Spaces`, for `predict` and `export` before a run and with no learner.
     """
 
-    _unsaved = ("_spaces_given",)
+    _unsaved = ("_spaces_given", "_acted_on")
     spaces: Any
 
     def __init__(
@@ -105,6 +101,8 @@ class PipelinePolicy(LearnedPolicy):
         self.pipeline, self.steps = agent, 0
         self.spaces, self.random_steps, self.greedy, self._is_fixed = None, 0, False, False
         self._fits, self._drawn = (None, None), {}
+        # By player, the observations of the latest decision, and what the learner was shown.
+        self._acted_on: dict[Player, tuple[Any, Any]] = {}
         self.learner = converter if learner is None else learner
         self._spaces_given = self.learner is not None or env is not None
         if (source := env if self.learner is None else self.learner.spaces) is not None:
@@ -170,22 +168,89 @@ class PipelinePolicy(LearnedPolicy):
         super().pre_episode(env)
 
     def plan(self, env: AbstractEnv) -> Any:
-        self._meet(env)
-        steps, is_random = self._steps_for(env), self._is_warming_up()
-        chosen = self._at_random(steps) if is_random else self._decide(steps, self._acting())
-        encoded = _by_lane(env, chosen)
-        actions = drawn = self.spaces.decode(encoded)
-        if not self.spaces.sizes:
-            if is_random:  # They are drawn on a learner's scale, even if there is none.
-                actions = drawn = Spaces(self.spaces.state, self.spaces.action).decode(encoded)
-            if (bounds := legal_bounds(env)) is not None:
-                actions = bounds.clip(bounds.spread(actions, encoded) if is_random else actions)
-                drawn = np.where(bounds.is_narrower, np.nan, actions)  # Those count as sent.
-            if not self._is_fixed and self.learner is not None:
-                self._drawn[seat_of(env)[1]] = drawn, encoded
+        if not self._spaces_given:
+            self._meet(env)
+        observations, mask = super().observe(env), self._choices(env) if is_masked(env) else None
+        if not self._is_fixed and self._changes_states():
+            self._acted_on[seat_of(env)[1]] = observations, self._shown(observations, mask, env)
+        policy = self
+        if self.learner is None and self._is_warming_up():  # It draws on a learner's scale.
+            policy = copy.copy(self)
+            policy.spaces, policy.rng = Spaces(self.spaces.state, self.spaces.action), self.rng
+        action = policy._plan_on(env, observations, mask)
         if not self._is_fixed:
-            self.steps += len(steps)
-        return actions if isinstance(env, VectorEnv) else first_action(self.spaces, actions)
+            self.steps += len(active_lanes(env)) if isinstance(env, VectorEnv) else 1
+        return action
+
+    def choose(self, observations: object, mask: Mask, pick: Picker) -> Any:
+        """The encoded actions for a batch. In `predict`, they come from a copy of the steps."""
+        if (env := pick.env) is None:
+            view = self._copy(greedy=pick.rng is None)
+            if pick.rng is not None:
+                view.seed(int(pick.rng.integers(2**31)))
+            return view._decide(observations, mask, None)
+        if (selector := self._sole_selector()) is None:
+            return self._decide(observations, mask, env)
+        pick.rng = pick.rng and selector.rng
+        return super().choose(observations, mask, pick)
+
+    def _sole_selector(self) -> ExplorerSelector | None:
+        """The selector, if the steps do just what a `LearnedPolicy` does for all lanes at once."""
+        steps = steps_of(self.pipeline)
+        if type(steps[0]) is not AgentBase or not self._runs_learner(steps[0]):
+            return None
+        picking = [step for step in after_one_pass(steps) or () if type(step) not in _PASSIVE]
+        kinds = list(map(type, picking))
+        return picking[-1] if kinds in _ONE_PICK else None
+
+    def _runs_learner(self, base: AgentBase) -> bool:
+        return self.learner is not None and learner_of(base) is self.learner
+
+    def observe(self, env: AbstractEnv) -> Any:
+        """The observations that the learner trains on: those that the steps hand to it."""
+        observations = super().observe(env)
+        if not self._changes_states():
+            return observations
+        # The steps have moved on since `plan`, so they might not show the same again.
+        acted_on, shown = self._acted_on.pop(seat_of(env)[1], (None, None))
+        if trees.same(acted_on, observations):
+            return shown
+        mask = mask_of(env)
+        return self._shown(observations, None if mask is None else np.array(mask, ndmin=2), env)
+
+    def _estimator(self, name: str) -> Callable[[Any], np.ndarray]:
+        estimate = super()._estimator(name)
+        if not self._changes_states():
+            return estimate
+        return lambda observations: estimate(self._shown(observations, None, None, greedy=True))
+
+    def _fitting(self, source: object) -> None:
+        if self._changes_states():
+            raise UsageError(
+                f"fit would train the learner of {self!r} on states that never pass through the "
+                "steps before its runner. Remove those, and change the dataset's states instead."
+            )
+
+    def _changes_states(self) -> bool:
+        """Whether the learner's runner may be handed something other than the env's state."""
+        steps = steps_of(self.pipeline)
+        if after_one_pass(steps) is not None or not self._runs_learner(steps[0]):
+            return False
+        return any(isinstance(step, SimpleModelRunner) for step in steps)
+
+    def _shown(self, observations: Any, mask: Mask, env: Any, greedy: bool = False) -> Any:
+        """What a copy of the steps before the runner makes of a batch of observations."""
+        view, space = self._copy(greedy or self.greedy), self.spaces.state
+        runner = next(s for s in steps_of(view.pipeline) if isinstance(s, SimpleModelRunner))
+        with seeds.globals_kept():
+            inputs = view._drive(inputs_of(runner), view._acting(observations, mask, env))
+        shown = trees.tree_map(np.copy, observations)
+        for row, tensors in zip(_rows_of(observations, env), inputs, strict=True):
+            x = trees.tree_map(as_array, tensors)
+            new = trees.leaves(as_rows(space, x, has_rows(space, x)))
+            for leaf, own in zip(trees.leaves(shown), new, strict=True):
+                leaf[row] = own
+        return shown
 
     def prob(self, env: AbstractEnv) -> Any:
         """The chances of the last selector, which a copy of the steps leads up to."""
@@ -194,37 +259,24 @@ class PipelinePolicy(LearnedPolicy):
         warn_of_own_plan(self)
         view, allowed = self._copy(self.greedy), allowed_in(env)
         view._meet(env)
-        steps, space = view._steps_for(env), view.spaces.action
+        observations, space = LearnedPolicy.observe(view, env), view.spaces.action
         chances = evenly(space, allowed)  # Also for a lane that is not to act.
         if not self._is_warming_up():
-            acting = view._acting(deciding_selector(view.pipeline, self.greedy))
+            acting = view._acting(observations, allowed if is_masked(env) else None, env)
+            acting.asked = deciding_selector(view.pipeline, self.greedy)
+            rows = _rows_of(allowed, env)
             with refusing_draws(view.pipeline):
-                chosen = view._decide(steps, acting).reshape(len(steps), -1)
-            parts = masks.split(space, allowed)
-            known = np.hstack(list(map(certainly, chosen.T, parts)))
-            if acting.chances:
-                known = np.hstack(acting.chances).reshape(known.shape)
-            chances[active_lanes(env) if isinstance(env, VectorEnv) else [0]] = known
-        return chances if isinstance(env, VectorEnv) else chances[0]
+                chosen = view._drive(view.pipeline, acting)
+            picks = np.array([view._checked(chosen[i], allowed[row]) for i, row in enumerate(rows)])
+            certain = np.hstack(list(map(certainly, picks.T, masks.split(space, allowed))))
+            chances[rows] = np.vstack(acting.chances) if acting.chances else certain
+        return chances if has_lanes(env) else chances[0]
 
-    def _steps_for(self, env: AbstractEnv) -> list[SimpleStep]:
-        """One for each lane that is to act."""
-        observations, mask, (lane, player) = self.observe(env), choices_of(env), seat_of(env)
-        if not isinstance(env, VectorEnv):
-            return [_step(observations, None if mask is None else mask[None], 0, lane, player)]
-        self._require_lane_safety(env.n)
-        return [_step(observations, mask, i, i, player) for i in active_lanes(env)]
-
-    def _acting(self, asked: object = None) -> Acting:
-        steps = (self if self.learner is None else self.learner).steps
-        return Acting(self.spaces, self.greedy, steps, asked)
+    def _steps_seen(self) -> int:
+        return int((self if self.learner is None else self.learner).steps)
 
     def _is_warming_up(self) -> bool:
-        return not (self.greedy or self._is_fixed) and self._acting().steps < self.random_steps
-
-    def _at_random(self, steps: Sequence[SimpleStep]) -> np.ndarray:
-        legal = None if steps[0].mask is None else np.array([as_array(s.mask) for s in steps])
-        return np.asarray(self._random(len(steps), legal))
+        return not (self.greedy or self._is_fixed) and self._steps_seen() < self.random_steps
 
     def _require_lane_safety(self, lanes: int) -> None:
         for step in self._episodic() if lanes > 1 else ():
@@ -234,14 +286,6 @@ class PipelinePolicy(LearnedPolicy):
                     "them. Keep it by env.lane and step.lane and set lane_aware = True, or give "
                     "each lane its own policy with rlcore.PerLane."
                 )
-
-    def choose(self, observations: object, mask: np.ndarray | None, pick: Picker) -> Any:
-        """The encoded actions for a batch, from a copy of the steps."""
-        view = self._copy(greedy=pick.rng is None)
-        if pick.rng is not None:
-            view.seed(int(pick.rng.integers(2**31)))
-        rows = range(len(next(trees.leaves(observations))))
-        return view._decide([_step(observations, mask, row) for row in rows], view._acting())
 
     def _side_generator(self) -> np.random.Generator:
         """A generator that follows from the policy's and its steps, without advancing that one."""
@@ -255,57 +299,65 @@ class PipelinePolicy(LearnedPolicy):
             raise UsageError(f"predict {_NEEDS_SPACES}")
         return super().predict(observation, mask, greedy)
 
-    def _decide(self, steps: Sequence[SimpleStep], acting: Acting) -> np.ndarray:
-        """One encoded action for each step."""
-        spaces, base = self.spaces, self.pipeline.base
-        size = len(spaces.sizes) or spaces.n_actions
-        with driving(base, acting), held_still(base.model):
-            outputs = list(self.pipeline(steps))
-        if len(outputs) != len(steps):
+    def _acting(self, observations: object, mask: Mask, env: AbstractEnv | None) -> Acting:
+        """What the steps are told, with a `SimpleStep` for each row that is to act."""
+        lane, player = (0, None) if env is None else seat_of(env)
+        if is_lanes := isinstance(env, VectorEnv):
+            self._require_lane_safety(env.n)
+        rows = _rows_of(observations, env)
+        inputs = [_step(observations, mask, i, i if is_lanes else lane, player) for i in rows]
+        is_scaled = self.learner is not None
+        return Acting(inputs, self.spaces, is_scaled, self.greedy, self._steps_seen())
+
+    def _drive(self, outputs: Iterable[Any], acting: Acting) -> list[Any]:
+        if len(given := chain.drive(self.pipeline.base, outputs, acting)) != len(acting.inputs):
             raise UsageError(
-                f"{self.pipeline!r} gave {len(outputs)} outputs for {len(steps)} inputs. Each step "
-                "must give one output for each item."
+                f"{self.pipeline!r} gave {len(given)} outputs for {len(acting.inputs)} inputs. "
+                "Each step must give one output for each item."
             )
-        rows = [self._checked(output, size) for output in outputs]
-        encoded = np.array(rows, np.int64 if spaces.sizes else np.float64).reshape(-1, size)
-        for step, row in zip(steps, encoded, strict=True):
-            if step.mask is not None:
-                self._require_legal(row, as_array(step.mask))
-        return encoded[:, 0] if isinstance(spaces.action, Discrete | Choices) else encoded
+        return given
 
-    def _require_legal(self, indices: np.ndarray, mask: np.ndarray) -> None:
-        parts = masks.split(self.spaces.action, mask)
-        if not all(part[index] for part, index in zip(parts, indices, strict=True)):
+    def _decide(self, observations: object, mask: Mask, env: AbstractEnv | None) -> np.ndarray:
+        """An encoded action for each row, which is zeros for a lane that is not to act."""
+        outputs = self._drive(self.pipeline, self._acting(observations, mask, env))
+        spaces, rows = self.spaces, len(next(trees.leaves(observations)))
+        size = len(spaces.sizes) or spaces.n_actions
+        encoded = np.zeros((rows, size), np.int64 if spaces.sizes else np.float64)
+        for row, output in zip(_rows_of(observations, env), outputs, strict=True):
+            encoded[row] = self._checked(output, None if mask is None else mask[row])
+        return encoded if isinstance(spaces.action, Box | MultiDiscrete) else encoded[:, 0]
+
+    def _checked(self, output: object, mask: Mask) -> np.ndarray:
+        """The last step's output as a flat array, having checked that it is a legal action."""
+        space, sizes = self.spaces.action, self.spaces.sizes
+        size = len(sizes) or self.spaces.n_actions
+        flat = as_array(None if isinstance(output, tuple | dict) else output).ravel()
+        fits = flat.size == size and flat.dtype.kind in ("iub" if sizes else "iuf")
+        if not fits or not (((flat >= 0) & (flat < sizes)) if sizes else np.isfinite(flat)).all():
+            need = f"{size} finite number{'s' * (size > 1)}."
+            if sizes:
+                need = (
+                    f"{'an index' if size == 1 else f'{size} indices'} from 0. To pick from "
+                    "values, end with ArgMaxer or EpsilonSelector."
+                )
+            raise UsageError(f"{self._last_step} gave {output!r}, but {space} needs {need}")
+        if mask is not None and not mask[np.cumsum(sizes) - sizes + flat.astype(int)].all():
             raise masks.IllegalActionError(
-                f"The pipeline's last step, {label(self.pipeline.source)}, gave {indices}, which "
-                f"is not legal under the mask {mask.astype(int)}. End with a selector, or read "
-                "step.mask through with_inputs()."
+                f"{self._last_step} gave {flat}, which is not legal under the mask "
+                f"{mask.astype(int)}. End with a selector, or read step.mask through with_inputs()."
             )
+        return flat
 
-    def _checked(self, output: object, size: int) -> np.ndarray:
-        sizes = self.spaces.sizes
-        array = as_array(None if isinstance(output, tuple | dict) else output)
-        if array.size == size and array.dtype.kind in ("iub" if sizes else "iuf"):
-            flat = array.ravel()
-            if ((flat >= 0) & (flat < sizes)).all() if sizes else np.isfinite(flat).all():
-                return flat
-        need = f"{size} finite number{'s' * (size > 1)}."
-        if sizes:
-            need = (
-                f"{'an index' if size == 1 else f'{size} indices'} from 0. To pick from values, "
-                "end with ArgMaxer or EpsilonSelector."
-            )
-        raise UsageError(
-            f"The pipeline's last step, {label(self.pipeline.source)}, gave {output!r}, but "
-            f"{self.spaces.action} needs {need}"
-        )
+    @property
+    def _last_step(self) -> str:
+        return f"The pipeline's last step, {label(self.pipeline.source)},"
 
     def for_evaluation(self, greedy: bool = True) -> Self:
         """A copy that shares the weights. One that was made to explore goes on exploring."""
         return self._copy(greedy and (self.greedy or not self._is_fixed))
 
     def _copy(self, greedy: bool) -> Self:
-        pairs = [*idle_parts(self.pipeline.base), (self._fits, self._fits), (self._drawn, {})]
+        pairs = [*chain.idle_parts(self.pipeline.base), (self._fits, self._fits), (self._drawn, {})]
         pairs += [(part, part) for part in weights_of(self.pipeline.base.model)]
         view = view_of(self, self.learner, *pairs)
         view.greedy, view._is_fixed, view._drawn = greedy, True, {}
@@ -317,7 +369,7 @@ class PipelinePolicy(LearnedPolicy):
     def _load_state(self, saved: Saved) -> None:
         if "pipeline" not in saved:
             raise UsageError("The saved agent has no pipeline. Load it with no into=.")
-        require_steps(self.pipeline, saved.peek("pipeline")["state"]["names"])
+        chain.require_steps(self.pipeline, saved.peek("pipeline")["state"]["names"])
         if (saved.peek("learner") is None) != (self.learner is None):
             raise UsageError(
                 "One of the saved policy and this one has no learner. Build them alike."
@@ -346,22 +398,17 @@ class PipelinePolicy(LearnedPolicy):
         return f"{name_of(self)}({self.pipeline!r})"
 
 
-_NEEDS_SPACES = "needs to know the env's spaces. Run the policy first, or build it with env=env."
-
-
 @network_of.register
 def _network(policy: PipelinePolicy) -> nn.Module:
-    base, *steps, _ = steps_of(policy.pipeline)
-    passive = LegalActionMasker, NumpyConverter, ArgMaxer, EpsilonSelector, ExplorerSelector
-    running, learner = [label(s) for s in steps if type(s) not in passive], learner_of(base)
-    for step in steps:
-        if type(step) not in (*passive, StepFieldSelector, SimpleModelRunner, StepModelFeeder):
-            raise ExportError(
-                f"its step {name_of(step)} is Python code, not part of a network. Move what it "
-                "does into the model, or deploy the agent with rlcore.load and predict."
-            )
-    forms = ["StepFieldSelector('state')", "SimpleModelRunner"], ["StepModelFeeder(['state'])"]
-    if running not in forms or (learner is None and not isinstance(base.model, nn.Module)):
+    steps = steps_of(policy.pipeline)
+    base, learner, rest = steps[0], learner_of(steps[0]), after_one_pass(steps)
+    if own := [step for step in steps if not is_ours(type(step))]:
+        raise ExportError(
+            f"its step {name_of(own[0])} is Python code, not part of a network. Move what it does "
+            "into the model, or deploy the agent with rlcore.load and predict."
+        )
+    is_network = learner is not None or isinstance(base.model, nn.Module)
+    if rest is None or not is_network or not set(map(type, rest)) <= _PASSIVE | _SELECTORS:
         raise ExportError("its pipeline is not one pass of an nn.Module over the state.")
     if policy.spaces is None:
         raise ExportError(f"it {_NEEDS_SPACES}")
@@ -378,18 +425,14 @@ class _Fitted(nn.Module):
         return outputs.reshape(outputs.shape[0], -1)
 
 
-def _by_lane(env: AbstractEnv, chosen: np.ndarray) -> np.ndarray:
-    """With a row of zeros for each lane that is not to act."""
-    if not isinstance(env, VectorEnv):
-        return chosen
-    encoded = np.zeros((env.n, *chosen.shape[1:]), chosen.dtype)
-    encoded[active_lanes(env)] = chosen
-    return encoded
+def _rows_of(batch: object, env: AbstractEnv | None) -> Sequence[int]:
+    """The rows of a batch that are to act: the active lanes, or else all."""
+    if isinstance(env, VectorEnv):
+        return active_lanes(env)
+    return range(len(next(trees.leaves(batch))))
 
 
-def _step(
-    observations: object, mask: np.ndarray | None, row: int, lane: int = 0, player: Player = None
-) -> SimpleStep:
+def _step(observations: object, mask: Mask, row: int, lane: int, player: Player) -> SimpleStep:
     """The step for one row, in tensors of its own."""
     state = trees.tree_map(lambda leaf: torch.from_numpy(np.array(leaf[row])), observations)
     legal = None if mask is None else torch.from_numpy(mask[row].copy())

@@ -150,6 +150,20 @@ class NumpyConverter(Pipe):
         return trees.tree_map(lambda leaf: as_array(require_tensor(self, leaf)).copy(), item)
 
 
+def after_one_pass(steps: list[Any]) -> list[Any] | None:
+    """If a pipeline begins by running its model on the state as it is, the steps after that."""
+    _, first, *rest = steps
+    if type(first) is StepFieldSelector and first.field == "state":
+        return rest[1:] if type(rest[0]) is SimpleModelRunner else None
+    return rest if type(first) is StepModelFeeder and first.keys == ["state"] else None
+
+
+def inputs_of(runner: SimpleModelRunner) -> Iterator[Tensors]:
+    """What the steps before `runner` hand to its model."""
+    for item in runner.source:
+        yield runner._tensors(item)
+
+
 def require_tensor(step: object, value: object, where: str = "") -> Tensor:
     """Return `value` if it is a tensor, and otherwise raise an error that names the step."""
     if not isinstance(value, Tensor):

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._persist.names import stored
 from rlcore.data.schedules import Rate, check_rate
-from rlcore.pipes.base import Pipe, acting_of, steps_of
+from rlcore.pipes.base import Acting, Pipe, acting_of, steps_of
 from rlcore.pipes.runners import as_array
 from rlcore.pipes.step import fields_of
-from rlcore.policies import AbstractExplorer, EpsilonGreedy, Greedy
-from rlcore.policies.explorers import _legal_scores
+from rlcore.policies import AbstractExplorer, EpsilonGreedy, GaussianNoise, Greedy, Spaces
+from rlcore.policies.explorers import Mask, _legal_scores
+from rlcore.policies.picking import Picker
 
 
 class LegalActionMasker(Pipe):
@@ -79,7 +82,7 @@ class ExplorerSelector(Pipe):
 
     def __iter__(self) -> Iterator[Any]:
         earlier, acting = selector_before(self), acting_of(self)
-        sizes = acting.spaces.sizes if acting and acting.spaces else []
+        sizes = acting.spaces.sizes if acting else []
         for item, step in self.with_inputs():
             if earlier is None:
                 values = as_array(_require_values(self, item))
@@ -93,29 +96,30 @@ class ExplorerSelector(Pipe):
             if values.dtype.kind == "f" and np.isnan(values).any():
                 raise UsageError(f"{name_of(self)} got values with NaN: {values}. Check the model.")
             self._latest = values.shape
-            picked = self._select(values, _mask_for(self, step, values.shape), sizes)
+            picked = self._select(values, _mask_for(self, step, values.shape), acting)
             yield torch.tensor(picked, device=item.device) if isinstance(item, Tensor) else picked
 
-    def _select(self, values: np.ndarray, mask: np.ndarray | None, sizes: list[int]) -> np.ndarray:
+    def _select(self, values: np.ndarray, mask: Mask, acting: Acting | None) -> np.ndarray:
         rows = values.reshape(-1, values.shape[-1])
         legal = None if mask is None else np.broadcast_to(mask, values.shape).reshape(rows.shape)
-        if len(sizes) <= 1:
-            picked = self._pick(rows, legal)
+        if acting is None:
+            pick = Picker(self.explorer, _indices(rows.shape[1]), self.rng, self.steps)
+            picked, self.steps = pick(rows, legal), self.steps + len(rows)
         else:
-            edges = np.cumsum(sizes)[:-1]
-            masks = [None] * len(sizes) if legal is None else np.split(legal, edges, 1)
-            picked = np.stack(list(map(self._pick, np.split(rows, edges, 1), masks)), axis=1)
-        if acting_of(self) is None:
-            self.steps += len(rows)
-        return picked.reshape(values.shape[:-1] + picked.shape[1:])
+            picked = self._pick(rows, legal, acting)
+        return np.reshape(picked, values.shape[:-1] + picked.shape[1:])
 
-    def _pick(self, rows: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-        acting = acting_of(self)
-        if acting is not None and acting.asked is self:
-            acting.chances.append(self.explorer.probabilities(rows, legal, acting.steps))
-        if acting is not None and (acting.greedy or acting.asked is self):
-            return self.explorer.greedy(rows, legal)
-        return self.explorer.explore(rows, legal, self.rng, acting.steps if acting else self.steps)
+    def _pick(self, rows: np.ndarray, legal: Mask, acting: Acting) -> Any:
+        spaces = acting.spaces
+        pick = Picker(self.explorer, spaces, None if acting.greedy else self.rng, acting.steps)
+        if acting.asked is self:
+            allowed = np.ones((len(rows), spaces.n_actions), bool) if legal is None else legal
+            acting.chances.append(pick.chances(rows, allowed))
+            pick.rng = None
+        if acting.is_scaled or pick.rng is None or not isinstance(self.explorer, GaussianNoise):
+            return pick(rows, legal)
+        centre, radius = Spaces(spaces.state, spaces.action).centre_and_radius
+        return pick((rows - centre) / radius, legal) * radius + centre  # It clips to [-1, 1].
 
 
 class ArgMaxer(ExplorerSelector):
@@ -156,6 +160,12 @@ class EpsilonSelector(ExplorerSelector):
 def selector_before(step: Pipe) -> ExplorerSelector | None:
     """The nearest step before `step` that picks actions."""
     return next((s for s in steps_of(step.source)[::-1] if isinstance(s, ExplorerSelector)), None)
+
+
+@functools.lru_cache
+def _indices(n: int) -> Spaces:
+    """The spaces in which a selector picks when no policy drives it."""
+    return Spaces(Discrete(1), Discrete(n))
 
 
 def _one_hot(indices: np.ndarray, shape: tuple[int, ...], sizes: list[int]) -> np.ndarray:

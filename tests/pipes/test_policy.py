@@ -1,4 +1,6 @@
+import cProfile
 import dataclasses
+import pstats
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from rlcore import (
     StopAfterNEpisodes,
     StopAfterNSteps,
     evaluate,
+    fit,
     load,
     run,
 )
@@ -40,7 +43,7 @@ from rlcore.pipes import (
     StepFieldSelector,
     traverse,
 )
-from rlcore.policies import OneStep, Spaces
+from rlcore.policies import GaussianNoise, OneStep, Spaces
 from tests.learning.onnx_check import assert_export_matches
 from tests.probes import CONTINUOUS, Anything, Tempting, Wander
 
@@ -122,6 +125,66 @@ def test_any_learner_and_explorer_learn_as_they_do_without_a_pipeline(algorithm,
     for agent in (plain, piped):
         run(agent, env(), StopAfterNSteps(70), seed=0)
     assert piped.policy.learner.loss is not None and equal(weights(piped), weights(plain))
+
+
+class Drift(Pipe):
+    """Adds the count of its inputs to each, and some noise."""
+
+    seen = ()
+
+    def process(self, state):
+        shifted = state + len(self.seen) + self.rng.random() + torch.rand(())
+        self.seen += (shifted.tolist(),)
+        return shifted
+
+
+@pytest.mark.parametrize("lanes", [0, 2])
+def test_a_learner_trains_on_what_the_steps_before_its_runner_hand_to_it(lanes):
+    env = make_vec("CartPole-v1", lanes) if lanes else make("CartPole-v1")
+    dqn, batches = DQN(env, hidden=(4,)), []
+    dqn.policy.learner.observe = batches.append
+    head = pipeline(dqn.policy.learner, epsilon(0.1), before=[Drift])
+    run(Agent(PipelinePolicy(head), dqn.trajectory), env, StopAfterNSteps(6), seed=0)
+    seen, rows = head.source.source.source.seen, lanes or 1
+    assert len(seen) == 6
+    assert np.concatenate([batch.observations for batch in batches]).tolist() == list(seen)
+    following = np.concatenate([batch.next_observations for batch in batches])
+    assert following[:-rows].tolist() == list(seen[rows:])
+
+
+def test_values_pass_through_those_steps_and_fit_is_refused():
+    class Doubled(Pipe):
+        def process(self, state):
+            return 2 * state
+
+    dqn = DQN(Wander(), seed=0, hidden=(4,))
+    agent = Agent(
+        PipelinePolicy(pipeline(dqn.policy.learner, ArgMaxer, before=[Doubled])), dqn.trajectory
+    )
+    assert agent.action_values([1, 0, 0]).tolist() == dqn.action_values([2, 0, 0]).tolist()
+    assert agent.value([1, 0, 0]) == dqn.value([2, 0, 0])
+    with pytest.raises(UsageError, match="steps before its runner"):
+        fit(agent.policy, Wander(), StopAfterNSteps(1))
+
+
+@pytest.mark.parametrize("selectors", [[epsilon(0.1)], [LegalActionMasker, ArgMaxer, epsilon(0.1)]])
+def test_built_in_steps_cost_few_more_calls_than_the_plain_agent(selectors):
+    def calls(agent):
+        profile = cProfile.Profile()
+        profile.runcall(run, agent, make_vec("CartPole-v1", 4), StopAfterNSteps(800), seed=0)
+        return pstats.Stats(profile).total_calls
+
+    plain, parts = (DQN(make("CartPole-v1"), learning_starts=790) for _ in range(2))
+    piped = Agent(PipelinePolicy(pipeline(parts.policy.learner, *selectors)), parts.trajectory)
+    assert calls(piped) < 1.5 * calls(plain)
+
+
+def test_noise_on_a_bare_models_action_is_not_cut_to_the_learners_scale():
+    head = pipeline(constant(4.0), lambda source: ExplorerSelector(source, GaussianNoise(0.1)))
+    policy = PipelinePolicy(head, env=Wander(CONTINUOUS))
+    policy.seed(0)
+    actions = policy.predict(np.zeros((400, 3)), greedy=False)
+    assert (actions.mean(), actions.std()) == pytest.approx((4.0, 0.2), abs=0.04)
 
 
 def test_a_learners_own_actor_gets_the_learners_conversions():

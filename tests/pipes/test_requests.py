@@ -31,14 +31,14 @@ from tests.probes import CONTINUOUS, Anything, Tempting, Wander
 @pytest.mark.parametrize("stage", ["pre_experiment", "pre_act", "post_act", "post_episode"])
 def test_a_stage_that_steps_do_not_hear_of_is_named(stage):
     listener = type("Listener", (Pipe,), {stage: lambda self, env: None})
-    with pytest.warns(UserWarning, match=f"Listener.{stage} is never called"):
+    with pytest.raises(UsageError, match=f"Listener.{stage} would never be called"):
         pipeline(constant(1.0), listener)
 
 
 @pytest.mark.parametrize("parent", [ArgMaxer, SimpleModelRunner, AgentHead])
 def test_so_is_a_process_that_the_parent_does_not_call(parent):
     child = type("Child", (parent,), {"process": lambda self, item: item})
-    with pytest.warns(UserWarning, match="Child.process is never called"):
+    with pytest.raises(UsageError, match="Child.process would never be called"):
         pipeline(constant(1.0), child)
 
 
