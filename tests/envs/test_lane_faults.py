@@ -297,3 +297,14 @@ def test_an_end_that_set_attr_brings_about_is_read_again(build, name, action, wr
         reread_ends(env)
         assert env.is_terminated().tolist() == [False, True, False]
         assert env.is_done().tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_termination_that_set_attr_undoes_is_read_again(wrapped):
+    inner = make_vec(lambda: Counter(1), 2)
+    env = MaxTimeoutEnv(inner, 9) if wrapped else inner
+    env.reset()
+    env.act([0, 0])
+    env[1].length = 2
+    reread_ends(env)
+    assert env.is_done().tolist() == [True, False]

@@ -567,9 +567,9 @@ def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
 
 
 def reread_ends(env: VectorEnv) -> None:
-    """Show the ends that `set_attr` or `call` has brought about since the latest step.
+    """Show the ends that `set_attr` or `call` has made or undone since the latest step.
 
-    An episode that had ended stays so. Gymnasium's lanes report an end only with a step.
+    Only a single agent's termination can be undone. Gymnasium's lanes report ends only in a step.
     """
     core: Any = env.unwrapped
     if core._touched is None:

@@ -146,12 +146,16 @@ class LaneBatch:
         return self.replace(columns={p: own.truncating(lanes) for p, own in self.columns.items()})
 
     def ending(self, lanes: np.ndarray, ends: dict[Player, Sequence[Any]]) -> LaneBatch:
-        """This batch, with each player's terminated and truncated flags added in `lanes`."""
+        """This batch, with each player's new terminated and truncated flags in `lanes`.
+
+        A truncation stays, since the run may have made it, and so does a player's leaving a game.
+        """
         columns = {}
         for player, own in self.columns.items():
             old = own.terminated, own.truncated, own.playing
             marks, ended, cut, terminated, truncated, playing = aligned(lanes, *ends[player], *old)
-            terminated, truncated = terminated | (marks & ended), truncated | (marks & cut)
+            kept = terminated & ~marks if player is None else terminated
+            terminated, truncated = kept | (marks & ended), truncated | (marks & cut)
             if player is not None:
                 playing = playing & ~(terminated | truncated)
             columns[player] = own.replace(
