@@ -1,5 +1,7 @@
 """Reset conditions."""
 
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from rlcore import (
     AbstractPolicy,
     AbstractStopCondition,
     Experiment,
+    PerLane,
     PerLane,
     RandomPolicy,
     ResetAfterNSteps,
@@ -24,6 +27,7 @@ from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make, make_vec
 from rlcore.hooks import (
     Checkpoint,
     DoEveryNEpisodes,
+    DoEveryNSteps,
     MultiAgentHook,
     RecordDataset,
     StepsPerEpisode,
@@ -222,20 +226,74 @@ def test_mistakes(stop, reset, message):
         run(RandomPolicy(), Count(), stop, None, reset)
 
 
-def test_a_condition_that_counts_is_told_that_lanes_share_its_count():
-    class Patience(AbstractStopCondition):
-        def reset(self):
-            self.n = 0
+class EveryNth(AbstractStopCondition):
+    def __init__(self, n=4):
+        self.n, self.asked = n, []
 
-        def __call__(self, agent, env):
-            self.n += 1
-            return not self.n % 6
+    def reset(self):
+        self.asked.clear()
 
-    with pytest.warns(UserWarning, match="mixed among them.*lane_aware"):
-        run(RandomPolicy(), make_vec("CartPole-v1", 2), StopAfterNSteps(4), None, Patience())
+    def __call__(self, agent, env):
+        self.asked.append(env.state())
+        return len(self.asked) % self.n == 0
 
 
-@pytest.mark.parametrize("arrays", [False, True])
+def every_fourth():
+    count = itertools.count(1)
+    return lambda agent, env: next(count) % 4 == 0
+
+
+COUNTING = pytest.mark.parametrize(
+    "reset",
+    [EveryNth, every_fourth, lambda: PerLane(EveryNth), lambda: ResetAfterNSteps(9) | EveryNth()],
+)
+
+
+def long_lanes():
+    return make_vec(lambda: Count(99), 3)
+
+
+@COUNTING
+def test_each_lane_has_its_own_copy_of_a_condition_that_counts(reset):
+    hook = run(RandomPolicy(), long_lanes(), StopAfterNSteps(24), StepsPerEpisode(), reset())
+    assert hook.steps == [4] * 6
+
+
+@COUNTING
+def test_the_copies_are_resumed(reset, tmp_path):
+    for steps in (18, 36):
+        hooks = [StepsPerEpisode(), Checkpoint(tmp_path)]
+        run(RandomPolicy(), long_lanes(), StopAfterNSteps(steps), hooks, reset())
+    assert hooks[0].steps == [4] * 9
+
+
+@pytest.mark.parametrize("held_in", ["an attribute", "a dict", "a variable"])
+def test_a_hook_changes_the_copies_through_the_original(held_in):
+    counting, config, limit = EveryNth(), {"limit": 4}, 4
+
+    def shorten(t, agent, env):
+        nonlocal limit
+        counting.n = config["limit"] = limit = 2
+
+    reset = {
+        "an attribute": counting,
+        "a dict": lambda agent, env: env.state() >= config["limit"],
+        "a variable": lambda agent, env: env.state() >= limit,
+    }[held_in]
+    hooks = [StepsPerEpisode(), DoEveryNEpisodes(3, shorten)]
+    run(RandomPolicy(), long_lanes(), StopAfterNEpisodes(6), hooks, reset)
+    assert hooks[0].steps == [4, 4, 4, 2, 2, 2]
+
+
+@COUNTING
+@pytest.mark.parametrize("env", [lambda: Count(99), long_lanes])
+def test_an_evaluation_has_its_own_copy_of_the_runs_condition(reset, env):
+    shared, trained = reset(), StepsPerEpisode()
+    look = DoEveryNSteps(6, lambda t, a, e: run(a, e, StopAfterNEpisodes(1), None, shared))
+    run(RandomPolicy(), env(), StopAfterNSteps(24), [trained, look], shared)
+    assert trained.steps == [4] * 6
+
+
 def test_a_curriculum_by_episodes_reaches_the_lanes_whose_episodes_it_counts(arrays):
     def train(hook_of):
         def lighten(t, agent, env):

@@ -111,6 +111,7 @@ def _class_for(made: object) -> type[PerLane]:
 
 class _PerLaneCondition(PerLane, AbstractStopCondition):
     batched = False
+    lane_aware = True
 
     def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> Any:
         return self._of(env)(agent, env)

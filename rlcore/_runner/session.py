@@ -34,7 +34,7 @@ from rlcore.core.hook import (
     walk,
 )
 from rlcore.core.policy import AbstractPolicy, AgentLike, as_policy, fitting_of
-from rlcore.core.reset import ResetAfterNSteps, as_reset_condition, warn_of_mixed_lanes
+from rlcore.core.reset import ResetAfterNSteps, as_reset_condition, for_run
 from rlcore.core.stages import EPISODE_STAGES, STAGES, overrides
 from rlcore.core.stop import AbstractStopCondition, Condition, StopAfterNEpisodes, StopSignal
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env
@@ -252,11 +252,8 @@ class PlaySession(Session):
             return
         if isinstance(self.env, VectorEnv):
             require_lane_resets(self.env)
-            if self.env.n > 1:
-                warn_of_mixed_lanes(condition)
         stops.require_suited(condition, self.env)
-        for leaf in stops.leaves_of(condition):
-            getattr(leaf, "reset", lambda: None)()
+        condition = self.should_reset = self.run.reset_condition = for_run(condition, self.run)
         if type(condition) is ResetAfterNSteps:
             # No stage can change its answer, so `post_act` too may see the end, as at a time limit.
             self.should_reset = None

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
-from rlcore._persist.names import is_ours
-from rlcore.core.context import current_run
+from rlcore._persist.copying import twins_with_variables
+from rlcore._persist.names import stored
+from rlcore._persist.values import attributes
+from rlcore.core.context import Run, current_run, outwards
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stop import (
     AbstractStopCondition,
+    Condition,
     StopAfterNEpisodes,
     StopAfterNSeconds,
     StopAfterNSteps,
+    StopSignal,
+    UsersCondition,
     as_condition,
     leaves_of,
     watchers_of,
+    with_singles,
 )
 from rlcore.envs.base import AbstractEnv, has_lanes, seat_of
+from rlcore.envs.vector.base import active_lanes
 
 
 class ResetAfterNSteps(AbstractStopCondition):
@@ -43,16 +53,56 @@ class ResetAfterNSteps(AbstractStopCondition):
         return is_due[seat_of(env)[0]] if is_one_lane else is_due
 
 
-def warn_of_mixed_lanes(condition: object) -> None:
-    """One with a `reset()` of its own keeps state, and all lanes are about to share it."""
-    for leaf in leaves_of(condition):
-        has_state = not is_ours(getattr(type(leaf), "reset", AbstractStopCondition))
-        if has_state and not (getattr(leaf, "batched", 0) or getattr(leaf, "lane_aware", 0)):
-            warnings.warn(
-                f"The reset condition {name_of(leaf)} is asked once for each lane, so what it "
-                "counts is mixed among them. Keep that by env.lane, and set lane_aware = True.",
-                stacklevel=2,
-            )
+@stored("conditions")
+class _CopyForEachLane(AbstractStopCondition):
+    """Asks each lane's own copy of a user's condition. The first lane has the original."""
+
+    batched = True
+    _unsaved = ("_last_seen",)
+
+    def __init__(self, original: Condition, lanes: int, others: Sequence[object]) -> None:
+        self.conditions = [original, *twins_with_variables(original, lanes - 1, others)]
+        self._last_seen = attributes(original)
+
+    def __call__(self, agent: AbstractPolicy, env: Any) -> np.ndarray:
+        original, *copies = self.conditions
+        for name, value in attributes(original).items():
+            if value is not self._last_seen.get(name):  # A hook has assigned it, for all lanes.
+                for other in copies:
+                    setattr(other, name, copy.copy(value))
+        is_due = np.zeros(env.n, bool)
+        for lane in active_lanes(env):
+            is_due[lane] = bool(self.conditions[lane](agent, env[lane]))
+        self._last_seen = attributes(original)
+        return is_due
+
+    def __repr__(self) -> str:
+        return repr(as_condition(self.conditions[0]))
+
+    def _singles(self) -> list[AbstractStopCondition]:
+        return [UsersCondition(condition) for condition in self.conditions]
+
+
+def for_run(condition: AbstractStopCondition, run: Run) -> AbstractStopCondition:
+    """`condition`, reset, with copies wherever two lanes or two runs would share what it counts.
+
+    A copy shares with its original whatever the runs' other parts hold.
+    """
+    runs = list(outwards(run))
+    others = [(each.policy, each.env, each.hooks, each.stop_condition) for each in runs]
+    in_use = {id(leaf) for each in runs[1:] for leaf in leaves_of(each.reset_condition)}
+
+    def copied(single: AbstractStopCondition) -> AbstractStopCondition:
+        (given,) = leaves_of(single)
+        if id(given) in in_use and not isinstance(given, StopSignal):
+            single = as_condition(given := twins_with_variables(given, 1, others)[0])
+        getattr(given, "reset", lambda: None)()
+        knows_lanes = getattr(given, "batched", False) or getattr(given, "lane_aware", False)
+        if (run.traits.lanes or 1) == 1 or knows_lanes:
+            return single
+        return _CopyForEachLane(given, run.traits.lanes or 1, others)
+
+    return with_singles(condition, copied)
 
 
 def as_reset_condition(condition: object, stop_condition: object) -> AbstractStopCondition | None:

@@ -117,6 +117,16 @@ def singles_of(condition: object) -> list[Any]:
     return condition._singles() if isinstance(condition, AbstractStopCondition) else [condition]
 
 
+def with_singles(
+    condition: AbstractStopCondition,
+    replace: Callable[[AbstractStopCondition], AbstractStopCondition],
+) -> AbstractStopCondition:
+    """The same combination, with `replace` applied to each of `singles_of(condition)`."""
+    if not isinstance(condition, _Combined):
+        return replace(condition)
+    return type(condition)(*(with_singles(part, replace) for part in condition._parts))
+
+
 def _as_given(single: object) -> Any:
     return single.condition if isinstance(single, UsersCondition) else single
 
