@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
-from rlcore._persist.names import stored
+from rlcore._persist.names import is_ours, stored
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stages import (
@@ -30,11 +30,15 @@ class _DoEvery(AbstractHook):
     batched = True
     _unsaved: ClassVar[tuple[str, ...]] = ("n",)
 
-    def __init__(self, n: int = 1, f: Action | None = None) -> None:
-        name = type(self).__name__
-        if callable(n):
+    def __new__(cls, *args: Any, **named: Any) -> Self:
+        # Here, since `DoEveryNSteps(f, n=2)` would fail before `__init__` could say why.
+        if args and callable(args[0]) and is_ours(cls.__init__):
+            name = cls.__name__
             raise UsageTypeError(f"{name} takes the count first: {name}(n, f), or @{name}(n).do.")
-        self.n = checks.count(f"{name}'s n", n)
+        return super().__new__(cls)
+
+    def __init__(self, n: int = 1, f: Action | None = None) -> None:
+        self.n = checks.count(f"{type(self).__name__}'s n", n)
         self.t = 0
         self.f: Any = None
         if f is not None:

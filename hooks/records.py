@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
+from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore.core.hook import AbstractHook
@@ -21,6 +23,16 @@ from rlcore.envs.base import (
     steps_taken,
 )
 from rlcore.hooks.tally import Tally, seats_of
+
+
+class _Overridable:
+    """A read-only property, whose name a subclass may still use for an attribute of its own."""
+
+    def __init__(self, read: Callable[[Any], object]) -> None:
+        self.read = read
+
+    def __get__(self, hook: object, cls: type | None = None) -> Any:
+        return self if hook is None else self.read(hook)
 
 
 @stored("rewards")
@@ -67,7 +79,15 @@ class TotalRewardPerEpisode(_Rewards, Tally):
     Attributes:
         rewards: The returns, in the order the episodes ended. For a game with no `player`,
             a dict of such lists by player.
+        reward: The return so far of the episode under way. On lanes, an array.
     """
+
+    @_Overridable
+    def reward(self) -> Any:
+        so_far = self._so_far(0)
+        return (
+            so_far[self.player] if isinstance(so_far, dict) and self.player is not None else so_far
+        )
 
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self._record(self._outcome(env)[0])
@@ -111,6 +131,7 @@ class StepsPerEpisode(Tally):
 
     Attributes:
         steps: The lengths, in the order the episodes ended.
+        count: The steps so far of the episode under way. On lanes, an array.
     """
 
     _waits_for_episodes = True
@@ -118,6 +139,10 @@ class StepsPerEpisode(Tally):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[int] = []
+
+    @_Overridable
+    def count(self) -> Any:
+        return self._so_far(1)
 
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self.steps.append(self._outcome(env)[1])
@@ -127,14 +152,18 @@ class StepsPerEpisode(Tally):
 class TimePerStep(AbstractHook):
     """Records the seconds that each step took, learning and hooks included.
 
+    Args:
+        max_steps: Keep only the times of the latest so many steps.
+
     Attributes:
         times: One entry for each env step. Lanes that step together share the time equally.
     """
 
     batched = True
-    _unsaved = ("_last",)
+    _unsaved = ("_last", "max_steps")
 
-    def __init__(self) -> None:
+    def __init__(self, max_steps: int | None = None) -> None:
+        self.max_steps = max_steps if max_steps is None else checks.count("max_steps", max_steps)
         self.times: list[float] = []
         self._last = time.perf_counter()
 
@@ -146,3 +175,5 @@ class TimePerStep(AbstractHook):
             now = time.perf_counter()
             self.times += [(now - self._last) / steps] * steps
             self._last = now
+            if self.max_steps is not None:
+                del self.times[: -self.max_steps]

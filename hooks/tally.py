@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any
 
+import numpy as np
+
 from rlcore._persist.names import stored
-from rlcore.core.context import active, current_run
+from rlcore.core.context import active, current_run, outwards
 from rlcore.core.hook import AbstractHook, when_nested
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import AbstractEnv, Player, Seat, has_players, head_start, payouts_of, seat_of
@@ -55,6 +58,17 @@ class Tally(AbstractHook):
             if hook is self:
                 return True
         return False
+
+    def _so_far(self, column: int) -> Any:
+        """The return (column 0) or the length (1) of the episode under way, or of each lane's."""
+        for run in outwards(active.run):
+            if run.open_episodes is not None and any(hook is self for hook in run.hooks):
+                so_far = copy.deepcopy((run.open_episodes.total, run.open_episodes.length)[column])
+                return so_far.get(None, so_far) if isinstance(so_far, dict) else so_far
+        by_lane = {lane: tally[column] for (lane, _), tally in self._tallies.items()}
+        if active.run is None or (lanes := active.run.traits.lanes) is None:
+            return by_lane.get(0, _nothing_yet()[column])
+        return np.array([by_lane.get(lane, 0) for lane in range(lanes)])
 
     def _outcome(self, env: AbstractEnv) -> tuple[dict[Player, float], int]:
         """The returns, keyed as in `seats_of`, and the length of the episode that just ended."""

@@ -16,7 +16,7 @@ from rlcore._runner.session import PlaySession
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, HookLike
 from rlcore.core.policy import AbstractPolicy, AgentLike
-from rlcore.core.stop import Condition
+from rlcore.core.stop import AbstractStopCondition, Condition
 from rlcore.envs.adapters.adapt import EnvLike
 from rlcore.envs.base import (
     AbstractEnv,
@@ -106,7 +106,7 @@ def play_episodes(
 ) -> Evaluation:
     """`evaluate`, with episodes that a reset condition may end."""
     collector = _Collector(checks.count("episodes", episodes), player)
-    parts = agent, env, collector.has_all, [collector, hook]
+    parts = agent, env, _HasAll(collector), [collector, hook]
     play(PlaySession(*parts, seed, False, greedy, limit, reset_condition=reset_condition))
     return collector.result
 
@@ -114,12 +114,6 @@ def play_episodes(
 class _Collector(AbstractHook):
     def __init__(self, episodes: int, player: Player) -> None:
         self.episodes, self.player = episodes, player
-
-        def has_all(agent: AbstractPolicy, env: AbstractEnv) -> bool:
-            return len(self.result.lengths) >= episodes
-
-        has_all.batched = True  # type: ignore[attr-defined]
-        self.has_all = has_all
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         lanes = env.n if isinstance(env, VectorEnv) else 1
@@ -144,3 +138,17 @@ class _Collector(AbstractHook):
             info = env.info() if self.player is None else env.info(self.player)
         result.lengths.append(episode.length)
         result.infos.append(copy.copy(info))
+
+
+class _HasAll(AbstractStopCondition):
+    batched = True
+    _unsaved = ("_collector",)
+
+    def __init__(self, collector: _Collector) -> None:
+        self._collector = collector
+
+    def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
+        return len(self._collector.result.lengths) >= self._collector.episodes
+
+    def _share_done(self) -> float:
+        return len(self._collector.result.lengths) / self._collector.episodes

@@ -28,10 +28,13 @@ def play(session: PlaySession) -> None:
             pre_act(agent, s.env, action)
             env = act(action)
             post_act(agent, env)
+            if s.may_change_end:
+                env = episodes.decide(env)
             if s.should_reset is not None:
                 env = episodes.cut(env, s.should_reset(agent, env))
             for lane in episodes.ended:
                 s.post_episode(agent, lane)
+                env = episodes.shown()
             if stop(agent, env):
                 s.stop_here(env)
             for callback in s.between_steps:
@@ -62,7 +65,7 @@ def run(
 ) -> ComposedHook: ...
 def run(
     agent: AgentLike,
-    env: EnvLike,
+    env: EnvLike | None = None,
     stop_condition: Condition | None = None,
     hook: HookLike = None,
     reset_condition: Condition | None = None,

@@ -5,6 +5,7 @@ import pytest
 
 from rlcore import (
     AbstractHook,
+    Experiment,
     MultiAgentPolicy,
     PerLane,
     PostActStage,
@@ -14,6 +15,7 @@ from rlcore import (
     run,
 )
 from rlcore.envs import RockPaperScissorsEnv, TicTacToeEnv, make_vec
+from rlcore.hooks import DoEveryNSteps
 from tests.loop_parts import Count
 
 
@@ -105,3 +107,27 @@ def test_a_team_plans_for_players_that_act_at_once():
     assert {p: list(actions) for p, actions in team.plan(lanes).items()} == {0: [1, 1], 1: [2, 2]}
     with pytest.raises(ValueError, match="Give each of them a policy"):
         team.plan(TicTacToeEnv())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "fix"),
+    [
+        (lambda: run(Experiment(RandomPolicy(), Count())), r"experiment\.run\(\)"),
+        (lambda: DoEveryNSteps(lambda t, agent, env: None, n=2), "count first"),
+        (lambda: run(RandomPolicy(), Count(), hook=Pushed()), "def __call__"),
+        (lambda: run(RandomPolicy(), Count(), hook=Unrelated()), "Subclass AbstractHook"),
+    ],
+)
+def test_habits_from_julia_are_told_what_to_write(mistake, fix):
+    with pytest.raises(TypeError, match=fix):
+        mistake()
+
+
+class Pushed(AbstractHook):
+    def push(self, stage, agent, env, *args):
+        pass
+
+
+class Unrelated:
+    def __call__(self, stage, agent, env, *args):
+        pass

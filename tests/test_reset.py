@@ -12,7 +12,6 @@ from rlcore import (
     AbstractStopCondition,
     Experiment,
     PerLane,
-    PerLane,
     RandomPolicy,
     ResetAfterNSteps,
     StopAfterNEpisodes,

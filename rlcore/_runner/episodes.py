@@ -20,26 +20,29 @@ from rlcore.envs.base import (
     AbstractEnv,
     Player,
     advance,
+    ask,
     begin,
     has_players,
     is_masked,
     ledger_of,
     movers_of,
-    query,
     steps_taken,
     written_act,
 )
 from rlcore.envs.ledger import as_reward
-from rlcore.envs.queries import require_legal, require_methods
+from rlcore.envs.queries import per_player, require_legal, require_methods, seats
 from rlcore.envs.vector.base import (
     VectorEnv,
     columns_of,
+    reread_ends,
     truncate_lanes,
 )
 from rlcore.envs.vector.legality import require_legal_batch
 from rlcore.envs.wrapper import AbstractEnvWrapper
 
 EVALUATION_LIMIT = 100_000
+Ends = dict[Player, tuple[bool, bool]]
+"""Whether each player has terminated, and whether it has been truncated."""
 _INDICES = int, np.int64
 _as_episode = functools.partial(tuple.__new__, Episode)  # It makes no Python call.
 
@@ -63,6 +66,7 @@ class Episodes(Stateful):
         "_choices",
         "_is_checked",
         "_advance",
+        "_ends",
     )
 
     def __init__(self, env: AbstractEnv, run: Run, limit: float) -> None:
@@ -74,6 +78,7 @@ class Episodes(Stateful):
         self.total: Any = 0.0
         self._choices: frozenset[int] = frozenset()  # The actions that need no check.
         self._is_checked = False
+        self._ends: Ends | None = None  # How the latest episode ended.
         self._advance: Callable[[AbstractEnv, object], object] = advance
 
     def reset(self) -> Sequence[AbstractEnv]:
@@ -101,20 +106,33 @@ class Episodes(Stateful):
         self.length += 1
         self._collect()
         if env.is_done():
-            return self._end(env)
+            return self._end()
         if self.length >= self.limit:
-            return self._give_up()
+            self._warn_of_limit()
+            return self._end(is_cut=True)
         run.finished = self.ended = ()
         return env
 
     def cut(self, env: AbstractEnv, is_due: object) -> AbstractEnv:
         """End the episodes that are due and still going, as truncated. Return what `act` would."""
-        return self._end(Truncated(self.env)) if is_due and not self.ended else env
+        return self._end(is_cut=True) if is_due and not self.ended else env
+
+    def decide(self, env: AbstractEnv) -> AbstractEnv:
+        """Settle whether the episode has ended, since a `post_act` may have changed the env."""
+        if env is self.env and (self.ended or env.is_done()):
+            self.run.episodes -= len(self.run.finished)
+            self.run.finished, self.ended, self.idle = (), (), False
+            return self._end() if env.is_done() else env
+        return env
 
     def shown(self) -> AbstractEnv:
-        """The env as the latest step left it, for the stop check that a resumed run begins with."""
-        is_cut = self.idle and self.run.finished and not self.env.is_done()
-        return Truncated(self.env) if is_cut else self.env
+        """The env, showing the end that was decided whatever has been done to it since."""
+        if not self.run.finished:
+            return self.env
+        now = _ends_of(self.env)
+        if self._ends is None:  # The run has just been resumed.
+            self._ends = now if self.env.is_done() else _ends_of(self.env, is_cut=True)
+        return self.env if now == self._ends else Ended(self.env, self._ends)
 
     def abandon(self) -> None:
         """Drop the episodes under way, so that new ones start."""
@@ -145,15 +163,12 @@ class Episodes(Stateful):
             f"Make its {method} return finite numbers."
         )
 
-    def _end(self, env: AbstractEnv) -> AbstractEnv:
+    def _end(self, is_cut: bool = False) -> AbstractEnv:
         self.run.episodes += 1
         self.run.finished = (_as_episode((0, self.length, self.total)),)
-        self.ended, self.idle = (env,), True
-        return env
-
-    def _give_up(self) -> AbstractEnv:
-        self._warn_of_limit()
-        return self._end(Truncated(self.env))
+        self._ends = _ends_of(self.env, is_cut)
+        self.ended, self.idle = (Ended(self.env, self._ends) if is_cut else self.env,), True
+        return self.ended[0]
 
     def _warn_of_limit(self) -> None:
         if self.limit == EVALUATION_LIMIT:
@@ -228,8 +243,16 @@ class LaneEpisodes(Episodes):
             self._end_lanes(self.env.is_done())
         return env
 
+    def decide(self, env: AbstractEnv) -> AbstractEnv:
+        if reread_ends(self.env):
+            self.run.episodes -= len(self.run.finished)
+            self.waiting[[episode.lane for episode in self.run.finished]] = False
+            self.run.finished, self.ended, self.idle = (), (), bool(self.waiting.any())
+            self._end_lanes(self.env.is_done())
+        return env
+
     def shown(self) -> AbstractEnv:
-        return self.env
+        return self.env  # Lanes show the ends in their batch, which only the runner reads again.
 
     def _going(self, marked: object) -> np.ndarray:
         """Those of the marked lanes whose episodes have not ended."""
@@ -277,18 +300,40 @@ class LaneEpisodes(Episodes):
                 raise self._not_finite("observation", trees.take(states, lane), f" in lane {lane}")
 
 
-class Truncated(AbstractEnvWrapper):
-    """An env at the step on which the run cuts its episode off."""
+def _ends_of(env: AbstractEnv, is_cut: bool = False) -> Ends:
+    return {
+        player: (
+            bool(ask(env.is_terminated, player)),
+            is_cut or bool(ask(env.is_truncated, player)),
+        )
+        for player in seats(env)
+    }
 
-    _is_cut = True
+
+@stored(tag="Truncated")
+class Ended(AbstractEnvWrapper):
+    """An env whose episode the run counts as ended, although the env itself does not say so.
+
+    The run has cut the episode off, or a hook has changed the env since it ended.
+    """
+
+    _unsaved = ("_ends",)
+
+    def __init__(self, env: AbstractEnv, ends: Ends) -> None:
+        super().__init__(env)
+        self._ends = ends
 
     def reset(self) -> None:  # A nested run resets its copy of a wrapper round this.
-        self._is_cut = False
+        self._ends = {}
         self.env.reset()
 
-    @query
-    def is_truncated(self, player: Player = None) -> bool:
-        return self._is_cut or bool(super().is_truncated(player))
+    @per_player
+    def is_terminated(self, player: Player) -> Any:
+        return self._ends[player][0] if self._ends else ask(self.env.is_terminated, player)
+
+    @per_player
+    def is_truncated(self, player: Player) -> Any:
+        return self._ends[player][1] if self._ends else ask(self.env.is_truncated, player)
 
     def __repr__(self) -> str:
         return repr(self.env)

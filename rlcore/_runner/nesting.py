@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from rlcore._base.checks import UsageError
 from rlcore._persist.copying import uncopyable_in
+from rlcore._runner.episodes import EVALUATION_LIMIT
 from rlcore.core.context import Run, StopCheck, interrupters, outwards
 from rlcore.core.hook import AbstractHook, walk
 from rlcore.core.policy import AbstractPolicy
@@ -22,6 +25,8 @@ from rlcore.envs.vector.base import (
     VectorEnv,
     copy_lane,
 )
+
+_STEPS_BETWEEN_LOOKS = 1_000
 
 
 def parts_of(hooks: Sequence[AbstractHook], condition: object) -> list[object]:
@@ -54,13 +59,32 @@ def require_idle(parts: Iterable[object], parent: Run) -> None:
             )
 
 
-def interruptible(stop: Callable[..., Any], parent: Run) -> StopCheck:
-    """`stop`, made to fire also on an enclosing run's signal or deadline."""
-    enclosing = interrupters(parent)
+def nested_check(stop: Callable[..., Any], run: Run) -> StopCheck:
+    """The stop check of a nested run, which can't hang the runs around it.
 
-    def stop_or_interrupt(agent: AbstractPolicy, env: AbstractEnv) -> bool:
+    It also fires on their signal or deadline, and in an evaluation that has gone on for
+    `EVALUATION_LIMIT` steps with no budget of steps, episodes or seconds left to use up.
+    """
+    assert run.parent is not None
+    enclosing, last_step = interrupters(run.parent), EVALUATION_LIMIT
+    next_look = math.inf if run.learning else _STEPS_BETWEEN_LOOKS
+
+    def check(agent: AbstractPolicy, env: AbstractEnv) -> bool:
+        nonlocal next_look, last_step
         if (fired := stop(agent, env)) is not False and np.any(fired):
             return True
+        if run.step >= next_look:
+            next_look = run.step + _STEPS_BETWEEN_LOOKS
+            if (progress := run.progress) is not None and progress < 1:
+                last_step = run.step + EVALUATION_LIMIT
+            elif run.step >= last_step:
+                warnings.warn(
+                    f"A nested evaluation was ended after {run.step:,} steps, since "
+                    f"{run.stop_condition!r} had not stopped it. To say how long it may go on, add "
+                    "`| StopAfterNSteps(n)` to its stop condition.",
+                    stacklevel=2,
+                )
+                return True
         return any(map(interrupts, enclosing))
 
-    return stop_or_interrupt
+    return check

@@ -11,8 +11,9 @@ import numpy as np
 
 from rlcore._base import checks, runtime, seeds
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._persist.names import is_ours
 from rlcore._runner import dispatch, nesting
-from rlcore._runner.episodes import EVALUATION_LIMIT, Truncated, episodes_of
+from rlcore._runner.episodes import EVALUATION_LIMIT, Ended, episodes_of
 from rlcore._runner.players import MultiAgentPolicy
 from rlcore.core import stop as stops
 from rlcore.core.context import (
@@ -103,9 +104,9 @@ class Session:
         try:
             self._prepare()
             self.condition.reset()
-            self.pre_episode, self.pre_act, self.post_act, self.post_episode = (
+            self.pre_episode, self.pre_act, self.post_act = (
                 dispatch.fuse(self._calls(name), name)
-                for name in ("pre_episode", "pre_act", "post_act", "post_episode")
+                for name in ("pre_episode", "pre_act", "post_act")
             )
         except BaseException:
             self._leave()
@@ -146,15 +147,17 @@ class Session:
     def _stop_check(self) -> StopCheck:
         ask = self.condition.__call__
         if self.run.parent is not None:
-            return nesting.interruptible(ask, self.run.parent)
+            return nesting.nested_check(ask, self.run)
         if self.run.traits.lanes is None:
             return ask
         return lambda agent, env: (fired := ask(agent, env)) is not False and bool(np.any(fired))
 
-    def _calls(self, name: str) -> list[dispatch.Call]:
-        """The agent's handler of a stage, then the hooks'."""
-        parts: list[dispatch.Part] = [self.policy] if name in self._policy_stages else []
-        parts += self.hooks
+    def _calls(
+        self, name: str, parts: Sequence[dispatch.Part] | None = None
+    ) -> list[dispatch.Call]:
+        """The agent's handler of a stage, then the hooks'; or those of some `parts`."""
+        if parts is None:
+            parts = [self.policy, *self.hooks] if name in self._policy_stages else self.hooks
         calls = (dispatch.stage_call(p, name, self.run.traits.lanes is not None) for p in parts)
         return [call for call in calls if call is not None and not is_for_nested(call)]
 
@@ -202,7 +205,7 @@ class PlaySession(Session):
     def __init__(
         self,
         agent: AgentLike,
-        env: EnvLike,
+        env: EnvLike | None,
         stop_condition: Condition | None,
         hook: HookLike,
         seed: int | None,
@@ -212,7 +215,7 @@ class PlaySession(Session):
         reset_condition: Condition | None = None,
     ) -> None:
         require_order(agent, env, stop_condition, hook)
-        adapted = as_env(env.env if isinstance(env, Truncated) else env)
+        adapted = as_env(env.env if isinstance(env, Ended) else cast(EnvLike, env))
         if seat_of(adapted)[1] is not None:
             adapted.reset()  # A player's view refuses this, and says what to run instead.
         require_methods(adapted)
@@ -242,7 +245,19 @@ class PlaySession(Session):
         self.plan: Callable[[AbstractEnv], object] = policy.plan
         if traits.lanes is not None and not policy.batched:
             self.plan = functools.partial(dispatch.plan, policy)
+        # Of the built-in policies, none changes the env.
+        watchers = self.hooks if is_ours(type(policy)) else [policy, *self.hooks]
+        self.may_change_end = bool(self._calls("post_act", watchers))
+        calls = self._calls("post_episode")
+        if (
+            traits.lanes is None
+        ):  # One hook may change the env, and the next must still see the end.
+            calls[1:] = [functools.partial(self._call_with_end, call) for call in calls[1:]]
+        self.post_episode = dispatch.fuse(calls, "post_episode")
         self._bind_resets()
+
+    def _call_with_end(self, call: dispatch.Call, agent: AbstractPolicy, env: AbstractEnv) -> None:
+        call(agent, self.episodes.shown())
 
     def _bind_resets(self) -> None:
         episodes, condition = self.episodes, self.run.reset_condition
@@ -304,6 +319,8 @@ class FitSession(Session):
 def require_order(agent: object, env: object, stop_condition: object, hook: object) -> None:
     """Recognise swapped arguments."""
     usage = "The order is run(agent, env, stop_condition, hook)."
+    if env is None and hasattr(agent, "stop_condition"):
+        raise UsageTypeError("An Experiment holds its own env. Start it with experiment.run().")
     if is_env(agent) or isinstance(env, AbstractPolicy):
         raise UsageTypeError(f"The agent and the env are swapped. {usage}")
     first = stop_condition[0] if isinstance(stop_condition, list) and stop_condition else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
@@ -20,6 +21,7 @@ from rlcore.core.stages import (
     check_parameters,
     overrides,
     stage_parameters,
+    stages_taken_by,
 )
 from rlcore.envs.base import (
     AbstractEnv,
@@ -149,7 +151,8 @@ class ComposedHook(AbstractHook):
 
     def _tell(self, name: str, agent: AbstractPolicy, env: AbstractEnv, *args: object) -> None:
         for hook in self.hooks:
-            hook(STAGES[name], agent, env, *args)
+            if (call := handler(hook, name)) is not None:
+                call(agent, env, *args)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.hooks)) or "ComposedHook()"
@@ -204,7 +207,7 @@ def flatten(hook: object) -> list[AbstractHook]:
         return [hook]
     if isinstance(hook, type):
         fix = f"Pass an instance: {hook.__name__}()."
-    elif callable(hook):
+    elif inspect.isroutine(hook) or isinstance(hook, functools.partial):
         fix = "To make a hook of a function, decorate it with @on(PostActStage) or another stage."
     else:
         fix = "Subclass AbstractHook."
@@ -221,12 +224,24 @@ def check_hook(hook: AbstractHook) -> None:
     """Refuse a hook whose methods would be missed or called wrongly."""
     if overrides(hook, AbstractHook, "on_log"):
         check_parameters(hook.on_log, f"{type(hook).__name__}.on_log", ["name", "value", "step"])
-    if type(hook).__call__ is AbstractHook.__call__:
+    cls = type(hook)
+    if cls.__call__ is AbstractHook.__call__:
         check_methods(hook, AbstractHook, ["agent"])
-    else:
-        label = f"{type(hook).__name__}.__call__"
-        check_parameters(hook, label, ["stage", "agent", "env", "*args"])
-        check_parameters(hook, label, ["stage", "agent", "env"])
+        # ReinforcementLearning.jl hands every stage to `push!`.
+        if (
+            inspect.isfunction(push := getattr(cls, "push", None))
+            and len(inspect.signature(push).parameters) > 3
+        ):
+            raise UsageTypeError(
+                f"{cls.__name__}.push would never be called. Rename it: "
+                "`def __call__(self, stage, agent, env, *args)`."
+            )
+        return
+    for name in sorted(stages_taken_by(cls.__call__)):
+        wanted = stage_parameters(name, ["stage", "agent"])
+        check_parameters(
+            hook, f"{cls.__name__}.__call__", [w.replace("action", "*args") for w in wanted]
+        )
 
 
 def show_media(hook: AbstractHook, name: str, value: Media, step: int) -> None:
@@ -256,5 +271,6 @@ def needs_episodes(hook: object) -> bool:
 def handler(hook: AbstractHook, name: str) -> Callable[..., None] | None:
     """What to call for one stage, or None if the hook ignores it."""
     if type(hook).__call__ is not AbstractHook.__call__:
-        return functools.partial(hook, STAGES[name])
+        is_taken = name in stages_taken_by(type(hook).__call__)
+        return functools.partial(hook, STAGES[name]) if is_taken else None
     return getattr(hook, name) if overrides(hook, AbstractHook, name) else None

@@ -14,12 +14,15 @@ from rlcore._base.checks import UsageTypeError
 
 
 class AbstractStage:
-    """A point in the loop. `method` names the hook method that handles it."""
+    """A point in the loop. `method` names the hook method that handles it.
+
+    A stage equals its class, so `stage == PostActStage` works as `isinstance` does.
+    """
 
     method: ClassVar[str]
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self)
+        return other is type(self) or type(other) is type(self)
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -93,6 +96,16 @@ def check_methods(part: object, base: type, lead: Sequence[str]) -> None:
             if inspect.isgeneratorfunction(getattr(part, name)):
                 raise UsageTypeError(f"{label} has a yield, so it would never run. Take that out.")
             check_parameters(getattr(part, name), label, stage_parameters(name, lead))
+
+
+@cache
+def stages_taken_by(call: Callable[..., object]) -> frozenset[str]:
+    """The stages that a hook's `__call__` gets: those that its first parameter is annotated with."""
+    parameters = list(inspect.signature(call).parameters.values())[1:2]
+    written = " ".join(str(parameter.annotation) for parameter in parameters)
+    words = re.findall(r"\w+", written)  # As text, an annotation need not be importable.
+    named = {name for name, stage in STAGES.items() if type(stage).__name__ in words}
+    return frozenset(STAGES if not named or AbstractStage.__name__ in words else named)
 
 
 def stage_parameters(name: str, lead: Sequence[str]) -> list[str]:
