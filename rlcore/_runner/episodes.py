@@ -34,6 +34,7 @@ from rlcore.envs.queries import per_player, require_legal, require_methods, seat
 from rlcore.envs.vector.base import (
     VectorEnv,
     columns_of,
+    latest_batch,
     reread_ends,
     truncate_lanes,
 )
@@ -244,7 +245,9 @@ class LaneEpisodes(Episodes):
         return env
 
     def decide(self, env: AbstractEnv) -> AbstractEnv:
-        if reread_ends(self.env):
+        before = latest_batch(self.env)
+        reread_ends(self.env)
+        if latest_batch(self.env) is not before:
             self.run.episodes -= len(self.run.finished)
             self.waiting[[episode.lane for episode in self.run.finished]] = False
             self.run.finished, self.ended, self.idle = (), (), bool(self.waiting.any())
