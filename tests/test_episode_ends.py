@@ -65,9 +65,8 @@ def test_a_hook_that_resets_a_game_does_not_hide_its_end():
     assert run(first_legal, TicTacToeEnv(), stop, [StepsPerEpisode(), again])[0].steps == [7, 7]
 
 
-@pytest.mark.parametrize(
-    ("build", "length"), [(Count, 1), (Count, 5), (lambda n: make_vec(lambda: Count(n), 1), 1)]
-)
+@ENVS
+@pytest.mark.parametrize("length", [1, 5])
 def test_post_act_may_end_an_episode_or_let_it_go_on(build, length):
     @on(PostActStage)
     def change(agent, env):

@@ -293,6 +293,7 @@ def test_an_evaluation_has_its_own_copy_of_the_runs_condition(reset, env):
     assert trained.steps == [4] * 6
 
 
+@pytest.mark.parametrize("arrays", [False, True])
 def test_a_curriculum_by_episodes_reaches_the_lanes_whose_episodes_it_counts(arrays):
     def train(hook_of):
         def lighten(t, agent, env):

@@ -246,8 +246,8 @@ class PlaySession(Session):
         if traits.lanes is not None and not policy.batched:
             self.plan = functools.partial(dispatch.plan, policy)
         # Of the built-in policies, none changes the env.
-        watchers = self.hooks if is_ours(type(policy)) else [policy, *self.hooks]
-        self.may_change_end = bool(self._calls("post_act", watchers))
+        users: list[dispatch.Part] = [] if is_ours(type(policy)) else [policy]
+        self.may_change_end = bool(self._calls("post_act", [*users, *self.hooks]))
         calls = self._calls("post_episode")
         if (
             traits.lanes is None

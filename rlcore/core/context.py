@@ -43,6 +43,8 @@ class OpenEpisodes(HasState, Protocol):
 
     length: Any
     """The steps of the episode so far; on lanes, an array."""
+    total: Any
+    """The return so far. With lanes or players it is a dict by player, or by None without any."""
     limit: float
     """The steps at which an evaluation cuts an episode off."""
 
@@ -91,7 +93,7 @@ class Run:
     policy: AbstractPolicy
     hooks: Sequence[AbstractHook] = ()
     stop_condition: RunsCondition
-    reset_condition: StopCheck | None = None
+    reset_condition: Any = None
     open_episodes: OpenEpisodes | None = None
 
     def __init__(self, parent: Run | None, learning: bool, seed: int | None) -> None:

@@ -100,7 +100,7 @@ def check_methods(part: object, base: type, lead: Sequence[str]) -> None:
 
 @cache
 def stages_taken_by(call: Callable[..., object]) -> frozenset[str]:
-    """The stages that a hook's `__call__` gets: those that its first parameter is annotated with."""
+    """The stages that a hook's `__call__` is annotated with, or all if it names none."""
     parameters = list(inspect.signature(call).parameters.values())[1:2]
     written = " ".join(str(parameter.annotation) for parameter in parameters)
     words = re.findall(r"\w+", written)  # As text, an annotation need not be importable.
