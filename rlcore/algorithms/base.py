@@ -166,13 +166,16 @@ class Algorithm(Agent[P]):
         self._use_defaults(saved.take("other defaults", {}))
         super()._load_state(saved)
 
-    def export(self, path: PathLike, *, mask: bool | None = None, bounds: bool = False) -> None:
+    def export(
+        self, path: PathLike, *, mask: bool | None = None, bounds: bool | None = None
+    ) -> None:
         """Write an ONNX file that goes from raw observations to actions, as `predict` does.
 
         Args:
-            mask: For discrete actions, the file has a `mask` input that may be left out. True
-                makes it required and False drops it.
-            bounds: For continuous actions, add the inputs `low` and `high`: the legal Box.
+            mask: For discrete actions, True makes the `mask` input required, and False drops it.
+                By default it is required if `predict` would need one, and otherwise optional.
+            bounds: For continuous actions, whether to add the inputs `low` and `high`, the ends of
+                the legal Box. By default they are added if `predict` would need that Box.
         """
         export(self, path, mask=mask, bounds=bounds)
 

@@ -128,15 +128,17 @@ class TeamQLearner(Learner):
         loss = (squares if batch.weights is None else batch.weights * squares).mean()
         return loss, {"q": values, "errors": targets - values.detach()}
 
-    def estimate_values(self, observations: Any) -> np.ndarray:
-        """The team's value, if every player takes its best action."""
+    def estimate_values(self, observations: Any, legal: Any = None) -> np.ndarray:
+        """The team's value, if every player takes its best action. `legal` has each one's mask."""
         joint: Arrays = {k: v for k, v in observations.items() if k not in ("own", "seat")}
-        present = torch.ones(
-            len(observations["seat"]), len(self.spaces.players), device=self.device
-        )
+        rows, players = len(observations["seat"]), len(self.spaces.players)
+        present = torch.ones(rows, players, device=self.device)
+        everything = np.ones((rows, self.spaces.n_actions), bool)
+        each = [everything if mask is None else mask for mask in legal or [None] * players]
 
         def team_value(seen: Any) -> Tensor:
-            return _mixed(self.model.mixer, self.model.actor(seen).amax(1), seen, present)
+            best = best_value(self.model.actor(seen), self.tensor(np.concatenate(each)))
+            return _mixed(self.model.mixer, best, seen, present)
 
         return estimate(self, as_players(joint), team_value)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -55,10 +55,15 @@ class SACLearner(Learner):
         self.model.target.follow(self.settings.tau)
         return actor_report | report
 
-    def estimate_values(self, observations: Arrays) -> np.ndarray:
-        """The lower critic's value of the greedy action."""
-        actor, critics, n = self.model.actor, self.model.critics, self.spaces.n_actions
-        return estimate(self, observations, lambda x: critics(x, actor(x)[:, :n].tanh()).amin(0))
+    def estimate_values(self, observations: Arrays, legal: Any = None) -> np.ndarray:
+        """The lower critic's value of the greedy action, kept within the legal ones."""
+        ends: Any = (-1, 1) if legal is None else self.tensor(legal)
+
+        def value(x: Any) -> Tensor:
+            actions = self.model.actor(x)[:, : self.spaces.n_actions].tanh().clamp(*ends)
+            return torch.amin(self.model.critics(x, actions), 0)
+
+        return estimate(self, observations, value)
 
     def temperature(self) -> Tensor:
         """The current weight of entropy."""

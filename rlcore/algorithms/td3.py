@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,10 +62,11 @@ class TD3Learner(Learner):
             self.model.target.follow(self.settings.tau)
         return report | self.actor_report
 
-    def estimate_values(self, observations: Arrays) -> np.ndarray:
-        """The lower critic's value of the actor's action."""
+    def estimate_values(self, observations: Arrays, legal: Any = None) -> np.ndarray:
+        """The lower critic's value of the actor's action, kept within the legal ones."""
         actor, critics = self.model.actor, self.model.critics
-        return estimate(self, observations, lambda x: critics(x, actor(x)).amin(0))
+        ends: Any = (-1, 1) if legal is None else self.tensor(legal)
+        return estimate(self, observations, lambda x: critics(x, actor(x).clamp(*ends)).amin(0))
 
     def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Each critic's squared error against the lower target value of a noisy next action."""

@@ -117,13 +117,17 @@ class TeamPolicy(LearnedPolicy[L]):
         seen, ask = self._by_player(observation, "action_values", None), super().action_values
         return {player: ask(parts, (mask or {}).get(player)) for player, parts in seen.items()}
 
-    def value(self, observation: object) -> Any:
-        seen, ask = self._by_player(observation, "value", "its critic"), super().value
+    def value(self, observation: object, mask: Any = None) -> Any:
+        seen = self._by_player(observation, "value", "its critic")
         if "global" in self._fields:
             if not isinstance(observation, Mapping) or "global_state" not in observation:
                 raise UsageTypeError('A team\'s critic also reads a "global_state". Add that key.')
             seen = {p: parts | {"global": observation["global_state"]} for p, parts in seen.items()}
-        return {player: ask(parts) for player, parts in seen.items()}
+
+        def everyones_masks() -> list[Any]:
+            return [self._legal(parts, (mask or {}).get(p)) for p, parts in seen.items()]
+
+        return {player: self._value(parts, everyones_masks) for player, parts in seen.items()}
 
     def _by_player(
         self, observation: object, method: str, needs_all: str | None
@@ -135,7 +139,7 @@ class TeamPolicy(LearnedPolicy[L]):
             why = f" (all of them, for {needs_all})" if needs_all else ""
             raise UsageTypeError(
                 f"A team's {method} takes a dict of observations by player, of {list(players)}"
-                f"{why}{', and masks likewise' * (method != 'value')}."
+                f"{why}, and masks likewise."
             )
         return {player: self._as_seen_by(player, seen) for player in players if player in given}
 

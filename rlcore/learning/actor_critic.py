@@ -142,7 +142,7 @@ class ActorCriticLearner(Learner):
                 results = [[part.cpu().numpy() for part in result] for result in found]
         return results[0][0], np.concatenate([result[1] for result in results], axis=1)
 
-    def estimate_values(self, observations: Arrays) -> np.ndarray:
+    def estimate_values(self, observations: Arrays) -> np.ndarray:  # type: ignore[override]
         critic, scale = self.model.critic, self.model.returns
         if not self.settings.memory:
             return estimate(self, observations, lambda x: scale.inverse(critic(x).squeeze(1)))

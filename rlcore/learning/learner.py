@@ -127,10 +127,15 @@ class AbstractLearner(HasSettings, Seeded):
             "CQL do; a learner of your own defines estimate_action_values(observations)."
         )
 
-    def estimate_values(self, observations: Arrays) -> np.ndarray:
-        """Each state's value, (rows,), for `agent.value`. By default, its best action's."""
+    def estimate_values(self, observations: Arrays, legal: Any = None) -> np.ndarray:
+        """Each state's value, (rows,), for `agent.value`. By default, its best legal action's.
+
+        An override takes `legal` only if its values depend on it. It is None, a mask for each row,
+        or the lowest and the highest continuous actions, scaled as `batch.actions` are.
+        """
         try:
-            return np.asarray(self.estimate_action_values(observations).max(axis=1))
+            values = self.estimate_action_values(observations)
+            return np.asarray(np.where(True if legal is None else legal, values, -np.inf).max(1))
         except MissingMethodError:
             raise MissingMethodError(
                 f"{name_of(self)} learns no value of a state. A learner of your own defines "

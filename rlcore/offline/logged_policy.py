@@ -10,7 +10,6 @@ from gymnasium.spaces import Box
 from torch import nn
 from typing_extensions import TypeVar
 
-from rlcore._base.trees import Arrays
 from rlcore._persist.names import stored
 from rlcore.data.framing import framed_input
 from rlcore.data.signature import as_rows
@@ -94,9 +93,9 @@ class LoggedPolicy(LearnedPolicy[L]):
         centre, radius = self.spaces.centre_and_radius
         return (framing.moved(self.spaces.action, observations, picked) - centre) / radius
 
-    def _estimator(self, name: str) -> Callable[[Arrays], np.ndarray]:
+    def _estimator(self, name: str) -> Callable[..., np.ndarray]:
         estimate, scale = super()._estimator(name), getattr(self.learner, "reward_scale", 1.0)
-        return lambda observations: estimate(observations) * scale
+        return lambda observations, **options: estimate(observations, **options) * scale
 
 
 @network_of.register(LoggedPolicy)

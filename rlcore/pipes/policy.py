@@ -49,7 +49,7 @@ from rlcore.pipes.selectors import (
 )
 from rlcore.pipes.step import SimpleStep
 from rlcore.policies import AbstractExplorer, GaussianNoise, LearnedPolicy, Spaces
-from rlcore.policies.chances import allowed_in, evenly, for_movers, warn_of_own_plan
+from rlcore.policies.chances import allowed_in, evenly, for_movers, require_own_prob
 from rlcore.policies.explorers import UCB, Mask, certainly
 from rlcore.policies.picking import Picker
 from rlcore.policies.views import view_of, weights_of
@@ -218,11 +218,11 @@ class PipelinePolicy(LearnedPolicy):
         mask = mask_of(env)
         return self._shown(observations, None if mask is None else np.array(mask, ndmin=2), env)
 
-    def _estimator(self, name: str) -> Callable[[Any], np.ndarray]:
+    def _estimator(self, name: str) -> Callable[..., np.ndarray]:
         estimate = super()._estimator(name)
         if not self._changes_states():
             return estimate
-        return lambda observations: estimate(self._shown(observations, None, None, greedy=True))
+        return lambda rows, **options: estimate(self._shown(rows, None, None, True), **options)
 
     def _fitting(self, source: object) -> None:
         if self._changes_states():
@@ -256,7 +256,7 @@ class PipelinePolicy(LearnedPolicy):
         """The chances of the last selector, which a copy of the steps leads up to."""
         if has_players(env):
             return for_movers(self.prob, env)
-        warn_of_own_plan(self)
+        require_own_prob(self)
         view, allowed = self._copy(self.greedy), allowed_in(env)
         view._meet(env)
         observations, space = LearnedPolicy.observe(view, env), view.spaces.action
@@ -390,7 +390,9 @@ class PipelinePolicy(LearnedPolicy):
             self.spaces.require_fit(Spaces.from_json(saved), "the saved one")
         states.load(self, state, version)
 
-    def export(self, path: PathLike, *, mask: bool | None = None, bounds: bool = False) -> None:
+    def export(
+        self, path: PathLike, *, mask: bool | None = None, bounds: bool | None = None
+    ) -> None:
         """Write an ONNX file, if the steps are all built in. See `Algorithm.export`."""
         export(self, path, mask=mask, bounds=bounds)
 

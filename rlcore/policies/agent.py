@@ -11,7 +11,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from rlcore._base import seeds, trees
-from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist import archive
 from rlcore._persist.names import is_ours, stored
@@ -22,6 +22,7 @@ from rlcore.core.policy import AbstractPolicy, as_policy, ignores_seats
 from rlcore.core.stages import overrides
 from rlcore.data.batch import Batch
 from rlcore.data.following import Follower, FromSettings
+from rlcore.data.samplers import PrioritizedSampler
 from rlcore.data.schedules import SCHEDULES, rate_at
 from rlcore.data.signature import Spaces, action_rows, as_rows
 from rlcore.data.trajectories import AbstractTrajectory, Mirror, OneStep, draw_through
@@ -41,7 +42,7 @@ from rlcore.envs.queries import mask_of, mixed_masks_of
 from rlcore.envs.vector.base import active_lanes, is_turn_view
 from rlcore.policies import idle
 from rlcore.policies.assigning import HasSettings
-from rlcore.policies.chances import for_movers, warn_of_own_plan
+from rlcore.policies.chances import for_movers, require_own_prob
 from rlcore.policies.controller import Controller
 from rlcore.policies.fitting import DatasetFitting, shaped
 from rlcore.policies.guarded import GuardedController
@@ -169,14 +170,16 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     def prob(self, env: AbstractEnv) -> Any:
         if has_players(env):
             return for_movers(self.prob, env)
-        warn_of_own_plan(self)
+        require_own_prob(self)
         return dispatch.prob(self.policy, env)
 
     def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
         """The action in the env's units, for one observation or for each of a batch.
 
         Args:
-            mask: The legal discrete actions; for continuous ones, the legal Box.
+            mask: The legal discrete actions; for continuous ones, the legal Box. By default it is
+                the observation's "action_mask". With neither, an agent that was trained with masks
+                raises an error.
             greedy: False explores or samples, as training would, yet leaves training as it was.
         """
         predict = self._from_policy("predict")
@@ -189,9 +192,13 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         """
         return self._from_policy("action_values")(observation, mask)
 
-    def value(self, observation: Any) -> Any:
-        """The discounted return that it expects from a state, or from each of a batch."""
-        return self._from_policy("value")(observation)
+    def value(self, observation: Any, mask: Any = None) -> Any:
+        """The discounted return that it expects from a state, or from each of a batch.
+
+        Where that is the best action's value, only legal actions count, found as in `predict`.
+        """
+        value = self._from_policy("value")
+        return value(observation) if mask is None else value(observation, mask)
 
     def controller(self) -> Any:
         """For a loop of your own: `controller(observation, mask=None)` gives the greedy action.
@@ -310,6 +317,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
                 batch, streams = batch[playing], [streams[lane] for lane in playing]
         if not trees.is_finite(batch.next_observations):
             raise not_finite_error(batch.next_observations)
+        if batch.masks is not None and isinstance(policy, LearnedPolicy):
+            policy.note_masks(batch.observations, batch.masks)
         if (legal := batch.next_masks) is not None:
             if not (masks.has_choice(env.action_space(), legal) | batch.terminated).all():
                 raise masks.empty_mask_error()
@@ -326,8 +335,11 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         for batch in self.trajectory.batches():
             if (errors := learner.learn(batch)) is not None:
                 self.trajectory.reprioritize(batch, errors)
-            elif batch.weights is not None:
-                self._say_once(idle.why_priorities_are_lost(self.trajectory, learner))
+            elif type(getattr(self.trajectory, "sampler", None)) is PrioritizedSampler:
+                self._say_once(
+                    f"Prioritised replay draws uniformly, since {name_of(learner)}.update returns "
+                    'no "errors". Return each row\'s error under that key.'
+                )
 
     def post_episode(self, env: AbstractEnv) -> None:
         if self._is_fixed:
@@ -380,6 +392,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
         self._start_learning()
+        self.policy._fitting(source)  # It raises if the policy can't be fitted.
         return None if self._learner is None else DatasetFitting(self, source)
 
     def save(self, path: PathLike) -> None:

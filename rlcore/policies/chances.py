@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,9 @@ import numpy as np
 
 from rlcore._base.checks import UsageError
 from rlcore.envs import masks
-from rlcore.envs.base import AbstractEnv, movers_of
+from rlcore.envs.base import AbstractEnv, has_lanes, movers_of
 from rlcore.envs.queries import choices_of, mixed_masks_of
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.base import VectorEnv
 
 
 def for_movers(prob: Callable[[AbstractEnv], Any], game: AbstractEnv) -> Any:
@@ -23,13 +21,13 @@ def for_movers(prob: Callable[[AbstractEnv], Any], game: AbstractEnv) -> Any:
     return {player: prob(game.view(player)) for player in movers_of(game)}
 
 
-def allowed_in(env: AbstractEnv) -> np.ndarray:
+def allowed_in(env: Any) -> np.ndarray:
     """The mask, with a row for each lane, even where all is legal."""
     space = env.action_space()
     if not (size := sum(masks.choice_sizes(space))):
         raise UsageError(f"prob gives the chances of discrete actions, and these are {space}.")
     if (mask := (mixed_masks_of if masks.is_mixed(space) else choices_of)(env)) is None:
-        return np.ones((env.n if isinstance(env, VectorEnv) else 1, size), bool)
+        return np.ones((env.n if has_lanes(env) else 1, size), bool)
     return np.array(mask, ndmin=2)
 
 
@@ -46,11 +44,10 @@ def is_outdone(part: object, method: str, by: str) -> bool:
     return method not in vars(nearest)
 
 
-def warn_of_own_plan(policy: object) -> None:
-    """Warn if a subclass overrides `plan` but not `prob`, as it may choose other actions."""
+def require_own_prob(policy: object) -> None:
+    """Refuse a subclass that overrides `plan` but not `prob`, as it may choose other actions."""
     if is_outdone(policy, "prob", "plan"):
-        warnings.warn(
-            f"{type(policy).__name__} has a plan of its own, and prob gives the chances of the one "
-            "that it inherits. Define prob too, if only to return super().prob(env).",
-            stacklevel=3,
+        raise UsageError(
+            f"{type(policy).__name__} has a plan of its own, and prob would give the chances of "
+            "the one that it inherits. Define prob too, if only to return super().prob(env)."
         )

@@ -18,6 +18,7 @@ from rlcore.data.trajectories import Trajectory
 from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.spaces import AnySpace, is_subset
 from rlcore.loop import fit
+from rlcore.policies.learned import LearnedPolicy
 
 __all__ = ["fit"]
 _CHUNK = 8_192
@@ -65,6 +66,8 @@ class DatasetFitting:
         elif not policy.learner.steps:
             calibrate_inputs(policy.learner, dataset)
         take_columns(policy, dataset)
+        if dataset.masks is not None and isinstance(policy, LearnedPolicy):
+            policy.note_masks(dataset.observations, dataset.masks)
 
     def update(self) -> None:
         """Learn from one batch."""

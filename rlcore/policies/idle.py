@@ -1,11 +1,10 @@
-"""The warnings for a run in which an agent learned nothing, or less than was asked for."""
+"""The warning for a run in which an agent learned nothing."""
 
 from __future__ import annotations
 
 from typing import Protocol
 
 from rlcore._base.checks import name_of
-from rlcore.data.samplers import PrioritizedSampler
 from rlcore.data.schedules import is_over
 from rlcore.data.trajectories import AbstractTrajectory, Rollout, Trajectory
 
@@ -46,14 +45,4 @@ def why_nothing_was_learned(agent: HasTrajectory, learner: object, began: int) -
     return (
         f"{name_of(agent)} learned nothing in its {steps:,} steps: its first update comes after "
         f"{need}. Run it for longer, or lower that; to only play, pass learn=False."
-    )
-
-
-def why_priorities_are_lost(store: AbstractTrajectory, learner: object) -> str | None:
-    """The warning, if one is due, for a learner whose `update` returned no errors."""
-    if type(getattr(store, "sampler", None)) is not PrioritizedSampler:
-        return None
-    return (
-        f'Prioritised replay draws uniformly, since {name_of(learner)}.update returns no "errors". '
-        "Return each row's error under that key."
     )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Discrete, MultiDiscrete
 from typing_extensions import TypeVar
 
 from rlcore._base import seeds, trees
@@ -25,14 +26,15 @@ from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_mas
 from rlcore.envs.queries import choices_of, mixed_masks_of
 from rlcore.envs.spaces import Choices
 from rlcore.policies.assigning import HasSettings
-from rlcore.policies.bounds import Bounds, bounds_of, legal_bounds
-from rlcore.policies.chances import allowed_in, evenly, for_movers, is_outdone, warn_of_own_plan
+from rlcore.policies.bounds import Bounds, legal_bounds
+from rlcore.policies.chances import allowed_in, evenly, for_movers, is_outdone, require_own_prob
 from rlcore.policies.explorers import (
     AbstractExplorer,
     Greedy,
     Mask,
     uniform_choice,
 )
+from rlcore.policies.finding_masks import are_hidden, legal_actions
 from rlcore.policies.picking import Picker
 from rlcore.policies.views import independent, is_built_in, view_of
 
@@ -58,8 +60,9 @@ L = TypeVar("L", bound=LearnerLike, default=Any, covariant=True)
     "learner",
     "state_names",
     "action_names",
+    "needs_mask",
     framing="_framing",
-    optional=["state_names", "action_names", "framing"],
+    optional=["state_names", "action_names", "needs_mask", "framing"],
 )
 class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     """Acts on what a learner's network puts out. It honours masks and takes all lanes at once.
@@ -75,6 +78,8 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     state_names: tuple[str, ...] = ()
     """The columns of an observation, if it was fitted on a table. `predict` then takes names."""
     action_names: tuple[str, ...] = ()
+    needs_mask = False
+    """Whether training restricted its actions in a way that its observations did not show."""
     _unsaved: ClassVar[tuple[str, ...]] = (
         "spaces",
         "random_steps",
@@ -141,6 +146,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
             if not self.spaces.parts and (bounds := legal_bounds(env)) is not None:
                 actions = bounds.clip(bounds.spread(actions, encoded) if is_random else actions)
                 drawn = np.where(bounds.is_narrower, np.nan, actions)  # Learn from what is sent.
+                self.needs_mask |= not self._is_fixed
             if not self._is_fixed:
                 self._drawn[seat_of(env)[1]] = drawn, encoded
         return actions if lanes else first_action(self.spaces, actions)
@@ -175,7 +181,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         allowed, learner, explorer = allowed_in(env), self.learner, self.explorer
         if is_outdone(self, "prob", "choose") and is_outdone(self, "_outputs_in", "choose"):
             raise UsageError(f"{self!r} has a choose of its own, so it must define prob(env) too.")
-        warn_of_own_plan(self)
+        require_own_prob(self)
         if self._is_warming_up():
             chances = evenly(self.spaces.action, allowed)
         elif not self.greedy and is_outdone(explorer, "probabilities", "explore"):
@@ -213,15 +219,20 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         unclipped = self.spaces.decode(drawn[1], clip=False)
         return trees.tree_map(_as_drawn, actions, drawn[0], unclipped)
 
+    def note_masks(self, observations: Any, legal: np.ndarray) -> None:
+        """Called with the masks that it is trained with, to keep `needs_mask` up to date."""
+        if not self.needs_mask and are_hidden(self.spaces, observations, legal):
+            self.needs_mask = True
+
     def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
         """The action for one observation, or for each of a batch. See `Agent.predict`."""
         observations, rows = self._as_batch(observation)
-        pick, bounds = self._side_picker(greedy), None
-        if mask is not None and not (self.spaces.sizes or self.spaces.parts):
-            bounds, mask = _given_bounds(self.spaces, mask, observations), None
-        encoded = self.choose(observations, _as_masks(self.spaces, mask, observations, rows), pick)
-        actions = self.spaces.decode(encoded)
-        actions = actions if bounds is None else bounds.clip(actions)
+        legal = legal_actions(self.spaces, observation, observations, mask, rows, self.needs_mask)
+        pick = self._side_picker(greedy)
+        if isinstance(legal, Bounds):
+            actions = legal.clip(self.spaces.decode(self.choose(observations, None, pick)))
+        else:
+            actions = self.spaces.decode(self.choose(observations, legal, pick))
         return actions if rows else first_action(self.spaces, actions)
 
     def action_values(self, observation: object, mask: object = None) -> Any:
@@ -229,18 +240,28 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         estimate = self._estimator("estimate_action_values")
         observations, rows = self._as_batch(observation)
         values = np.array(estimate(observations), float)
-        if (legal := _as_masks(self.spaces, mask, observations, rows)) is not None:
+        if (legal := self._legal(observation, mask)) is not None:
             values[~legal] = -np.inf
         return values if rows else values[0]
 
-    def value(self, observation: Any) -> Any:
+    def value(self, observation: Any, mask: Any = None) -> Any:
         """The state's value. See `Agent.value`."""
-        estimate = self._estimator("estimate_values")
+        return self._value(observation, lambda: self._legal(observation, mask))
+
+    def _value(self, observation: Any, find_legal: Callable[[], Any]) -> Any:
+        """A learner whose values depend on the legal actions says so by a parameter `legal`."""
+        estimate, options = self._estimator("estimate_values"), {}
+        if "legal" in inspect.signature(self.learner.estimate_values).parameters:  # type: ignore[attr-defined]
+            if isinstance(legal := find_legal(), Bounds):
+                if self.framing and self.framing.max_change:
+                    raise UsageError("With max_change, value can't keep to a narrower Box too.")
+                legal = np.stack([self.spaces.encode(legal.low), self.spaces.encode(legal.high)])
+            options["legal"] = legal
         observations, rows = self._as_batch(observation)
-        values = np.array(estimate(observations), float)
+        values = np.array(estimate(observations, **options), float)
         return values if rows else float(values[0])
 
-    def _estimator(self, name: str) -> Callable[[Arrays], np.ndarray]:
+    def _estimator(self, name: str) -> Callable[..., np.ndarray]:
         if not callable(estimate := getattr(self.learner, name, None)):
             raise UsageError(f"{self!r} has no learner that estimates values.")
         return estimate  # type: ignore[no-any-return]
@@ -252,6 +273,11 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         observations = as_rows(self.spaces.state, observation, rows)
         require_finite(observations)
         return framed_input(self, observations), rows
+
+    def _legal(self, observation: object, mask: object) -> Any:
+        """The legal actions for what a caller passed, by the rule of `finding_masks`."""
+        observations, rows = self._as_batch(observation)
+        return legal_actions(self.spaces, observation, observations, mask, rows, self.needs_mask)
 
     def _side_picker(self, greedy: bool) -> Picker:
         """A picker for use outside the run, which leaves the explorer and `rng` as they are."""
@@ -288,35 +314,6 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
 
 def _as_drawn(sent: np.ndarray, clipped: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     return np.where(sent == clipped, drawn, sent)
-
-
-def _as_masks(spaces: Spaces, mask: Any, observations: Arrays, rows: bool) -> Mask:
-    """A checked mask for each observation, from one for all or one each."""
-    if mask is None:
-        return None
-    space, size = spaces.action, len(next(trees.leaves(observations)))
-    if isinstance(mask, Mapping | tuple) and spaces.parts:
-        is_each = False  # It is nested as the space is.
-    else:
-        is_each = rows and (isinstance(mask[0], Mapping | tuple) or np.ndim(mask[0]) > 0)
-    each = mask if is_each else [mask] * size
-    legal = np.array([masks.as_mask(space, row, "The mask") for row in each])
-    if len(legal) != size:
-        raise UsageError(f"Got {len(legal)} masks for {size} observations; give one each.")
-    if not np.all(masks.has_choice(space, legal)):
-        raise UsageError("The mask is empty. Allow at least one action.")
-    return legal
-
-
-def _given_bounds(spaces: Spaces, legal: object, observations: Arrays) -> Bounds | None:
-    boxes = list(legal) if isinstance(legal, list | tuple) else [legal]
-    size = len(next(trees.leaves(observations)))
-    if len(boxes) not in (1, size) or not all(isinstance(box, Box) for box in boxes):
-        raise UsageError(
-            f"A mask covers Discrete and MultiDiscrete actions, not {spaces.action}. Pass the "
-            "legal Box instead, or one for each observation."
-        )
-    return bounds_of(spaces.action, boxes)
 
 
 def first_action(spaces: Spaces, actions: Any) -> Any:

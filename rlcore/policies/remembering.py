@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -83,10 +82,9 @@ class RememberingPolicy(LearnedPolicy[L]):
     def _remembering_in(self, env: AbstractEnv, observations: Any) -> Any:
         """The outputs for the env's next step, whose memory is kept."""
         if seat_of(env)[1] not in self._memories and active.run is not None:
-            warnings.warn(
-                "This agent has a memory, and hears of no episode's start, so it remembers from "
-                "one into the next. Give run the agent itself, or pass pre_episode on to it.",
-                stacklevel=2,
+            raise UsageError(
+                "This agent has a memory, and hears of no episode's start, so it would remember "
+                "from one into the next. Give run the agent itself, or pass pre_episode on to it."
             )
         outputs, after = self.learner.remembering(observations, self._rows(env))
         if self._outer:  # In a run, store it at `pre_act`, so that a hook may call `plan` too.
@@ -103,8 +101,7 @@ class RememberingPolicy(LearnedPolicy[L]):
         memories = self._memories | (self._met[1] if is_acting else {})
         memory = memories.get(player, np.zeros(0))[lane:end]
         if len(memory) < end - lane or self._followed not in (None, _identity(env)):
-            _warn("prob, in an env that it is not playing,", "Ask in the env of its run.")
-            memory = self.learner.blank_memory(end - lane, True)
+            raise _no_memory_of("prob", "Ask in the env that it is playing.")
         return np.asarray(self.learner.remembering(self.observe(env), memory)[0])
 
     def noted(self, env: AbstractEnv, earlier: Any) -> Any:
@@ -122,8 +119,7 @@ class RememberingPolicy(LearnedPolicy[L]):
             return pick(self._remembering_in(pick.env, observations), mask)
         rows = len(next(trees.leaves(observations)))
         if (carried := self._carried) is None:
-            _warn("predict", "In a loop of your own, use agent.controller().")
-            carried = {}
+            raise _no_memory_of("predict", "In a loop of your own, use agent.controller().")
         player = int(observations["seat"][0]) if self.spaces.players else None
         if (memory := carried.get(player)) is None:
             memory = self.learner.blank_memory(rows, True)
@@ -135,9 +131,8 @@ class RememberingPolicy(LearnedPolicy[L]):
         outputs, carried[player] = self.learner.remembering(observations, memory)
         return pick(outputs, mask)
 
-    def value(self, observation: Any) -> Any:
-        _warn("value", "It is right only for an episode's first state.")
-        return super().value(observation)
+    def _value(self, observation: Any, find_legal: Any) -> Any:
+        raise _no_memory_of("value", "For an episode's first state, ask learner.estimate_values.")
 
     def controller(self) -> Controller:
         """See `Agent.controller`."""
@@ -169,8 +164,5 @@ def _identity(env: AbstractEnv) -> int:
     return id(layers_of(env)[-1])
 
 
-def _warn(method: str, fix: str) -> None:
-    warnings.warn(
-        f"This agent has a memory, and {method} answers as if the episode had just begun. {fix}",
-        stacklevel=2,
-    )
+def _no_memory_of(method: str, fix: str) -> UsageError:
+    return UsageError(f"This agent has a memory, and {method} can't know the episode so far. {fix}")

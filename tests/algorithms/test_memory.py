@@ -140,8 +140,10 @@ def test_a_controller_follows_an_evaluation_and_predict_says_that_it_does_not():
     assert len({action for t, state, action in seen if not state.any()}) == 2
     with pytest.raises(ValueError, match="remembers 1 streams, and got 3"):
         controller(np.zeros((3, 2)))
-    with pytest.warns(UserWarning, match=r"use agent\.controller\(\)"):
-        assert agent.predict(seen[0][1]) == seen[0][2]
+    with pytest.raises(ValueError, match=r"use agent\.controller\(\)"):
+        agent.predict(seen[0][1])
+    with pytest.raises(ValueError, match="value can't know the episode"):
+        agent.value(seen[0][1])
 
 
 def test_a_league_with_memories_resumes_exactly(tmp_path):
@@ -166,7 +168,7 @@ def test_what_cannot_follow_a_memory_says_so():
     with pytest.warns(UserWarning, match="compile=True does not cover memory"):
         PPO(Cue(), memory="gru", compile=True)
     fixed = PPO(Cue(), memory="gru").snapshot()
-    with pytest.warns(UserWarning, match="hears of no episode's start"):
+    with pytest.raises(ValueError, match="hears of no episode's start"):
         run(lambda env: fixed.plan(env), Cue())
-    with pytest.raises(UserWarning, match="has a memory, and prob"):
+    with pytest.raises(ValueError, match="has a memory, and prob"):
         exploitability(PPO(TicTacToeEnv(), memory="gru"), TicTacToeEnv())

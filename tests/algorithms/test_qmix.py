@@ -93,7 +93,7 @@ def test_vdns_loss_by_hand():
     learner.model.target.follow()
 
     def team(t, players):
-        return sum(agent.action_values({p: t})[p][p] for p in players)
+        return sum(agent.action_values({p: t}, {p: [True] * 3})[p][p] for p in players)
 
     now = np.array([team(0, [0, 1, 2]), team(1, [1, 2]), team(2, [2])])
     after = np.array([team(1, [1, 2]), team(2, [2]), team(3, [2])])

@@ -109,7 +109,8 @@ def assert_export_matches(agent, observations=None, masks=None, rows=1_000):
     if masks is None and mask_tools.choice_sizes(signature.action):
         masks = each(random_masks, signature.action)
     act, memories = agent.controller() if "memory" in exported.names else agent.predict, {}
-    for mask in [None] if masks is None else [None, masks]:
+    is_needed = getattr(agent, "policy", agent).needs_mask
+    for mask in [None] if masks is None else [masks] if is_needed else [None, masks]:
         expected = act(observations, mask)
         if not players:
             assert_same_actions(exported(observations, mask, None, memories), expected)

@@ -97,7 +97,7 @@ def test_predict_explores_on_request_and_leaves_training_as_it_was():
     assert len({policy.predict([0, 0, 0], greedy=False) for _ in range(40)}) == 3
     assert set(policy.snapshot(greedy=False).predict(np.zeros((30, 3)))) == {2}
     agents = [by_hand(Tempting(), Jitter) for _ in range(2)]
-    asking = DoEveryNSteps(3, lambda t, agent, env: agent.predict(env.state(), greedy=False))
+    asking = DoEveryNSteps(3, lambda t, agent, env: agent.predict(env.state(), [1] * 4, False))
     for agent, hook in zip(agents, (None, asking), strict=True):
         run(agent, Tempting(), StopAfterNSteps(30), hook, seed=0)
     assert equal(*(agent.policy.state_dict() for agent in agents))

@@ -331,7 +331,7 @@ def test_an_agent_is_saved_and_loaded(tmp_path):
     loaded = load(path, into=by_hand(env, Jitter))
     assert equal(loaded.policy.state_dict(), agent.policy.state_dict())
     assert loaded.policy.pipeline.base.model is loaded.policy.learner
-    assert loaded.predict(states).tolist() == agent.predict(states).tolist()
+    assert loaded.predict(states, [1] * 4).tolist() == agent.predict(states, [1] * 4).tolist()
     other = by_hand(env)
     before = other.policy.state_dict()
     with pytest.raises(UsageError, match="saved pipeline is .* Jitter"):

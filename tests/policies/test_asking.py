@@ -150,6 +150,24 @@ def test_prob_of_warm_up_of_several_parts_and_of_random_play():
     assert PPO(pairs, 0).prob(pairs) == pytest.approx([1, 0, 0.5, 0.5], abs=0.02)
 
 
+@pytest.mark.parametrize("given", [[1, 2, 3], Discrete(3, start=1)])
+def test_random_play_keeps_to_the_legal_ones_of_the_actions_that_it_is_given(given):
+    policy, lanes = RandomPolicy(given), started(make_vec(Arms, 30))
+    policy.seed(0)
+    assert {policy.plan(started(Arms())) for _ in range(30)} == set(policy.plan(lanes)) == {2, 3}
+    assert policy.prob(started(Arms())).tolist() == [0, 0, 0.5, 0.5]
+    assert policy.prob(lanes).tolist() == [[0, 0, 0.5, 0.5]] * 30
+    with pytest.raises(UsageError, match="no legal action"):
+        run(RandomPolicy([1]), Arms())
+
+
+def test_random_play_within_a_given_space():
+    run(RandomPolicy(Box(np.float32([0, 3]), np.float32([10, 3]))), env := Valve(), seed=0)
+    assert env.sent[0][1] == 3
+    pairs, policy = started(Arms(MultiDiscrete([2, 2]))), RandomPolicy(MultiDiscrete([2, 1]))
+    assert policy.plan(pairs).tolist() == [0, 0] and policy.prob(pairs).tolist() == [1, 0, 1, 0]
+
+
 def test_prob_in_games():
     turns, at_once = started(TicTacToeEnv()), started(TwoStepGameEnv())
     turns.act(4)
@@ -182,7 +200,7 @@ def test_prob_is_refused_where_it_is_not_known():
         table(Own()).prob(env)
     with pytest.raises(UsageError, match="discrete actions"):
         built(SAC, Valve()).prob(started(Valve()))
-    with pytest.warns(UserWarning, match="plan of its own"):
+    with pytest.raises(UsageError, match="plan of its own"):
         Planner(table(Greedy()).policy.learner).prob(env)
 
 
@@ -194,7 +212,8 @@ def test_asking_during_a_run_changes_nothing_and_follows_the_seed():
         return agent
 
     def ask(t, agent, env):
-        agent.prob(env), agent.predict(0, greedy=False), agent.value(0), agent.action_values(0)
+        agent.prob(env), agent.predict(0, MASK, greedy=False)
+        agent.value(0, MASK), agent.action_values(0, MASK)
 
     asked, plain = trained([DoEveryNSteps(1, ask), Evaluate(every=9, episodes=2)]), trained(None)
     assert same_state(asked.state_dict(), plain.state_dict())
@@ -210,7 +229,8 @@ def test_action_values_are_the_rewards_learned_from(cls):
     run(agent, env, StopAfterNSteps(300), seed=0)
     assert agent.action_values(0, MASK) == pytest.approx([2, -np.inf, 6, 4], abs=0.1)
     assert agent.action_values([0, 0], MASK).shape == (2, 4)
-    assert agent.value(0) == agent.action_values(0).max() == agent.snapshot().value([0])[0]
+    best = agent.action_values(0, MASK).max()
+    assert agent.value(0, MASK) == best == agent.snapshot().value([0], MASK)[0]
 
 
 @pytest.mark.parametrize("cls", [PPO, SAC, TD3])
@@ -230,7 +250,7 @@ def test_continuous_agents_keep_to_the_legal_box_and_learn_from_what_was_sent(cl
     legal = Box(np.float32([1, 2]), np.float32([1.5, 2]))
     assert agent.predict([0.5], legal) in legal
     with pytest.raises(NotImplementedError, match="no value for each discrete action"):
-        agent.action_values([0.5])
+        agent.action_values([0.5], legal)
 
 
 def test_warm_up_spreads_over_the_legal_box():
@@ -327,7 +347,7 @@ def test_a_table_learns_tic_tac_toe_and_is_saved(tmp_path):
     loaded = MultiAgentPolicy({"X": load(tmp_path / "agent"), "O": RandomPolicy()})
     assert evaluate(loaded, game, 200, seed=0, player="X").mean > 0.6  # At random it is 0.3.
     with pytest.raises(UsageError, match="whole numbers"):
-        agent.predict(np.full(18, 0.5))
+        agent.predict(np.full(18, 0.5), [True] * 9)
 
 
 def test_a_table_of_floats_is_exported(tmp_path):

@@ -15,7 +15,12 @@ def main(argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("--agent", choices=("best", "final"), help="which of a run's agents (default: best)")
     add("--out", type=Path, metavar="FILE", help="(default: the agent's file, ending in .onnx)")
-    add("--mask", choices=_MASKS, default="optional", help="the mask input (default: optional)")
+    add(
+        "--mask",
+        choices=_MASKS,
+        default="optional",
+        help="the mask input (default: optional, if it can be)",
+    )
     options = parser.read(argv)
 
     import_extra("onnx", "export")

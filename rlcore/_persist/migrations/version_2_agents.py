@@ -74,6 +74,7 @@ MIGRATION = Migration(
         "Agent": ["reward_transform"],
         "Algorithm": ["other defaults"],
         "GradientStep": ["optimizer attributes"],
+        "LearnedPolicy": ["needs_mask"],
         "Trajectory": ["dataset_sampler"],
     },
     converted={

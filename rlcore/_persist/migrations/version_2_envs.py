@@ -155,6 +155,7 @@ MIGRATION = Migration(
         "ObservationFunctionEnv": _forget("shown", "before"),
         "StackFramesEnv": _convert_frames,
     },
+    dropped={"GymnasiumEnv": ["maskable", "has_mask_method"]},
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from contextlib import suppress
 from typing import Any
 
@@ -29,21 +30,36 @@ from rlcore.envs.spaces import AnySpace
 _STEP_METHODS = "act", *QUERIES
 
 
-@stored(
-    now="_now", maskable="_maskable", has_mask_method="_has_mask_method", shows_mask="_shows_mask"
+MASK_METHODS = (
+    *("action_masks", "action_mask", "get_action_mask", "get_action_masks", "valid_action_mask"),
+    *("valid_action_masks", "legal_action_mask", "legal_actions_mask", "legal_action_space_mask"),
 )
+"""The usual names of a method that gives the mask."""
+
+
+def mask_method_of(layer: object) -> str | None:
+    """The name of the method or property by which one Gymnasium env or wrapper gives its mask."""
+    for name in MASK_METHODS:
+        member = inspect.getattr_static(layer, name, None)
+        if callable(member) or isinstance(member, property):
+            return name
+    return None
+
+
+@stored(now="_now", shows_mask="_shows_mask")
 class GymnasiumEnv(ForeignEnv):
     """Keeps the result of the latest step. The Gymnasium env is `self.env`."""
 
     env: gymnasium.Env[Any, Any]
-    _unsaved = ("_masked",)  # type: ignore[assignment]
+    _unsaved = ("_masked", "_maskable", "_mask_method")  # type: ignore[assignment]
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         # Changed in place, which spares each step the cost of `Layer.__setattr__`.
         self._now: list[Any] = [None, 0.0, False, False, {}]
         self._maskable = bool(masks.choice_sizes(env.action_space))
-        self._has_mask_method = self._maskable and self._owner("action_masks") is not None
+        names = enumerate(map(mask_method_of, self._stack if self._maskable else ()))
+        self._mask_method = next(((depth, name) for depth, name in names if name), None)
         self._shows_mask: bool | None = None
 
     def seed(self, seed: int) -> None:
@@ -117,17 +133,31 @@ class GymnasiumEnv(ForeignEnv):
     def legal_action_space_mask(self) -> np.ndarray:
         space = self.env.action_space
         mask, source = find_mask(self.state(), self._now[4]), "The env's action_mask"
-        if mask is None and self._has_mask_method:
-            mask, source = self.call("action_masks"), "The env's action_masks()"
+        if mask is None and self._mask_method:
+            mask, source = self._ask_for_mask(*self._mask_method)
         if mask is None:
             return np.ones(masks.mask_size(space), bool)
         return foreign_mask(space, mask, source)
+
+    def _ask_for_mask(self, depth: int, name: str) -> tuple[object, str]:
+        source = f"The env's {name}()"
+        if not callable(member := getattr(self._stack[depth], name)):
+            return member, source
+        try:
+            return member(), source
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # It came from the body.
+                raise
+            raise UsageError(
+                f"{source} takes arguments, so it can't give the mask. Define action_masks(self) "
+                f"to return the present one, or call it _{name} if it is a helper of yours."
+            ) from error
 
     @functools.cached_property
     def _masked(self) -> bool:  # type: ignore[override]
         if self._shows_mask is None:
             self._shows_mask = self._maskable and self._probe_for_mask()
-        return self._shows_mask or self._has_mask_method
+        return self._shows_mask or self._mask_method is not None
 
     def _load_state(self, saved: Saved) -> None:
         super()._load_state(saved)
@@ -150,7 +180,7 @@ def refuse_action_wrappers(env: object, wrappers: list[Any]) -> None:
     for layer in wrappers:
         own = (getattr(type(layer), name, None) for name in ("step", "observation"))
         may_mask = any(f and not f.__module__.startswith("gymnasium.") for f in own)
-        if may_mask or hasattr(layer, "action_masks"):
+        if may_mask or mask_method_of(layer):
             return
         if isinstance(layer, gymnasium.ActionWrapper | gymnasium.vector.VectorActionWrapper):
             raise UsageError(

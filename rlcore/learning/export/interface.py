@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
@@ -15,25 +16,19 @@ from rlcore.data.signature import Spaces, space_tree, stored_dtype
 from rlcore.envs import masks, spaces
 from rlcore.learning.export.framed import shown_spaces
 from rlcore.policies import LearnedPolicy
+from rlcore.policies.finding_masks import mask_entry
 
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
 FILE_VERSION = 2
 MEMORY, NEXT_MEMORY = "memory", "next_memory"
-_MASK_OR_ALL = """mask_or_all () => () {{
+_GIVEN_OR_USUAL = """given_or_usual () => () {
     has_mask = OptionalHasElement(mask)
     used_mask = If(has_mask) <
-        then_branch = given () => (bool[batch, {width}] given_mask) {{
-            given_mask = OptionalGetElement(mask)
-        }},
-        else_branch = full () => (bool[batch, {width}] full_mask) {{
-            mask_rows = Shape<end = 1>(first_input)
-            mask_width = Constant<value = int64[1] {{{width}}}>()
-            mask_shape = Concat<axis = 0>(mask_rows, mask_width)
-            full_mask = ConstantOfShape<value = bool[1] {{1}}>(mask_shape)
-        }}>
-}}"""
+        then_branch = given () => (bool[?, ?] given_mask) { given_mask = OptionalGetElement(mask) },
+        else_branch = usual () => (bool[?, ?] other_mask) { other_mask = Identity(usual_mask) }>
+}"""
 
 
 def _keys(tree: object, *keys: object) -> Iterator[list[Any]]:
@@ -73,10 +68,49 @@ def _free_name(stem: str, keys: list[Any], taken: Container[str]) -> str:
     return name
 
 
-def tidy(model: ModelProto, signature: Spaces, optional_mask: bool) -> None:
-    """Drop the inputs that nothing reads, declare the shapes, and make the mask optional."""
+def mask_inputs(signature: Spaces) -> list[str]:
+    """The inputs that make up the observation's own mask, if it has one that lies end to end."""
+    tree = space_tree(signature.state)
+    names = iter(input_paths(signature))
+    if (entry := mask_entry(signature, trees.tree_map(lambda _: next(names), tree))) is None:
+        return []
+    size = sum(math.prod(leaf.shape) for leaf in trees.leaves(mask_entry(signature, tree)))
+    return list(trees.leaves(entry)) if size == masks.mask_size(signature.action) else []
+
+
+def give_mask_a_default(model: ModelProto, signature: Spaces, keep_input: bool) -> None:
+    """Use the observation's mask, or one of all true, wherever the input `mask` is left out."""
     onnx, graph = import_extra("onnx", "export"), model.graph
-    make, read = onnx.helper, set(_names_read(graph))
+    make, node = onnx.helper, onnx.helper.make_node
+    if parts := mask_inputs(signature):
+        flags = [f"mask_flags_{i}" for i in range(len(parts))]
+        added = [node("Concat", flags, ["usual_mask"], axis=1)]
+        for name, flag in zip(parts, flags, strict=True):
+            flatten = node("Flatten", [name], [f"flat_{flag}"])
+            added[:0] = flatten, node("Cast", flatten.output, [flag], to=onnx.TensorProto.BOOL)
+    else:
+        read = set(_names_read(graph))
+        first = next(value.name for value in graph.input if value.name in read)
+        true = onnx.numpy_helper.from_array(np.array([True]))
+        added = [
+            node("Shape", [first], ["mask_rows"], end=1),
+            node("Constant", [], ["mask_width"], value_ints=[masks.mask_size(signature.action)]),
+            node("Concat", ["mask_rows", "mask_width"], ["mask_shape"], axis=0),
+            node("ConstantOfShape", ["mask_shape"], ["usual_mask"], value=true),
+        ]
+    _rename(graph, "mask", "used_mask" if keep_input else "usual_mask")
+    if keep_input:
+        added += onnx.parser.parse_graph(_GIVEN_OR_USUAL).node
+        mask = next(value for value in graph.input if value.name == "mask")
+        mask.type.CopyFrom(make.make_optional_type_proto(mask.type))
+    for each in reversed(added):
+        graph.node.insert(0, each)
+
+
+def tidy(model: ModelProto, signature: Spaces) -> None:
+    """Drop the inputs that nothing reads, and declare the shapes of the outputs."""
+    make, graph = import_extra("onnx", "export").helper, model.graph
+    read = set(_names_read(graph))
     for value in [value for value in graph.input if value.name not in read]:
         graph.input.remove(value)
     for output, part in zip(graph.output, signature.parts or [signature], strict=False):
@@ -85,18 +119,6 @@ def tidy(model: ModelProto, signature: Spaces, optional_mask: bool) -> None:
     for value in graph.input:
         if value.name == MEMORY:
             graph.output[-1].type.CopyFrom(value.type)
-    mask = next((value for value in graph.input if value.name == "mask"), None)
-    if mask is None or not optional_mask:
-        return
-    for node in graph.node:
-        node.input[:] = ["used_mask" if name == "mask" else name for name in node.input]
-    added = onnx.parser.parse_graph(
-        _MASK_OR_ALL.format(width=masks.mask_size(signature.action))
-    ).node
-    added[1].attribute[1].g.node[0].input[0] = graph.input[0].name  # It may hold any text.
-    for node in reversed(added):
-        graph.node.insert(0, node)
-    mask.type.CopyFrom(make.make_optional_type_proto(mask.type))
 
 
 def look_up_members(model: ModelProto, signature: Spaces) -> None:
@@ -104,7 +126,7 @@ def look_up_members(model: ModelProto, signature: Spaces) -> None:
     if (table := _members(signature)) is None:
         return
     onnx, graph = import_extra("onnx", "export"), model.graph
-    _rename_action(graph, "action_place")
+    _rename(graph, "action", "action_place")
     members, make = onnx.numpy_helper.from_array(table, "action_members"), onnx.helper
     graph.initializer.append(members)
     graph.node.append(make.make_node("Gather", [members.name, "action_place"], ["action"]))
@@ -115,16 +137,16 @@ def look_up_members(model: ModelProto, signature: Spaces) -> None:
 def keep_within_bounds(model: ModelProto) -> None:
     """Add the inputs `low` and `high`, to which each continuous action is clipped."""
     make, graph = import_extra("onnx", "export").helper, model.graph
-    _rename_action(graph, "free_action")
+    _rename(graph, "action", "free_action")
     graph.input.extend(make.make_value_info(end, graph.output[0].type) for end in ("low", "high"))
     graph.node.append(make.make_node("Max", ["free_action", "low"], ["raised_action"]))
     graph.node.append(make.make_node("Min", ["raised_action", "high"], ["action"]))
 
 
-def _rename_action(graph: GraphProto, new: str) -> None:
+def _rename(graph: GraphProto, old: str, new: str) -> None:
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [new if name == "action" else name for name in names]
+            names[:] = [new if name == old else name for name in names]
 
 
 def _members(signature: Spaces) -> np.ndarray | None:

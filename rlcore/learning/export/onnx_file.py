@@ -26,13 +26,16 @@ from rlcore.learning.export.interface import (
     MEMORY,
     NEXT_MEMORY,
     describe,
+    give_mask_a_default,
     input_paths,
     keep_within_bounds,
     look_up_members,
+    mask_inputs,
     output_paths,
     tidy,
 )
 from rlcore.policies import Agent, LearnedPolicy, Spaces
+from rlcore.policies.finding_masks import mask_entry, shown_masks
 from rlcore.policies.guarded import GuardedController
 from rlcore.policies.remembering import RememberingPolicy, carrying
 
@@ -44,7 +47,11 @@ _PROBES, _STEPS = 32, 3
 
 
 def export(
-    agent: AbstractPolicy, path: files.PathLike, *, mask: bool | None = None, bounds: bool = False
+    agent: AbstractPolicy,
+    path: files.PathLike,
+    *,
+    mask: bool | None = None,
+    bounds: bool | None = None,
 ) -> None:
     """Write an ONNX file that does what `agent.predict` does, for a batch of any size.
 
@@ -52,9 +59,10 @@ def export(
 
     Args:
         agent: An `Agent`, or its policy.
-        mask: For discrete actions, the file has a `mask` input that may be left out. True makes
-            it required and False drops it, for runtimes that have no optional inputs.
-        bounds: For continuous actions, add the inputs `low` and `high`: the legal Box.
+        mask: For discrete actions, True makes the file's `mask` input required, and False drops
+            it. By default it is required if `predict` would need one, and otherwise optional.
+        bounds: For continuous actions, whether to add the inputs `low` and `high`, the ends of
+            the legal Box. By default they are added if `predict` would need that Box.
     """
     target = files.as_path("path", path)
     policy: Any = agent.policy if isinstance(agent, Agent) else agent
@@ -64,6 +72,7 @@ def export(
         network = network_of(policy)
     except ExportError as error:
         raise ExportError(f"{name_of(agent)} can't be exported: {error}") from None
+    mask, bounds = _with_needed_inputs(policy, mask, bounds)
     if mask and not masks.choice_sizes(policy.spaces.action):
         raise UsageError(f"The actions {policy.spaces.action} have no mask; leave mask=True out.")
     if bounds and (policy.spaces.sizes or policy.spaces.parts):
@@ -85,13 +94,32 @@ def export(
     files.write_bytes(target, model.SerializeToString())
 
 
+def _with_needed_inputs(
+    policy: LearnedPolicy, mask: bool | None, bounds: bool | None
+) -> tuple[bool | None, bool | None]:
+    """The two options, once the file is made to require what it can't act legally without."""
+    signature = policy.spaces
+    blank = trees.tree_map(lambda leaf: np.zeros((1, *leaf.shape)), space_tree(signature.state))
+    # The file reads a mask in the observation only if its parts lie end to end.
+    is_unreadable = shown_masks(signature, blank) is not None and not mask_inputs(signature)
+    if not (policy.needs_mask or is_unreadable):
+        return mask, bounds
+    is_discrete = bool(masks.choice_sizes(signature.action))
+    if (mask if is_discrete else bounds) is False:
+        raise UsageError(
+            "This agent was trained where only some actions were legal, so its file must be told "
+            f"which. Leave {'mask' if is_discrete else 'bounds'}=False out."
+        )
+    return (True, bounds) if is_discrete else (mask, True)
+
+
 def _convert(
     agent: AbstractPolicy, policy: LearnedPolicy, network: nn.Module, mask: bool | None
 ) -> ModelProto:
     """Convert to ONNX, and check the result against `predict` or the agent's controller."""
     signature, framing = shown_spaces(policy), framing_in(policy)
     memory_size = memory_size_of(network) or history_size(framing)
-    observations, legal = _probes(signature, mask is not False)
+    observations, legal = _probes(signature, mask is not False or bool(mask_inputs(signature)))
     if getattr(network, "takes_whole_numbers", False):  # A table.
         observations = trees.tree_map(np.round, observations)
     act, feeds, expected = _reference(agent, policy, memory_size > 0), [], []
@@ -99,11 +127,14 @@ def _convert(
         feed = dict(zip(input_paths(signature), trees.leaves(observations), strict=True))
         feed |= {MEMORY: np.zeros((_PROBES, memory_size), np.float32)} if memory_size else {}
         feeds.append(feed if legal is None else feed | {"mask": legal})
-        actions = act(observations, legal)
+        actions = act(
+            observations, signature.action if legal is None and policy.needs_mask else legal
+        )
         is_listed = isinstance(signature.action, spaces.Choices)
         expected.append(signature.encode(actions) if is_listed else actions)
         if not signature.players:  # A team's memory goes by the seat.
             observations = trees.tree_map(lambda leaf: np.roll(leaf, 1, axis=0), observations)
+            legal = None if legal is None else np.roll(legal, 1, axis=0)
     outputs = [*output_paths(signature), *[NEXT_MEMORY] * bool(memory_size)]
     failure: BaseException | None = None
     for exporter in (_by_tracing, _by_torch_export):
@@ -112,7 +143,9 @@ def _convert(
             module: nn.Module = GreedyModule(policy, network)
             module = module if framing is None else FramedModule(module, policy, framing)
             model: ModelProto = exporter(module, example, list(feeds[0]), outputs)
-            tidy(model, signature, optional_mask=mask is None)
+            if legal is not None and not mask:
+                give_mask_a_default(model, signature, keep_input=mask is None)
+            tidy(model, signature)
             _try_out(model, feeds, expected, signature)
         except Exception as error:  # Tracers, converters and runtimes raise all kinds.
             failure = error
@@ -210,7 +243,10 @@ def _probes(signature: Spaces, masked: bool) -> tuple[Any, np.ndarray | None]:
     if not masked or not masks.choice_sizes(signature.action):
         return observations, None
     parts = masks.split(signature.action, rng.random((_PROBES, masks.mask_size(signature.action))))
-    return observations, np.hstack([p >= p.max(1, keepdims=True) / 2 for p in parts])
+    legal, start = np.hstack([p >= p.max(1, keepdims=True) / 2 for p in parts]), 0
+    for leaf in trees.leaves(mask_entry(signature, observations)) if mask_inputs(signature) else ():
+        leaf.flat = legal[:, start : (start := start + leaf[0].size)]
+    return observations, legal
 
 
 def _try_out(

@@ -62,7 +62,7 @@ class IQLLearner(OfflineLearner):
         self.model.target.follow(self.settings.tau)
         return report
 
-    def estimate_values(self, observations: Arrays) -> np.ndarray:
+    def estimate_values(self, observations: Arrays) -> np.ndarray:  # type: ignore[override]
         return estimate(self, observations, self.model.value)[:, 0]
 
     def joint_loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

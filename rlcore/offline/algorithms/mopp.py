@@ -121,7 +121,7 @@ class MOPPLearner(ModelBasedLearner):
             actions = torch.cat([self.plan(rows) for rows in states.split(_ROWS_AT_ONCE)])
         return np.asarray(actions.cpu().numpy())
 
-    def estimate_values(self, observations: Arrays) -> np.ndarray:
+    def estimate_values(self, observations: Arrays) -> np.ndarray:  # type: ignore[override]
         states = self.parts["dynamics"].states(observations)
         with torch.no_grad():
             values = torch.cat([self._planned(rows)[1] for rows in states.split(_ROWS_AT_ONCE)])
