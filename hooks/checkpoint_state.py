@@ -15,7 +15,7 @@ from rlcore._base.checks import UsageError, name_of
 from rlcore._persist import archive, migrations, nodes, state, values
 from rlcore._persist.keeper import PartsKeeper
 from rlcore._persist.names import is_ours, tag_of
-from rlcore._runner.seating import Team, rejoin, roster_of
+from rlcore._runner.seating import Team, picker_of, rejoin
 from rlcore.core.context import Run
 from rlcore.core.hook import AbstractHook, walk
 from rlcore.core.policy import AbstractPolicy
@@ -139,7 +139,7 @@ class RunState:
             return
         obstacles = [f"{name} could not be stored." for name in parts.get("lost", ())]
         _require_exact(obstacles, is_exact)
-        pickers = [roster_of(team).picker for team in self._teams]
+        pickers = [picker_of(team) for team in self._teams]
         others = migrations.other_roots(version, pickers, _is_policy_or_hook)
         failures, overruled = self._restore_parts(parts, others)
         # Only now is it known whom the line-up functions had picked. Those get their

@@ -15,14 +15,7 @@ from rlcore.core.context import active
 from rlcore.core.hook import AbstractHook, ComposedHook, check_hook, flatten, walk
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stages import call_with_optional, check_optional
-from rlcore.envs.base import (
-    AbstractEnv,
-    Player,
-    Seat,
-    has_players,
-    known_player,
-    seat_of,
-)
+from rlcore.envs.base import AbstractEnv, Player, Seat, has_players, known_player, seat_of
 
 
 @stored("hooks")
@@ -104,13 +97,11 @@ class MultiAgentHook(Team[AbstractHook], AbstractHook):
                     if dispatch.has_experiment_stages(hook):
                         arrivals.append((player, hook))
         self._regulars += arrivals
-        self._begin(arrivals, agent, whole)
+        for player, hook in arrivals:
+            self._begin(player, hook, agent, whole)
 
-    def _begin(
-        self, seated: list[tuple[Player, AbstractHook]], agent: AbstractPolicy, env: AbstractEnv
-    ) -> None:
-        for player, hook in seated:
-            dispatch.tell(hook, "pre_experiment", _agent_in(agent, (0, player)), env.view(player))
+    def _begin(self, player: Player, part: AbstractHook, agent: Any, env: AbstractEnv) -> None:
+        dispatch.tell(part, "pre_experiment", _agent_in(agent, (0, player)), env.view(player))
 
     def _picker(self) -> object:
         return self.hooks

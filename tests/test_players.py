@@ -15,7 +15,7 @@ from rlcore import (
 )
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.envs import RockPaperScissorsEnv, TicTacToeEnv, make_vec
-from rlcore.hooks import DoEveryNSteps, Evaluate, TotalRewardPerEpisode
+from rlcore.hooks import DoEveryNSteps, Evaluate, MultiAgentHook, TotalRewardPerEpisode
 from tests.loop_parts import Bandit, Count, Recorder, Script, Spans, first_legal, lanes_of, zero
 
 ONE_EPISODE = ["pre_experiment", "pre_episode", "post_episode", "post_experiment"]
@@ -183,3 +183,15 @@ def test_bad_line_ups_are_refused():
         MultiAgentPolicy([zero, zero])
     with pytest.raises(UsageError, match="Run the whole env"):
         run(zero, TicTacToeEnv().view("X"))
+
+
+def test_a_team_lists_its_players_as_a_dict_does():
+    line_up = {"X": RandomPolicy(), "O": RandomPolicy()}
+    fixed, picking = MultiAgentPolicy(line_up), MultiAgentPolicy(lambda: line_up)
+    assert picking and not list(picking)
+    run(picking, TicTacToeEnv())
+    for team in (fixed, picking):
+        assert "X" in team and 0 not in team and len(team) == 2
+        assert dict(team) == dict(team.items()) == line_up and team.values() == [*line_up.values()]
+    hooks = MultiAgentHook({"O": TotalRewardPerEpisode()})
+    assert list(hooks) == ["O"] and "X" not in hooks

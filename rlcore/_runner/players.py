@@ -14,24 +14,16 @@ from rlcore._base.files import PathLike
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved
 from rlcore._runner import dispatch
-from rlcore._runner.seating import Relay, Team, whole_env
+from rlcore._runner.seating import Relay, Team, moving_seats, whole_env
 from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, FunctionPolicy, as_policy, ignores_seats, is_fixed
 from rlcore.core.stages import call_with_optional, check_optional
 from rlcore.envs import spaces
-from rlcore.envs.base import (
-    AbstractEnv,
-    Player,
-    Seat,
-    has_players,
-    movers_of,
-    seat_of,
-)
+from rlcore.envs.base import AbstractEnv, Player, Seat, has_players, seat_of
 from rlcore.envs.vector.base import (
     VectorEnv,
     active_lanes,
     are_players_alike,
-    batch_of,
     has_turn_lanes,
     lane_actions,
     movers_view,
@@ -112,12 +104,17 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
         self._seating.start(env, self._relay)
 
     def plan(self, env: AbstractEnv) -> Any:
-        if not self._seating.waiting:
-            return self._plan_by_hand(env)
+        if self._seating.waiting:
+            seats = self._seating.movers(env, relay := self._relay)
+        else:  # Outside a run, nobody has been seated and no stage is owed.
+            line_up = self._line_up_by_hand(env)
+            relay = Relay(lambda seat: line_up[seat[1]])
+            if not (seats := moving_seats(env)):
+                raise UsageError(f"Nobody is to move in {env!r}; call reset() first.")
         if has_turn_lanes(env):
-            return self._plan_turns(env, self._seating.movers(env, self._relay), self._relay)
+            return self._plan_turns(env, seats, relay)
         actions: dict[Player, Any] = {}
-        for policy, view in self._relay.views(env, self._seating.movers(env, self._relay)):
+        for policy, view in relay.views(env, seats):
             action = dispatch.plan(policy, view)
             if isinstance(env, VectorEnv):
                 if isinstance(action, list):
@@ -151,19 +148,12 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
                 rows[lane] = planned[lane]
         return rows
 
-    def _plan_by_hand(self, env: AbstractEnv) -> Any:
-        """Outside a run, where nobody has been seated and no stage is owed."""
+    def _line_up_by_hand(self, env: AbstractEnv) -> Seated:
         self._require_players(env)
-        if (line_up := self._line_ups.get(seat_of(env)[0])) is None:
-            line_up = self._line_ups[seat_of(env)[0]] = self._pick(env)
-        _require_all(line_up, env)
-        if has_turn_lanes(env):
-            relay = Relay(lambda seat: line_up[seat[1]])
-            return self._plan_turns(env, batch_of(env).moving_seats, relay)
-        actions = {p: dispatch.plan(line_up[p], env.view(p)) for p in movers_of(env)}
-        if not actions:
-            raise UsageError(f"Nobody is to move in {env!r}; call reset() first.")
-        return next(iter(actions.values())) if hasattr(env, "current_player") else actions
+        if (lane := seat_of(env)[0]) not in self._line_ups:
+            self._line_ups[lane] = self._pick(env)
+        _require_all(self._line_ups[lane], env)
+        return self._line_ups[lane]
 
     def prob(self, env: AbstractEnv) -> Any:
         self._require_players(env)
@@ -236,11 +226,8 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
     def _picker(self) -> object:
         return self.policies
 
-    def _begin(
-        self, seated: list[tuple[Player, AbstractPolicy]], agent: AbstractPolicy, env: AbstractEnv
-    ) -> None:
-        for player, policy in seated:
-            policy.pre_experiment(env.view(player))
+    def _begin(self, player: Player, part: AbstractPolicy, agent: object, env: AbstractEnv) -> None:
+        part.pre_experiment(env.view(player))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_met": list(self._met.values()), "_outer": []}

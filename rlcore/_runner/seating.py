@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence
+from typing import Any, Generic, TypeVar
 
 from rlcore._persist.names import stored
 from rlcore._persist.state import Stateful
@@ -32,6 +32,7 @@ from rlcore.envs.vector.base import (
     lane_actions,
 )
 
+T = TypeVar("T")
 P = TypeVar("P", AbstractPolicy, AbstractHook)
 Occupant = Callable[[Seat], Part | None]
 """Gives the policy or hook in a seat, if there is one."""
@@ -56,8 +57,8 @@ class Seating(Stateful):
 
     def movers(self, env: AbstractEnv, relay: Relay) -> list[Seat]:
         """The seats about to act. Any that have only just joined begin their episode."""
-        seats = _movers(env)
-        self._seat(env, [*itertools.filterfalse(self.waiting.__contains__, seats)], relay)
+        seats = moving_seats(env)
+        self._seat(env, [seat for seat in seats if seat not in self.waiting], relay)
         return seats
 
     def pre_act(self, env: AbstractEnv, action: Any, relay: Relay) -> None:
@@ -69,7 +70,7 @@ class Seating(Stateful):
 
     def post_act(self, env: AbstractEnv, relay: Relay) -> None:
         """Tell those that are next or done, and end the episodes of those that leave early."""
-        absent, next_up = _seats(env, are_playing=False), _movers(env)
+        absent, next_up = _seats(env, are_playing=False), moving_seats(env)
         due = {*absent, *next_up}
         seats = [seat for seat, waits in self.waiting.items() if waits and seat in due]
         self.waiting.update(dict.fromkeys(seats, False))
@@ -120,35 +121,47 @@ class Team(Generic[P]):
         self._line_ups: dict[int, dict[Player, P]] = {}
         self._regulars: list[tuple[Player, P]] = []  # Those owed a post_experiment.
 
+    def keys(self) -> KeysView[Player]:
+        """The players: those of the fixed line-up, or else of the first lane's latest one."""
+        picker = self._picker()
+        return (picker if picker and isinstance(picker, dict) else self._line_ups.get(0, {})).keys()
+
+    def items(self) -> list[tuple[Player, Any]]:
+        """Each player, with what is in its seat."""
+        return [(player, self[player]) for player in self]  # type: ignore[index]
+
+    def values(self) -> list[Any]:
+        """What is in each seat."""
+        return [part for _, part in self.items()]
+
+    def __iter__(self) -> Iterator[Player]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __bool__(self) -> bool:
+        return True  # Also before its first line-up.
+
     def _picker(self) -> object:
         """The fixed line-up, or the function that picks one."""
         raise NotImplementedError
 
-    def _begin(
-        self, seated: list[tuple[Player, P]], agent: AbstractPolicy, env: AbstractEnv
-    ) -> None:
-        """Give each its `pre_experiment`."""
+    def _begin(self, player: Player, part: P, agent: AbstractPolicy, env: AbstractEnv) -> None:
+        """Give the part in a player's seat its `pre_experiment`."""
         raise NotImplementedError
 
 
-class Roster(NamedTuple):
-    """A team's line-up or its function, those seated now, and those owed a `post_experiment`."""
-
-    picker: object
-    seated: list[Part]
-    regulars: list[Part]
-
-
-def roster_of(team: Team[Any]) -> Roster:
-    """Who plays for `team`."""
-    seated = [part for line_up in team._line_ups.values() for part in line_up.values()]
-    return Roster(team._picker(), seated, [part for _, part in team._regulars])
+def picker_of(team: Team[Any]) -> object:
+    """A team's fixed line-up, or the function that picks one."""
+    return team._picker()
 
 
 def rejoin(team: Team[Any], agent: AbstractPolicy, env: AbstractEnv) -> bool:
     """On a resume, set up those that a function had picked by then. Were there any?"""
     late = [] if isinstance(team._picker(), dict) else team._regulars
-    team._begin(late, agent, env)
+    for player, part in late:
+        team._begin(player, part, agent, env)
     return bool(late)
 
 
@@ -184,12 +197,18 @@ class Relay:
 
     def views(self, env: AbstractEnv, seats: Sequence[Seat]) -> Iterator[tuple[Any, Any]]:
         """Each occupant with its player's view; on lanes, active where it holds the seat."""
+        memo: dict[object, Any] = {}
         for part, player, lanes in self.groups(seats):
             view: Any = env.view(player)
             if has_lanes(env):
                 view.active[:] = False
                 view.active[lanes] = True
-            yield part, view
+            if self.agent_of is None:  # A hook may change the game between two seats.
+                vars(view)["_memo"] = memo
+            try:
+                yield part, view
+            finally:
+                vars(view).pop("_memo", None)
 
     def tell(self, part: Part, name: str, view: AbstractEnv, *action: object) -> None:
         """Pass a stage on to one occupant."""
@@ -206,6 +225,19 @@ class Relay:
         if (part := self.occupant(seat)) is not None:
             view = (env[seat[0]] if isinstance(env, VectorEnv) else env).view(seat[1])
             tell(part, name, self.agent_of and self.agent_of(seat), view)
+
+
+def once_for_all_seats(method: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """Have a policy's method of a view run once for all the seats that a stage goes round."""
+
+    @functools.wraps(method)
+    def once(self: object, view: AbstractEnv) -> Any:
+        memo, key = vars(view).get("_memo", {}), (self, method)
+        if key not in memo:
+            memo[key] = method(self, view)
+        return memo[key]
+
+    return once
 
 
 def whole_env(env: AbstractEnv) -> AbstractEnv:
@@ -227,7 +259,7 @@ def _own_action(view: Any, game: Any, action: Any) -> Any:
 def _seats(env: Any, are_playing: bool) -> list[Seat]:
     """The seats whose players are in the game, or else those that have left or have yet to join."""
     if not has_lanes(env):
-        lane, playing = seat_of(env)[0], env.active_players()
+        lane, playing = seat_of(env)[0], set(env.active_players())
         return [(lane, player) for player in env.players() if (player in playing) == are_playing]
     return [
         (lane, player)
@@ -236,7 +268,8 @@ def _seats(env: Any, are_playing: bool) -> list[Seat]:
     ]
 
 
-def _movers(env: Any) -> list[Seat]:
+def moving_seats(env: Any) -> list[Seat]:
+    """The seats whose actions the next `act` takes."""
     if not has_lanes(env):
         return [(seat_of(env)[0], player) for player in movers_of(env)]
     return batch_of(env).moving_seats if has_turn_lanes(env) else _seats(env, are_playing=True)

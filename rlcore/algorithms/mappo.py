@@ -7,7 +7,8 @@ import dataclasses
 from torch import nn
 
 from rlcore._base.checks import UsageTypeError
-from rlcore.algorithms.base import Algorithm, configured_by
+from rlcore.algorithms.base import configured_by
+from rlcore.algorithms.joint import TeamAgent
 from rlcore.algorithms.ppo import ACTIONS, PPOLearner, PPOSettings
 from rlcore.algorithms.team import RememberingTeamPolicy, TeamPolicy, team_actor, team_spaces
 from rlcore.data.schedules import Rate
@@ -40,7 +41,7 @@ class MAPPOLearner(PPOLearner):
         return team_actor(self, self.action_distribution.size, 0.01, self.settings.observer)
 
 
-class MAPPO(Algorithm[LearnedPolicy[MAPPOLearner]]):
+class MAPPO(TeamAgent[LearnedPolicy[MAPPOLearner]]):
     """Multi-agent PPO, for players with the same spaces. It takes every seat it is given.
 
     `predict` and `value` go by dicts of players. Its keywords are those of `MAPPOSettings`.

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlcore._base import trees
-from rlcore._base.trees import Arrays
 from rlcore._persist.names import stored
 from rlcore.algorithms.base import configured_by
 from rlcore.algorithms.dqn import QSettings, sampler_of
-from rlcore.algorithms.joint import JointAgent, as_players, joint_spaces
-from rlcore.algorithms.team import TeamPolicy, team_actor
+from rlcore.algorithms.joint import JointAgent, joint_spaces
+from rlcore.algorithms.team import TeamPolicy, as_players, own_part, team_actor
 from rlcore.learning import Dueling, Learner, Network, Target, encoder, mlp
 from rlcore.learning.learner import estimate
 from rlcore.learning.losses import best_value, td_target, value_of
@@ -88,13 +87,14 @@ class TeamQLearner(Learner):
         self.steps += len(batch)
         if self.model.inputs.normalizes:
             present = batch.observations["present"].T.ravel().astype(bool)
-            self.model.inputs.observe(trees.take(as_players(batch.observations), present))
+            seen = as_players(batch.observations)
+            self.model.inputs.observe(seen | trees.take(own_part(seen), present))
         if self.steps % self.settings.target_update_interval < len(batch):
             for target in (self.model.target, self.model.target_mixer):
                 target.follow(self.settings.tau)
 
     def prepare(self, batch: Batch) -> Batch:
-        """Rewards and discounts have a row for each step; the rest, for each player and step."""
+        """What all players share has a row for each step; the rest, for each player and step."""
         players, ready = len(self.spaces.players), Batch(**vars(batch))
         if batch.discounts is None:
             ready.discounts = np.where(batch.terminated, 0.0, self.settings.gamma)
@@ -130,7 +130,6 @@ class TeamQLearner(Learner):
 
     def estimate_values(self, observations: Any, legal: Any = None) -> np.ndarray:
         """The team's value, if every player takes its best action. `legal` has each one's mask."""
-        joint: Arrays = {k: v for k, v in observations.items() if k not in ("own", "seat")}
         rows, players = len(observations["seat"]), len(self.spaces.players)
         present = torch.ones(rows, players, device=self.device)
         everything = np.ones((rows, self.spaces.n_actions), bool)
@@ -140,14 +139,13 @@ class TeamQLearner(Learner):
             best = best_value(self.model.actor(seen), self.tensor(np.concatenate(each)))
             return _mixed(self.model.mixer, best, seen, present)
 
-        return estimate(self, as_players(joint), team_value)
+        return estimate(self, as_players(observations), team_value)
 
 
 def _mixed(mixer: nn.Module, own: Tensor, seen: Any, present: Tensor) -> Tensor:
     """The team's value from a row for each player and step. One that is absent adds nothing."""
     steps, players = present.shape
-    state = trees.tree_map(lambda rows: rows[:steps], seen)
-    total: Tensor = mixer(own.reshape(players, steps).T * present, state)
+    total: Tensor = mixer(own.reshape(players, steps).T * present, seen)
     return total
 
 

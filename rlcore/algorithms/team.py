@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.spaces import Dict, Discrete, Tuple
 from torch import Tensor, nn
@@ -12,16 +13,20 @@ from torch import Tensor, nn
 from rlcore._base import trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import stored
+from rlcore._runner.seating import once_for_all_seats
 from rlcore.data.signature import SpacesLike, as_rows, has_rows
 from rlcore.envs import as_env
 from rlcore.envs.adapters.foreign import copies_will_be_reset
-from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, has_lanes, has_players
 from rlcore.envs.spaces import AnySpace, infer, placeholder, stack
 from rlcore.learning import Learner, Network, Pick, encoder, mlp
+from rlcore.learning.export.greedy import learners_network, network_of
 from rlcore.learning.inputs import example_inputs
 from rlcore.learning.networks import output_width
 from rlcore.policies import LearnedPolicy, Spaces
+from rlcore.policies.explorers import Mask
 from rlcore.policies.learned import L
+from rlcore.policies.picking import Picker
 from rlcore.policies.remembering import RememberingPolicy
 
 
@@ -94,16 +99,40 @@ class TeamPolicy(LearnedPolicy[L]):
         return Spaces(Dict(list(fields.items())), env.action_space())
 
     def observe(self, env: Any) -> Any:
+        shared, seat = self._shared_in(env), self.spaces.players.index(env.player)
+        seats = np.full(env.n if has_lanes(env) else 1, seat)
+        return {"own": shared["all"][seat], "all": shared["all"], "seat": seats} | shared
+
+    @once_for_all_seats
+    def _shared_in(self, env: Any) -> dict[str, Any]:
+        """The fields that are the same for every seat."""
         game, players, lanes = env.game, self.spaces.players, has_lanes(env)
-        present, own = players if lanes else game.active_players(), self._fields["own"]
+        present, own = set(players if lanes else game.active_players()), self._fields["own"]
         everyone = [
             game.state(p) if p in present or game.is_done(p) else placeholder(own) for p in players
         ]
-        seat = players.index(env.player)
-        parts = {"own": everyone[seat], "all": everyone, "seat": [seat] * env.n if lanes else seat}
-        if "global" in self._fields:
-            parts["global"] = game.global_state()
-        return as_rows(self.spaces.state, parts, lanes)
+        parts = {"all": everyone} | (
+            {"global": game.global_state()} if "global" in self._fields else {}
+        )
+        return {key: as_rows(self._fields[key], part, lanes) for key, part in parts.items()}
+
+    @once_for_all_seats
+    def _everyones_outputs(self, env: Any) -> list[np.ndarray]:
+        shared, players = self._shared_in(env), len(self.spaces.players)
+        rows = np.tile(np.arange(env.n if has_lanes(env) else 1), players)
+        return np.split(
+            self.learner.outputs(as_players(shared) | trees.take(shared, rows)), players
+        )
+
+    def _outputs_in(self, env: Any) -> np.ndarray:
+        if env.game.dynamic_style is SEQUENTIAL:
+            return super()._outputs_in(env)
+        return self._everyones_outputs(env)[self.spaces.players.index(env.player)]
+
+    def choose(self, observations: Any, mask: Mask, pick: Picker) -> Any:
+        if pick.env is None:
+            return super().choose(observations, mask, pick)
+        return pick(self._outputs_in(pick.env), mask)
 
     def predict(
         self, observation: object, mask: Mapping[Any, object] | None = None, greedy: bool = True
@@ -156,6 +185,28 @@ class TeamPolicy(LearnedPolicy[L]):
 
 class RememberingTeamPolicy(TeamPolicy[L], RememberingPolicy[L]):
     """Keeps a memory for each player."""
+
+    choose, _outputs_in = RememberingPolicy.choose, RememberingPolicy._outputs_in
+
+
+network_of.register(TeamPolicy, lambda policy: learners_network(policy.learner))
+
+
+def as_players(shared: Any) -> Any:
+    """Add each player's own fields to a team's rows: all of the first player's, then the next's."""
+    players, steps = len(shared["all"]), len(next(trees.leaves(shared["all"])))
+    own = {"own": trees.concatenate(shared["all"]), "all": shared["all"]}
+    return own | {"seat": np.arange(players).repeat(steps)} | shared_part(shared)
+
+
+def own_part(observations: Any) -> Any:
+    """The fields that differ from seat to seat."""
+    return {key: observations[key] for key in ("own", "seat")}
+
+
+def shared_part(observations: Any) -> Any:
+    """The fields that are the same for every seat."""
+    return {key: observations[key] for key in ("all", "global") if key in observations}
 
 
 def team_spaces(env: SpacesLike, name: str, alone: str) -> Spaces:

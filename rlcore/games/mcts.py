@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import random
 from collections.abc import Callable, Hashable, Sequence
@@ -18,7 +19,7 @@ from rlcore.core.policy import AbstractPolicy
 from rlcore.data.trajectories import Rollout
 from rlcore.envs import chance
 from rlcore.envs.base import AbstractEnv, Player, ask
-from rlcore.envs.queries import mask_of, seats
+from rlcore.envs.queries import seats
 from rlcore.games.league import League
 from rlcore.games.positions import (
     movers,
@@ -285,12 +286,16 @@ class _SearchTree:
     def _best_action_value(self, game: AbstractEnv, player: Player) -> float:
         if (values := getattr(self.agent, "action_values", None)) is None:
             return math.nan
-        return float(np.max(values(ask(game.state, player), mask_of(game, player))))
+        return float(
+            np.max(values(ask(game.state, player), ask(game.legal_action_space_mask, player)))
+        )
 
     def _state_value(self, game: AbstractEnv, player: Player) -> float:
         if (value := getattr(self.agent, "value", None)) is None:
             return math.nan
-        return float(value(ask(game.state, player)))
+        state, mask = ask(game.state, player), ask(game.legal_action_space_mask, player)
+        takes_mask = "mask" in inspect.signature(value).parameters
+        return float(value(state, mask=mask) if takes_mask else value(state))
 
 
 def _key_of(moves: Sequence[object]) -> Hashable:

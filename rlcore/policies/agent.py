@@ -293,8 +293,12 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             learner.observe(batch)
             self._learn(learner)
 
-    def _close(self, env: Any) -> tuple[Batch, Sequence[Seat]]:
-        """The transitions that this step completes, and whose they are."""
+    def _close(self, env: Any, following: Any = None) -> tuple[Batch, Sequence[Seat]]:
+        """The transitions that this step completes, and whose they are.
+
+        Args:
+            following: The next observations, if the caller has read them already.
+        """
         seat = seat_of(env)
         observations, actions, mask, notes = step = self._open.pop(seat[1])
         if seat[1] is not None and is_turn_view(env):  # In other lanes it still waits for its turn.
@@ -303,7 +307,9 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         terminated = np.array(env.is_terminated(), bool, ndmin=1)
         truncated = np.array(env.is_truncated(), bool, ndmin=1)
         policy = self.policy
-        following = policy.observe(env) if isinstance(policy, LearnedPolicy) else _observations(env)
+        if following is None:
+            is_learned = isinstance(policy, LearnedPolicy)
+            following = policy.observe(env) if is_learned else _observations(env)  # type: ignore[attr-defined]
         legal = self._masks(env) if is_masked(env) else None
         batch = Batch(observations, actions, rewards, following, terminated, truncated, mask, legal)
         if notes is not None:
