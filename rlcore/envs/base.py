@@ -280,7 +280,11 @@ class AbstractEnv(ExperienceSource, Seeded):
 
     def _with_chance(self, call: Callable[[], object], is_reset: bool) -> object:
         """Make a call of `act` or `reset`, and take the chance turns after it if that is wanted."""
-        self._ledger.step = None
+        ledger = self._ledger
+        if ledger.awaits_pass:
+            ledger.step, ledger.opening, ledger.awaits_pass = ledger.opening, None, False
+            return None
+        ledger.step = None
         if (choose := chance.chooser.get()) is None:
             if hasattr(self, "current_player"):
                 return call()
@@ -291,7 +295,7 @@ class AbstractEnv(ExperienceSource, Seeded):
         try:
             result = call()
             if is_reset:
-                draws.after_reset(lambda: self._ledger, call)
+                draws.after_reset(self._ledger)
             else:
                 draws.after_move(self._ledger)
         finally:
@@ -320,6 +324,16 @@ QUERIES = tuple(
 )
 """The methods that a game answers for each player."""
 _NOT_METHODS = staticmethod, classmethod, property
+_BEFORE_PASS: dict[str, Callable[..., object]] = {
+    **dict.fromkeys(("is_terminated", "is_truncated", "is_done"), lambda *_: False),
+    **dict.fromkeys(("state", "global_state", "info", "as_text"), lambda _, ended, *__: ended()),
+    "information_state": lambda game, ended, *_: ("over", ended()),
+    "current_player": lambda game, _: next(iter(game.players()), None),
+    "active_players": lambda game, _: game.players(),
+    "legal_action_space": lambda game, _, *p: AbstractEnv.legal_action_space(game, *p),
+    "legal_action_space_mask": lambda game, _, *p: AbstractEnv.legal_action_space_mask(game, *p),
+}
+"""What a game that chance ended in its opening answers until the pass. See `chance.until_pass`."""
 
 
 def _track(cls: type[AbstractEnv]) -> None:
@@ -370,11 +384,14 @@ def _track(cls: type[AbstractEnv]) -> None:
         methods["reset"] = tracked_reset
     if cls._has_chance:
         methods["reward"] = chance.whole_steps(cls.reward, lambda game: ledger_of(game).step)
+        for name, answer in _BEFORE_PASS.items():
+            if hasattr(cls, name):
+                methods[name] = chance.until_pass(getattr(cls, name), answer, attrgetter("_ledger"))
     for name, method in methods.items():
         written = inspect.getattr_static(cls, name)
         is_tracked = getattr(written, "tracked", None) is written
         is_method = hasattr(written, "__get__") and not isinstance(written, _NOT_METHODS)
-        if is_method and not is_tracked and written is not vars(AbstractEnv)[name]:
+        if is_method and not is_tracked and written is not vars(AbstractEnv).get(name):
             vars(method).update(tracked=method, written=getattr(cls, name))
             setattr(cls, name, method)
 

@@ -2,13 +2,15 @@
 
 Played by hand, a game shows its chance turns. Whatever drives it for others (a run, a lane, a
 wrapper) sets a chooser, and `act` and `reset` then go on until a player is to move.
+
+An episode needs a step. So a game that chance ends before anyone has moved seems to go on until the
+first player has passed: any action will do, and it is paid what the opening paid.
 """
 
 from __future__ import annotations
 
 import enum
 import functools
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -44,7 +46,6 @@ class Own(enum.Enum):
 
 
 chooser: ContextVar[Chooser | Own | None] = ContextVar("chooser", default=None)
-_REDEALS = 1_000
 
 
 class Game(Protocol):
@@ -106,23 +107,13 @@ class Draws:
         if owed or self.is_due():
             ledger.step = self._paid_on_top(self._with_latest(owed or {}))
 
-    def after_reset(self, ledger: Callable[[], Ledger], reset: Callable[[], object]) -> None:
+    def after_reset(self, ledger: Ledger) -> None:
         """Take the opening's turns. No step holds them, so the first move is paid for them."""
-        for _ in range(_REDEALS):
-            if not self.is_due():
-                return
-            paid = self._paid_on_top({})
-            if self.choose is not Own.GENERATOR or not self.game.is_done():
-                ledger().opening, ledger().step = paid, dict.fromkeys(paid, 0.0)
-                return
-            warnings.warn(
-                f"Chance ended an episode of {self.game!r} before anyone had moved. An episode "
-                "needs a step, so it is dealt again, and its rewards are not counted. To count "
-                "them, end the game after a move, such as a pass.",
-                stacklevel=1,
-            )
-            reset()
-        raise UsageError(f"Chance ends {self.game!r} before anyone moves. Give a player a turn.")
+        if self.is_due():
+            ledger.opening = self._paid_on_top({})
+            ledger.step = dict.fromkeys(ledger.opening, 0.0)
+            if self.game.is_done():
+                ledger.awaits_pass = True
 
     def _paid_on_top(self, paid: dict[Hashable, float]) -> dict[Hashable, float]:
         for _ in range(limits.CHANCE_TURNS):
@@ -172,5 +163,27 @@ def whole_steps(
             player = self.current_player()
             player = next(iter(step)) if player is CHANCE else player
         return step[player] if player in step else reward(self, *args, **kwargs)
+
+    return method
+
+
+Query = Callable[..., Any]
+
+
+def until_pass(query: Query, answer: Query, ledger_of: Callable[[Any], Ledger]) -> Query:
+    """A game's `query`, made to give `answer(game, ended, *args)` while it awaits a pass.
+
+    `ended()` gives the query's own answer, for which the game knows that it is over.
+    """
+
+    @functools.wraps(query)
+    def method(self: Any, /, *args: Hashable, **kwargs: Hashable) -> object:
+        if not (ledger := ledger_of(self)).awaits_pass:
+            return query(self, *args, **kwargs)
+        ledger.awaits_pass = False
+        try:
+            return answer(self, lambda: query(self, *args, **kwargs), *args, *kwargs.values())
+        finally:
+            ledger.awaits_pass = True
 
     return method

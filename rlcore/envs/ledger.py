@@ -14,7 +14,7 @@ from rlcore._persist.names import stored
 from rlcore._persist.state import Stateful
 
 
-@stored("since_move", "before_first_move", "last_action", "step", "opening")
+@stored("since_move", "before_first_move", "last_action", "step", "opening", "awaits_pass")
 class Ledger(Stateful):
     """One episode's rewards by player."""
 
@@ -22,12 +22,15 @@ class Ledger(Stateful):
     """What the latest step paid in all, if it held chance turns."""
     opening: dict[Hashable, float] | None = None
     """What the chance turns before the first move paid, until that move."""
+    awaits_pass = False
+    """Whether those turns ended the game, so that the first move is only a pass."""
 
     def __init__(self) -> None:
         self.since_move: dict[Hashable, float] = {}
         self.before_first_move: dict[Hashable, float] = {}
         self.last_action: Any = None
         self.step = self.opening = None
+        self.awaits_pass = False
 
     def record(
         self, movers: Sequence[Hashable], paid: dict[Hashable, float], action: object

@@ -21,7 +21,7 @@ from rlcore._base import limits, seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist import state
 from rlcore.envs.adapters.foreign import copies_will_be_reset
-from rlcore.envs.base import AbstractEnv, Player, ask, has_lanes, layers_of, ledger_of, seat_of
+from rlcore.envs.base import AbstractEnv, Player, ask, has_lanes, layers_of, seat_of
 from rlcore.envs.queries import for_player, require_methods, seats
 from rlcore.envs.spaces import Choices
 from rlcore.games.positions import action_of, branches, knowledge, movers, moves_of, rewards_of
@@ -254,12 +254,9 @@ class Tree:
         for layer in layers_of(root):
             if isinstance(layer, AbstractEnv):
                 vars(layer).pop("rng", None)  # A draw will then show, as it makes a new one.
-        places, unseen = {player: seat for seat, player in enumerate(self.players)}, []
-        for game, node in self._outcomes(root, functools.partial(_reset_copy, root), nodes, 0):
-            # The first move is paid for the opening, if there is one.
-            owed = ledger_of(game.unwrapped).opening if game.is_done() else None
-            returns = [(owed or {}).get(player, 0.0) for player in self.players]
-            unseen.append((game, node, returns, [0] * len(places)))
+        places = {player: seat for seat, player in enumerate(self.players)}
+        starts = self._outcomes(root, functools.partial(_reset_copy, root), nodes, 0)
+        unseen = [(game, node, [0.0] * len(places), [0] * len(places)) for game, node in starts]
         unseen.reverse()
         while unseen:
             game, node, returns, played = unseen.pop()

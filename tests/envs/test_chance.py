@@ -13,6 +13,7 @@ from rlcore import (
     StopAfterNSteps,
     current_run,
     evaluate,
+    fit,
     run,
 )
 from rlcore._base.checks import UsageError
@@ -27,6 +28,7 @@ from rlcore.envs import (
     to_gymnasium,
     to_pettingzoo,
 )
+from rlcore.games import CFR, MCTS, Minimax, exploitability
 from rlcore.hooks import Checkpoint, Evaluate, MultiAgentHook, TotalRewardPerEpisode
 from rlcore.wrappers import (
     AbstractEnvWrapper,
@@ -222,15 +224,58 @@ def test_a_run_with_evaluations_and_a_resume_is_the_plain_run(build, stop, tmp_p
     assert returns(40, Evaluate(every=3, episodes=1), Checkpoint(tmp_path)) == returns(40)
 
 
-def test_a_game_that_ends_before_any_move_is_dealt_again_with_a_warning():
-    class Natural(Script):
-        def is_terminated(self, player=None):
-            return self.picks[:1] == [0] or super().is_terminated()
+class Natural(Script):
+    """A quarter of the deals end the game, and pay 1. In the others, action 0 is the only one."""
 
-    with pytest.warns(UserWarning, match="before anyone had moved"):
-        assert set(evaluate(lambda env: 0, Natural("?0"), 20, seed=0).returns[0]) == {12}
-    with pytest.warns(match="dealt again"), pytest.raises(UsageError, match="before anyone moves"):
-        run(RandomPolicy(), Script("?"))
+    def __init__(self):
+        super().__init__("?00")
+
+    def is_terminated(self, player=None):
+        return self.picks[:1] == [0] or len(self.picks) == 2
+
+    def legal_action_space(self, player=None):
+        return [] if self.is_terminated() else [0]
+
+    def state(self, player=None):
+        return 2 if self.is_terminated() else 1
+
+    def information_state(self, player):
+        return 0
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        Natural,
+        lambda: make_vec(Natural, 3),
+        lambda: MaxTimeoutEnv(Natural(), 5),
+        lambda: to_pettingzoo(Natural()),
+    ],
+)
+def test_a_game_that_chance_ends_before_any_move_counts_and_takes_a_pass(build):
+    result = evaluate(RandomPolicy(), build(), 200, seed=0)
+    assert set(result.returns[0]) == {1, 12} and set(result.lengths) == {1}
+    assert result.mean[0] == pytest.approx(0.25 * 1 + 0.75 * 12, abs=1)
+
+
+def test_such_a_game_is_checked_solved_searched_and_resumed(tmp_path):
+    def returns(policy, steps, *hooks):
+        hook = TotalRewardPerEpisode(player=0)
+        run(policy, Natural(), StopAfterNSteps(steps), [hook, *hooks], seed=0)
+        return hook.rewards
+
+    check_env(Natural())
+    fit(solver := CFR(Natural()), Natural(), StopAfterNSteps(1))
+    assert exploitability(solver, Natural()) == exploitability(RandomPolicy(), Natural()) == 0
+    returns(solver, 7, Checkpoint(tmp_path))
+    whole = returns(solver, 20, Checkpoint(tmp_path))
+    assert whole == returns(MCTS(3), 20) == returns(Minimax(), 20) and set(whole) == {1, 12}
+
+
+def test_the_pass_shows_the_state_that_the_game_ended_in():
+    seen = set()
+    run(lambda view: seen.add(view.state()) or 0, Natural(), StopAfterNEpisodes(30), seed=0)
+    assert seen == {1, 2}
 
 
 @pytest.mark.parametrize(

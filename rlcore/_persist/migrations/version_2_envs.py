@@ -144,6 +144,7 @@ MIGRATION = Migration(
     removed=("MoverLanes", "WrappedLanes", *_LANES, *_WRAPPERS),
     added={
         "GymnasiumBackend": ["reset_keys"],
+        "Ledger": ["awaits_pass"],
         "VectorEnv": ["batch", "backend"],
         "AbstractEnvWrapper": ["batch"],
     },
