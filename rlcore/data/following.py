@@ -7,8 +7,6 @@ from typing import Any, ClassVar
 
 from rlcore.data.validation import per_class
 
-_ABSENT = object()
-
 
 class FromSettings:
     """An attribute of a `Follower` that reads a setting, until the part is given its own value.
@@ -61,36 +59,32 @@ class Follower:
         return ()
 
 
-def follow(whole: object, settings: Any, first: object = None) -> None:
-    """Have a part, and those within it, follow the settings that they were built from.
+def follow(whole: object, settings: Any, first: object = None) -> set[str]:
+    """Have a part, and those within it, follow the settings. Return the names that they follow.
 
-    An attribute follows a setting if it has that setting's value, or is None.
+    An attribute starts to follow a setting if it has that setting's value, or is None.
 
     Args:
         first: `settings` as they began. A part that follows a copy of those moves over too.
     """
-    for part in parts_of(whole):
-        if isinstance(part, Follower):
-            _follow(part, settings, first)
+    parts = (part for part in parts_of(whole) if isinstance(part, Follower))
+    return {name for part in parts for name in _follow(part, settings, first)}
 
 
-def _follow(part: Follower, settings: Any, first: object) -> None:
+def _follow(part: Follower, settings: Any, first: object) -> list[str]:
     own, attributes = vars(part), _attributes_of(type(part))
-    is_settled = part._followed is None or part._followed is settings
+    has_other_settings = part._followed is not None and part._followed is not settings
     for attribute in attributes:
-        if attribute.name not in own and is_settled:
-            continue
-        value = getattr(part, attribute.name)
-        sources = [settings] if attribute.name in own else [settings, first]
-        matches = value is None or value in [
-            getattr(s, attribute.setting, _ABSENT) for s in sources
-        ]
-        if matches and hasattr(settings, attribute.setting):
-            own.pop(attribute.name, None)
-        else:
-            own[attribute.name] = value
+        if attribute.name in own or has_other_settings:
+            sources = [settings] if attribute.name in own else [settings, first]
+            accepted = [None, *(getattr(source, attribute.setting, None) for source in sources)]
+            value = own[attribute.name] = getattr(part, attribute.name)
+            if hasattr(settings, attribute.setting) and value in accepted:
+                del own[attribute.name]
+    followed = [attribute.setting for attribute in attributes if attribute.name not in own]
     part._followed = settings
-    part._sole_source = None if any(each.name in own for each in attributes) else settings
+    part._sole_source = settings if len(followed) == len(attributes) else None
+    return followed
 
 
 def parts_of(part: object) -> Iterator[object]:
@@ -98,16 +92,6 @@ def parts_of(part: object) -> Iterator[object]:
     yield part
     for inner in part._inner_parts() if isinstance(part, Follower) else ():
         yield from parts_of(inner)
-
-
-def followed_by(whole: object) -> set[str]:
-    """The names of the settings that a part, and those within it, read now."""
-    return {
-        attribute.setting
-        for part in parts_of(whole)
-        for attribute in _attributes_of(type(part))
-        if attribute.name not in vars(part)
-    }
 
 
 @per_class

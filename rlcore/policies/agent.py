@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -25,7 +25,7 @@ from rlcore.data.following import Follower, FromSettings
 from rlcore.data.samplers import PrioritizedSampler
 from rlcore.data.schedules import SCHEDULES, rate_at
 from rlcore.data.signature import Spaces, action_rows, as_rows
-from rlcore.data.trajectories import AbstractTrajectory, Mirror, OneStep, draw_through
+from rlcore.data.trajectories import AbstractTrajectory, OneStep, draw_through
 from rlcore.envs import masks
 from rlcore.envs.base import (
     AbstractEnv,
@@ -47,23 +47,8 @@ from rlcore.policies.controller import Controller
 from rlcore.policies.fitting import DatasetFitting, shaped
 from rlcore.policies.guarded import GuardedController
 from rlcore.policies.learned import LearnedPolicy, LearnerLike, not_finite_error
-from rlcore.policies.settings import connect_parts, values_before_runs
+from rlcore.policies.settings import give_to_parts, values_before_runs
 from rlcore.policies.views import independent, view_of, viewing
-
-
-@runtime_checkable
-class Descending(Protocol):
-    """A learner that takes gradient steps."""
-
-    def _gradient_norm(self) -> float | None: ...
-
-
-@runtime_checkable
-class Mirroring(Protocol):
-    """A learner that may want replay's observations on its own device."""
-
-    def _replay_mirror(self) -> Mirror | None: ...
-
 
 P = TypeVar("P", bound=AbstractPolicy, default=Any, covariant=True)
 
@@ -135,7 +120,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     def _connect_parts(self) -> None:
         """Have the present parts follow the settings. A user may have replaced one since."""
         if "policy" in vars(self) and (settings := self._settings_now()) is not None:
-            connect_parts(self, self._learner, settings)
+            give_to_parts(self, self._learner, settings)
 
     def _start_learning(self) -> None:
         self._connect_parts()
@@ -223,7 +208,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         epsilon = getattr(getattr(self.policy, "explorer", None), "epsilon", None)
         if isinstance(epsilon, (float, int, *SCHEDULES)):
             numbers["epsilon"] = rate_at(epsilon, getattr(learner, "steps", 0))
-        if isinstance(learner, Descending):
+        if hasattr(learner, "_gradient_norm"):
             numbers["grad_norm"] = learner._gradient_norm()
         return {k: float(v) for k, v in numbers.items() if isinstance(v, int | float)}
 
@@ -235,20 +220,20 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             self._outer.append(self._open)
             self._open, self._run_began = {}, getattr(self._learner, "steps", 0)
             self.trajectory.pre_experiment(env)
-            learner = self._learner
-            mirror = learner._replay_mirror() if isinstance(learner, Mirroring) else None
-            draw_through(self.trajectory, mirror)
+            mirror = getattr(self._learner, "_replay_mirror", None)
+            draw_through(self.trajectory, mirror and mirror())
             self.trajectory.cut()  # In case this run is nested in another of ours.
             self.policy.pre_experiment(env)
             self._is_asked_by_loop = self._runs_only_our_code()
 
     def _runs_only_our_code(self) -> bool:
-        """Whether the loop calls this agent itself, and no user's class takes part in a plan."""
-        run, parts = active.run, (self, self.policy, self._learner)
-        is_stock = all(is_ours(type(part)) for part in parts) and type(self.policy) is LearnedPolicy
-        replaced = {"plan", "pre_act", "choose", "outputs"}
-        is_stock = is_stock and all(replaced.isdisjoint(vars(part)) for part in parts)
-        return is_stock and run is not None and run.policy is self
+        """Whether the loop calls this agent itself, and no user's code takes part in a plan."""
+        replaceable = {"plan", "pre_act", "choose", "outputs"}
+        parts = self, self.policy, self._learner
+        is_stock = all(
+            is_ours(type(p)) and replaceable.isdisjoint(getattr(p, "__dict__", ())) for p in parts
+        )
+        return is_stock and active.run is not None and active.run.policy is self
 
     def pre_episode(self, env: AbstractEnv) -> None:
         if not self._is_fixed:
@@ -270,7 +255,6 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             notes = None if self._learner is None else self._learner.note(env, None)
         if (seen := self.__dict__.pop("_seen", None)) and self._is_asked_by_loop:
             observations, mask = seen
-            mask = None if mask is None else mask.copy()  # The env may change its own in place.
         else:
             observe = policy.observe if isinstance(policy, LearnedPolicy) else _observations
             observations = observe(env)
@@ -365,7 +349,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             self._learn(learner)
         self.policy.post_experiment(env)
         if ends_well and run is not None and run.parent is None and run.progress in (None, 1):
-            self._say_once(idle.why_nothing_was_learned(self, learner, self._run_began))
+            self._say_once(idle.why_nothing_was_learned(self, self._run_began))
 
     def _say_once(self, message: str | None) -> None:
         if message is not None and (gist := message[:20]) not in self._warned_of:

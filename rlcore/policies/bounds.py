@@ -58,8 +58,3 @@ def legal_bounds(env: AbstractEnv) -> Bounds | None:
         return None
     legal = env.legal_action_space()
     return bounds_of(env.action_space(), legal if has_lanes(env) else [legal])
-
-
-def within_legal(env: AbstractEnv, actions: np.ndarray) -> np.ndarray:
-    """A batch of continuous actions, each moved to the nearest that is legal now."""
-    return actions if (bounds := legal_bounds(env)) is None else bounds.clip(actions)

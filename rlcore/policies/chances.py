@@ -1,4 +1,4 @@
-"""Helpers for the policies' `prob` methods."""
+"""The legal choices in an env, and other helpers for the policies' `prob` methods."""
 
 from __future__ import annotations
 
@@ -21,14 +21,26 @@ def for_movers(prob: Callable[[AbstractEnv], Any], game: AbstractEnv) -> Any:
     return {player: prob(game.view(player)) for player in movers_of(game)}
 
 
+def choices_in(env: Any, is_mixed: bool) -> np.ndarray | None:
+    """A copy of the mask with a row for each lane, in which each part of each row has a choice."""
+    if (mask := mixed_masks_of(env) if is_mixed else choices_of(env)) is None:
+        return None
+    if is_mixed:
+        stuck = ~masks.has_choice(env.action_space(), mask)
+        if (stuck & (env.active if has_lanes(env) else True)).any():
+            raise masks.empty_mask_error()
+        mask = mask | stuck[:, None]
+    return np.array(mask, ndmin=2)
+
+
 def allowed_in(env: Any) -> np.ndarray:
     """The mask, with a row for each lane, even where all is legal."""
     space = env.action_space()
     if not (size := sum(masks.choice_sizes(space))):
         raise UsageError(f"prob gives the chances of discrete actions, and these are {space}.")
-    if (mask := (mixed_masks_of if masks.is_mixed(space) else choices_of)(env)) is None:
+    if (mask := choices_in(env, masks.is_mixed(space))) is None:
         return np.ones((env.n if has_lanes(env) else 1, size), bool)
-    return np.array(mask, ndmin=2)
+    return mask
 
 
 def evenly(space: AnySpace, allowed: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -24,21 +24,10 @@ __all__ = ["fit"]
 _CHUNK = 8_192
 
 
-class Replaying(Protocol):
-    """What fitting needs of an `Agent`."""
-
-    @property
-    def policy(self) -> Any: ...
-    @property
-    def trajectory(self) -> Any: ...
-    @property
-    def reward_transform(self) -> Callable[[float], float] | None: ...
-
-
 class DatasetFitting:
     """An agent's updates on a dataset. Building it checks that the two fit."""
 
-    def __init__(self, agent: Replaying, dataset: object) -> None:
+    def __init__(self, agent: Any, dataset: object) -> None:
         self.agent, self.dataset = agent, require_dataset(dataset, "fit")
         _require_replay(agent)
         own, logged = agent.policy.learner.spaces, self.dataset.spaces
@@ -92,7 +81,7 @@ def take_columns(policy: Any, dataset: Dataset) -> None:
             give_framing(policy, framing)
 
 
-def draw(agent: Replaying, dataset: Dataset) -> Batch:
+def draw(agent: Any, dataset: Dataset) -> Batch:
     """A batch of `dataset` as the agent's sampler draws it, with its rewards transformed."""
     batch: Batch
     if (sampler := agent.trajectory.dataset_sampler) is None:
@@ -159,7 +148,7 @@ def lies_within(inner: AnySpace, outer: AnySpace) -> bool:
     return type(inner) is type(outer) and inner.shape == outer.shape and is_subset(inner, outer)
 
 
-def _require_replay(agent: Replaying) -> None:
+def _require_replay(agent: Any) -> None:
     if agent.trajectory is None:
         raise UsageError("A snapshot never learns. Fit the agent that it was taken from.")
     if not isinstance(agent.trajectory, Trajectory):

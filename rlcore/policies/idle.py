@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any
 
 from rlcore._base.checks import name_of
 from rlcore.data.schedules import is_over
-from rlcore.data.trajectories import AbstractTrajectory, Rollout, Trajectory
+from rlcore.data.trajectories import Rollout, Trajectory
 
 
 class NothingLearnedWarning(UserWarning):
     """Experience was collected, and then not learned from."""
 
 
-class HasTrajectory(Protocol):
-    """What these checks read of an `Agent`."""
-
-    trajectory: AbstractTrajectory
-
-
-def why_nothing_was_learned(agent: HasTrajectory, learner: object, began: int) -> str | None:
-    """The reason, if any, at the end of a run that began at the learner's step `began`."""
-    steps, store = getattr(learner, "steps", 0), agent.trajectory
+def why_nothing_was_learned(agent: Any, began: int) -> str | None:
+    """The reason, if any, at the end of an `Agent`'s run that began at its step `began`."""
+    learner, store = agent.policy.learner, agent.trajectory
+    steps = getattr(learner, "steps", 0)
     # A few steps are a try-out, unless they fall far short of a rollout.
     is_long = isinstance(store, Rollout) and store.n_steps >= 512
     if steps - began < (10 if is_long else 64) or not hasattr(learner, "updates"):

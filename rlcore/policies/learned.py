@@ -23,11 +23,17 @@ from rlcore.data.framing import Framed, framed_input
 from rlcore.data.signature import Spaces, as_rows, has_rows, space_tree
 from rlcore.envs import masks
 from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_masked, seat_of
-from rlcore.envs.queries import choices_of, mixed_masks_of
 from rlcore.envs.spaces import Choices
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.bounds import Bounds, legal_bounds
-from rlcore.policies.chances import allowed_in, evenly, for_movers, is_outdone, require_own_prob
+from rlcore.policies.chances import (
+    allowed_in,
+    choices_in,
+    evenly,
+    for_movers,
+    is_outdone,
+    require_own_prob,
+)
 from rlcore.policies.explorers import (
     AbstractExplorer,
     Greedy,
@@ -152,16 +158,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return actions if lanes else first_action(self.spaces, actions)
 
     def _choices(self, env: Any) -> Mask:
-        """The mask with a batch axis, in which each part of each row has a choice."""
-        if not self.spaces.parts:
-            mask = choices_of(env)
-            return mask if mask is None or has_lanes(env) else mask[None]
-        if (mask := mixed_masks_of(env)) is None:
-            return None
-        stuck = ~masks.has_choice(self.spaces.action, mask)
-        if (stuck & (env.active if has_lanes(env) else True)).any():
-            raise masks.empty_mask_error()
-        return np.asarray(mask | stuck[:, None])
+        return choices_in(env, bool(self.spaces.parts))
 
     def _outputs_in(self, env: AbstractEnv) -> np.ndarray:
         """What the explorer would pick from now, with nothing changed."""

@@ -150,7 +150,7 @@ class _RememberingController(Controller):
         self.reset()
 
     def reset(self) -> None:
-        super().__init__(carrying(self._policy))
+        self._agent = carrying(self._policy)
 
 
 def carrying(policy: RememberingPolicy) -> RememberingPolicy:

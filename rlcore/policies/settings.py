@@ -19,7 +19,7 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Stateful
 from rlcore.data import validation
-from rlcore.data.following import Follower, follow, followed_by, parts_of
+from rlcore.data.following import Follower, follow, parts_of
 from rlcore.data.schedules import SCHEDULES, Linear, Rate, check_rate
 from rlcore.data.validation import per_class
 
@@ -57,20 +57,16 @@ class _History:
     """What has happened to the settings that belong to an agent.
 
     Attributes:
-        first: The first value of each setting that has been assigned.
+        built: Every value as the agent was built with it. It is None until the agent is built.
         before_runs: Every value as the script left it before the first run.
-        followed: The settings that one of the agent's parts reads, or did before it was replaced.
-        unread: The settings that none of the agent's present parts reads.
-        version: Counts the changes that may matter to a loss.
-        is_assembling: The agent is being built, so its learners share this very object.
+        unread: The settings that none of the agent's parts reads, which can't be assigned.
+        version: Counts the changes that may matter to a compiled loss.
     """
 
-    first: dict[str, Any] = dataclasses.field(default_factory=dict)
+    built: dict[str, Any] | None = None
     before_runs: dict[str, Any] | None = None
-    followed: set[str] = dataclasses.field(default_factory=set)
     unread: Collection[str] = ()
     version: int = 0
-    is_assembling: bool = False
 
 
 _KEYS = "assigned", "assigned by the run", "callables", "values"
@@ -100,25 +96,22 @@ class _InPlace(Stateful):
 
     def _assign_settings(self, changes: Mapping[str, object]) -> None:
         """Check all the changes, and then make them."""
-        now, history = values_of(self), self._history
-        changes = _changed(now, changes)
+        changes = differences(self, changes)
         for name in changes:
             if name in fixed_names(type(self)):
                 raise UsageError(
                     f"{name} is fixed once the agent is built. Pass {name}= when you build it. An "
                     "attribute of your own needs another name than a setting's."
                 )
-            if name in history.unread:
+            if name in self._history.unread:
                 raise UsageError(
                     f"No part of this agent reads {name}, so assigning it would have no effect. "
                     "Change its explorer, sampler or trajectory itself."
                 )
         self._overwrite(changes)
-        if not history.is_assembling:
-            history.first = {name: now[name] for name in changes} | history.first
 
     def _overwrite(self, values: Mapping[str, object]) -> None:
-        if values:
+        if values := differences(self, values):
             checked = dataclasses.replace(self, **values)
             self._history.version += not values.keys() <= names_for_parts(type(self))
             vars(self).clear()  # A cached property would keep what the old values gave.
@@ -130,8 +123,9 @@ class _InPlace(Stateful):
         if not hasattr(self, "_history"):  # These are not an agent's settings.
             return {"values": data}
         by_run = _changed(self._history.before_runs or now, now).items()
+        assigned = _changed(first_values_of(self), now)
         return {
-            "assigned": {name: data[name] for name in self._history.first if name in data},
+            "assigned": {name: data[name] for name in assigned if name in data},
             "assigned by the run": ForResume(
                 {k: v if is_code(v) else copy.copy(v) for k, v in by_run}
             ),
@@ -150,8 +144,7 @@ class _InPlace(Stateful):
             wanted = values_before_runs(self) | saved.take("assigned by the run", {})
         else:  # Only a checkpoint holds code.
             wanted = first | {k: v for k, v in values_of(self).items() if is_code(v)} | assigned
-        self._overwrite(_changed(values_of(self), {name: wanted[name] for name in first}))
-        self._history.first = {name: first[name] for name in _changed(first, values_of(self))}
+        self._overwrite({name: wanted[name] for name in first})
 
     def _callables(self) -> dict[str, object]:
         """The functions that the script gave, which may hold state. Networks are the model's."""
@@ -253,10 +246,10 @@ def values_of(settings: _InPlace) -> dict[str, Any]:
 
 def first_values_of(settings: _InPlace) -> dict[str, Any]:
     """Each setting's value before anything was assigned."""
-    return values_of(settings) | settings._history.first
+    return settings._history.built or values_of(settings)
 
 
-def differences(old: Settings, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
+def differences(old: _InPlace, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
     """The settings of `new` that `old` lacks, or has another value for."""
     return _changed(values_of(old), new if isinstance(new, Mapping) else values_of(new))
 
@@ -274,43 +267,37 @@ def is_code(value: object) -> bool:
 
 
 def own_settings(settings: S) -> S:
-    """The settings for a new part: its agent's if that is being assembled, or else a copy."""
-    if hasattr(settings, "_history") and settings._history.is_assembling:
+    """The settings for a new part: its agent's if that is being built, or else a copy."""
+    if hasattr(settings, "_history") and settings._history.built is None:
         return settings
     own = copy.copy(settings)
-    object.__setattr__(own, "_history", _History())
+    object.__setattr__(own, "_history", _History(built=values_of(settings)))
     return own
 
 
 @contextlib.contextmanager
 def assembling(settings: Settings) -> Iterator[None]:
     """Make new settings an agent's own, and let the learners built in the block share them."""
-    object.__setattr__(settings, "_history", history := _History(is_assembling=True))
-    try:
-        yield
-    finally:
-        history.is_assembling = False
+    object.__setattr__(settings, "_history", _History())
+    yield
+    settings._history.built = values_of(settings)
 
 
-def connect_parts(agent: Follower, learner: object, settings: Settings) -> None:
+def give_to_parts(agent: Follower, learner: object, settings: Settings) -> None:
     """Have an agent's parts follow its settings, and note the settings that none of them reads."""
-    history = settings._history
-    first = dataclasses.replace(settings, **history.first) if history.first else None
-    follow(agent, settings, first)
-    followed = followed_by(agent)
+    earlier = differences(settings, first_values_of(settings))
+    followed = follow(
+        agent, settings, dataclasses.replace(settings, **earlier) if earlier else None
+    )
     if "exploration_schedule" in followed:
         followed |= {"exploration_initial_eps", "exploration_final_eps", "exploration_steps"}
-    history.followed |= followed
-    unread = names_for_parts(type(settings)) - followed
-    if any(_holds(part, settings) for part in parts_of(agent) if part is not agent):
-        unread = frozenset()
-    elif not (is_ours(type(agent)) and is_ours(type(learner))):
-        unread &= history.followed  # A user's class may read what no built-in part ever did.
-    history.unread = unread
+    # A user's class that holds the settings may read any of them.
+    holders = [learner, agent, *(part for part in parts_of(agent) if _holds(part, settings))]
+    is_known = all(is_ours(type(holder)) for holder in holders)
+    settings._history.unread = names_for_parts(type(settings)) - followed if is_known else ()
 
 
 def _holds(part: object, settings: Settings) -> bool:
-    """Whether a user's part keeps the settings themselves, and so may read any of them."""
     attributes = getattr(part, "__dict__", {}).items()
     return any(value is settings and name not in Follower._unsaved for name, value in attributes)
 
@@ -328,14 +315,14 @@ def version_of(settings: Settings | None) -> int:
 
 def set_first_values(settings: Settings, values: Mapping[str, object]) -> None:
     """Make it as if the agent had been built with these values. What was assigned since stays."""
-    first = settings._history.first
-    settings._overwrite({name: value for name, value in values.items() if name not in first})
-    first.update({name: value for name, value in values.items() if name in first})
+    assigned = differences(settings, first := first_values_of(settings))
+    fresh = {name: value for name, value in values.items() if name not in assigned}
+    settings._overwrite(fresh)
+    first.update(values)
     if before := settings._history.before_runs:
-        before.update({name: value for name, value in values.items() if name not in first})
+        before.update(fresh)
 
 
 def undo_assignments(settings: Settings, names: Collection[str]) -> None:
     """Give these settings their first values again."""
-    first = settings._history.first
-    settings._overwrite({name: first.pop(name) for name in names if name in first})
+    settings._overwrite({k: v for k, v in first_values_of(settings).items() if k in names})
