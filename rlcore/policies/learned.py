@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self
 
@@ -96,6 +97,8 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     )
     _side_rng: tuple[str, np.random.Generator] | None = None
     random_steps = FromSettings("_random_steps")
+    noted: Any = property(operator.attrgetter("learner.note"))
+    """The function that gives `batch.notes`: the learner's `note`, unless a subclass adds to it."""
 
     def __init__(
         self, learner: L, explorer: AbstractExplorer | None = None, random_steps: int = 0
@@ -163,10 +166,6 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     def _outputs_in(self, env: AbstractEnv) -> np.ndarray:
         """What the explorer would pick from now, with nothing changed."""
         return self.learner.outputs(self.observe(env))
-
-    def noted(self, env: AbstractEnv, earlier: Any) -> Any:
-        """What goes into `batch.notes`. See the learner's `note`."""
-        return self.learner.note(env, earlier)
 
     def _is_warming_up(self) -> bool:
         return not (self.greedy or self._is_fixed) and self.learner.steps < self.random_steps

@@ -107,12 +107,12 @@ class RememberingPolicy(LearnedPolicy[L]):
     def noted(self, env: AbstractEnv, earlier: Any) -> Any:
         if earlier is not None:
             own = {key: value for key, value in earlier.items() if key != MEMORY}
-            return (super().noted(env, own) if own else {}) | {MEMORY: earlier[MEMORY]}
+            return (self.learner.note(env, own) if own else {}) | {MEMORY: earlier[MEMORY]}
         before = self._rows(env).copy()
         if (after := self._ahead.pop(seat_of(env), None)) is None:  # Other code chose the action.
             after = self.learner.remembering(self.observe(env), before)[1]
         self._advance(env, after)
-        return (super().noted(env, None) or {}) | {MEMORY: before}
+        return (self.learner.note(env, None) or {}) | {MEMORY: before}
 
     def choose(self, observations: Any, mask: Mask, pick: Picker) -> Any:
         if pick.env is not None:

@@ -122,7 +122,8 @@ class _InPlace(Stateful):
         data = {name: copy.copy(value) for name, value in now.items() if not is_code(value)}
         if not hasattr(self, "_history"):  # These are not an agent's settings.
             return {"values": data}
-        by_run = _changed(self._history.before_runs or now, now).items()
+        # A learner that is part of another is never run itself, so its script only built it.
+        by_run = _changed(self._history.before_runs or first_values_of(self), now).items()
         assigned = _changed(first_values_of(self), now)
         return {
             "assigned": {name: data[name] for name in assigned if name in data},
