@@ -12,7 +12,7 @@ import numpy as np
 from rlcore._base import checks, runtime, seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import is_ours
-from rlcore._runner import dispatch, nesting
+from rlcore._runner import dispatch, nesting, shared_variables
 from rlcore._runner.episodes import EVALUATION_LIMIT, Ended, episodes_of
 from rlcore._runner.players import MultiAgentPolicy
 from rlcore.core import stop as stops
@@ -100,6 +100,7 @@ class Session:
 
     def __enter__(self) -> Self:
         self._release_spaces = fix_spaces(())
+        self._put_variables_back: Callable[[], None] = lambda: None
         self._globals = None if self.run.parent is None else seeds.global_state()
         try:
             self._prepare()
@@ -191,6 +192,7 @@ class Session:
 
     def _leave(self) -> None:
         self._release_spaces()
+        self._put_variables_back()
         active.run = self.run.parent
         patience.unwatch(self._ending)
         for name in ("env", "traits", "policy", "hooks", "stop_condition", "open_episodes"):
@@ -231,6 +233,10 @@ class PlaySession(Session):
         traits, policy = EnvTraits.of(self.env), as_policy(self.agent)
         if not run.learning:
             policy = as_policy(policy.for_evaluation(greedy=self._greedy))
+            if run.parent is not None:
+                self._put_variables_back = shared_variables.set_aside(
+                    [self.env, policy], self.parts, run.parent
+                )
         if traits.players and not isinstance(policy, MultiAgentPolicy):
             policy = MultiAgentPolicy(dict.fromkeys(traits.players, policy))
         self.policy, self._policy_stages = policy, list(STAGES) if run.learning else ["pre_episode"]

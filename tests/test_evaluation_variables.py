@@ -1,0 +1,149 @@
+"""A nested evaluation leaves alone the closures and globals that the enclosing run uses."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+from rlcore import AbstractPolicy, RandomPolicy, StopAfterNSteps, evaluate, run
+from rlcore._base.checks import UsageError
+from rlcore.envs import make, make_vec
+from rlcore.hooks import DoEveryNEpisodes, DoEveryNSteps, Evaluate, TotalRewardPerEpisode
+from rlcore.wrappers import AbstractEnvWrapper, RewardTransformedEnv
+
+
+def pole():
+    return make("CartPole-v1")
+
+
+def count_in(seen, _):
+    seen.append(None)
+    return len(seen) % 7 % 2
+
+
+def in_a_closure():
+    seen = []
+    return lambda value: count_in(seen, value)
+
+
+def in_a_nonlocal():
+    calls = 0
+
+    def count(_):
+        nonlocal calls
+        calls += 1
+        return calls % 7 % 2
+
+    return count
+
+
+def in_a_global():
+    script = {"__name__": "__main__"}
+    exec("calls = 0\ndef count(_):\n global calls\n calls += 1\n return calls % 7 % 2", script)
+    return script["count"]
+
+
+class Counter:
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, value):
+        return count_in(self.seen, value)
+
+
+class Delegating(AbstractPolicy):
+    def __init__(self, function):
+        self.function = function
+
+    def plan(self, env):
+        return self.function(env)
+
+
+COUNTERS = {
+    "closure": in_a_closure,
+    "nonlocal": in_a_nonlocal,
+    "global": in_a_global,
+    "default": lambda: lambda value, seen=[]: count_in(seen, value),
+    "partial": lambda: functools.partial(count_in, []),
+    "object": Counter,
+    "method": lambda: Counter().__call__,
+}
+USES = {
+    "in a wrapper": lambda f: (RandomPolicy(), RewardTransformedEnv(pole(), f)),
+    "round lanes": lambda f: (RandomPolicy(), RewardTransformedEnv(make_vec(pole, 2), f)),
+    "in a policy": lambda f: (Delegating(f), pole()),
+    "as the policy": lambda f: (f, pole()),
+}
+
+
+def returns(agent, env, *hooks):
+    run(agent, env, StopAfterNSteps(60), [total := TotalRewardPerEpisode(), *hooks], seed=0)
+    return total.rewards
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("counter", COUNTERS)
+def test_a_function_with_state_is_left_as_it_was(counter, use):
+    alone, evaluated = COUNTERS[counter](), COUNTERS[counter]()
+    evaluation = Evaluate(every=13, episodes=1)
+    assert returns(*USES[use](evaluated), evaluation) == returns(*USES[use](alone))
+    assert [evaluated(0) for _ in range(7)] == [alone(0) for _ in range(7)]
+    assert len(evaluation.history) == 4
+
+
+def test_a_generator_that_a_method_draws_from_is_left_as_it_was():
+    def noisy():
+        rng = np.random.default_rng(0)
+
+        class Noisy(AbstractEnvWrapper):
+            def act(self, action):
+                self.env.act(int(rng.integers(2)))
+
+        return Noisy(pole())
+
+    evaluation = Evaluate(every=13, episodes=1)
+    assert returns(RandomPolicy(), noisy(), evaluation) == returns(RandomPolicy(), noisy())
+
+
+def test_the_evaluation_starts_from_the_present_value_and_an_error_restores_it():
+    paid = []
+
+    def pay(reward):
+        paid.append(reward)
+        return len(paid)
+
+    def fail(env):
+        raise KeyError(env.reward())
+
+    def look(t, agent, env):
+        assert evaluate(agent, env, 1, hook=(total := TotalRewardPerEpisode())).lengths[0] > 1
+        assert total.rewards[0] > 2 * len(paid) > 0
+        before = paid
+        with pytest.raises(KeyError):
+            evaluate(fail, env, 1)
+        assert paid is before
+
+    returns(RandomPolicy(), RewardTransformedEnv(pole(), pay), DoEveryNSteps(30, look))
+
+
+def test_what_only_the_evaluation_uses_or_its_hook_records_is_kept():
+    asked, log = [], []
+
+    def note(reward):
+        log.append("step")
+        return reward
+
+    def look(t, agent, env):
+        ended = DoEveryNEpisodes(1, lambda *_: log.append("evaluated"))
+        evaluate(lambda env: asked.append(t) or 0, env, 1, hook=ended)
+
+    returns(RandomPolicy(), RewardTransformedEnv(pole(), note), DoEveryNSteps(30, look))
+    assert set(asked) == {30, 60} and log.count("evaluated") == 2
+
+
+def test_a_variable_that_cannot_be_copied_is_refused_by_name():
+    wages = (n for n in itertools.count())
+    env = RewardTransformedEnv(pole(), lambda reward: next(wages))
+    with pytest.raises(UsageError, match="`wages`.*can't be copied"):
+        returns(RandomPolicy(), env, Evaluate(every=13, episodes=1))
