@@ -524,9 +524,8 @@ is_masked: Callable[[ExperienceSource], bool] = attrgetter("_masked")
 """Whether an env restricts its actions. Another library's env may show that only late."""
 
 
-def steps_taken(env: ExperienceSource) -> int:
-    """How many steps the latest `act` counts for: one for each active lane."""
-    return env._steps_taken
+steps_taken: Callable[[ExperienceSource], int] = attrgetter("_steps_taken")
+"""How many steps the latest `act` counts for: one for each active lane."""
 
 
 def layers_of(env: ExperienceSource) -> list[Any]:

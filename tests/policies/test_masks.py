@@ -198,6 +198,13 @@ def test_a_mask_method_is_found_under_its_usual_names(name):
         assert env.legal_action_space() == [2]
 
 
+def test_a_vector_env_finds_the_mask_method_too():
+    kind = type("Mine", (Toll,), {"valid_action_mask": Toll.legal})
+    env = as_env(gymnasium.vector.SyncVectorEnv([kind] * 2))
+    run(RandomPolicy(), env, StopAfterNSteps(4), seed=0)
+    assert env.legal_action_space_mask().tolist() == [[False, False, True]] * 2
+
+
 def test_a_mask_method_that_takes_arguments_is_refused_by_name():
     env = type("Mine", (Toll,), {"action_mask": lambda self, state: self.legal()})()
     with pytest.raises(UsageError, match=r"action_mask\(\) takes arguments"):

@@ -24,7 +24,7 @@ from rlcore._persist.state import Saved
 from rlcore.envs import masks, spaces
 from rlcore.envs.adapters import foreign, plain_data, reset_options
 from rlcore.envs.adapters import vector_resets as resets
-from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv, refuse_action_wrappers
+from rlcore.envs.adapters.from_gymnasium import MASK_METHODS, GymnasiumEnv, refuse_action_wrappers
 from rlcore.envs.adapters.reset_options import Options
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked
 from rlcore.envs.spaces import AnySpace
@@ -64,7 +64,7 @@ class GymnasiumBackend(Backend):
         "env",
         "_mode",
         "_resets_lanes",
-        "_has_mask_method",
+        "_mask_method",
         "_changes",
         "_patience",
         "_options",
@@ -90,9 +90,11 @@ class GymnasiumBackend(Backend):
             core.env_fns = []  # Gymnasium 1.3 keeps a spent generator, which can't be copied.
         bare = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
         self._resets_lanes = bare or self._mode is AutoresetMode.DISABLED
-        self._has_mask_method = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
-            core.call("has_wrapper_attr", "action_masks")
-        )
+        self._mask_method: str | None = None
+        if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
+            names = MASK_METHODS if masks.choice_sizes(core.single_action_space) else ()
+            held = (name for name in names if all(core.call("has_wrapper_attr", name)))
+            self._mask_method = next(held, None)
         self._changes: list[tuple[str, Any, list[int]]] = []
         self._options = ()  # For each lane, once any has had some.
         self._next_seed: int | list[int] | None = None
@@ -244,8 +246,8 @@ class GymnasiumBackend(Backend):
 
     def _read(self, state: object, info: dict[str, Any]) -> Columns:
         mask = foreign.find_mask(state, info) if masks.choice_sizes(self._actions) else None
-        if mask is None and self._has_mask_method:
-            mask = self.env.unwrapped.call("action_masks")
+        if mask is None and self._mask_method:
+            mask = self.env.unwrapped.call(self._mask_method)
         no, infos = np.zeros(self.n, bool), Infos(info, self.n)
         legal = self._as_masks(mask, info.get("_action_mask"))
         state = _as_batch(self._states, state, self.n)
@@ -344,8 +346,8 @@ class GymnasiumBackend(Backend):
         raise NoSuchAttributeError(f"{self!r} has no attribute {name!r}.")
 
     def will_be_masked(self) -> bool:
-        if self._has_mask_method or not masks.choice_sizes(self._actions):
-            return self._has_mask_method
+        if self._mask_method or not masks.choice_sizes(self._actions):
+            return self._mask_method is not None
         if isinstance(core := self.env.unwrapped, AsyncVectorEnv):
             with GymnasiumEnv(core.env_fns[0]()) as env:
                 self._hand_options(env, 0)
