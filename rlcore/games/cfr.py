@@ -10,10 +10,12 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
+from rlcore._runner import dispatch
 from rlcore.core.policy import AbstractPolicy, Fitting
 from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.envs.base import SIMULTANEOUS, AbstractEnv, ExperienceSource, Player
 from rlcore.envs.queries import for_player
+from rlcore.envs.vector.base import VectorEnv
 from rlcore.games.positions import as_prob, game_of, mover_in, moves_of
 from rlcore.games.tree import PlayerSequences, Tree, key_of
 
@@ -56,6 +58,8 @@ class CFR(AbstractPolicy):
     def prob(self, env: AbstractEnv) -> Any:
         if env.dynamic_style is SIMULTANEOUS:
             return {player: self.prob(env.view(player)) for player in env.active_players()}
+        if isinstance(env, VectorEnv):
+            return dispatch.prob_each_lane(self.prob, env)
         return as_prob(game_of(env), *self._mix(env))
 
     def for_evaluation(self, greedy: bool = True) -> AbstractPolicy:

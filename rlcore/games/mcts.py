@@ -15,7 +15,7 @@ from rlcore._base import checks, limits, seeds
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._persist.names import stored
 from rlcore._runner import dispatch
-from rlcore.core.policy import AbstractPolicy
+from rlcore.core.policy import AbstractPolicy, is_fixed
 from rlcore.data.trajectories import Rollout
 from rlcore.envs import chance
 from rlcore.envs.base import AbstractEnv, Player, ask
@@ -105,7 +105,7 @@ class MCTS(Search):
         return self.agent.agent if isinstance(self.agent, League) else self.agent
 
     def _tell_guide(self, stage: str, env: AbstractEnv, *action: object) -> None:
-        if isinstance(guide := self._guide, AbstractPolicy):
+        if isinstance(guide := self._guide, AbstractPolicy) and not is_fixed(guide):
             dispatch.tell(guide, stage, None, env, *action)
 
     def snapshot(self, greedy: bool = True) -> AbstractPolicy:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rlcore._base import checks, seeds
+from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._runner.players import MultiAgentPolicy
 from rlcore.core.policy import AgentLike
@@ -58,7 +58,7 @@ def tournament(
         policies: By name, or a list, which is named by class.
         env: The game, which may have lanes.
         games: How many each pair plays, rounded up so that each has the first seat in half.
-        seed: Fixes the games.
+        seed: Fixes the games. Every pair then meets the same deals, in both orders of seats.
         greedy: False keeps the agents' sampling. Two greedy agents may repeat one game.
     """
     named, game, games = _named(policies), as_env(env), checks.count("games", games)
@@ -69,15 +69,11 @@ def tournament(
             "evaluate with a MultiAgentPolicy."
         )
     outcomes: Counter[tuple[str, str, float]] = Counter()
-    for match, (a, b) in enumerate(itertools.combinations(named, 2)):
-        for side, (first, second) in enumerate([(a, b), (b, a)]):
-            team = MultiAgentPolicy(dict(zip(players, (named[first], named[second]), strict=True)))
-            own_seed = (
-                None if seed is None else seeds.derive(seed, seeds.Stream.NESTED, match, side)
-            )
-            returns = evaluate(team, game, games // 2, seed=own_seed, greedy=greedy).returns
-            for score in map(score_of, *(returns[player] for player in players)):
-                outcomes.update([(first, second, score), (second, first, 1 - score)])
+    for first, second in itertools.permutations(named, 2):
+        team = MultiAgentPolicy(dict(zip(players, (named[first], named[second]), strict=True)))
+        returns = evaluate(team, game, games // 2, seed=seed, greedy=greedy).returns
+        for score in map(score_of, *(returns[player] for player in players)):
+            outcomes.update([(first, second, score), (second, first, 1 - score)])
 
     def table(score: float) -> dict[str, dict[str, float]]:
         return {a: {b: outcomes[a, b, score] / games for b in named if b != a} for a in named}

@@ -91,6 +91,7 @@ def test_it_takes_games_with_no_keys_no_turns_or_one_agent():
     assert CFR(RockPaperScissorsEnv()).prob(RockPaperScissorsEnv())[1].tolist() == [1 / 3] * 3
     assert exploitability(CFR(Gamble()), Gamble()) == pytest.approx(5 - 3.5)
     solver = solve(Gamble(), 200, plus=True)
+    assert solver.prob(run_to_start(make_vec(Gamble, 2))).argmax(1).tolist() == [1, 1]
     assert evaluate(solver, make_vec(Gamble, 2), 200, seed=0).mean == pytest.approx(5, abs=1.5)
     assert exploitability(CFR(Script("?0")), Script("?0")) == pytest.approx(5 / 2)
 

@@ -4,6 +4,7 @@ import functools
 import random
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -272,6 +273,18 @@ def test_a_guide_that_learns_only_from_its_own_moves_must_be_fixed():
     run(MCTS(2, agent.snapshot(greedy=False)), Nim())
     run(MCTS(2, agent), Nim(), learn=False)
     assert agent.policy.learner.steps == 0
+
+
+def test_a_guide_that_was_trained_with_masks_still_gives_its_values(monkeypatch):
+    run(agent := QLearning(Nim(5), learning_rate=1.0), Nim(5), StopAfterNEpisodes(5), seed=0)
+    guide = types.SimpleNamespace(prob=agent.prob, value=agent.value)
+    monkeypatch.setattr("rlcore.games.mcts._SearchTree._play_out", None)
+    assert MCTS(40, guide).plan(after(Nim(5))) == 1
+
+
+def test_a_guide_with_a_memory_is_refused():
+    with pytest.raises(UsageError, match="has a memory"):
+        evaluate(MCTS(2, PPO(Nim(), hidden=(4,), memory="gru")), Nim(), 1)
 
 
 class NowOrLater(Script):
