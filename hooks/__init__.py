@@ -2,13 +2,13 @@
 
 from rlcore.core.hook import AbstractHook
 from rlcore.hooks.checkpoint import Checkpoint
-from rlcore.hooks.evaluating import Evaluate, EvaluationRecord
+from rlcore.hooks.evaluate import Evaluate, EvaluationRecord
 from rlcore.hooks.loggers.base import AbstractLogger
 from rlcore.hooks.loggers.history import History
 from rlcore.hooks.loggers.stop_on_metric import StopOnMetric
+from rlcore.hooks.loggers.to_files import CSVLog, TensorBoard
 from rlcore.hooks.loggers.to_mlflow import MLflow
 from rlcore.hooks.loggers.to_wandb import WandB
-from rlcore.hooks.logs import CSVLog, TensorBoard
 from rlcore.hooks.multi_agent import MultiAgentHook
 from rlcore.hooks.periodic import DoEveryNEpisodes, DoEveryNSteps, DoOnExit
 from rlcore.hooks.progress import Progress

@@ -10,30 +10,38 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlcore._base.checks import UsageError
+
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
 
 
+_FULL_DISK = (
+    "Could not write {where} ({error}). The run goes on, and what is missing will be written if "
+    "you make room before it ends."
+)
+
+
 class Attempts:
-    """Makes one hook's writes, and warns of the first that fails."""
+    """Makes one hook's writes, and warns of the first that fails with an error of this kind."""
 
-    def __init__(self) -> None:
-        self._warned = False
+    def __init__(self, kind: type[Exception] = OSError, warning: str = _FULL_DISK) -> None:
+        self._kind, self._warning = kind, warning
+        self._has_tried = self._has_warned = False
 
-    def succeeds(self, write: Callable[[], object], path: Path | str) -> bool:
+    def succeeds(self, write: Callable[[], object], where: object) -> bool:
         """Call `write`, and tell whether it worked."""
+        is_first, self._has_tried = not self._has_tried, True
         try:
             write()
-        except BrokenPipeError:  # Whoever read the output has left.
-            raise
-        except OSError as error:
-            if not self._warned:
-                self._warned = True
-                warnings.warn(
-                    f"Could not write {path} ({error.strerror or error}). The run goes on, and "
-                    "what is missing will be written if you make room before it ends.",
-                    stacklevel=2,
-                )
+        except self._kind as error:
+            if isinstance(error, BrokenPipeError) and self._kind is OSError:
+                raise  # Whoever read the output has left.
+            if isinstance(error, UsageError) and is_first:
+                raise  # No later try would do better, and nothing is lost yet.
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(self._warning.format(where=where, error=error), stacklevel=2)
             return False
         return True
 

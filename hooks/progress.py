@@ -16,7 +16,7 @@ from rlcore.core.stop import StopAfterNSteps, leaves_of
 from rlcore.envs.base import AbstractEnv, Player
 from rlcore.hooks.bars import Bar, bar_for
 from rlcore.hooks.full_disk import Attempts
-from rlcore.hooks.tally import Tally
+from rlcore.hooks.tally import Outcomes, Tally
 
 _RECENT_EPISODES = 20
 _REDRAW_SECONDS = 0.2
@@ -69,8 +69,10 @@ class Progress(Tally):
                 self._show()
             self._due = now + (self.seconds if self._live is None else _REDRAW_SECONDS)
 
-    def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        self._recent.append(self._outcome(env)[0])
+    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+        # The episodes of one step count alike, so that the last lanes don't stand for them all.
+        means = {player: sum(returns) / len(returns) for player, returns in ended.returns.items()}
+        self._recent.extend([means] * len(ended.lanes))
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rlcore._base import checks
@@ -22,7 +22,7 @@ from rlcore.envs.base import (
     seat_of,
     steps_taken,
 )
-from rlcore.hooks.tally import Tally, seats_of
+from rlcore.hooks.tally import Outcomes, Tally, seats_of
 
 
 class _Overridable:
@@ -59,12 +59,12 @@ class _Rewards(AbstractHook):
                 )
             self.rewards = {player: [] for player in players}
 
-    def _record(self, by_player: dict[Player, Any]) -> None:
+    def _record(self, by_player: Mapping[Player, Sequence[Any]]) -> None:
         if isinstance(self.rewards, dict):
-            for player, entry in by_player.items():
-                self.rewards[player].append(entry)
+            for player, entries in by_player.items():
+                self.rewards[player].extend(entries)
         else:
-            self.rewards.append(by_player[None if None in by_player else self.player])
+            self.rewards.extend(by_player[None if None in by_player else self.player])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.player is None else f'player={self.player!r}'})"
@@ -89,8 +89,8 @@ class TotalRewardPerEpisode(_Rewards, Tally):
             so_far[self.player] if isinstance(so_far, dict) and self.player is not None else so_far
         )
 
-    def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        self._record(self._outcome(env)[0])
+    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+        self._record(ended.returns)
 
 
 @stored(open="_open")
@@ -122,7 +122,7 @@ class RewardsPerEpisode(_Rewards):
         by_player = {player: self._open.pop(seat, []) for player, seat in seats_of(env).items()}
         if paid := head_start(env):
             by_player[None][:1] = [paid + sum(by_player[None][:1])]
-        self._record(by_player)
+        self._record({player: [rewards] for player, rewards in by_player.items()})
 
 
 @stored("steps")
@@ -144,8 +144,8 @@ class StepsPerEpisode(Tally):
     def count(self) -> Any:
         return self._so_far(1)
 
-    def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        self.steps.append(self._outcome(env)[1])
+    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+        self.steps.extend(ended.lengths)
 
 
 @stored("times")

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlcore._persist.names import stored
 from rlcore.core.context import active, current_run, outwards
-from rlcore.core.hook import AbstractHook, when_nested
+from rlcore.core.hook import AbstractHook, takes_all_lanes, when_nested
 from rlcore.core.policy import AbstractPolicy
-from rlcore.envs.base import AbstractEnv, Player, Seat, has_players, head_start, payouts_of, seat_of
+from rlcore.envs.base import (
+    AbstractEnv,
+    Player,
+    Seat,
+    has_lanes,
+    has_players,
+    head_start,
+    payouts_of,
+    seat_of,
+)
 
 
 def seats_of(env: AbstractEnv) -> dict[Player, Seat]:
@@ -20,6 +30,14 @@ def seats_of(env: AbstractEnv) -> dict[Player, Seat]:
     if has_players(env):
         return {player: (seat_of(env)[0], player) for player in env.players()}
     return {None: seat_of(env)}
+
+
+class Outcomes(NamedTuple):
+    """Some episodes that ended on one step. The returns are by player, as in `seats_of`."""
+
+    lanes: Sequence[int]
+    lengths: Sequence[int]
+    returns: Mapping[Player, Sequence[float]]
 
 
 def _nothing_yet() -> list[Any]:
@@ -51,6 +69,13 @@ class Tally(AbstractHook):
                 tally[0] += reward
                 tally[1] += 1
 
+    @takes_all_lanes
+    def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+        self._add_episodes(env, self._outcomes(env))
+
+    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+        raise NotImplementedError
+
     def _stands_in_run(self) -> bool:
         # A hook of the run itself reads the run's count, which is complete even if a resumed script
         # has only just added the hook.
@@ -70,11 +95,14 @@ class Tally(AbstractHook):
             return by_lane.get(0, _nothing_yet()[column])
         return np.array([by_lane.get(lane, 0) for lane in range(lanes)])
 
-    def _outcome(self, env: AbstractEnv) -> tuple[dict[Player, float], int]:
-        """The returns, keyed as in `seats_of`, and the length of the episode that just ended."""
+    def _outcomes(self, env: AbstractEnv) -> Outcomes:
+        """The episodes that have just ended in `env`, which is one lane or all of them."""
         if self._stands_in_run():
-            _, length, total = current_run().episode_in(seat_of(env)[0])
-            return dict(total) if has_players(env) else {None: total}, length
+            run = current_run()
+            episodes = run.finished if has_lanes(env) else [run.episode_in(seat_of(env)[0])]
+            lanes, lengths, totals = zip(*episodes, strict=True)
+            by_player = {player: [total[player] for total in totals] for player in env.players()}
+            return Outcomes(lanes, lengths, by_player or {None: totals})
         tallies = {p: self._tallies.pop(seat, _nothing_yet()) for p, seat in seats_of(env).items()}
-        returns = {player: head_start(env) + total for player, (total, _) in tallies.items()}
-        return returns, max(length for _, length in tallies.values())
+        returns = {player: [head_start(env) + total] for player, (total, _) in tallies.items()}
+        return Outcomes([seat_of(env)[0]], [max(length for _, length in tallies.values())], returns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import math
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore._base import checks
+from rlcore._base import checks, seeds
 from rlcore._runner.episodes import EVALUATION_LIMIT
 from rlcore._runner.session import PlaySession
 from rlcore.core.context import current_run
@@ -18,22 +19,14 @@ from rlcore.core.hook import AbstractHook, HookLike
 from rlcore.core.policy import AbstractPolicy, AgentLike
 from rlcore.core.stop import AbstractStopCondition, Condition
 from rlcore.envs.adapters.adapt import EnvLike
-from rlcore.envs.base import (
-    AbstractEnv,
-    Player,
-    has_players,
-    known_player,
-    seat_of,
-)
-from rlcore.envs.vector.base import (
-    VectorEnv,
-)
+from rlcore.envs.base import AbstractEnv, Player, ask, known_player, layers_of, seat_of
+from rlcore.envs.vector.base import VectorEnv, backend_of
 from rlcore.loop import play
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """What `evaluate` returns.
+    """What `evaluate` returns. Its lists are in the order in which the episodes were started.
 
     With several players and no `player=`, `returns`, `mean` and `std` are dicts by player.
 
@@ -83,7 +76,7 @@ def evaluate(
         agent: As for `run`.
         env: As for `run`. Each lane plays an equal share, so short episodes are not favoured.
         episodes: How many to play.
-        seed: Fixes the episodes.
+        seed: Fixes the episodes. Each gets a seed of its own, so every policy meets the same ones.
         greedy: False keeps the agent's exploration or sampling.
         max_episode_steps: Longer episodes are truncated.
         player: Whose returns to report, in an env with several players.
@@ -100,55 +93,110 @@ def play_episodes(
     seed: int | None,
     greedy: bool,
     limit: int,
-    player: Player,
-    hook: HookLike,
+    player: Player = None,
+    hook: HookLike = None,
     reset_condition: Condition | None = None,
+    log_prefix: str | None = None,
 ) -> Evaluation:
-    """`evaluate`, with episodes that a reset condition may end."""
-    collector = _Collector(checks.count("episodes", episodes), player)
-    parts = agent, env, _HasAll(collector), [collector, hook]
-    play(PlaySession(*parts, seed, False, greedy, limit, reset_condition=reset_condition))
-    return collector.result
+    """`evaluate`, with episodes that a reset condition may end, and a prefix for what they log."""
+    rounds = _Rounds(checks.count("episodes", episodes), player)
+    parts = agent, env, _HasAll(rounds), [rounds, hook]
+    session = PlaySession(*parts, seed, False, greedy, limit, reset_condition=reset_condition)
+    session.run.log_prefix = log_prefix or session.run.log_prefix
+    with contextlib.nullcontext() if seed is None else seeds.globals_kept():
+        play(session)
+    return rounds.result()
 
 
-class _Collector(AbstractHook):
+class _Rounds(AbstractHook):
+    """Has the episodes played in rounds, and collects them.
+
+    In a round each lane plays one episode, and all start together from newly seeded generators.
+    So no episode depends on how another was played, even where the lanes share a generator.
+    """
+
+    batched = True
+
     def __init__(self, episodes: int, player: Player) -> None:
         self.episodes, self.player = episodes, player
+        self.ended: dict[int, tuple[Any, int, Any]] = {}  # By the number of the episode.
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        lanes = env.n if isinstance(env, VectorEnv) else 1
-        self.owed = [(self.episodes + lanes - 1 - lane) // lanes for lane in range(lanes)]
         if self.player is not None:
             known_player(env, self.player)
-        by_player = has_players(env) and self.player is None
-        self.result = Evaluation({p: [] for p in env.players()} if by_player else [], [], [])
+        self.run = run = current_run()
+        self.players = env.players() if self.player is None else ()
+        self.round = range(0)  # The numbers of this round's episodes, by lane.
+        self.sharing = [layer for layer in layers_of(env) if isinstance(layer, VectorEnv)]
+        run.on_start(self._start_round)
+        run.between_steps(self._after_step)
+        run.on_exit(self._abandon_episodes, early=True)
+
+    def pre_act(self, agent: AbstractPolicy, env: AbstractEnv, action: object) -> None:
+        # A lane that has ended goes on drawing, which must not shift the other lanes' noise.
+        for depth, layer in enumerate(self.sharing):
+            if self.seed is not None and isinstance(vars(layer).get("rng"), np.random.Generator):
+                vars(layer)["rng"] = np.random.default_rng([self.seed, depth, self.steps + 1])
+        self.steps += 1
 
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        lane, result = seat_of(env)[0], self.result
-        if not self.owed[lane]:
+        lane = seat_of(env)[0]
+        if lane < len(self.round) and self.round[lane] not in self.ended:
+            episode = self.run.episode_in(lane)
+            info = {p: env.info(p) for p in self.players} or ask(env.info, self.player)
+            outcome = episode.reward_of(self.player), episode.length, copy.copy(info)
+            self.ended[self.round[lane]] = outcome
+
+    def _after_step(self) -> None:
+        if self.run.finished and not self.run.stopping:
+            if len(self.ended) == self.round.stop:
+                self._abandon_episodes()
+                self._start_round()
+            elif self.run.open_episodes is not None:
+                self.run.open_episodes.pause_ended()
+
+    def _abandon_episodes(self) -> None:
+        if self.run.open_episodes is not None:
+            self.run.open_episodes.abandon()
+
+    def _start_round(self) -> None:
+        env, first = self.run.env, self.round.stop
+        self.round = range(first, min(first + (self.run.traits.lanes or 1), self.episodes))
+        self.seed, self.steps = self._seed_of(first), 0
+        if self.seed is None:
             return
-        self.owed[lane] -= 1
-        episode = current_run().episode_in(lane)
-        if isinstance(result.returns, dict):
-            for player, returns in result.returns.items():
-                returns.append(episode.total_reward[player])
-            info = {player: env.info(player) for player in result.returns}
-        else:
-            result.returns.append(episode.reward_of(self.player))
-            info = env.info() if self.player is None else env.info(self.player)
-        result.lengths.append(episode.length)
-        result.infos.append(copy.copy(info))
+        env.seed(self.seed)
+        self.run.policy.seed(seeds.derive(self.seed, seeds.Stream.AGENT))
+        seeds.seed_globals(self.seed)
+        if isinstance(env, VectorEnv) and (backend := backend_of(env.unwrapped)).can_pause:
+            # Separate envs each get their episode's seed, and so play what a single env would.
+            for lane, number in enumerate(self.round):
+                backend.call("seed", (self._seed_of(number),), {}, [lane])
+
+    def _seed_of(self, episode: int) -> int | None:
+        if (seed := self.run.seed) is None or not episode:
+            return seed
+        return seeds.derive(seed, seeds.Stream.EPISODE, episode)
+
+    def result(self) -> Evaluation:
+        """The episodes that have ended."""
+        outcomes = [self.ended[number] for number in sorted(self.ended)]
+        returns, lengths, infos = map(
+            list[Any], zip(*outcomes, strict=True) if outcomes else [()] * 3
+        )
+        by_player = {player: [each[player] for each in returns] for player in self.players}
+        return Evaluation(by_player or returns, lengths, infos)
 
 
 class _HasAll(AbstractStopCondition):
     batched = True
-    _unsaved = ("_collector",)
+    _unsaved = ("_rounds",)
 
-    def __init__(self, collector: _Collector) -> None:
-        self._collector = collector
+    def __init__(self, rounds: _Rounds) -> None:
+        self._rounds = rounds
 
     def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
-        return len(self._collector.result.lengths) >= self._collector.episodes
+        return len(self._rounds.ended) == self._rounds.episodes
 
     def _share_done(self) -> float:
-        return len(self._collector.result.lengths) / self._collector.episodes
+        return len(self._rounds.ended) / self._rounds.episodes

@@ -154,7 +154,7 @@ def test_per_lane_needs_a_factory_of_new_objects():
 
 def test_evaluate_gives_each_lane_an_equal_share():
     assert np.mean(evaluate(zero, lanes_of(Count(1), Count(10)), 4).lengths) == 5.5
-    assert evaluate(zero, lanes_of(Count(4), Count(2), Count(1)), 2).lengths == [2, 4]
+    assert evaluate(zero, lanes_of(Count(4), Count(2), Count(1)), 2).lengths == [4, 2]
 
 
 def test_runs_seeded_0_and_1_share_no_lane():

@@ -58,6 +58,9 @@ def aligned(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> Iterator[s
 class Comparison:
     """The comparison of the runs in some folders.
 
+    Args:
+        lower_is_better: By default it is, for a metric whose name ends in `loss`.
+
     Attributes:
         runs: All that can be read.
         damaged: What is wrong with each of the others.
@@ -66,8 +69,12 @@ class Comparison:
         details: The tables of the settings that differ, and of the trials left out.
     """
 
-    def __init__(self, folders: Sequence[Path], metric: str = "final") -> None:
+    def __init__(
+        self, folders: Sequence[Path], metric: str = "final", lower_is_better: bool | None = None
+    ) -> None:
         self.folders, self.metric = folders, metric
+        is_lower = metric.endswith("loss") if lower_is_better is None else lower_is_better
+        self.lower_is_better = is_lower
         self.runs, self.damaged = folder.sound_runs(folders)
         self._logs = {
             run.path: why for run in self.runs if (why := run.pass_over_damaged_metrics())
@@ -89,9 +96,11 @@ class Comparison:
         self.results = [
             table
             for task, methods in tasks.items()
-            for table in _compare(task, {method: [scores] for method, scores in methods.items()})
+            for table in _compare(
+                task, {method: [scores] for method, scores in methods.items()}, is_lower
+            )
         ]
-        self.results += _overall(tasks)
+        self.results += _overall(tasks, is_lower)
         self.results += [self._verdicts(judged)] * bool(judged)
         unread = TextTable("Damaged logs and lists, left out", ["Where", "Why"], self._unread)
         self.details = [
@@ -104,6 +113,7 @@ class Comparison:
         total = len(self.counted) + len(self._left_out)
         return (
             f"{len(self.counted)} of {total} runs, compared by {self.meaning}. "
+            f"{'Lower' if self.lower_is_better else 'Higher'} is better. "
             "Brackets hold 95% bootstrap intervals."
         )
 
@@ -197,9 +207,11 @@ class Comparison:
         return TextTable("Failed, unfinished and uncounted runs", ["Run", "Status", "Why"], rows)
 
 
-def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[TextTable]:
+def _compare(
+    task: str, methods: dict[str, Scores], lower_is_better: bool, note: str = ""
+) -> Iterator[TextTable]:
     iqms = {method: estimates.interquartile_mean(scores) for method, scores in methods.items()}
-    ranked = sorted(methods, key=lambda method: -iqms[method].value)
+    ranked = sorted(methods, key=lambda method: iqms[method].value, reverse=not lower_is_better)
     rows = [
         [m, str(sum(map(len, methods[m]))), _shown(estimates.mean(methods[m])), _shown(iqms[m])]
         for m in ranked
@@ -210,14 +222,19 @@ def _compare(task: str, methods: dict[str, Scores], note: str = "") -> Iterator[
     pairs = list(itertools.combinations(ranked, 2))
     if len(ranked) > _ALL_PAIRS_UP_TO:
         pairs = pairs[: len(ranked) - 1]
-    chances = [estimates.probability_of_improvement(methods[a], methods[b]) for a, b in pairs]
+    contests = [(b, a) for a, b in pairs] if lower_is_better else pairs
+    chances = [estimates.probability_of_improvement(methods[a], methods[b]) for a, b in contests]
     if pairs:
         rows = [[*pair, _shown(chance, ".2f")] for pair, chance in zip(pairs, chances, strict=True)]
-        header = ["A", "B", "P(a run of A scores above one of B)"]
+        header = [
+            "A",
+            "B",
+            f"P(a run of A scores {'below' if lower_is_better else 'above'} one of B)",
+        ]
         yield TextTable(f"Probability of improvement{place}", header, rows, (2,))
 
 
-def _overall(tasks: dict[str, dict[str, np.ndarray]]) -> Iterator[TextTable]:
+def _overall(tasks: dict[str, dict[str, np.ndarray]], lower_is_better: bool) -> Iterator[TextTable]:
     """Compare the methods that ran on every task, over all the tasks together."""
     everywhere = [m for m in next(iter(tasks.values()), {}) if all(m in t for t in tasks.values())]
     if len(tasks) < 2 or not everywhere:
@@ -228,7 +245,7 @@ def _overall(tasks: dict[str, dict[str, np.ndarray]]) -> Iterator[TextTable]:
         for method in everywhere:
             scaled[method].append((methods[method] - pooled.min()) / (np.ptp(pooled) or 1))
     note = "Each env's scores are scaled so that its lowest run is 0 and its highest is 1."
-    yield from _compare(f"all {len(tasks)} envs", dict(scaled), note)
+    yield from _compare(f"all {len(tasks)} envs", dict(scaled), lower_is_better, note)
 
 
 def _shown(estimate: Statistic, form: str | None = None) -> str:

@@ -24,7 +24,7 @@ from rlcore.experiments.runs.signals import sigterm_exits
 from rlcore.experiments.runs.starting import start_from, starting_file
 from rlcore.hooks import Checkpoint, CSVLog, Evaluate, TensorBoard
 from rlcore.hooks.checkpoint_folder import Folder
-from rlcore.hooks.evaluating.names import prefix_for
+from rlcore.hooks.evaluate import log_prefix_of
 from rlcore.loop import run
 
 
@@ -147,7 +147,7 @@ class RunRecord(AbstractHook):
 
     def _once_restored(self) -> None:
         if len([hook for hook in current_run().hooks if isinstance(hook, Evaluate)]) > 1:
-            self._names = {"kept_by": prefix_for(self._evaluator, None, current_run())}
+            self._names = {"kept_by": log_prefix_of(self._evaluator)}
         self._note_progress()
         self.begin()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,9 +20,14 @@ from rlcore.core.hook import Media
 from rlcore.core.policy import AbstractPolicy, training_numbers
 from rlcore.core.stages import check_parameters, overrides
 from rlcore.envs.base import AbstractEnv, MissingMethodError, Player, ask, steps_taken
+from rlcore.envs.vector.base import VectorEnv, columns_of
+from rlcore.envs.vector.infos import entries_of
 from rlcore.hooks.loggers.media import shown
-from rlcore.hooks.tally import Tally
+from rlcore.hooks.tally import Outcomes, Tally
 
+Rows = Sequence[tuple[str, float]]
+"""Names with their numbers, all of one step."""
+_NUMBERS = int, float, np.integer, np.floating, np.bool_
 SPEED = "time/steps_per_second"
 EPISODE_NAMES = ("return", "length")
 
@@ -66,12 +71,16 @@ class AbstractLogger(Tally):
     ) -> None:
         super().__init__()
         self.every = checks.count("every", every)
-        self._info_keys, self._logs_speed = _checked_keys(info_keys), speed
+        self._info_keys, self._logs_speed = checked_keys(info_keys, "episode", EPISODE_NAMES), speed
         self._steps_counted = self._earlier_steps = 0
         self._earlier_seconds = 0.0
 
     def write(self, name: str, value: float, step: int) -> None:
         """Record one number. Steps add up over the runs that the logger is used in."""
+        self._write_rows([(name, value)], step)
+
+    def _write_rows(self, rows: Rows, step: int) -> None:
+        """Built-in loggers define this in place of `write`, so that many numbers cost one call."""
         raise _no_write(self)
 
     def write_media(self, name: str, value: str | np.ndarray, step: int) -> None:
@@ -81,7 +90,7 @@ class AbstractLogger(Tally):
         self.write(name, value, self._earlier_steps + step)
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        if not overrides(self, AbstractLogger, "write"):
+        if not any(overrides(self, AbstractLogger, name) for name in ("write", "_write_rows")):
             raise _no_write(self)
         for name in ("write", "write_media"):
             label = f"{type(self).__name__}.{name}"
@@ -99,17 +108,32 @@ class AbstractLogger(Tally):
             if self._logs_speed:
                 self._log_speed()
 
-    def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        returns, length = self._outcome(env)
-        for player, total in returns.items():
-            self._log_own(with_player("episode/return", player), total)
-        self._log_own("episode/length", length)
-        for player in returns:
-            if info := _info_of(env, player):
-                self._log_info(info, player)
-            # Some envs put `is_success` in the info only when the episode succeeded.
-            if (name := with_player("episode/success", player)) in self._infos_seen:
-                self._log_own(name, success_in(info) or 0.0)
+    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+        columns: dict[str, Sequence[Any]] = {
+            with_player("episode/return", player): each for player, each in ended.returns.items()
+        }
+        columns["episode/length"] = ended.lengths
+        for player in ended.returns:
+            columns |= self._info_columns(env, ended.lanes, player)
+        episodes = zip(*columns.values(), strict=True)
+        self._log_own([pair for own in episodes for pair in zip(columns, own, strict=True)])
+
+    def _info_columns(
+        self, env: AbstractEnv, lanes: Sequence[int], player: Player
+    ) -> dict[str, Sequence[Any]]:
+        """What to log of the last infos of these lanes' episodes, by name."""
+        infos, lanes = _infos_of(env, lanes, player)
+        columns = {key: entries_of(infos, key, lanes) for key in self._info_keys}
+        seen = [key for key, entries in columns.items() if _has_any(entries)]
+        if self._info_keys and isinstance(first := infos[lanes[0]], Mapping):
+            seen += [key for key in first if isinstance(key, str)]  # To suggest in a warning.
+        success = with_player("episode/success", player)
+        flags = successes(entries_of(infos, "is_success", lanes), success in self._infos_seen)
+        if flags is not None:
+            columns["success"] = flags
+            seen.append(success)
+        self._infos_seen = tuple(dict.fromkeys([*self._infos_seen, *seen]))
+        return {with_player(f"episode/{key}", player): each for key, each in columns.items()}
 
     def _state_to_save(self) -> dict[str, Any]:
         return super()._state_to_save() | {"earlier_seconds": self._seconds_run()}
@@ -138,13 +162,7 @@ class AbstractLogger(Tally):
             self._warn_of_missing()
 
     def _warn_of_missing(self) -> None:
-        for key in self._info_keys:
-            if key not in self._infos_seen:
-                warnings.warn(
-                    f"{self!r} has {key!r} in info_keys, but no episode ended with it in info()."
-                    f"{checks.suggestion(key, self._infos_seen)}",
-                    stacklevel=2,
-                )
+        warn_of_missing(self, self._info_keys, self._infos_seen)
 
     def _start_clock(self) -> None:
         self._clock_started = time.monotonic()
@@ -154,34 +172,34 @@ class AbstractLogger(Tally):
         running = 0.0 if self._clock_started is None else time.monotonic() - self._clock_started
         return self._earlier_seconds + running
 
-    def _log_own(self, name: str, value: object) -> None:
-        """Log to this hook alone, since any other logger logs the same for itself."""
+    def _log_own(self, numbers: Iterable[tuple[str, Any]]) -> None:
+        """Log those that are not None to this hook alone, since any other logger has its own."""
         run = current_run()
-        self.on_log(run.logged_name(name), as_number(name, value), run.outermost.step)
-
-    def _log_info(self, info: Mapping[object, object], player: Player) -> None:
-        seen = [key for key in info if isinstance(key, str)] if self._info_keys else []
-        if success_in(info) is not None:
-            seen.append(with_player("episode/success", player))
-        self._infos_seen += tuple(key for key in seen if key not in self._infos_seen)
-        for key in self._info_keys:
-            if info.get(key) is not None and not (key == "success" and "is_success" in info):
-                self._log_own(with_player(f"episode/{key}", player), info[key])
+        prefix, step = run.log_prefix, run.outermost.step
+        rows = [
+            (prefix + name, float(value) if isinstance(value, _NUMBERS) else as_number(name, value))
+            for name, value in numbers
+            if value is not None
+        ]
+        if overrides(self, AbstractLogger, "write") or overrides(self, AbstractLogger, "on_log"):
+            for name, value in rows:
+                self.on_log(name, value, step)
+        elif rows:
+            self._write_rows(rows, self._earlier_steps + step)
 
     def _log_learning(self, agent: AbstractPolicy) -> None:
         found = learners_in(agent)
         for player, one, learner in found:
             if getattr(learner, "loss", None) is not None:
                 numbers = {"loss": learner.loss, **learner.metrics}
-                for name, value in (numbers | training_numbers(one) | numbers).items():
-                    if value is not None:
-                        owner = player if len(found) > 1 else None
-                        self._log_own(with_player(f"train/{name}", owner), value)
+                numbers = numbers | training_numbers(one) | numbers
+                owner = player if len(found) > 1 else None
+                self._log_own((with_player(f"train/{k}", owner), v) for k, v in numbers.items())
 
     def _log_speed(self) -> None:
         (then, before), now = self._speed_mark, time.perf_counter()
         self._speed_mark = now, self._steps_counted
-        self._log_own(SPEED, (self._steps_counted - before) / max(now - then, 1e-9))
+        self._log_own([(SPEED, (self._steps_counted - before) / max(now - then, 1e-9))])
 
 
 def with_player(name: str, player: Player) -> str:
@@ -196,30 +214,60 @@ def learners_in(agent: AbstractPolicy) -> list[tuple[Player, AbstractPolicy, Any
     return [entry for entry in found if entry[2] is not None]
 
 
-def success_in(info: object) -> float | None:
-    """An info's `is_success`, if it has one that is a number."""
-    if isinstance(info, Mapping) and "is_success" in info:
-        with contextlib.suppress(UsageTypeError):
-            return as_number("is_success", info["is_success"])
+def successes(entries: Sequence[Any], is_expected: bool = False) -> list[float] | None:
+    """Some episodes' `is_success` as numbers; None if none has one and none is expected.
+
+    An episode without it has failed, since some envs mention only their successes.
+    """
+    flags = [e if e is None or isinstance(e, _NUMBERS) else _number_in(e) for e in entries]
+    if not is_expected and not _has_any(flags):
+        return None
+    return [float(flag or 0) for flag in flags]
+
+
+def _has_any(entries: Sequence[object]) -> bool:
+    return bool([entry for entry in entries if entry is not None])
+
+
+def _number_in(entry: object) -> float | None:
+    with contextlib.suppress(UsageTypeError):
+        return as_number("is_success", entry)
     return None
 
 
-def _info_of(env: AbstractEnv, player: Player) -> Mapping[object, object]:
+def _infos_of(
+    env: AbstractEnv, lanes: Sequence[int], player: Player
+) -> tuple[Sequence[Any], Sequence[int]]:
+    """The infos of `env`, and which of them belong to `lanes`."""
+    if isinstance(env, VectorEnv):
+        return columns_of(env)[player].info, lanes
     try:
-        info = ask(env.info, player)
+        return [ask(env.info, player)], [0]
     except TypeError:  # A game's info() may take no player.
-        return {}
-    return info if isinstance(info, Mapping) else {}
+        return [{}], [0]
 
 
-def _checked_keys(info_keys: Iterable[str]) -> tuple[str, ...]:
+def checked_keys(info_keys: Iterable[str], prefix: str, taken: Collection[str]) -> tuple[str, ...]:
+    """Check an `info_keys` argument. The names in `taken` are logged under `prefix` already."""
     is_many = isinstance(info_keys, Iterable) and not isinstance(info_keys, str)
-    keys = list(info_keys) if is_many else [str(info_keys)]
-    if not isinstance(info_keys, Iterable) or not all(isinstance(key, str) for key in keys):
-        raise UsageTypeError(f'info_keys takes names, as in ["distance"], got {info_keys!r}.')
-    if taken := [key for key in keys if key in EPISODE_NAMES]:
-        raise UsageError(f"episode/{taken[0]} is logged already. Rename that entry of the info.")
-    return tuple(dict.fromkeys(keys))
+    keys = list(info_keys) if is_many else [info_keys]
+    for key in keys:
+        if not isinstance(key, str):
+            raise UsageTypeError(f'info_keys takes names, as in ["distance"], got {info_keys!r}.')
+        if key in taken:
+            raise UsageError(f"{prefix}/{key} is logged already. Rename that entry of the info.")
+    return tuple(dict.fromkeys(map(str, keys)))
+
+
+def warn_of_missing(hook: object, info_keys: Iterable[str], seen: Collection[str]) -> None:
+    """Warn of each key that is not among those seen."""
+    for key in info_keys:
+        if key not in seen:
+            warnings.warn(
+                f"{hook!r} has {key!r} in info_keys, but no episode ended with it in info()."
+                f"{checks.suggestion(key, seen)}",
+                stacklevel=2,
+            )
 
 
 def _no_write(logger: AbstractLogger) -> MissingMethodError:

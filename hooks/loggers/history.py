@@ -13,7 +13,7 @@ import numpy as np
 from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore.hooks.loggers.base import AbstractLogger
+from rlcore.hooks.loggers.base import AbstractLogger, Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,11 +47,11 @@ class History(AbstractLogger):
         self._which: list[int] = []
         self._values: list[float] = []
 
-    def write(self, name: str, value: float, step: int) -> None:
-        self._at.append(step)
-        self._times.append(self._seconds_run())
-        self._which.append(self._names.setdefault(name, len(self._names)))
-        self._values.append(value)
+    def _write_rows(self, rows: Rows, step: int) -> None:
+        self._at += [step] * len(rows)
+        self._times += [self._seconds_run()] * len(rows)
+        self._which += [self._names.setdefault(name, len(self._names)) for name, _ in rows]
+        self._values += [value for _, value in rows]
 
     def columns(self) -> dict[str, list[Any]]:
         """`step`, `time`, `name` and `value`, with a row for each number, as in `CSVLog`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Sequence
 
@@ -12,9 +11,9 @@ from rlcore._persist.names import stored
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
-from rlcore.core.stop import AbstractStopCondition
+from rlcore.core.stop import AbstractStopCondition, mean_of
 from rlcore.envs.base import AbstractEnv
-from rlcore.hooks.loggers.base import EPISODE_NAMES, SPEED, AbstractLogger
+from rlcore.hooks.loggers.base import EPISODE_NAMES, SPEED, AbstractLogger, Rows
 
 
 class StopOnMetric(AbstractStopCondition):
@@ -28,7 +27,8 @@ class StopOnMetric(AbstractStopCondition):
         above: Stop on a mean that is greater than this.
         below: Stop on a mean that is less than this. With both, either will do, unless `above`
             is the lower: then the mean must lie between them.
-        window: How many values must have come.
+        window: How many values must have come. With 1, any value of the latest step will do.
+            Otherwise the values of one step count alike, whichever lanes they come from.
     """
 
     batched = True
@@ -52,12 +52,13 @@ class StopOnMetric(AbstractStopCondition):
         self._listener.forget()
 
     def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
-        if (mean := self._listener.mean()) is None:
-            return False
         above, below = self.above, self.below
-        if above is not None and below is not None and above < below:
-            return above < mean < below
-        return (above is not None and mean > above) or (below is not None and mean < below)
+        for mean in self._listener.means():
+            passes = above is not None and mean > above, below is not None and mean < below
+            is_band = above is not None and below is not None and above < below
+            if all(passes) if is_band else any(passes):
+                return True
+        return False
 
     def __repr__(self) -> str:
         limits = {"above": self.above, "below": self.below}
@@ -80,54 +81,53 @@ class StopOnMetric(AbstractStopCondition):
 class _MetricListener(AbstractLogger):
     """Keeps the latest values of the watched name, and only the names of all other numbers."""
 
-    _unsaved = ("_condition", "_prefix", "_mean", "_is_stale")
+    _unsaved = ("_condition", "_watched", "_new", "_means")
 
     def __init__(self, condition: StopOnMetric) -> None:
         super().__init__()
         self._condition = condition
-        self._prefix = ""
+        self._watched = condition.name
         self.forget()
 
     def forget(self) -> None:
         """Start afresh."""
         self._latest: dict[str, list[float]] = {}
-        self._mean: float | None = None
-        self._is_stale, self._steps_counted = True, 0
+        self._new: list[float] = []  # The watched values since the last check.
+        self._means: list[float] | None = None
+        self._steps_counted = 0
 
-    def mean(self) -> float | None:
-        """The mean over the window, once it is full."""
-        if self._is_stale:
-            window = self._condition.window
-            values = self._latest.get(self._watched(), [])[-window:]
-            total = math.fsum(values) if all(map(math.isfinite, values)) else sum(values)
-            self._mean, self._is_stale = total / window if len(values) == window else None, False
-        return self._mean
+    def means(self) -> list[float]:
+        """What to compare with the limits: the mean over the window, once it is full."""
+        if self._new or self._means is None:
+            window, new, self._new = self._condition.window, self._new, []
+            values = self._latest.get(self._watched, [])
+            if new:
+                values = new if window == 1 else (values + [mean_of(new)] * len(new))[-window:]
+                self._latest[self._watched] = values
+            is_full = len(values) >= window
+            self._means = values if window == 1 else [mean_of(values[-window:])] if is_full else []
+        return self._means
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         run, name = current_run(), self._condition.name
-        self._prefix = run.logged_name("")
+        self._watched = run.logged_name(name)
         loggers = (hook for hook in run.hooks if isinstance(hook, AbstractLogger))
         paces = [hook.every for hook in loggers if not isinstance(hook, _MetricListener)]
         self.every, self._logs_speed = min(paces, default=1_000), name.endswith(SPEED)
-        key = name.removeprefix("eval/").removeprefix("episode/")
-        keys = [key, key.rpartition("/")[0]] if "episode/" in name else []  # Without a player.
+        key = name.partition("episode/")[2]
+        keys = [key, key.rpartition("/")[0]]  # The second is without a player.
         self._info_keys = tuple(key for key in keys if key and key not in EPISODE_NAMES)
         super().pre_experiment(agent, env)
 
-    def write(self, name: str, value: float, step: int) -> None:
-        values = self._latest.setdefault(name, [])
-        if name == self._watched():
-            values.append(value)
-            del values[: -self._condition.window]
-            self._is_stale = True
-
-    def _watched(self) -> str:
-        name = self._condition.name
-        return name if name.startswith(self._prefix) else self._prefix + name
+    def _write_rows(self, rows: Rows, step: int) -> None:
+        for name, value in rows:
+            self._latest.setdefault(name, [])
+            if name == self._watched:
+                self._new.append(value)
 
     def _end_run(self) -> None:
         super()._end_run()
-        run, name = current_run(), self._watched()
+        run, name = current_run(), self._watched
         if name not in self._latest and run.error is None and not run.replaying:
             infos = (k if "episode/" in k else f"episode/{k}" for k in self._infos_seen)
             near = checks.suggestion(name, [*self._latest, *infos])

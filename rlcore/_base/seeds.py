@@ -25,6 +25,8 @@ class Stream(IntEnum):
     TRAJECTORY = 7
     LEARNER = 8
     SEAT = 9
+    EPISODE = 10
+    GLOBALS = 11
 
 
 def derive(seed: int, stream: Stream, *key: int) -> int:
@@ -56,6 +58,17 @@ def set_global_state(state: dict[str, Any]) -> None:
         torch.set_rng_state(state["torch"])
         if "cuda" in state and torch.cuda.is_available():
             torch.cuda.set_rng_state_all(state["cuda"])
+
+
+def seed_globals(seed: int) -> None:
+    """Seed Python's, NumPy's and torch's global generators. Do it only inside `globals_kept`."""
+    own = derive(seed, Stream.GLOBALS)
+    random.seed(own)
+    np.random.seed(own)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(own)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(own)
 
 
 @contextmanager

@@ -33,6 +33,7 @@ from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import per_player, require_legal, require_methods, seats
 from rlcore.envs.vector.base import (
     VectorEnv,
+    backend_of,
     columns_of,
     latest_batch,
     reread_ends,
@@ -138,6 +139,9 @@ class Episodes(Stateful):
     def abandon(self) -> None:
         """Drop the episodes under way, so that new ones start."""
         self.idle = True
+
+    def pause_ended(self) -> None:
+        """Have the lanes that have just ended sit out until `abandon`, if the env lets them."""
 
     def _collect(self) -> None:
         reward = self.env.reward()
@@ -268,6 +272,7 @@ class LaneEpisodes(Episodes):
         return going
 
     def _end_lanes(self, done: np.ndarray) -> None:
+        done = done & self.env.active  # A paused lane goes on showing its end.
         if not len(lanes := done.nonzero()[0]):
             return
         totals: Any = {player: total[lanes].tolist() for player, total in self.total.items()}
@@ -286,6 +291,13 @@ class LaneEpisodes(Episodes):
 
     def abandon(self) -> None:
         self.idle, self.waiting = True, np.ones(self.env.n, bool)
+        if (backend := backend_of(self.env)).can_pause:
+            backend.set_active(self.waiting.copy())
+
+    def pause_ended(self) -> None:
+        if (backend := backend_of(self.env)).can_pause:
+            backend.set_active(self.env.active & ~self.waiting)
+            self.idle, self.waiting = False, np.zeros(self.env.n, bool)
 
     def _collect(self) -> None:
         for player, columns in columns_of(self.env).items():

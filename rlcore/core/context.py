@@ -54,6 +54,9 @@ class OpenEpisodes(HasState, Protocol):
     def abandon(self) -> None:
         """Drop them, so that new ones start."""
 
+    def pause_ended(self) -> None:
+        """Have the lanes that have just ended sit out until `abandon`, if the env lets them."""
+
 
 class RunsCondition(Protocol):
     """A run's stop condition, which answers once or for each lane."""
@@ -84,6 +87,8 @@ class Run:
         stop_condition: What ends it.
         reset_condition: What ends its episodes early, or None.
         open_episodes: The episodes under way, for a hook that saves the run. None in `fit`.
+        log_prefix: What the names that it logs begin with: "eval/" in a nested run, and
+            "eval/<name>/" inside a named evaluation.
         replaying: Whether a resumed script is passing through a run that it had finished, whose
             files must stay as they are. `Checkpoint` sets it.
     """
@@ -105,6 +110,7 @@ class Run:
         self.stopping = False
         self.stopped_by: list[Any] = []
         self.replaying: bool = parent is not None and parent.replaying
+        self.log_prefix: str = "" if parent is None else parent.log_prefix or "eval/"
         self._entropy = seeds.fresh() if seed is None else seed
         self._nested = (0, 0)  # A step, and how many runs have been started within it.
         self._stop_wrappers: list[Callable[[StopCheck], StopCheck]] = []
@@ -143,7 +149,8 @@ class Run:
 
     def logged_name(self, name: str) -> str:
         """The name under which this run logs `name`."""
-        return name if self.parent is None or name.startswith("eval/") else f"eval/{name}"
+        prefix = self.log_prefix
+        return name if name.startswith(prefix) else prefix + name.removeprefix("eval/")
 
     def episode_in(self, lane: int) -> Episode:
         """The episode that ended in `lane` on this step."""

@@ -260,6 +260,17 @@ def is_for_nested(call: object) -> bool:
     return hasattr(call, "when_nested") and not hasattr(call, "__wrapped__")
 
 
+def takes_all_lanes(method: C) -> C:
+    """Mark a `post_episode` that may get the whole env once, for all the lanes that have ended."""
+    vars(method)["takes_all_lanes"] = True
+    return method
+
+
+def is_for_all_lanes(call: object) -> bool:
+    """Whether a handler is a method that `takes_all_lanes` has marked, and no wrapper round one."""
+    return hasattr(call, "takes_all_lanes") and not hasattr(call, "__wrapped__")
+
+
 def needs_episodes(hook: object) -> bool:
     """Whether this is a hook that would do nothing in a run without episodes."""
     if not isinstance(hook, AbstractHook):

@@ -142,16 +142,17 @@ def check_parameters(function: Callable[..., Any], label: str, wanted: Sequence[
 def check_optional(function: Callable[..., object], label: str, wanted: Sequence[str]) -> None:
     """Refuse what is not a function of either `wanted` or nothing."""
     checks.function(label, function, f"of ({', '.join(wanted)}) or of nothing")
-    if _needs_arguments(function):
+    if needs_arguments(function):
         check_parameters(function, label, wanted)
 
 
 def call_with_optional(function: Callable[..., Any], *args: object) -> Any:
     """Call a function that takes either `args` or nothing."""
-    return function(*args) if _needs_arguments(function) else function()
+    return function(*args) if needs_arguments(function) else function()
 
 
-def _needs_arguments(function: Callable[..., Any]) -> bool:
+def needs_arguments(function: Callable[..., Any]) -> bool:
+    """Whether `function` can't be called with no arguments."""
     try:
         inspect.signature(function).bind()
     except ValueError:  # Some functions written in C have no signature.

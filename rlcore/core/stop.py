@@ -478,8 +478,10 @@ class StopOnReturn(AbstractStopCondition):
 
     def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
         if finished := current_run().finished:
-            latest = (episode.reward_of(self.player) for episode in finished)
-            self.returns = (*self.returns, *latest)[-self.window :]
+            player = self.player
+            latest = [total if player is None else total[player] for *_, total in finished]
+            # The episodes of one step count alike, so that the order of the lanes can't matter.
+            self.returns = (*self.returns, *[mean_of(latest)] * len(latest))[-self.window :]
             self._mean = math.fsum(self.returns) / len(self.returns)
         return self._holds(agent, env)
 
@@ -488,6 +490,11 @@ class StopOnReturn(AbstractStopCondition):
 
     def _check_env(self, env: AbstractEnv) -> None:
         require_player(env, self.player, "StopOnReturn")
+
+
+def mean_of(values: Sequence[float]) -> float:
+    """The mean, which does not depend on the order of the values."""
+    return (math.fsum(values) if all(map(math.isfinite, values)) else sum(values)) / len(values)
 
 
 def require_player(env: AbstractEnv, player: Player, who: str) -> None:

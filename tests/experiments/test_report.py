@@ -10,6 +10,7 @@ import pytest
 
 import rlcore
 from rlcore.experiments import load_runs
+from rlcore.experiments.cli import main
 from rlcore.experiments.reports import estimates
 from rlcore.experiments.reports.comparison import Comparison
 from rlcore.experiments.runs.folder import RunConfig, write_stamped
@@ -79,8 +80,26 @@ def test_a_report_ranks_settings_and_lists_what_it_left_out(cli):
         ["copy", "finished"],
     ]
     assert Comparison([Path("s")], "best").results[0].rows[0][2].startswith("110.0")
-    assert Comparison([Path("s")], "train/loss").results[0].rows[0][3].startswith("-2 ")
+    assert Comparison([Path("s")], "train/loss").results[0].rows[0][3].startswith("-10.0 ")
     assert "Did you mean 'train/loss'" in cli.refusal("report", "s", "--metric", "train/los")
+
+
+@pytest.mark.parametrize(
+    ("flags", "direction", "ranking"),
+    [
+        ([], "Higher", ["rate=2", "rate=1"]),
+        (["--lower-is-better"], "Lower", ["rate=1", "rate=2"]),
+        (["--metric", "train/loss"], "Lower", ["rate=2", "rate=1"]),
+        (["--metric", "train/loss", "--higher-is-better"], "Higher", ["rate=1", "rate=2"]),
+    ],
+)
+def test_the_best_comes_first_in_either_direction(tmp_path, capsys, flags, direction, ranking):
+    for rate in (1, 2):
+        stored(tmp_path / str(rate), rate, rate=rate)
+    assert main(["report", str(tmp_path), *flags]) == 0
+    text = capsys.readouterr().out
+    assert f"{direction} is better." in text and sorted(ranking, key=text.index) == ranking
+    assert [*ranking, "1.00"] in [line.split() for line in text.splitlines()]
 
 
 def test_envs_are_scaled_before_they_are_pooled(cli):

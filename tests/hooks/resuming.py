@@ -187,7 +187,7 @@ def main(folder, how, step):
     def kill_in_the_next_save():
         os.fsync = kill  # The new file is written, and has not yet taken its name.
 
-    sys.modules["rlcore.hooks.logs"]._FLUSH_SECONDS = 0
+    sys.modules["rlcore.hooks.loggers.buffered"]._FLUSH_SECONDS = 0
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     trap = Trap(int(step), kill_in_the_next_save if how == "saving" else kill)
     print(script(single(Noisy), folder, trap=None if how == "none" else trap))

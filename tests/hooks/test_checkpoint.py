@@ -46,8 +46,8 @@ from rlcore.hooks import (
     StepsPerEpisode,
     TensorBoard,
     TotalRewardPerEpisode,
-    logs,
 )
+from rlcore.hooks.loggers import buffered
 from rlcore.wrappers import MaxTimeoutEnv, StackFramesEnv
 from tests.hooks.resuming import Budget, Crash, Trap, cart_pole, script, self_play, single
 from tests.hooks.test_logs import read_csv, read_events
@@ -60,7 +60,7 @@ NOISY = single(Noisy)
 
 @pytest.fixture(autouse=True)
 def rows_reach_the_file_at_once(monkeypatch):
-    monkeypatch.setattr(logs, "_FLUSH_SECONDS", 0)
+    monkeypatch.setattr(buffered, "_FLUSH_SECONDS", 0)
 
 
 def dqn(env, hidden=(8,), **settings):

@@ -5,7 +5,16 @@ import threading
 import pytest
 from gymnasium.spaces import Discrete
 
-from rlcore import MultiAgentPolicy, RandomPolicy, StopAfterNSteps, StopSignal, current_run, run
+from rlcore import (
+    MultiAgentPolicy,
+    PostEpisodeStage,
+    RandomPolicy,
+    StopAfterNSteps,
+    StopSignal,
+    current_run,
+    on,
+    run,
+)
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.algorithms import QLearning
 from rlcore.envs import TicTacToeEnv, make, make_vec
@@ -14,10 +23,11 @@ from rlcore.hooks import (
     DoEveryNSteps,
     Evaluate,
     EvaluationRecord,
+    History,
     MultiAgentHook,
     Progress,
 )
-from tests.loop_parts import Bandit, Count, Logged, Noisy, Script, zero
+from tests.loop_parts import Bandit, Count, Logged, Noisy, Script, lanes_of, zero
 
 
 def scoring(*scores, **keywords):
@@ -245,6 +255,52 @@ def test_records_of_a_users_own_kind_are_resumed():
     assert again.history == hook.history
 
 
-def test_two_hooks_that_keep_their_best_in_one_file_are_warned_of(tmp_path):
-    with pytest.warns(UserWarning, match="its own keep_best"):
-        run(Bandit(), Count(), None, [Evaluate(keep_best=tmp_path / "best") for _ in range(2)])
+def test_two_hooks_cannot_keep_their_best_in_one_file(tmp_path):
+    hooks = [Evaluate(keep_best=tmp_path / name) for name in ("best", "a/../best")]
+    with pytest.raises(UsageError, match="its own keep_best"):
+        run(Bandit(), env := Count(), None, hooks)
+    assert env.acts == 0
+
+
+def test_reaches_is_about_the_latest_score():
+    hook = scoring(9, 1, 1, 1, 6, 1)
+    run(zero, Count(), hook.reaches(5) & hook.plateau(2), hook)
+    assert [record.score for record in hook.history] == [9, 1, 1, 1, 6]
+
+
+def test_a_trial_hears_each_score_once_and_again_after_a_resume(tmp_path):
+    class Trial(list):
+        def report(self, score, step):
+            self.append((step, score))
+
+        def should_prune(self):
+            return len(self) == 3
+
+    for budget, count in ((5, 2), (99, 3)):
+        hook = Evaluate(every=2, episodes=1)
+        stop = hook.pruned_by(trial := Trial()) | StopAfterNSteps(budget)
+        run(zero, Count(), stop, [hook, Checkpoint(tmp_path)])
+        assert trial == [(2, 3), (4, 3), (6, 3)][:count]
+
+
+def test_what_is_logged_inside_an_evaluation_carries_its_name():
+    def watchers():
+        note = on(PostEpisodeStage)(lambda agent, env: current_run().log("cost", env.t))
+        return [note, History()]
+
+    names = {"easy": 2, None: 3, "hard": 4}
+    inner = {name: watchers() for name in names}
+    hooks = [Evaluate(Count(n), 3, 1, name=name, hook=inner[name]) for name, n in names.items()]
+    rows = run(zero, Count(), None, [*hooks, Logged()])[3].rows
+    costs = {name: value for _, name, value in rows if name.endswith("cost")}
+    assert costs == {"eval/easy/cost": 2, "eval/cost": 3, "eval/hard/cost": 4}
+    assert "eval/hard/episode/return" in inner["hard"][1].columns()["name"]
+
+
+def test_the_means_of_info_keys_are_logged():
+    hook = Evaluate(lanes_of(Count(2), Count(5)), 3, 2, name="a", info_keys=["t"])
+    assert (3, "eval/a/t", 3.5) in run(zero, Count(), None, hook + Logged())[1].rows
+    with pytest.warns(UserWarning, match="'tt' in info_keys.*Did you mean 't'"):
+        run(zero, Count(), None, Evaluate(every=3, info_keys="tt"))
+    with pytest.raises(UsageError, match="eval/score is logged already"):
+        Evaluate(info_keys=["score"])

@@ -19,10 +19,10 @@ from rlcore.hooks import (
     RecordDataset,
     RecordVideo,
     TensorBoard,
-    logs,
     record_dataset,
 )
 from rlcore.hooks.full_disk import StagedFile
+from rlcore.hooks.loggers import buffered
 from tests.hooks.test_logs import read_csv, read_events
 from tests.hooks.test_video import Grey, states
 from tests.loop_parts import Bandit, Count, zero
@@ -53,7 +53,7 @@ def disk(limits):
 @pytest.mark.parametrize(("kind", "read"), [(CSVLog, read_csv), (TensorBoard, read_events)])
 @pytest.mark.parametrize("room_returns", [True, False])
 def test_a_log_stays_whole_and_catches_up(tmp_path, monkeypatch, kind, read, room_returns):
-    monkeypatch.setattr(logs, "_FLUSH_SECONDS", 0)
+    monkeypatch.setattr(buffered, "_FLUSH_SECONDS", 0)
     run(zero, Count(), StopAfterNSteps(60), kind(tmp_path / "whole"))
     with disk({1: 333} | ({50: None} if room_returns else {})) as fill:
         run(zero, Count(), StopAfterNSteps(60), [fill, kind(tmp_path / "log")])

@@ -20,8 +20,8 @@ from rlcore.hooks import (
     MultiAgentHook,
     Progress,
     TensorBoard,
-    logs,
 )
+from rlcore.hooks.loggers import buffered
 from tests.hooks.resuming import Crash, Trap
 from tests.loop_parts import Count, Recorder, Script, lanes_of, zero
 
@@ -120,18 +120,19 @@ def test_awkward_names_survive_and_an_error_loses_no_row(log):
 
 
 def test_rows_reach_the_file_during_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(logs, "_FLUSH_SECONDS", 0)
+    monkeypatch.setattr(buffered, "_FLUSH_SECONDS", 0)
     path, seen = tmp_path / "log.csv", []
     look = DoEveryNSteps(4, lambda t, agent, env: seen.extend(read_csv(path)))
     run(zero, Count(), StopAfterNSteps(4), CSVLog(path) + look)
     assert len(seen) == 2
 
 
-def test_an_existing_log_is_appended_to(tmp_path):
+def test_a_trained_agent_goes_on_after_half_a_row(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("step,time,name,value\n9,0.1,x,1")
-    run(zero, Count(), None, CSVLog(str(path)))
-    assert read_csv(path) == [(9, "x", 1), (3, "episode/return", 3), (3, "episode/length", 3)]
+    run(agent := QLearning(Count()), Count())
+    run(agent, Count(), None, CSVLog(str(path)))
+    assert read_csv(path) == [(9, "x", 1), (12, "episode/return", 3), (12, "episode/length", 3)]
 
 
 def test_a_bad_place_is_refused_before_the_first_step(tmp_path):
@@ -195,7 +196,7 @@ def test_a_loaded_agents_steps_go_on_in_its_log(tmp_path, kind, read, killed_at)
 
 
 def test_a_trained_agents_new_log_starts_at_zero_even_when_resumed(tmp_path, monkeypatch):
-    monkeypatch.setattr(logs, "_FLUSH_SECONDS", 0)
+    monkeypatch.setattr(buffered, "_FLUSH_SECONDS", 0)
     for killed_at in (7, None):
         run(agent := QLearning(Count()), Count(), StopAfterNSteps(30))
         hooks = [CSVLog(tmp_path / "log"), Trap(killed_at), Checkpoint(tmp_path / "saves")]
@@ -204,12 +205,34 @@ def test_a_trained_agents_new_log_starts_at_zero_even_when_resumed(tmp_path, mon
     assert steps_of(read_csv(tmp_path / "log")) == [3, 6, 9]
 
 
-@pytest.mark.parametrize("kind", [CSVLog, TensorBoard])
-def test_steps_that_start_again_in_one_log_are_warned_of(tmp_path, kind):
-    run(zero, Count(), StopAfterNSteps(30), kind(tmp_path / "log"))
-    with pytest.warns(UserWarning, match="episode/return at step 30") as caught:
-        run(zero, Count(), StopAfterNSteps(30), kind(tmp_path / "log"))
-    assert len(caught) == 1
+@pytest.mark.parametrize(
+    ("kind", "read", "old"),
+    [(CSVLog, read_csv, "log.{}.csv"), (TensorBoard, read_events, "log.csv/earlier-{}")],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_script_that_is_run_again_keeps_its_old_log_apart(tmp_path, kind, read, old, is_nested):
+    for pay in (1, 2, 3):
+        log = kind(tmp_path / "log.csv")
+        hook = Evaluate(every=3, episodes=1, hook=log) if is_nested else log
+        run(zero, Count(pay=pay), StopAfterNSteps(6), hook)
+    for pay, name in enumerate([old.format(1), old.format(2), "log.csv"], 1):
+        returns = [(step, value) for step, name, value in read(tmp_path / name) if "return" in name]
+        assert returns == [(3, 3 * pay), (6, 3 * pay)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "read", "old"),
+    [(CSVLog, read_csv, "log.1"), (TensorBoard, read_events, "log/earlier-1")],
+)
+@pytest.mark.parametrize("killed_at", [4, 17])
+def test_an_old_log_outlasts_a_new_runs_resume(tmp_path, kind, read, old, killed_at):
+    run(zero, Count(), StopAfterNSteps(60), kind(tmp_path / "log"))
+    for step in (killed_at, None):
+        hooks = [kind(tmp_path / "log"), Trap(step), Checkpoint(tmp_path / "saves", every=10)]
+        with contextlib.suppress(Crash):
+            run(zero, Count(), StopAfterNSteps(21), hooks)
+    assert steps_of(read(tmp_path / old)) == [*range(3, 61, 3)]
+    assert steps_of(read(tmp_path / "log")) == [*range(3, 22, 3)]
 
 
 def test_what_a_later_hook_logs_at_the_end_is_written_at_its_step(log):

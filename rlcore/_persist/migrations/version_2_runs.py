@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rlcore._persist import nodes, values
+from rlcore._persist import names, nodes, values
 from rlcore._persist.migrations.table import Migration, State, part
 from rlcore._persist.nodes import SKIP, TAG, bare, is_skip, tag_of_node, tagged
 
@@ -57,6 +57,27 @@ def _rewards(state: State) -> None:
             players.append(player)
             records.append([flat[start:end] for start, end in bounds])
         state["rewards"] = records[0] if players == [None] else tagged("dict", (players, records))
+
+
+def _history(state: State) -> None:
+    """An `Evaluate`'s records were packed into tables of arrays, or else stored one by one."""
+    records = []
+    for table in state["history"]:
+        if tag_of_node(table):
+            records.append(table)
+            continue
+        columns = {name: array.tolist() for name, array in table.items() if name != "players"}
+        for name in ("mean", "std", "returns") if table["players"] else ():
+            columns[name] = [tagged("dict", (list(table["players"]), r)) for r in columns[name]]
+        for row in zip(*columns.values(), strict=True):
+            record = tagged("object", {"score": None} | dict(zip(columns, row, strict=True)))
+            records.append(record | {"class": names.OURS + "EvaluationRecord", "version": 2})
+    state["history"] = records
+
+
+def _wandb(state: State) -> None:
+    """The logger's id was that of its W&B run."""
+    state["run_id"] = state["id"]
 
 
 def _frames(state: State) -> None:
@@ -136,12 +157,20 @@ def _escaped(tree: State, kept: set[str]) -> State:
 
 
 MIGRATION = Migration(
+    added={
+        "Evaluate": ["kept agent"],
+        "MLflow": ["valid_names"],
+        "Tracker": ["count"],
+        "WandB": ["run_id"],
+    },
     converted={
         "AgentHead": _steps,
+        "Evaluate": _history,
         "ForeignEnv": _foreign_env,
         "GymnasiumBackend": _layers,
         "ReplayBuffer": _frames,
         "RewardsPerEpisode": _rewards,
+        "WandB": _wandb,
     },
     dropped={"ForeignEnv": ["data", "spaces"]},
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,26 @@ def mixed_infos(lanes: np.ndarray, new: Sequence[Any], old: Sequence[Any]) -> Mi
     while isinstance(link, MixedInfos):
         link, length = link.old, length + 1
     return MixedInfos(lanes, new, list(old) if length >= _LONGEST_CHAIN else old)
+
+
+def entries_of(infos: Sequence[Any], key: str, lanes: Sequence[int]) -> list[Any]:
+    """Some lanes' entries under `key`, with None where there is none. Arrays are read whole."""
+    if isinstance(infos, MixedInfos):
+        pairs = zip(
+            entries_of(infos.old, key, lanes), entries_of(infos.new, key, lanes), strict=True
+        )
+        return [
+            pair[is_new]
+            for pair, is_new in zip(pairs, infos.lanes[list(lanes)].tolist(), strict=True)
+        ]
+    if isinstance(infos, Infos):
+        column = to_numpy(infos.info.get(key, np.full(infos.n, None)))
+        if isinstance(column, np.ndarray) and column.shape == (infos.n,):
+            column = np.where(infos.info.get(f"_{key}", True), column, np.array(None))
+            split = vars(infos).get("_split", {})
+            return [split[lane].get(key) if lane in split else column[lane] for lane in lanes]
+    chosen = [infos[lane] for lane in lanes]
+    return [i.get(key) if type(i) is dict or isinstance(i, Mapping) else None for i in chosen]
 
 
 def final_infos(info: dict[str, Any], reset_keys: Sequence[str]) -> dict[str, Any]:

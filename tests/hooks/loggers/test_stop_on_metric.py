@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from rlcore import StopAfterNSteps, StopOnMetric, current_run, run
+from rlcore import StopAfterNSteps, StopOnMetric, StopOnReturn, current_run, run
 from rlcore._base.checks import MistakeError
 from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate, History
 from tests.hooks.loggers.parts import Goal
@@ -53,6 +53,20 @@ def test_lanes_games_and_nested_runs():
     nested = DoEveryNSteps(1, lambda t, agent, env: inner.append(steps_until(stop, Goal())))
     run(zero, Count(1), None, nested)
     assert inner == [18]
+
+
+@pytest.mark.parametrize("lane", range(4))
+def test_the_order_of_the_lanes_does_not_matter(lane):
+    def steps(stop):
+        return steps_until(stop, lanes_of(*(Count(pay=4 * (i == lane)) for i in range(4))))
+
+    stops = StopOnMetric("episode/return", above=5), StopOnMetric("episode/return", 11, 13)
+    assert [steps(stop) for stop in stops] == [12, 12]
+    for window in (2, 5):  # The mean of each step's episodes is 3.
+        enough = 12 * math.ceil(window / 4)
+        assert steps(StopOnMetric("episode/return", 2.9, 3.1, window)) == enough
+        assert steps(StopOnReturn(3, window)) == enough
+        assert steps(StopOnReturn(3.1, window)) == 2_000
 
 
 def test_its_window_is_resumed(tmp_path):

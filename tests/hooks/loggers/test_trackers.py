@@ -6,6 +6,7 @@ import random
 import struct
 import sys
 from pathlib import Path
+from unittest import mock
 
 import mlflow
 import pytest
@@ -13,10 +14,10 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 from rlcore import StopAfterNSteps, current_run, run
-from rlcore._base.checks import MissingExtraError, UsageTypeError
+from rlcore._base.checks import MissingExtraError, UsageError, UsageTypeError
 from rlcore.algorithms import QLearning
 from rlcore.hooks import Checkpoint, DoEveryNSteps, DoOnExit, Evaluate, History, MLflow, WandB
-from rlcore.hooks.loggers import tracker
+from rlcore.hooks.loggers import buffered
 from tests.hooks.loggers.parts import Goal, media_hook, rows_of
 from tests.hooks.resuming import Crash, Trap
 from tests.loop_parts import Count, lanes_of, zero
@@ -127,7 +128,7 @@ def test_mlflow_takes_media_and_any_name_and_leaves_the_generators(uri):
 
 def test_a_store_that_fails_for_a_while_costs_one_warning_and_no_number(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setattr(tracker, "_SEND_SECONDS", 0)
+    monkeypatch.setattr(buffered, "_FLUSH_SECONDS", 0)
     store, away = tmp_path / "store", tmp_path / "away"
     moves = {10: lambda: store.rename(away), 20: lambda: away.rename(store)}
     hooks = [History(), DoEveryNSteps(1, lambda t, agent, env: moves.get(t, int)())]
@@ -138,12 +139,73 @@ def test_a_store_that_fails_for_a_while_costs_one_warning_and_no_number(tmp_path
 
 
 @pytest.mark.parametrize(
-    "build", [lambda: WandB("a/b"), lambda: MLflow(tracking_uri="nonesuch://")]
+    "build",
+    [
+        lambda: WandB("a/b"),
+        lambda: MLflow(tracking_uri="nonesuch://"),
+        lambda: MLflow(tracking_uri=Path(__file__) / "mlruns"),
+    ],
 )
-def test_a_tracker_that_never_starts_lets_the_run_go_on(build):
-    with pytest.warns(UserWarning, match="failed.*goes on"):
+def test_a_tracker_that_can_never_start_is_refused_before_the_first_step(build):
+    with pytest.raises(UsageError, match="W&B refuses|Pass another tracking_uri"):
         run(zero, env := Count(), StopAfterNSteps(30), build())
-    assert env.acts == 30
+    assert env.acts == 0
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Stands for W&B's, which gives a resumed run its summary back. It returns the rows."""
+    rows, summary = [], {}
+
+    def init(**options):
+        remote = mock.Mock(summary=summary, resumed=bool(rows))
+        remote.log = lambda line: rows.extend(
+            (line["global_step"], *item) for item in line.items() if item[0] != "global_step"
+        )
+        return remote
+
+    monkeypatch.setattr(wandb, "init", init)
+    return rows
+
+
+@pytest.mark.parametrize("killed_at", [14, 26])
+def test_wandb_gets_each_row_once_after_a_kill(server, killed_at):
+    train(WandB(every=10), 30, killed_at)
+    rows = train(WandB(every=10), 60)
+    assert sorted(server) == sorted(rows)
+
+
+def test_a_new_script_that_goes_on_in_a_wandb_run_loses_no_row(server):
+    rows = [row for folder in "ab" for row in train(WandB(every=10), 30, folder=folder)]
+    assert sorted(server) == sorted(rows)
+
+
+def test_names_that_mlflow_refuses_stay_apart_across_a_resume(uri):
+    @DoEveryNSteps(1).do
+    def note(t, agent, env):
+        current_run().log(*[("T>5", 1), ("T<5", 2)][t > 1])
+
+    for steps in (1, 2):
+        hooks = [note, MLflow("names", tracking_uri=uri), Checkpoint("saves")]
+        run(zero, Count(), StopAfterNSteps(steps), hooks)
+    assert read_mlflow(uri, "names")[1] == [(1, "T_5", 1), (2, "T_5_2", 2)]
+
+
+def test_mlflow_logs_where_the_user_has_pointed_it(uri, monkeypatch):
+    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    mlflow.set_experiment("pointed")
+    run(zero, Count(), None, MLflow())
+    assert (3, "episode/return", 3) in read_mlflow(uri, "pointed")[1]
+    with mlflow.start_run() as active:
+        for pay in (2, 3):
+            run(zero, Count(pay=pay), None, MLflow())
+        found = mlflow.get_run(active.info.run_id)
+    assert (found.info.status, found.data.metrics["episode/return"]) == ("RUNNING", 6)
+    query = f"tags.mlflow.parentRunId = '{active.info.run_id}'"
+    (child,) = mlflow.MlflowClient().search_runs([active.info.experiment_id], query)
+    assert child.data.metrics["episode/return"] == 9
 
 
 def test_mistakes(monkeypatch):
@@ -156,7 +218,7 @@ def test_mistakes(monkeypatch):
 
 
 def test_wandb_going_away_in_mid_run_costs_one_warning(monkeypatch):
-    monkeypatch.setattr(tracker, "_SEND_SECONDS", 0)
+    monkeypatch.setattr(buffered, "_FLUSH_SECONDS", 0)
     leave = DoEveryNSteps(10, lambda t, agent, env: wandb.teardown())
     with pytest.warns(UserWarning, match="WandB.*failed.*goes on") as caught:
         run(zero, env := Count(), StopAfterNSteps(19), [WandB(), leave])

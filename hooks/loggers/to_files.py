@@ -1,10 +1,13 @@
-"""Hooks that write logged numbers to a file."""
+"""`CSVLog` and `TensorBoard`: the loggers that write files."""
 
 from __future__ import annotations
 
 import contextlib
 import csv
+import functools
 import io
+import itertools
+import os
 import re
 import struct
 import time
@@ -23,113 +26,79 @@ from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
 from rlcore.core.context import current_run, is_replaying
 from rlcore.core.policy import AbstractPolicy
-from rlcore.envs.base import AbstractEnv
-from rlcore.hooks.full_disk import Attempts, append
-from rlcore.hooks.loggers.base import AbstractLogger, learners_in
+from rlcore.hooks.full_disk import append
+from rlcore.hooks.loggers.base import Rows, learners_in
+from rlcore.hooks.loggers.buffered import BufferedLogger
 from rlcore.hooks.loggers.media import as_png, histogram, is_picture
 
-_FLUSH_SECONDS = 1.0
 _HEADER = b"step,time,name,value\n"
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.\d+\.[0-9a-f]{8}")
 _TAIL_BYTES = 65_536
-_Row = tuple[int, float, str]  # The step, the seconds and the name.
 
 
 @stored(extra=["size", "pending"])
-class _FileLog(AbstractLogger):
+class _FileLog(BufferedLogger):
     """Appends records to `_file`, and cuts it back to where it was when a state is loaded."""
 
-    _unsaved: ClassVar[tuple[str, ...]] = ("_file", "_flushed", "_pending", "_attempts", "_found")
+    _unsaved: ClassVar[tuple[str, ...]] = ("_file", "_owns_file")
 
     def __init__(self, file: Path, every: int, info_keys: Iterable[str], speed: bool) -> None:
-        super().__init__(every, info_keys=info_keys, speed=speed)
-        self._file = file
-        self._flushed = time.monotonic()
-        self._pending = bytearray()
-        self._attempts = Attempts()
-        self._found: dict[str, int] = {}  # By name, the last step that an earlier run logged.
+        super().__init__(every, info_keys, speed)
+        self._file, self._pending = file, bytearray()
+        self._owns_file = False  # Until then, what is there may be another run's.
 
     def _preamble(self) -> bytes:
         """What must be written before the next records."""
         raise NotImplementedError
 
-    def _last_rows(self) -> list[_Row]:
-        """Read the last rows that the file already holds."""
+    def _last_row(self) -> tuple[int, float] | None:
+        """The step and the seconds of the last row that is there already, if there is one."""
         raise NotImplementedError
 
-    def _encode(self, name: str, value: float, step: int) -> bytes:
+    def _set_aside(self) -> None:
+        """Keep an earlier run's log under another name."""
         raise NotImplementedError
 
-    def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        if not self._steps_counted:
+    def _begin_run(self, agent: AbstractPolicy) -> None:
+        if not self._owns_file:
             files.require_writable(self._file)
-            if current_run().parent is None:
-                self._continue_from(self._last_rows(), agent)
-        self._flushed = time.monotonic()
-        super().pre_experiment(agent, env)
+            run, last = current_run(), self._last_row()
+            trained = max((getattr(one, "steps", 0) for *_, one in learners_in(agent)), default=0)
+            if last is None or run.parent is not None:
+                self._owns_file = last is None or last[0] <= run.outermost.step
+            elif trained and run.learning:  # The log goes on with the agent's training.
+                self._earlier_steps, self._earlier_seconds = max(trained, last[0]), last[1]
+                self._owns_file = True
+        super()._begin_run(agent)
 
-    def _continue_from(self, rows: list[_Row], agent: AbstractPolicy) -> None:
-        """Go on from an earlier run's rows, if the agent has been trained before."""
-        trained = max((getattr(one, "steps", 0) for *_, one in learners_in(agent)), default=0)
-        if rows and trained and current_run().learning:
-            self._earlier_steps, self._earlier_seconds = max(trained, rows[-1][0]), rows[-1][1]
-        else:
-            self._found = {name: step for step, _, name in rows}
-
-    def write(self, name: str, value: float, step: int) -> None:
-        # No warning is given before the first step, since a checkpoint may still be restored.
-        if step < self._found.get(name, 0) and self._steps_counted:
-            last, self._found = self._found[name], {}
-            warnings.warn(
-                f"{self!r} already holds {name} at step {last:,}, and this run counts its steps "
-                "from 0 again. Give each run its own path, or go on with a Checkpoint.",
-                stacklevel=2,
-            )
-        self._pending += self._encode(name, value, step)
-        if time.monotonic() - self._flushed >= _FLUSH_SECONDS:
-            self._flush()
-
-    def post_act(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        AbstractLogger.post_act(self, agent, env)
-        if self._pending and time.monotonic() - self._flushed >= _FLUSH_SECONDS:
-            self._flush()
-
-    def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        if self._clock_started is not None:  # It is None if the run failed before it began.
-            self._flush()
-
-    def _end_run(self) -> None:
-        if self._pending:
-            self._flush()
-        super()._end_run()
+    def _deliver(self) -> None:
+        if not self._owns_file:
+            self._set_aside()
+            self._owns_file = True
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        append(self._file, self._preamble() + self._pending)
+        self._pending.clear()
 
     def _size(self) -> int:
         return self._file.stat().st_size if self._file.exists() else 0
 
-    def _flush(self) -> None:
-        if is_replaying() or self._attempts.succeeds(self._append, self._file):
-            self._pending.clear()
-        self._flushed = time.monotonic()
-
-    def _append(self) -> None:
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        append(self._file, self._preamble() + self._pending)
-
     def _state_to_save(self) -> dict[str, Any]:
-        return super()._state_to_save() | {"size": self._size(), "pending": bytes(self._pending)}
+        size = self._size() if self._owns_file or self._last_row() is None else None
+        return super()._state_to_save() | {"size": size, "pending": bytes(self._pending)}
 
     def _load_state(self, saved: Saved) -> None:
         size, self._pending = saved.take("size"), bytearray(saved.take("pending"))
         super()._load_state(saved)
-        self._found = {}
+        self._owns_file = size is not None or is_replaying()
+        if size is None or is_replaying():
+            return
         if self._size() < size:
             warnings.warn(
                 f"{self._file} has lost rows since it was checkpointed; the log will have a gap.",
                 stacklevel=2,
             )
-        elif self._size() > size and not is_replaying():
-            with self._file.open("rb+") as file:
-                file.truncate(size)
+        elif self._size() > size:
+            os.truncate(self._file, size)
 
 
 class CSVLog(_FileLog):
@@ -139,7 +108,8 @@ class CSVLog(_FileLog):
     within about a second.
 
     Args:
-        path: The file. An existing log is appended to; a loaded agent's steps go on in it.
+        path: The file. If it holds a log, a trained agent's steps go on in it. For any other run,
+            the old log is renamed to `<name>.1.csv` or the next free number.
         every: See `AbstractLogger` for this, `info_keys` and `speed`.
     """
 
@@ -156,7 +126,7 @@ class CSVLog(_FileLog):
         self.path = files.as_path("CSVLog's path", path)
         super().__init__(self.path, every, info_keys, speed)
 
-    def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+    def _begin_run(self, agent: AbstractPolicy) -> None:
         if self.path.is_file() and self._size():
             with self.path.open("rb") as file:
                 first = file.readline(100).removeprefix(b"\xef\xbb\xbf")
@@ -165,7 +135,7 @@ class CSVLog(_FileLog):
                     f"{self.path} exists and is not a log with the header step,time,name,value. "
                     "Give CSVLog another path."
                 )
-        super().pre_experiment(agent, env)
+        super()._begin_run(agent)
 
     def _tail(self, count: int) -> bytes:
         if not (size := self._size()):
@@ -177,21 +147,21 @@ class CSVLog(_FileLog):
     def _preamble(self) -> bytes:
         return {b"": _HEADER, b"\n": b""}.get(self._tail(1), b"\n")  # A kill may leave half a row.
 
-    def _last_rows(self) -> list[_Row]:
-        rows = []
-        for line in self._tail(_TAIL_BYTES).decode(errors="replace").split("\n")[1:]:
-            with contextlib.suppress(ValueError, csv.Error):
-                step, seconds, name, _ = next(csv.reader([line]))
-                rows.append((int(step), float(seconds), escaping.unescaped_cell(name)))
-        return rows
+    def _last_row(self) -> tuple[int, float] | None:
+        rows = re.findall(rb"\n(\d+),(\d+\.?\d*),", self._tail(_TAIL_BYTES))
+        return (int(rows[-1][0]), float(rows[-1][1])) if rows else None
 
-    def _encode(self, name: str, value: float, step: int) -> bytes:
-        row = io.StringIO()
-        # The writer quotes a name only for the characters of its own line ending.
-        csv.writer(row).writerow(
-            [step, f"{self._seconds_run():.3f}", escaping.escaped_cell(name), value]
-        )
-        return row.getvalue()[:-2].encode(errors="backslashreplace") + b"\n"
+    def _set_aside(self) -> None:
+        if self._last_row() is not None:
+            old = self.path.resolve()
+            old.rename(
+                _unused(old.with_name(f"{old.stem}.{n}{old.suffix}") for n in itertools.count(1))
+            )
+
+    def _encode(self, rows: Rows, step: int) -> bytes:
+        start = f"{step},{self._seconds_run():.3f}"
+        text = "".join([f"{start},{_cell(name)},{value}\n" for name, value in rows])
+        return text.encode(errors="backslashreplace")
 
     def __repr__(self) -> str:
         return f"CSVLog({str(self.path)!r})"
@@ -202,7 +172,8 @@ class TensorBoard(_FileLog):
     """Writes what `CSVLog` does as TensorBoard scalars; also text, images, and arrays' histograms.
 
     Args:
-        logdir: The folder for the event file.
+        logdir: The folder for the event file. Where `CSVLog` would rename an old log, its event
+            files move to the subfolder `earlier-1`, or the next free number.
         every: See `AbstractLogger` for this, `info_keys` and `speed`.
     """
 
@@ -227,26 +198,35 @@ class TensorBoard(_FileLog):
     def _preamble(self) -> bytes:
         return b"" if self._size() else _event(file_version="brain.Event:2")
 
-    def _last_rows(self) -> list[_Row]:
+    def _event_files(self) -> list[Path]:
+        return [path for path in self.logdir.glob("events.*") if _EVENT_FILE.fullmatch(path.name)]
+
+    def _last_row(self) -> tuple[int, float] | None:
         from google.protobuf.message import DecodeError
         from tensorboardX.proto.event_pb2 import Event
 
-        ours = (path for path in self.logdir.iterdir() if _EVENT_FILE.fullmatch(path.name))
-        newest = max(ours, key=lambda path: path.stat().st_mtime_ns, default=None)
-        content = b"" if newest is None else newest.read_bytes()
-        rows, start = [], 0
-        with contextlib.suppress(DecodeError):  # A killed run may leave half an event.
+        for path in sorted(self._event_files(), key=os.path.getmtime, reverse=True):
+            content, start, last = path.read_bytes(), 0, b""
             while start + 12 <= len(content):
                 end = start + 12 + struct.unpack_from("<Q", content, start)[0]
-                if len(content) - _TAIL_BYTES < end <= len(content):
-                    event = Event.FromString(content[start + 12 : end])
-                    rows += [(event.step, 0.0, value.tag) for value in event.summary.value]
+                if end <= len(content):  # A killed run may leave half an event.
+                    last = content[start + 12 : end]
                 start = end + 4
-        return rows
+            with contextlib.suppress(DecodeError):
+                if (event := Event.FromString(last)).HasField("summary"):
+                    return event.step, 0.0
+        return None
 
-    def _encode(self, name: str, value: float, step: int) -> bytes:
-        tag = name.encode(errors="backslashreplace")
-        return _event(step=step, summary={"value": [{"tag": tag, "simple_value": value}]})
+    def _set_aside(self) -> None:
+        if self._last_row() is not None:
+            folder = _unused(self.logdir / f"earlier-{n}" for n in itertools.count(1))
+            folder.mkdir()
+            for path in self._event_files():
+                path.rename(folder / path.name)
+
+    def _encode(self, rows: Rows, step: int) -> bytes:
+        entries = [{"tag": n.encode(errors="backslashreplace"), "simple_value": v} for n, v in rows]
+        return _event(step=step, summary={"value": entries})
 
     def _state_to_save(self) -> dict[str, Any]:
         return super()._state_to_save() | {"file": self._file.name}
@@ -260,6 +240,18 @@ class TensorBoard(_FileLog):
 
     def __repr__(self) -> str:
         return f"TensorBoard({str(self.logdir)!r})"
+
+
+def _unused(paths: Iterable[Path]) -> Path:
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+@functools.lru_cache(maxsize=4_096)
+def _cell(name: str) -> str:
+    """A name as a cell of a CSV file."""
+    row = io.StringIO()
+    csv.writer(row).writerow([escaping.escaped_cell(name), ""])
+    return row.getvalue().removesuffix(",\r\n")
 
 
 def _summary_of(value: str | np.ndarray) -> dict[str, Any]:
