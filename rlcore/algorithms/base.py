@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rlcore._base import limits
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist.names import class_name, is_ours, stored
@@ -21,8 +23,8 @@ from rlcore.envs.masks import leaves_of
 from rlcore.envs.spaces import numbered
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.export import export
-from rlcore.learning.learner import adopt_own_rate
-from rlcore.policies import AbstractTrajectory, Agent, Spaces, Trajectory
+from rlcore.learning.learner import adopt_own_rate, require_owners
+from rlcore.policies import AbstractTrajectory, Agent, Rollout, Spaces, Trajectory
 from rlcore.policies.agent import P
 from rlcore.policies.assigning import unknown_setting
 from rlcore.policies.fitting import DatasetFitting
@@ -134,9 +136,14 @@ class Algorithm(Agent[P]):
                 "them in the env, or with ActionTransformedEnv(env, f, action_space=Box(...))."
             )
 
+    def _start_learning(self) -> None:
+        super()._start_learning()
+        require_owners(self._learner)
+
     def _check_env(self, env: SpacesLike) -> None:
         """Check, once it is built, whatever needs the env itself and not just its spaces."""
-        if getattr(self.settings, "hindsight", 0) and is_env(env):
+        reads_env = getattr(self.settings, "hindsight", 0) or type(self.trajectory) is Rollout
+        if reads_env and is_env(env):
             self.trajectory.pre_experiment(as_env(env))  # type: ignore[arg-type]
 
     def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
@@ -197,6 +204,12 @@ class Algorithm(Agent[P]):
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
+def _require_few_choices(spaces: Spaces) -> None:
+    parts = (part for part, _ in leaves_of(spaces.action) if not isinstance(part, Box))
+    choices = sum(math.prod(part.shape or ()) for part in parts)
+    limits.within("The number of discrete parts in an action", choices, limits.LAYER_SIZE)
+
+
 def _reach(space: Box) -> float:
     return max(float(space.high.max()), -float(space.low.min()))
 
@@ -230,6 +243,7 @@ def configured_by(
                 raise unknown_setting(name, key, parameters)
             settings = self._built_with = vars(self)["settings"] = settings_class(*args, **keywords)
             self._given_settings, self.spaces = frozenset(keywords), self.spaces_for(env)
+            _require_few_choices(self.spaces)
             with assembling(settings):
                 assemble(self, self.spaces, settings)
             self._check_env(env)

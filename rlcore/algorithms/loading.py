@@ -13,9 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
-from rlcore._persist import archive
+from rlcore._persist import archive, migrations
 from rlcore._persist import state as states
-from rlcore._persist.migrations import SKIP
 from rlcore._persist.names import find_class
 from rlcore.algorithms.base import Algorithm, as_json
 from rlcore.algorithms.central_critic import FillInActions
@@ -65,6 +64,7 @@ def agent_from(
 ) -> Agent:
     """`rlcore.load`, once the file has been read."""
     header, state, version = contents
+    header = migrations.upgraded_agent_header(header, version)
     if into is None:
         with _WeightLimit(_SPARE_WEIGHTS + _numbers_in(state)):
             agent = _build(path, header, settings)
@@ -79,7 +79,7 @@ def agent_from(
     require_spaces(agent, header["spaces"])
     new = [name for name, value in settings.items() if _is_new(header["settings"], name, value)]
     if _has_new_explorer(agent, state.get("explorer"), new):
-        state["explorer"] = SKIP
+        state["explorer"] = migrations.SKIP
     states.load(agent.policy, state, version)
     connect_to_settings(agent)
     learner = getattr(agent.policy, "learner", None)
@@ -88,12 +88,9 @@ def agent_from(
         # `priority_beta` goes by the replay buffer's count, which starts again.
         rates = {name: settings[name] for name in new if name != "priority_beta"}
         warn_if_over(agent.settings, rates, learner.steps, stacklevel=4)
-        if "learning_rate" in settings:
-            replace_rate(learner, settings["learning_rate"])
-        elif "optimizer" in new and isinstance(header["settings"].get("optimizer"), dict):
-            replace_rate(
-                learner, agent.settings.learning_rate
-            )  # The saved rate came from a function.
+        had_function = isinstance(header["settings"].get("optimizer"), dict)  # It gave the rate.
+        if "learning_rate" in settings or ("optimizer" in new and had_function):
+            replace_rate(learner, settings.get("learning_rate", agent.settings.learning_rate))
     return agent
 
 

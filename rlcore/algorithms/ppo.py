@@ -115,7 +115,12 @@ class PPOLearner(ActorCriticLearner):
 
     def prepare(self, batch: Batch) -> Batch:
         postprocess = self.settings.postprocess
-        changed = batch if postprocess is None else postprocess(batch)
+        changed = None if postprocess is None else postprocess(batch)
+        changed = batch if changed is None else changed  # It may have changed the batch in place.
+        if not isinstance(changed, Batch):
+            raise UsageTypeError(
+                f"postprocess must return a Batch, not a {type(changed).__name__}."
+            )
         if self.settings.memory and changed.notes is None:  # It made a new batch, without them.
             changed.notes = batch.notes
         return super().prepare(changed)

@@ -89,13 +89,16 @@ class RainbowLearner(DQNLearner):
         noise = self.tensor(draw_noise(self.model.actor, 3, self.rng))
         report = self.step(self.c51_loss, batch, noise, learning_rate=self.learning_rate)
         if not (self._has_warned or self.updates % 64) and report["clipped"] > 0.3:
-            self._has_warned, s = True, self.settings
-            warnings.warn(
+            s = self.settings
+            message = (
                 f"{report['clipped']:.0%} of the returns lie beyond v_min={s.v_min:g} or "
                 f"v_max={s.v_max:g}, where Rainbow can't tell them apart. Widen those, or scale "
-                "the rewards with reward_transform.",
-                stacklevel=2,
+                "the rewards with reward_transform."
             )
+            if (s.v_min, s.v_max) == (RainbowSettings.v_min, RainbowSettings.v_max):
+                raise UsageError(message)
+            self._has_warned = True  # C51 clips to the range that it is given, which may be meant.
+            warnings.warn(message, stacklevel=2)
         return report
 
     def c51_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:

@@ -15,8 +15,9 @@ from rlcore._base.trees import Arrays
 from rlcore._persist.names import stored
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.replay import TwinSettings
-from rlcore.learning import Learner, Target, squashed_gaussian, td_target
+from rlcore.learning import Target, squashed_gaussian, td_target
 from rlcore.learning.learner import estimate
+from rlcore.learning.legal_box import NEXT_MARGINS, LegalBoxLearner, nearest_legal
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Spaces
 
 
@@ -33,7 +34,7 @@ class SACSettings(TwinSettings):
 
 
 @stored("critic_step", "actor_step")
-class SACLearner(Learner):
+class SACLearner(LegalBoxLearner):
     """`model.actor` gives a Gaussian that tanh squashes; `model.critics` are twin Q functions."""
 
     settings: SACSettings
@@ -50,7 +51,7 @@ class SACLearner(Learner):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         rate, shape = self.learning_rate, batch.actions.shape
         report = self.critic_step(self.critic_loss, batch, self.noise(*shape), learning_rate=rate)
-        args = batch.observations, self.noise(*shape)
+        args = batch, self.noise(*shape)
         actor_report = self.actor_step(self.actor_loss, *args, learning_rate=rate)
         self.model.target.follow(self.settings.tau)
         return actor_report | report
@@ -75,16 +76,17 @@ class SACLearner(Learner):
         """Each critic's squared error against the soft value of the next state."""
         with torch.no_grad():
             actions, log_probs = squashed_gaussian(self.model.actor(batch.next_observations), noise)
+            actions = nearest_legal(actions, batch, NEXT_MARGINS)
             next_values = self.model.target(batch.next_observations, actions).amin(0)
             soft_values = next_values - self.temperature() * log_probs
             targets = td_target(batch.rewards, batch.discounts, soft_values)
         values = self.model.critics(batch.observations, batch.actions)
         return (values - targets).square().mean(), {"q": values}
 
-    def actor_loss(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The actor's loss and the temperature's, which share no parameters."""
-        actions, log_probs = squashed_gaussian(self.model.actor(observations), noise)
-        values = self.model.critics(observations, actions).min(0).values
+        actions, log_probs = squashed_gaussian(self.model.actor(batch.observations), noise)
+        values = self.model.critics(batch.observations, nearest_legal(actions, batch)).min(0).values
         temperature, entropy = self.temperature(), -log_probs.detach().mean()
         loss = actor_loss = (temperature * log_probs - values).mean()
         if self.settings.ent_coef == "auto":

@@ -15,8 +15,9 @@ from rlcore._persist.names import stored
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.replay import TwinSettings
 from rlcore.data.schedules import Rate
-from rlcore.learning import Learner, Network, Tanh, Target, td_target
+from rlcore.learning import Network, Tanh, Target, td_target
 from rlcore.learning.learner import estimate
+from rlcore.learning.legal_box import NEXT_MARGINS, LegalBoxLearner, nearest_legal
 from rlcore.policies import Batch, GaussianNoise, LearnedPolicy, Spaces
 
 
@@ -37,7 +38,7 @@ class TD3Settings(TwinSettings):
 
 
 @stored("critic_step", "actor_step", "actor_report")
-class TD3Learner(Learner):
+class TD3Learner(LegalBoxLearner):
     """`model.actor` gives an action in [-1, 1]; `model.critics` are twin Q functions."""
 
     settings: TD3Settings
@@ -74,6 +75,7 @@ class TD3Learner(Learner):
             bound = self.settings.target_noise_clip
             noise = (noise * self.settings.target_policy_noise).clamp(-bound, bound)
             actions = (self.model.target_actor(batch.next_observations) + noise).clamp(-1, 1)
+            actions = nearest_legal(actions, batch, NEXT_MARGINS)
             next_values = self.model.target(batch.next_observations, actions).amin(0)
             targets = td_target(batch.rewards, batch.discounts, next_values)
         values = self.model.critics(batch.observations, batch.actions)
@@ -81,7 +83,7 @@ class TD3Learner(Learner):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """Minus the first critic's value of the actor's actions."""
-        actions = self.model.actor(batch.observations)
+        actions = nearest_legal(self.model.actor(batch.observations), batch)
         values: Tensor = self.model.critics.first(batch.observations, actions)
         return -values.mean()
 

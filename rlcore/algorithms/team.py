@@ -21,7 +21,6 @@ from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, has_lanes, has_pla
 from rlcore.envs.spaces import AnySpace, infer, placeholder, stack
 from rlcore.learning import Learner, Network, Pick, encoder, mlp
 from rlcore.learning.export.greedy import learners_network, network_of
-from rlcore.learning.inputs import example_inputs
 from rlcore.learning.networks import output_width
 from rlcore.policies import LearnedPolicy, Spaces
 from rlcore.policies.explorers import Mask
@@ -70,7 +69,7 @@ def team_actor(
     errors = []
     for reader.by_player in (True, False):  # Try a dict by player, then one tensor.
         try:
-            width = output_width(reader, example_inputs(state, images=s.images))
+            width = output_width(reader, learner.model.inputs.example())
             rest = mlp(width, s.hidden, outputs, s.activation, gain, layer_norm=s.layer_norm)
             return Network(reader, rest)
         except UsageError as error:

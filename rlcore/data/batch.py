@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from rlcore._base import trees
+
+BLANKS = {"masks": True, "next_masks": True, "notes": 0}
+"""The fields that may appear in mid-run, and what stands in the rows that lack them."""
 
 
 @dataclasses.dataclass
@@ -27,7 +32,8 @@ class Batch:
         indices: The rows' places in the replay buffer.
         next_actions: The actions that followed, from `OneStep(with_next_action=True)`.
         followers: In a rollout, the row that continues each row's episode, or -1.
-        notes: Whatever the learner's `note` returned.
+        notes: What the learner's `note` returned. In an n-step return, those whose keys begin with
+            "next_" are from its last step, and the others from its first.
     """
 
     # A column is an array in a store and a tensor in `update`; a union would suit neither's code.
@@ -67,7 +73,8 @@ class Batch:
             if (some := next((part for part in parts if part is not None), None)) is None:
                 continue
             for index, batch in enumerate(batches):
-                if parts[index] is None and name.endswith("masks"):  # Masks may appear mid-run.
-                    parts[index] = some[[0] * len(batch)] | True
+                if parts[index] is None and name in BLANKS:
+                    blank = functools.partial(np.full_like, fill_value=BLANKS[name])
+                    parts[index] = trees.tree_map(blank, trees.take(some, [0] * len(batch)))
             joined[name] = trees.concatenate(parts)
         return Batch(**joined)

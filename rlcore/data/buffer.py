@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from rlcore._base import checks, trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved, Stateful
-from rlcore.data.batch import Batch
+from rlcore.data.batch import BLANKS, Batch
 from rlcore.data.frames import FrameColumn, Frames
 from rlcore.data.links import predecessors
 from rlcore.data.memory import require_memory
@@ -24,10 +23,8 @@ from rlcore.envs.spaces import AnySpace, Choices, cast, numbered
 
 _SPACES: dict[str, AnySpace] = {"rewards": Box(-np.inf, np.inf, ())}
 _SPACES |= dict.fromkeys(("terminated", "truncated", "masks", "next_masks"), MultiBinary(1))
-
-
-class _OddNotesError(UsageError):
-    """Notes that no columns can hold."""
+_OTHER_BYTES = 64
+"""About what a row of a batch takes besides its observations."""
 
 
 @stored(extra=["added", "rows", "latest", "frames"])
@@ -45,8 +42,6 @@ class ReplayBuffer(Stateful):
         added: How many transitions have ever been added.
         followers: For each row, the row that continues its episode, or -1.
     """
-
-    _keeps_notes = True
 
     def __init__(self, env: SpacesLike, capacity: int) -> None:
         self.spaces = Spaces.of(env)
@@ -112,13 +107,8 @@ class ReplayBuffer(Stateful):
         size, first, columns = len(batch.rewards), self.added % self.capacity, self._columns
         if streams is not None and len(streams) != size:
             raise UsageError(f"Got {len(streams)} streams for {size} transitions; give one each.")
-        if (batch.notes is not None and self._keeps_notes) or "notes" in columns:
-            try:
-                self._fit_notes(batch.notes, size)
-            except _OddNotesError as error:  # The learner may read them in `observe` alone.
-                self._keeps_notes = False
-                columns.pop("notes", None)
-                warnings.warn(f"Replay keeps no notes of this learner. {error}", stacklevel=2)
+        if batch.notes is not None:
+            self._fit_notes(batch.notes, size)
         elif size == 1 and self._add_plain_row(
             batch, first, None if streams is None else streams[0]
         ):
@@ -151,7 +141,7 @@ class ReplayBuffer(Stateful):
     def _add_plain_row(self, batch: Batch, row: int, stream: Hashable) -> bool:
         """`add` for one env's step, if nothing needs a cast. It saves 4% of DQN on CartPole."""
         columns, added = self._columns, self.added
-        if _form(batch) != self._plain_form or "masks" in columns:
+        if _form(batch) != self._plain_form or not BLANKS.keys().isdisjoint(columns):
             return False
         if not abs(reward := batch.rewards[0]) < 3e38:
             return False
@@ -171,14 +161,15 @@ class ReplayBuffer(Stateful):
     def _fitted(self, name: str, column: object, value: object, size: int) -> Any:
         """`value` as `size` rows for `column`, where an assignment would cast and repeat it."""
         if not isinstance(column, np.ndarray | FrameColumn):
+            parts = trees.tree_map(lambda _: None, column) if value is None else value
             return trees.tree_map(
-                lambda old, new: self._fitted(name, old, new, size), column, value
+                lambda old, new: self._fitted(name, old, new, size), column, parts
             )
         shape = (size, *column.shape[1:])
         if value is None:
-            if not name.endswith("masks"):
+            if name not in BLANKS:
                 raise UsageError(f"The batch has no {name}. Give it a row for each reward.")
-            return np.ones(shape, bool)
+            return np.full(shape, BLANKS[name], column.dtype)
         if name == "notes":
             value = np.asarray(value)
         elif type(value) is not np.ndarray or value.dtype is not column.dtype:
@@ -190,31 +181,31 @@ class ReplayBuffer(Stateful):
             raise UsageError(f"The batch's {name} have the shape {value.shape}, but need {shape}.")
         return value.reshape(shape)
 
-    def _fit_notes(self, notes: object, size: int) -> None:
+    def _fit_notes(self, notes: Any, size: int) -> None:
         """Make columns for a learner's notes, or widen them so that no value is cut."""
         old = self._columns.get("notes")
-        keys = [trees.tree_map(lambda _: 0, tree) for tree in (old, notes)]
-        if notes is None or (old is None and len(self)) or (old is not None and keys[0] != keys[1]):
-            raise _OddNotesError("For that, note must return the same keys at every step.")
-
-        def column(leaf: object, before: np.ndarray | None = None) -> np.ndarray:
-            if (
-                not isinstance(leaf, np.ndarray)
-                or leaf.dtype.kind not in "biuf"
-                or leaf.shape[:1] != (size,)
-            ):
-                raise _OddNotesError(
-                    "For that, each must be an array of numbers, a row for each lane."
-                )
-            if before is not None and before.shape[1:] != leaf.shape[1:]:
-                raise _OddNotesError("For that, each must have the same shape at every step.")
-            if before is not None:
-                return before.astype(np.promote_types(before.dtype, leaf.dtype), copy=False)
+        if not isinstance(notes, dict) or not all(
+            isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and x.shape[:1] == (size,)
+            for x in trees.leaves(notes)
+        ):
+            raise UsageError(
+                "For replay, note must return a dict of arrays of numbers, with a row for each "
+                "lane. Keep anything else in an attribute of the learner."
+            )
+        if old is None:
+            row = sum(x[:1].nbytes for x in trees.leaves(notes))
             what = f"The notes of {self.capacity:,} transitions"
-            require_memory(self.capacity * leaf[:1].nbytes, what, "Lower buffer_size.")
-            return np.zeros((self.capacity, *leaf.shape[1:]), leaf.dtype)
-
-        self._columns["notes"] = trees.tree_map(column, notes, *[old] * (old is not None))
+            require_memory(self.capacity * row, what, "Lower buffer_size.")
+            old = trees.tree_map(lambda x: np.zeros((self.capacity, *x.shape[1:]), x.dtype), notes)
+        if trees.tree_map(lambda x: x.shape[1:], old) != trees.tree_map(
+            lambda x: x.shape[1:], notes
+        ):
+            raise UsageError("For replay, note must return the same keys and shapes at every step.")
+        self._columns["notes"] = trees.tree_map(
+            lambda kept, new: kept.astype(np.promote_types(kept.dtype, new.dtype), copy=False),
+            old,
+            notes,
+        )
 
     def _add_masks(self) -> None:
         shape = self.capacity, self.spaces.n_actions
@@ -248,10 +239,9 @@ class ReplayBuffer(Stateful):
                 f"does not fit a buffer_size of {self.capacity:,}. Keep the size it had."
             )
         self._origin = object()
-        for name in ("masks", "next_masks", "notes"):
+        for name in BLANKS:
             self._columns.pop(name, None)
         if "notes" in rows:
-            self.added = 0
             self._fit_notes(rows["notes"], size)
         if "masks" in rows:
             self._add_masks()
@@ -266,10 +256,10 @@ class ReplayBuffer(Stateful):
         return f"ReplayBuffer({len(self):,} of {self.capacity:,})"
 
 
-def require_room_for_batch(spaces: Spaces, rows: int) -> None:
+def require_room_for_batch(space: AnySpace, rows: int, fix: str) -> None:
     """Refuse a batch whose observations, as a network's floats, would not fit in memory."""
-    size = sum(math.prod(leaf.shape) for leaf in trees.leaves(space_tree(spaces.state)))
-    require_memory(8 * size * rows, f"A batch of {rows:,} transitions", "Lower batch_size.")
+    size = sum(math.prod(leaf.shape or ()) for leaf in trees.leaves(space_tree(space)))
+    require_memory((8 * size + _OTHER_BYTES) * rows, f"A batch of {rows:,} transitions", fix)
 
 
 def _form(batch: Batch) -> tuple[object, ...] | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _ENDS = "next_observations", "next_masks", "terminated", "truncated"
+_LEAST_EVIDENCE = 4
+"""So many rows must disagree with `compute_reward` before that counts as a rule."""
 
 
 def require_goals(space: AnySpace) -> None:
@@ -43,10 +44,6 @@ def require_goals(space: AnySpace) -> None:
             f"hindsight puts an {ACHIEVED} in the place of the {DESIRED}, so they must be arrays "
             f"of one shape, and they are {space[ACHIEVED]} and {space[DESIRED]}."
         )
-
-
-class _NotOneGoalError(UsageError):
-    """The observation's goals are not those of the env's functions."""
 
 
 class _GoalFunction:
@@ -87,23 +84,22 @@ class _GoalFunction:
 
     def _one_by_one(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         each = [self.function(*pair, {}) for pair in zip(achieved, desired, strict=True)]
-        if np.size(each) != len(achieved):
-            raise _NotOneGoalError(
-                f"{self.name} gave {np.size(each[0])} numbers for one goal of shape "
-                f"{achieved.shape[1:]}. A wrapper that stacks or reshapes the goals needs a "
-                f"{self.name} of its own; or have it leave those two keys alone."
-            )
         return np.asarray(each, float).reshape(len(achieved))
 
-    def try_out(self, space: Any) -> None:
-        """Refuse goals that the function takes for several. It may refuse a made-up one itself."""
-        goal = np.array([placeholder(space[ACHIEVED])])
+    def require_one_goal(self, space: Any) -> None:
+        """Refuse goals that the function takes for several."""
+        goal = placeholder(space[ACHIEVED])
         try:
             with np.errstate(all="ignore"):
-                self._one_by_one(goal, goal)
-        except Exception as error:
-            if isinstance(error, _NotOneGoalError):
-                raise
+                size = np.size(self.function(goal, goal, {}))
+        except Exception:  # It may refuse a goal that is made up.
+            return
+        if size != 1:
+            raise UsageError(
+                f"{self.name} gave {size} numbers for one goal of shape {np.shape(goal)}. A "
+                f"wrapper that stacks or reshapes the goals needs a {self.name} of its own; or "
+                "have it leave those two keys alone."
+            )
 
     def _at_once(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         result = self.function(achieved, desired, np.array([{}] * len(achieved)))
@@ -178,7 +174,7 @@ class HindsightSampler(Follower, Seeded):
         self._reward: _GoalFunction | None = None
         self._ended: _GoalFunction | None = None
         self._episodes: _Episodes | None = None
-        self._checked_at: float = 0
+        self._checked_at = 0
 
     def _inner_parts(self) -> list[object]:
         return [self.base]
@@ -195,7 +191,7 @@ class HindsightSampler(Follower, Seeded):
                 f"hindsight needs the env's compute_reward({ACHIEVED}, {DESIRED}, info), and "
                 f"{env!r} has none. Define it, or leave hindsight out."
             )
-        reward.try_out(env.state_space())
+        reward.require_one_goal(env.state_space())
         self._reward, self._ended = reward, ended if ended.function else None
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray | Tensor) -> None:
@@ -210,7 +206,8 @@ class HindsightSampler(Follower, Seeded):
             self._episodes = _Episodes(storage)
         batch = self.base.sample(storage)
         if storage.added >= 2 * self._checked_at:
-            self._check_rewards(storage[batch.indices], storage.added)
+            self._check_rewards(storage[np.unique(batch.indices)])
+            self._checked_at = storage.added
         draws = self.rng.random((2, len(batch)))
         if not len(chosen := np.flatnonzero(draws[0] * (self.goals + 1) >= 1)):
             return batch
@@ -219,9 +216,7 @@ class HindsightSampler(Follower, Seeded):
         goals = future.next_observations[ACHIEVED].astype(batch.observations[DESIRED].dtype)
         outcome = self._towards(goals, rows, storage)
         batch.observations[DESIRED][chosen] = outcome.next_observations[DESIRED] = goals
-        for name in (*_ENDS, "rewards", "discounts"):
-            if (column := getattr(batch, name)) is not None:
-                _put(column, chosen, getattr(outcome, name))
+        _put(batch, chosen, outcome, (*_ENDS, "rewards", "discounts"))
         return batch
 
     def _towards(self, goals: np.ndarray, rows: np.ndarray, storage: Any) -> Batch:
@@ -236,19 +231,29 @@ class HindsightSampler(Follower, Seeded):
             step = self._step(goals[on], storage[last[on]])
             result.rewards[on] += result.discounts[on] * step.rewards
             result.discounts[on] *= self.gamma
-            for name in _ENDS:
-                if (column := getattr(result, name)) is not None:
-                    _put(column, on, getattr(step, name))
+            _put(result, on, step, _ENDS)
         result.discounts *= ~result.terminated
         return result
 
     def _step(self, goals: np.ndarray, rows: Batch) -> Batch:
-        achieved = rows.next_observations[ACHIEVED]
+        """These rows with other goals. A reward or an end that no goal caused stays."""
+        achieved, own = rows.next_observations[ACHIEVED], rows.observations[DESIRED]
         step = dataclasses.replace(rows, rewards=self._rewards(achieved, goals))
+        computed, differs = self._compared(rows)
+        if differs.any():  # As for a collision. Where the goal was reached, it may be its bonus.
+            differs &= computed != self._rewards(achieved, achieved)
+            step.rewards = step.rewards + differs * (rows.rewards - computed)
         if self._ended is not None:
             step.terminated = self._ended(achieved, goals).astype(bool)
+            if (ends := rows.terminated).any():
+                step.terminated[ends] |= self._ended(achieved[ends], own[ends]) == 0
             step.truncated = (rows.truncated | rows.terminated) & ~step.terminated
         return step
+
+    def _compared(self, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """What `compute_reward` gives for the rows' own goals, and where the env paid otherwise."""
+        computed = self._rewards(rows.next_observations[ACHIEVED], rows.observations[DESIRED])
+        return computed, ~np.isclose(computed, rows.rewards, 1e-3, 1e-4)
 
     def _rewards(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         assert self._reward is not None
@@ -257,19 +262,18 @@ class HindsightSampler(Follower, Seeded):
             rewards = np.array([float(self.reward_transform(r)) for r in rewards.tolist()])
         return rewards
 
-    def _check_rewards(self, rows: Batch, added: int) -> None:
-        """Warn if the env's rewards differ from `compute_reward`, as a wrapper can make them."""
-        after, self._checked_at = rows.next_observations, added
-        computed = self._rewards(after[ACHIEVED], rows.observations[DESIRED])
-        # A goal that is just within reach may fall outside it once it is stored as float32.
-        if (differs := ~np.isclose(computed, rows.rewards, 1e-3, 1e-4)).mean() > 0.1:
-            at, self._checked_at = differs.argmax(), np.inf
-            warnings.warn(
-                f"The env paid {rows.rewards[at]:g} where its compute_reward gives "
-                f"{computed[at]:g}, so hindsight's rows follow other rewards than the real ones. "
-                "Make the two agree; to shape both, use the setting reward_transform.",
-                stacklevel=2,
-            )
+    def _check_rewards(self, rows: Batch) -> None:
+        """Refuse rewards that differ from `compute_reward` as a rule, as under a wrapper."""
+        (computed, differs), achieved = self._compared(rows), rows.next_observations[ACHIEVED]
+        reached = computed == self._rewards(achieved, achieved)
+        for kind in (reached, ~reached):
+            wrong = np.flatnonzero(differs & kind & (reached | ~rows.terminated))
+            if len(wrong) >= _LEAST_EVIDENCE and len(wrong) > kind.sum() / 2:
+                raise UsageError(
+                    f"The env paid {rows.rewards[wrong[0]]:g} where its compute_reward gives "
+                    f"{computed[wrong[0]]:g}, so hindsight would learn from other rewards than the "
+                    "real ones. Make the two agree; to shape both, use reward_transform."
+                )
 
     def _load_state(self, saved: Saved) -> None:
         super()._load_state(saved)
@@ -279,5 +283,10 @@ class HindsightSampler(Follower, Seeded):
         return vars(self) | dict.fromkeys(("_reward", "_ended", "_episodes"))
 
 
-def _put(column: object, rows: np.ndarray, values: object) -> None:
-    trees.tree_map(lambda leaf, new: leaf.__setitem__(rows, new), column, values)
+def _put(batch: Batch, rows: np.ndarray, source: Batch, names: tuple[str, ...]) -> None:
+    """Overwrite some fields of some rows, and the notes of their next states."""
+    pairs = [(getattr(batch, name), getattr(source, name)) for name in names]
+    pairs += [(batch.notes[k], source.notes[k]) for k in batch.notes or () if k.startswith("next_")]
+    for column, values in pairs:
+        if column is not None:
+            trees.tree_map(lambda leaf, new: leaf.__setitem__(rows, new), column, values)

@@ -33,6 +33,6 @@ def require_memory(needed: float, what: str, fix: str) -> None:
     if needed > (available := total_memory()):
         size = f"{needed / 1e9:,.1f}" if needed < 10**30 else "far more than a billion"
         raise UsageError(
-            f"{what} would take {size} GB, and this machine has "
-            f"{available / 1e9:,.1f} GB of memory. {fix}"
+            f"{what} would take {size} GB, and the limit is the {available / 1e9:,.1f} GB of "
+            f"memory that this machine has. {fix}"
         )

@@ -51,6 +51,9 @@ def n_step(buffer: Any, rows: np.ndarray, n_steps: int, gamma: float) -> Batch:
     starts = {name: column(name, rows) for name in ("observations", "actions", "masks", "notes")}
     names = ("next_observations", "next_masks", "terminated", "truncated")
     ends = {name: column(name, last) for name in names}
+    if notes := starts["notes"]:
+        later = column("notes", last)
+        starts["notes"] = notes | {key: later[key] for key in notes if key.startswith("next_")}
     discounts = discounts * ~ends["terminated"]
     return Batch(**starts, **ends, rewards=rewards, discounts=discounts, indices=rows)
 

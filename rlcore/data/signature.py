@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -20,6 +20,8 @@ from rlcore.envs.spaces import AnySpace, Choices
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _PLAIN = Box, Discrete, MultiDiscrete, MultiBinary
+Images = bool | Literal["large"] | None
+"""The values of the setting `images`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Spaces:
         found = Spaces(*agent_spaces(as_env(source)))  # type: ignore[arg-type]
         for leaf in trees.leaves((space_tree(found.state), space_tree(found.action))):
             if isinstance(leaf, Box) and leaf.low.dtype.itemsize > 4 and leaf.low.dtype.kind == "f":
-                warn_if_coarse(f"the space {leaf}", leaf.low, leaf.high)
+                if problem := _too_fine_for_float32(f"the space {leaf}", leaf.low, leaf.high):
+                    raise UsageError(problem)
         return found
 
     def require_fit(self, other: Spaces, whose: str) -> None:
@@ -183,18 +186,24 @@ def _untyped(tree: object) -> object:
 
 
 def warn_if_coarse(what: str, low: np.ndarray, high: np.ndarray) -> None:
-    """Warn of a range so narrow, for its size, that float32 has under 100 values in it."""
+    """Warn of logged values that float32 can hardly tell apart."""
+    if problem := _too_fine_for_float32(what, low, high):
+        warnings.warn(problem, stacklevel=3)
+
+
+def _too_fine_for_float32(what: str, low: np.ndarray, high: np.ndarray) -> str | None:
+    """Describe a range so narrow, for its size, that float32 has under 100 values in it."""
     with np.errstate(all="ignore"):
         low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
         size, width = np.maximum(abs(low), abs(high)), high - low
         is_coarse = (width > 1e-12 * size) & (width < 100 * np.spacing(size.astype(np.float32)))
-    if is_coarse.any():
-        at = is_coarse.argmax()
-        warnings.warn(
-            f"Entry {at} of {what} runs from {low[at]:.15g} to {high[at]:.15g}. Agents keep floats "
-            "as float32, which can hardly tell such values apart. Subtract an offset first.",
-            stacklevel=3,
-        )
+    if not is_coarse.any():
+        return None
+    at = is_coarse.argmax()
+    return (
+        f"Entry {at} of {what} runs from {low[at]:.15g} to {high[at]:.15g}. Agents keep floats as "
+        "float32, which can hardly tell such values apart. Subtract an offset first."
+    )
 
 
 class HasSpaces(Protocol):
@@ -220,10 +229,15 @@ def stored_dtype(space: AnySpace) -> np.dtype[Any]:
 
 
 def space_tree(space: AnySpace) -> Any:
-    """The plain spaces within `space`, nested in dicts and tuples as its members are."""
+    """The plain spaces within `space`, nested in dicts and tuples as its members are.
+
+    A list of members counts as the Discrete space of their positions.
+    """
     if isinstance(space, Dict):
         return {key: space_tree(part) for key, part in space.spaces.items()}
-    return tuple(map(space_tree, space.spaces)) if isinstance(space, Tuple) else space
+    if isinstance(space, Tuple):
+        return tuple(map(space_tree, space.spaces))
+    return spaces.numbered(space)
 
 
 def as_rows(space: AnySpace, value: object, rows: bool) -> Any:
@@ -238,6 +252,8 @@ def as_rows(space: AnySpace, value: object, rows: bool) -> Any:
         if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(space.spaces):
             raise _misfit(space, value)
         return tuple(as_rows(s, item, rows) for s, item in zip(space.spaces, value, strict=True))
+    elif type(space) is Choices:
+        return space.encode(value if rows else [value])  # type: ignore[arg-type]
     else:
         try:
             array = spaces.cast(space, value, stored_dtype(space))
@@ -287,6 +303,8 @@ def outside(array: np.ndarray, space: AnySpace) -> np.ndarray:
 
 def has_rows(space: AnySpace, value: Any) -> bool:
     """Whether `value` is a batch of observations and not a single one."""
+    if type(space) is Choices:
+        return isinstance(value, list | np.ndarray) and value not in space
     try:
         if isinstance(space, Dict | Tuple):
             first: Any = next(iter(space.spaces)) if isinstance(space, Dict) else 0
@@ -308,12 +326,13 @@ def _misfit(space: AnySpace, value: object) -> UsageError:
     )
 
 
-def image_layout(space: AnySpace, images: bool | None = None) -> str | None:
+def image_layout(space: AnySpace, images: Images = None) -> str | None:
     """The axes of an image space, such as "hwc", or "khwc" for a stack of frames; else None.
 
     Args:
-        images: Whether a grid of any size is an image, or none is. None guesses.
+        images: Whether a grid of any size is an image, or none is. Otherwise its size decides.
     """
+    images = None if images == "large" else images
     if images is False or not isinstance(space, Box | MultiBinary if images else Box):
         return None
     shape = space.shape or ()

@@ -19,7 +19,8 @@ from rlcore.data.following import Follower, SameAsSetting
 from rlcore.data.links import predecessors
 from rlcore.data.protocols import Sampler, Storage, require_protocol
 from rlcore.data.samplers import PrioritizedSampler, UniformSampler
-from rlcore.envs.base import AbstractEnv
+from rlcore.envs.base import AbstractEnv, has_players
+from rlcore.envs.vector.base import VectorEnv
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -83,7 +84,7 @@ class Trajectory(Follower, AbstractTrajectory):
         self.sampler: Any = sampler
         self._check_parts()
         if isinstance(buffer, ReplayBuffer) and isinstance(sampler, UniformSampler):
-            require_room_for_batch(buffer.spaces, sampler.batch_size)
+            require_room_for_batch(buffer.spaces.state, sampler.batch_size, "Lower batch_size.")
         self.learning_starts = checks.count("learning_starts", learning_starts, minimum=0)
         self.train_freq = checks.count("train_freq", train_freq)
         is_matched = gradient_steps == -1
@@ -178,6 +179,10 @@ class Rollout(Follower, AbstractTrajectory):
             raise UsageError(
                 f"A Rollout is used whole, so its {unused.pop()} has no use. Leave it out."
             )
+        players = env.players() if has_players(env) else [None]
+        space = env.state_space(players[0]) if has_players(env) else env.state_space()
+        rows = self.n_steps * len(players) * (env.n if isinstance(env, VectorEnv) else 1)
+        require_room_for_batch(space, rows, "Lower n_steps, or use fewer lanes.")
 
     def push(self, batch: Batch, streams: Streams) -> None:
         self._steps.append(batch)

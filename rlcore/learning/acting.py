@@ -6,10 +6,11 @@ therefore has `infer`, the same function in NumPy, and `Dense` layers are read t
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from rlcore.learning.layers import Dense
 
@@ -33,7 +34,8 @@ class NumpyPass:
         self._is_whole = None not in self._steps
 
     def _where(self) -> list[int]:
-        return [p.data_ptr() for layer in self._parameters for p in layer.values()]
+        weights = itertools.chain.from_iterable(map(dict.values, self._parameters))
+        return list(map(Tensor.data_ptr, weights))
 
     def is_current(self) -> bool:
         """False once a layer or a parameter has been replaced, or moved."""

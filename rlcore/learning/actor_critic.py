@@ -6,7 +6,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -43,8 +43,6 @@ class ActorCriticLearner(Learner):
     """Has `model.actor`, `model.critic`, and `model.returns`, the scale of the critic's outputs."""
 
     settings: ActorCriticShape
-    _unsaved: ClassVar[tuple[str, ...]] = ("_shared",)
-    _shared = 0  # How many of the first layers the two have in common.
 
     def build(self, actor: Network, *last: nn.Module) -> None:
         """Build the actor from `actor` followed by the layers in `last`, and build the critic."""
@@ -58,8 +56,8 @@ class ActorCriticLearner(Learner):
                 "last layer."
             )
         if s.share_features:
-            self._shared = (not s.memory and encoder_layers(critic)) or len(critic) - 1
-            critic = Network(actor[: self._shared], critic[self._shared :])
+            shared = (not s.memory and encoder_layers(critic)) or len(critic) - 1
+            critic = Network(actor[:shared], critic[shared:])
         model.critic = critic
         if s.memory:
             cell = Cell(s.memory, actor[-1].in_features)
@@ -75,15 +73,28 @@ class ActorCriticLearner(Learner):
     def _compiles(self) -> bool:
         return self.settings.compile and not self.settings.memory
 
+    def _update_statistics(self, observations: Any) -> None:
+        if not self.settings.memory:
+            super()._update_statistics(observations)
+
+    def learn(self, batch: Batch) -> Any:
+        result = super().learn(batch)
+        # A rollout's memories must be made under the statistics that its update reads it with.
+        if self.settings.memory and self.model.inputs.normalizes:
+            super()._update_statistics(batch.observations)
+        return result
+
     def outputs_and_values(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The actor's outputs and the critic's, with what they share computed once."""
         actor, critic, x = self.model.actor, self.model.critic, rows["observations"]
         if not self.settings.memory:
-            if not self._shared:
+            if not (self.settings.share_features and type(actor) is type(critic) is Network):
                 return self._apply(actor, x), self._apply(critic, x).squeeze(1)
-            layers, n = (list(actor), list(critic)), self._shared
-            x = through(layers[0][:n], x)
-            return through(layers[0][n:], x), through(layers[1][n:], x).squeeze(1)
+            own, other = list(actor), list(critic)
+            while own and other and own[0] is other[0]:
+                x = through([own.pop(0)], x)
+                other.pop(0)
+            return through(own, x), through(other, x).squeeze(1)
         outputs = []
         for network, memory in self._with_memories(rows[MEMORY]):
             features = network.before(x)
@@ -108,7 +119,7 @@ class ActorCriticLearner(Learner):
         if s.memory:
             memory = self._with_memories(batch.notes[MEMORY])[-1][1]
             return critic(after, critic(batch.observations, memory)[1])[0].squeeze(1)  # type: ignore[no-any-return]
-        if not (s.share_features or s.compile) or getattr(s, "postprocess", None) is not None:
+        if getattr(s, "postprocess", None) is not None:
             return critic(after).squeeze(1)  # type: ignore[no-any-return]
         # Most next states are the states of other rows.
         result, ends = values[batch.followers], (batch.followers < 0).nonzero().squeeze(1)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -13,69 +13,76 @@ from torch import Tensor, nn
 
 from rlcore._base import limits, trees
 from rlcore._base.trees import Arrays
-from rlcore.data.signature import image_layout, space_tree, stored_dtype
+from rlcore.data.signature import Images, image_layout, space_tree, stored_dtype
 from rlcore.envs.masks import part_sizes
-from rlcore.envs.spaces import AnySpace, placeholder, stack
+from rlcore.envs.spaces import AnySpace, placeholder
 
 Tensors: TypeAlias = "Tensor | dict[str, Tensors] | tuple[Tensors, ...]"
 _IMAGES_AT_ONCE = 256
+_ROUNDING = 1e-7
+"""A deviation up to this share of a value's size is no more than the rounding of float32."""
 
 
 class Normalizer(nn.Module):
-    """Scales values by their running mean and deviation. A constant one scales to 0."""
+    """Scales values by their running mean and deviation.
 
-    mean: Tensor
-    variance: Tensor
-    count: Tensor
+    A value that has never varied has no deviation. It is scaled by its own size, or by 1 if that is
+    less, so that a small change in it stays small.
+
+    Attributes:
+        mean: With `variance` and `count`, a float64 array in main memory, as some devices have no
+            float64. All three are in the `state_dict`.
+    """
 
     def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0) -> None:
         super().__init__()
         self.clip = clip
-        self._views: tuple[list[int], list[Any]] = [], []
-        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.mean, self.variance, self.count = np.zeros(shape), np.ones(shape), np.zeros(())
 
     def observe(self, rows: np.ndarray) -> None:
         """Update the statistics with a batch."""
-        mean, variance, count = self._statistics()
-        x: Any = rows.astype(np.float64)
-        if not isinstance(mean, np.ndarray):
-            x = torch.from_numpy(x).to(mean.device)
-        before, n = float(count), len(x)
+        x, before, n = rows.astype(np.float64), float(self.count), len(rows)
         centre = x[0] if n == 1 else x.sum(0) / n
-        shift, total = centre - mean, before + n
-        squares = variance * before if n == 1 else variance * before + ((x - centre) ** 2).sum(0)
-        variance[...] = (squares + shift**2 * (before * n / total)) / total
-        mean[...] = mean + shift * (n / total)
-        count[...] = total
+        shift, total = centre - self.mean, before + n
+        squares = self.variance * before + (0 if n == 1 else ((x - centre) ** 2).sum(0))
+        self.variance[...] = (squares + shift**2 * (before * n / total)) / total
+        self.mean += shift * (n / total)
+        self.count[...] = total
 
-    def _statistics(self) -> list[Any]:
-        """The mean, variance and count: on the CPU as NumPy views, which save 5% of a run."""
-        buffers: list[Any] = list(self._buffers.values())
-        if not buffers[0].is_cpu:
-            return buffers
-        if (where := [buffer.data_ptr() for buffer in buffers]) != self._views[0]:
-            self._views = where, [buffer.numpy() for buffer in buffers]
-        return self._views[1]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_views": ([], [])}
+    def _deviation(self) -> np.ndarray:
+        size = np.maximum(abs(self.mean), 1)
+        varies = self.variance > (_ROUNDING * size) ** 2
+        return np.where(varies, np.sqrt(self.variance + 1e-8), size)
 
     def forward(self, x: Tensor) -> Tensor:
         """Scale and clip."""
-        scaled = (x - self.mean) / (self.variance + 1e-8).sqrt()
-        return scaled.clamp(-self.clip, self.clip).float()
+        # Rounding a large mean to float32 could shift it by more than the deviation.
+        x, rounded = x.float(), self.mean.astype(np.float32)
+        scale = np.array([rounded, self.mean - rounded, self._deviation()], np.float32)
+        mean, rest, deviation = torch.from_numpy(scale).to(x.device)
+        return ((x - mean - rest) / deviation).clamp(-self.clip, self.clip)  # type: ignore[no-any-return]
 
     def infer(self, x: np.ndarray) -> np.ndarray:
         """`forward`, in NumPy."""
-        mean, variance, _ = self._statistics()
-        scaled = (x - mean) / np.sqrt(variance + 1e-8)
+        scaled = (x - self.mean) / self._deviation()
         return np.asarray(np.minimum(np.maximum(scaled, -self.clip), self.clip), np.float32)
 
     def inverse(self, x: Tensor) -> Tensor:
         """Back to the original units."""
-        return (x * (self.variance + 1e-8).sqrt() + self.mean).float()
+        scale = np.array([self.mean, self._deviation()], np.float32)
+        mean, deviation = torch.from_numpy(scale).to(x.device)
+        return x * deviation + mean  # type: ignore[no-any-return]
+
+    def _statistics(self, prefix: str) -> Iterator[tuple[str, Tensor]]:
+        names = "mean", "variance", "count"
+        return ((prefix + name, torch.from_numpy(getattr(self, name))) for name in names)
+
+    def _save_to_state_dict(self, state: Any, prefix: str, keep_vars: bool) -> None:
+        state.update(self._statistics(prefix))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        for key, own in self._statistics(prefix):
+            own.copy_(state.get(key, own))
 
 
 class _Floats(nn.Module):
@@ -111,51 +118,55 @@ class _OneHot(nn.Module):
         return hot
 
 
+def channels_first(x: Tensor, layout: str) -> Tensor:
+    """A batch of images with these axes as (rows, channels, height, width)."""
+    x = x.permute(0, *(1 + layout.index(axis) for axis in "kchw" if axis in layout))
+    return x.reshape(x.shape[0], -1, *x.shape[-2:])
+
+
 class _Image(nn.Module):
-    is_for_our_cnn = False
-
-    def __init__(self, space: AnySpace, layout: str, scale: float, normalize: bool) -> None:
+    def __init__(
+        self, layout: str, scale: float, normalizer: Normalizer | None, is_packed: bool
+    ) -> None:
         super().__init__()
-        self.order = [0, *(1 + layout.index(axis) for axis in "kchw" if axis in layout)]
-        self.scale, self.shape = scale, space.shape or ()
-        self.is_asked = normalize and scale == 1  # Bytes are within [0, 1] already.
-        self.normalizer = Normalizer(self.shape) if self.is_asked else None
-
-    def observe(self, rows: np.ndarray) -> None:
-        for start in range(0, len(rows), _IMAGES_AT_ONCE) if self.normalizer else ():
-            self.normalizer.observe(rows[start : start + _IMAGES_AT_ONCE])  # type: ignore[union-attr]
+        self.layout, self.scale, self.normalizer, self.is_packed = (
+            layout,
+            scale,
+            normalizer,
+            is_packed,
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = (x if self.normalizer is None else self.normalizer(x)).permute(self.order)
-        x = x.reshape(x.shape[0], -1, *x.shape[-2:])
-        if self.is_for_our_cnn and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        x = channels_first(x if self.normalizer is None else self.normalizer(x), self.layout)
+        if self.is_packed and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             x = x.contiguous(memory_format=torch.channels_last)
         return x.float() * self.scale
 
 
-def put_channels_last(inputs: Inputs) -> None:
-    """Use the channels-last layout for large images. It is faster, but breaks a user's `view`."""
-    for image in inputs.modules():
-        if isinstance(image, _Image) and math.prod(image.shape) >= 64 * 64:
-            image.is_for_our_cnn = True
+class InputRules(NamedTuple):
+    """How grids are converted. They are saved, since an agent's weights are trained to them.
 
+    Attributes:
+        keeps_shapes: Unless `images` is set, only a grid of bytes is an image.
+        scales_codes: A grid of bytes that is too small for an image is divided by 255 as well.
+        normalizes_images: Images of floats are normalised, if observations are.
+    """
 
-def normalize_as_saved(model: nn.Module, saved: Collection[str]) -> None:
-    """Normalise images only if the saved weights were trained on normalised ones."""
-    for path, image in list(model.named_modules()):
-        if isinstance(image, _Image) and image.is_asked:
-            if not any(key.startswith(f"{path}.normalizer.") for key in saved):
-                image.normalizer = None
-            elif image.normalizer is None:
-                image.normalizer = Normalizer(image.shape).to(next(model.parameters()).device)
+    keeps_shapes: bool = False
+    scales_codes: bool = False
+    normalizes_images: bool = True
 
 
 class Inputs(nn.Module):
     """Turns a batch of raw observations into float tensors, nested as the space is.
 
-    Discrete values become one-hot, and images (rows, channels, height, width), with bytes scaled
-    to [0, 1]. Any other Box keeps its shape. All but those bytes and the fields in `raw` are
-    normalised if asked. `images` is as the setting of that name.
+    Discrete values become one-hot, and images (rows, channels, height, width). Any other Box keeps
+    its shape. Bytes are scaled to [0, 1], unless they are a grid too small to be an image.
+
+    Args:
+        normalize: Use running statistics, for all but images of bytes and the fields in `raw`.
+        images: As the setting of that name.
+        packs: Keep large images channels-last in memory. It is faster, but breaks a user's `view`.
     """
 
     def __init__(
@@ -163,17 +174,25 @@ class Inputs(nn.Module):
         space: AnySpace,
         normalize: bool = False,
         raw: Collection[str] = (),
-        images: bool | None = None,
+        images: Images = None,
+        rules: InputRules | None = None,
+        packs: bool = False,
     ) -> None:
         super().__init__()
-        self.tree = space_tree(space)
+        self.space, self.tree = space, space_tree(space)
+        self.normalize, self.raw, self.images, self.packs = normalize, raw, images, packs
         sizes = (sum(part_sizes(s)) or math.prod(s.shape or ()) for s in trees.leaves(self.tree))
         limits.within(
             "The size of an observation, one-hot where discrete,", sum(sizes), limits.SPACE_SIZE
         )
+        self.use_rules(rules or InputRules())
+
+    def use_rules(self, rules: InputRules) -> None:
+        """Convert by these rules from now on. Any statistics start afresh."""
+        self.rules = rules
         fields = self.tree.items() if isinstance(self.tree, dict) else [("", self.tree)]
         self.parts = nn.ModuleList(
-            _converter(leaf, normalize and name not in raw, images)
+            self._converter(leaf, self.normalize and name not in self.raw)
             for name, field in fields
             for leaf in trees.leaves(field)
         )
@@ -181,11 +200,35 @@ class Inputs(nn.Module):
         self.normalizes = any(isinstance(part, Normalizer) for part in self.modules())
         self.in_numpy = all(hasattr(part, "infer") for part in self._each)
 
+    def _converter(self, space: AnySpace, normalize: bool) -> nn.Module:
+        dtype, shape, rules = stored_dtype(space), space.shape or (), self.rules
+        if isinstance(space, Discrete | MultiDiscrete):
+            return _OneHot(space)
+        normalize = normalize and isinstance(space, Box)
+        are_bytes = isinstance(space, Box) and dtype == np.uint8 and (space.high == 255).all()
+        # A grid this small usually holds codes far below 255, as MiniGrid's does, and not pixels.
+        are_codes = are_bytes and len(shape) > 1 and not image_layout(space)
+        scale = 1 / 255 if are_bytes and (rules.scales_codes or not are_codes) else 1.0
+        layout = image_layout(space, self.images)
+        if not layout or (rules.keeps_shapes and self.images is None and dtype.itemsize > 1):
+            return Normalizer(shape) if normalize else _Floats(scale)
+        is_packed = self.packs and math.prod(shape) >= 64 * 64
+        if are_codes or (normalize and not are_bytes and rules.normalizes_images):
+            return _Image(layout, 1.0, Normalizer(shape), is_packed)
+        return _Image(layout, scale, None, is_packed)
+
+    def example(self, space: AnySpace | None = None) -> Any:
+        """A batch shaped like what this makes of its space, or of a part of that."""
+        return example_inputs(self.space if space is None else space, self.images, self.rules)
+
     def observe(self, observations: Arrays) -> None:
         """Update the running statistics with a batch of NumPy observations."""
         for part, leaf in zip(self._each, trees.leaves(observations), strict=True):
-            if isinstance(part, Normalizer | _Image):
-                part.observe(leaf)
+            normalizer = part.normalizer if type(part) is _Image else part
+            if isinstance(normalizer, Normalizer):
+                rows = _IMAGES_AT_ONCE if leaf.ndim > 2 else len(leaf) or 1
+                for start in range(0, len(leaf), rows):
+                    normalizer.observe(leaf[start : start + rows])
 
     def forward(self, observations: Tensors) -> Any:
         """Convert a batch."""
@@ -200,24 +243,8 @@ class Inputs(nn.Module):
         return trees.tree_map(lambda _, leaf: next(parts).infer(leaf), self.tree, observations)
 
 
-def _converter(space: AnySpace, normalize: bool, images: bool | None) -> nn.Module:
-    stored_dtype(space)
-    if isinstance(space, Discrete | MultiDiscrete):
-        return _OneHot(space)
-    layout = image_layout(space, images)
-    if not isinstance(space, Box):
-        return _Image(space, layout, 1.0, False) if layout else _Floats(1.0)
-    scale = 1 / 255 if space.dtype == np.uint8 and (space.high == 255).all() else 1.0
-    if layout and scale != 1 and not image_layout(space):
-        # A grid this small usually holds codes far below 255, as MiniGrid's does, and not pixels.
-        return _Image(space, layout, 1.0, True)
-    if layout:
-        return _Image(space, layout, scale, normalize)
-    return Normalizer(space.shape) if normalize else _Floats(scale)
-
-
-def example_inputs(space: AnySpace, rows: int = 2, images: bool | None = None) -> Any:
-    """A batch shaped like what `Inputs` makes of `space`."""
-    return Inputs(space, images=images)(
-        trees.tree_map(torch.from_numpy, stack(space, [placeholder(space)] * rows))
-    )
+def example_inputs(space: AnySpace, images: Images = None, rules: InputRules | None = None) -> Any:
+    """A batch of two rows, shaped like what `Inputs` makes of `space`."""
+    inputs = Inputs(space, images=images, rules=rules)
+    rows = trees.tree_map(lambda s: np.array([placeholder(s)] * 2, stored_dtype(s)), inputs.tree)
+    return inputs(trees.tree_map(torch.from_numpy, rows))

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
+import operator
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,8 +62,8 @@ class SelfSeeding(nn.Module):
             q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
             q = self.gain * q * np.sign(np.diag(r))
             weight, bias = (q if rows >= columns else q.T).reshape(shape), np.zeros(self.bias.shape)
-        self.weight.detach().copy_(torch.from_numpy(weight))
-        self.bias.detach().copy_(torch.from_numpy(bias))
+        self.weight.detach().copy_(torch.from_numpy(weight).float())
+        self.bias.detach().copy_(torch.from_numpy(bias).float())
 
     def checksum(self) -> int:
         """A checksum of the weights, which shows whether they have been changed."""
@@ -96,6 +98,23 @@ def keep_provisional(model: nn.Module) -> None:
 def _provisional(model: nn.Module) -> list[tuple[SelfSeeding, str, int]]:
     layers = (module for module in model.modules() if isinstance(module, SelfSeeding))
     return [(layer, *layer._provisional) for layer in layers if layer._provisional]
+
+
+class Structure:
+    """Notes which layers and parameters some modules have, to tell quickly when that changes."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        layers = [layer for module in modules for layer in module.modules()]
+        self._tables: list[Any] = [t for m in layers for t in (m._modules, m._parameters)]
+        self._members = self._members_now()
+
+    def _members_now(self) -> list[object]:
+        return list(itertools.chain.from_iterable(map(dict.values, self._tables)))
+
+    def is_current(self) -> bool:
+        """False once a layer or a parameter has been added, removed or replaced."""
+        now = self._members_now()
+        return len(now) == len(self._members) and all(map(operator.is_, now, self._members))
 
 
 @contextlib.contextmanager

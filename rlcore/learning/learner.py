@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import ctypes
 import math
 import operator
 import warnings
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -21,56 +21,30 @@ from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Seeded
 from rlcore.data.batch import Batch
 from rlcore.data.following import follow
+from rlcore.data.hindsight import ACHIEVED, DESIRED
 from rlcore.data.schedules import Rate, check_rate, rate_at
 from rlcore.data.signature import Spaces, SpacesLike, image_layout, space_tree
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.spaces import AnySpace
 from rlcore.learning import networks
-from rlcore.learning.inputs import Inputs, example_inputs, normalize_as_saved, put_channels_last
+from rlcore.learning.inputs import InputRules, Inputs
 from rlcore.learning.layers import (
+    Structure,
     awaits_seed,
     held_still,
     keep_provisional,
-    require_shapes,
     seed_weights,
 )
 from rlcore.learning.mirror import Mirror
+from rlcore.learning.model import Model, assign_parameters
 from rlcore.learning.networks import Critics, Network, Target
 from rlcore.learning.products import has_bf16, in_bf16
 from rlcore.learning.settings import NeuralSettings
-from rlcore.learning.step import GradientStep, own_rate, scheduled_rate
+from rlcore.learning.step import GradientStep, is_users_layer, own_rate, scheduled_rate
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.settings import Settings, checked_setting, own_settings
 
-
-class Model(nn.Module):
-    """Holds a learner's networks. One that is assigned goes to the device, in evaluation mode."""
-
-    def __init__(self, device: torch.device | str = "cpu") -> None:
-        super().__init__()
-        self.device = device
-        self.eval()
-
-    def __setattr__(self, name: str, value: object) -> None:
-        held: Any = value.to(self.device).eval() if isinstance(value, nn.Module) else value
-        super().__setattr__(name, held)
-
-    def __getattr__(self, name: str) -> Any:
-        modules = self.__dict__.get("_modules", ())  # Torch looks among them last.
-        return modules[name] if name in modules else super().__getattr__(name)
-
-    def _for_acting(self) -> tuple[Any, Any]:
-        """The inputs and the actor, without `__getattr__`, which would cost 2% of a run."""
-        actor = self._modules.get("actor")
-        return self._modules["inputs"], self.actor if actor is None else actor
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: bool, **kwargs: bool) -> Any:
-        """Load, having first checked that all of it fits, so that a refusal changes nothing."""
-        if not args and kwargs.get("strict", True):
-            normalize_as_saved(self, state_dict)
-            fix = " Use the same hidden, network and other settings."
-            require_shapes(self, state_dict, "network", fix)
-        return super().load_state_dict(state_dict, *args, **kwargs)
+T = TypeVar("T")
 
 
 @stored(
@@ -204,15 +178,13 @@ class AbstractLearner(HasSettings, Seeded):
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
         # `settings.learning_rate` keeps the first value, so that a hook can scale from it.
-        others, rate = dict(changes), None
-        if "learning_rate" in others:
-            rate = checked_setting(
-                type(self.settings), "learning_rate", others.pop("learning_rate")
-            )
+        others = {name: value for name, value in changes.items() if name != "learning_rate"}
+        rate = self._learning_rate
+        if "learning_rate" in changes:
+            rate = checked_setting(type(self.settings), "learning_rate", changes["learning_rate"])
         if others:
             self.settings._assign_settings(others)
-        if rate is not None:
-            replace_rate(self, rate)
+        self._learning_rate = rate
 
     def _state_to_save(self) -> dict[str, Any]:
         # The settings come first, so that they are restored before the parts that follow them.
@@ -234,10 +206,12 @@ def replace_rate(learner: AbstractLearner, rate: Rate) -> None:
     learner._learning_rate = check_rate("learning_rate", rate)
 
 
+@stored(extra=["input rules"], optional=["input rules"])
 class Learner(AbstractLearner):
     """A learner with networks. Put them in `self.model`, and define `update(batch)`.
 
-    `self.model.actor` is the one that acts: the explorer picks from its outputs.
+    `self.model.actor` is the one that acts: the explorer picks from its outputs. Every module in
+    the model is saved, and trained while it needs gradients; see `gradient_step`.
 
     Args:
         env: An env, or its `Spaces`.
@@ -250,13 +224,15 @@ class Learner(AbstractLearner):
         "_on_cpu",
         "_feature_width",
         "_steps_made",
-        "_normalizes",
+        "_structure",
+        "_unowned",
+        "_has_users_code",
         "_in_bf16",
         "_mirror",
     )
     _steps_made: tuple[GradientStep, ...] = ()
+    _structure: Structure | None = None
     _feature_width = 0
-    _in_bf16 = False
     _mirror: Mirror | None = None
     device: Any = property(
         operator.attrgetter("_torch_device"), doc="The `torch.device` of the model."
@@ -272,13 +248,15 @@ class Learner(AbstractLearner):
             self._mirror = Mirror(self.device)
         self.model = Model(self.device)
         s, state = self.settings, self.spaces.state
-        self.model.inputs = Inputs(state, s.normalize_observations, raw, s.images)
-        if s.images and not any(image_layout(x, True) for x in trees.leaves(space_tree(state))):
+        rules = InputRules(keeps_shapes=s.network is not None)
+        packs = s.network is None and is_ours(type(self))
+        self.model.inputs = Inputs(state, s.normalize_observations, raw, s.images, rules, packs)
+        if s.images is True and not any(
+            image_layout(x, True) for x in trees.leaves(space_tree(state))
+        ):
             raise UsageError(
                 f"images=True needs a grid of two to four axes, and {state} has none. Leave it out."
             )
-        if s.network is None and is_ours(type(self)):
-            put_channels_last(self.model.inputs)
         self._in_bf16 = s.precision == "bf16" and has_bf16(self.device)
         if s.precision == "bf16" and not self._in_bf16:
             warnings.warn(
@@ -286,7 +264,6 @@ class Learner(AbstractLearner):
                 "not, so going on without.",
                 stacklevel=2,
             )
-        self._normalizes = s.normalize_observations or self.model.inputs.normalizes
 
     def network(
         self, outputs: int, gain: float | None = None, space: AnySpace | None = None
@@ -333,24 +310,28 @@ class Learner(AbstractLearner):
         self, outputs: int, gain: float | None, space: AnySpace | None
     ) -> tuple[nn.Module, int, bool]:
         space, users = self.spaces.state if space is None else space, self.settings.network
-        images = self.settings.images
         if users is not None and not hasattr(self.model, "actor"):
             if self.settings.layer_norm and not type(self.settings).layer_norm:
                 warnings.warn(
                     "layer_norm does not reach into your network. Put nn.LayerNorm in it.",
                     stacklevel=2,
                 )
-            width = networks.output_width(users, example_inputs(space, images=images))
+            width = networks.output_width(users, self.model.inputs.example(space))
             # A critic can't be built on a whole actor, or on one that reads something else.
             self._feature_width = width if width != outputs and space is self.spaces.state else 0
             return users, width, True
         if users is not None and self._feature_width:
-            return copy.deepcopy(users), self._feature_width, True
+            return networks.copy_of(users), self._feature_width, True
         own_gain = None if gain is None else 2**0.5
-        return *networks.encoder(space, own_gain, images, self.settings.layer_norm), False
+        s = self.settings
+        return *networks.encoder(space, own_gain, s.images, s.layer_norm), False
 
     def gradient_step(self, *modules: nn.Module, eps: float = 1e-8) -> GradientStep:
-        """A `GradientStep` over `modules`, clipped and compiled as the settings say."""
+        """A `GradientStep` over `modules`, clipped and compiled as the settings say.
+
+        It goes on to train whatever replaces them in `self.model`. If it is this learner's only
+        optimiser, it also trains every other module there that needs gradients.
+        """
         s = self.settings
         step = GradientStep(
             *modules,
@@ -360,8 +341,37 @@ class Learner(AbstractLearner):
             optimizer=s.optimizer,
         )
         follow(step, s)
+        step.anchor(self.model)
         self._steps_made += (step,)
+        self._structure = None
         return step
+
+    def _assign_parameters(self) -> None:
+        """Bring the optimisers and the targets up to date, if the model's layers have changed."""
+        if self._structure is not None and self._structure.is_current():
+            return
+        model, optimizers = self.model.to(self.device), self._held(torch.optim.Optimizer)
+        self._unowned = assign_parameters(model, Learner._gradient_steps(self), optimizers)
+        self._has_users_code = not is_ours(type(self)) or any(map(is_users_layer, model.modules()))
+        self._structure = Structure([model])
+
+    def _require_owners(self) -> None:
+        """Refuse to learn while a parameter that needs gradients has no optimiser."""
+        self._assign_parameters()
+        for name, parameter in self._unowned.items():
+            if parameter.requires_grad:
+                self._structure = None  # Look again next time, as it may have been given one.
+                raise UsageError(
+                    f"model.{name} needs gradients, and {name_of(self)} has several optimisers, so "
+                    "it is unclear which should train it. Put it inside the network that it learns "
+                    "with, such as model.actor; or pass it to gradient_step; or freeze it with "
+                    "requires_grad_(False)."
+                )
+
+    def _held(self, kind: type[T]) -> list[T]:
+        """The objects of this kind in the learner's attributes, and in its lists and dicts."""
+        groups = (x if isinstance(x, list) else [x] for x in trees.leaves(vars(self)))
+        return [x for group in groups for x in group if isinstance(x, kind)]
 
     def _in_use(self, rate: float) -> float:
         if (scheduled := scheduled_rate(self._steps_made, rate)) != rate:
@@ -372,8 +382,7 @@ class Learner(AbstractLearner):
         return self.settings.compile
 
     def _gradient_steps(self) -> list[GradientStep]:
-        held = (value for value in vars(self).values() if isinstance(value, GradientStep))
-        return list(dict.fromkeys([*self._steps_made, *held]))
+        return list(dict.fromkeys([*self._steps_made, *self._held(GradientStep)]))
 
     def _gradient_norm(self) -> float | None:
         norms = [step.norm for step in self._gradient_steps() if step.norm is not None]
@@ -390,7 +399,18 @@ class Learner(AbstractLearner):
             changes = {name: value for name, value in changes.items() if name != "device"}
         super()._assign_settings(changes)
 
+    def _state_to_save(self) -> dict[str, Any]:
+        self._assign_parameters()
+        state = super()._state_to_save()
+        if isinstance(self.model.inputs, Inputs):
+            state["input rules"] = self.model.inputs.rules._asdict()
+        return state
+
     def _load_state(self, saved: Saved) -> None:
+        inputs, rules = self.model.inputs, saved.take("input rules")
+        if rules and isinstance(inputs, Inputs) and InputRules(**rules) != inputs.rules:
+            inputs.use_rules(InputRules(**rules))
+        self._assign_parameters()
         super()._load_state(saved)
         for step in self._steps_made:
             follow(step, self.settings)
@@ -410,15 +430,23 @@ class Learner(AbstractLearner):
 
     def observe(self, batch: Batch) -> None:
         self.__dict__["steps"] += len(batch.rewards)  # This skips `__setattr__` at every step.
-        if self._normalizes:
-            self.model.inputs.observe(batch.observations)
+        held: Any = self.model._modules  # Going through `__getattr__` would cost 2% of a run.
+        if held["inputs"].normalizes:
+            self._update_statistics(batch.observations)
+
+    def _update_statistics(self, observations: Any) -> None:
+        self.model.inputs.observe(observations)
+        if getattr(self.settings, "hindsight", 0):  # It makes goals of what was achieved.
+            self.model.inputs.observe(observations | {DESIRED: observations[ACHIEVED]})
 
     def learn(self, batch: Batch) -> Any:
-        if not self._in_bf16:
-            return super().learn(batch)
-        token = in_bf16.set(True)
+        self._require_owners()
+        token = in_bf16.set(self._in_bf16)
         try:
-            return super().learn(batch)
+            if not self._has_users_code:
+                return super().learn(batch)
+            with _torch_seeded(int(self.rng.integers(2**63)), self.device):  # For dropout.
+                return super().learn(batch)
         finally:
             in_bf16.reset(token)
 
@@ -440,7 +468,9 @@ class Learner(AbstractLearner):
         return ready
 
     def outputs(self, observations: Any) -> np.ndarray:
-        inputs, actor = Model._for_acting(self.model)
+        held: Any = self.model._modules
+        inputs, actor = held["inputs"], held.get("actor")
+        actor = self.model.actor if actor is None else actor
         if self._on_cpu and inputs.in_numpy and type(actor) is Network:
             if (outputs := actor.infer(inputs.infer(observations))) is not None:
                 return outputs
@@ -456,7 +486,7 @@ class Learner(AbstractLearner):
     def estimate_action_values(self, observations: Arrays) -> np.ndarray:
         """By default, the outputs of an actor for Discrete actions that has a `model.target`."""
         target, actor = (getattr(self.model, name, None) for name in ("target", "actor"))
-        is_q = isinstance(target, Target) and networks.is_target_of(target, actor)
+        is_q = isinstance(target, Target) and target.source is actor
         if is_q and len(self.spaces.sizes) == 1:
             return self.outputs(observations)
         return super().estimate_action_values(observations)
@@ -465,9 +495,16 @@ class Learner(AbstractLearner):
 def adopt_own_rate(learner: object) -> None:
     """Use the learning rate that the user's function gave its optimiser."""
     if isinstance(learner, Learner):
+        learner._assign_parameters()
         rates = [own_rate(step) for step in learner._gradient_steps()]
         if rates and rates[0] is not None:
             replace_rate(learner, rates[0])
+
+
+def require_owners(learner: object) -> None:
+    """Refuse a learner with a parameter that needs gradients, and that no optimiser trains."""
+    if isinstance(learner, Learner):
+        learner._require_owners()
 
 
 def estimate(
@@ -477,6 +514,18 @@ def estimate(
     with held_still(learner.model):
         result = function(learner.model.inputs(trees.tree_map(learner.tensor, observations)))
     return np.asarray(result.cpu().numpy())
+
+
+@contextlib.contextmanager
+def _torch_seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's global generators for the block, and then put them back as they were."""
+    others = [] if device.type in ("cpu", "meta") else [device]
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        if others:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,21 @@ from torch import Tensor, nn
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._base.trees import Arrays
-from rlcore.data.signature import image_layout, space_tree
+from rlcore._persist.copying import twin_of
+from rlcore.data.signature import Images, image_layout, space_tree
 from rlcore.envs.spaces import AnySpace
 from rlcore.learning.acting import NumpyPass, hooks_of
-from rlcore.learning.inputs import Tensors, example_inputs
-from rlcore.learning.layers import Conv, Dense, EnsembleDense, LayerNorm, ReLU, Tanh, held_still
+from rlcore.learning.inputs import Normalizer, Tensors, channels_first, example_inputs
+from rlcore.learning.layers import (
+    Conv,
+    Dense,
+    EnsembleDense,
+    LayerNorm,
+    ReLU,
+    Structure,
+    Tanh,
+    held_still,
+)
 
 _SIMPLE = frozenset({Dense, EnsembleDense, ReLU, Tanh})
 
@@ -128,23 +137,33 @@ class Join(nn.Module):
 
 
 class _EachPart(nn.ModuleList):
+    """Applies a CNN to each image in an observation, and leaves the other parts as they are."""
+
+    def __init__(self, layouts: list[str | None], example: Tensors, **options: Any) -> None:
+        self.layouts, self.shapes = layouts, [x.shape[1:] for x in trees.leaves(example)]
+        pairs = zip(self.shapes, layouts, strict=True)
+        super().__init__(
+            cnn(shape, **options) if layout else nn.Identity() for shape, layout in pairs
+        )
+
     def forward(self, x: Tensors) -> tuple[Tensor, ...]:
-        return tuple(part(leaf) for part, leaf in zip(self, trees.leaves(x), strict=True))
+        each = zip(self, self.layouts, self.shapes, trees.leaves(x), strict=True)
+        # Beside a user's network, an image of floats comes in the shape of its space.
+        return tuple(
+            part(channels_first(leaf, layout) if layout and leaf.shape[1:] != shape else leaf)
+            for part, layout, shape, leaf in each
+        )
 
 
 def encoder(
-    space: AnySpace, gain: float | None = None, images: bool | None = None, layer_norm: bool = False
+    space: AnySpace, gain: float | None = None, images: Images = None, layer_norm: bool = False
 ) -> tuple[Network, int]:
     """Layers that make one vector of an observation, with a CNN for each image; and its width."""
     example = example_inputs(space, images=images)
-    is_image = [image_layout(leaf, images) is not None for leaf in trees.leaves(space_tree(space))]
+    layouts = [image_layout(leaf, images) for leaf in trees.leaves(space_tree(space))]
     layers = Network(Join())
-    if any(is_image):
-        leaves = zip(trees.leaves(example), is_image, strict=True)
-        parts = [
-            cnn(x.shape[1:], gain, layer_norm) if image else nn.Identity() for x, image in leaves
-        ]
-        layers = Network(_EachPart(parts), Join())
+    if any(layouts):
+        layers = Network(_EachPart(layouts, example, gain=gain, layer_norm=layer_norm), Join())
     return layers, output_width(layers, example)
 
 
@@ -161,9 +180,11 @@ def output_width(network: nn.Module, example: Tensors) -> int:
             output = network.eval()(trees.tree_map(lambda x: x.to(device), example))
     except (RuntimeError, TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
         shapes = trees.tree_map(lambda x: ["rows", *x.shape[1:]], example)
+        has_grid = any(x.ndim > 3 for x in trees.leaves(example))
+        hint = " To get a grid as an image, with its channels first, pass images=True."
         raise UsageError(
             f"The network failed on observations ({error}). It must take float tensors shaped "
-            f"{shapes}."
+            f"{shapes}.{hint if has_grid else ''}"
         ) from error
     if not isinstance(output, Tensor) or output.ndim != 2:
         got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
@@ -212,23 +233,53 @@ class Borrowed(nn.Module):
             return self.features(x)  # type: ignore[no-any-return]
 
 
-def own_parameters(modules: Sequence[nn.Module]) -> list[tuple[str, nn.Parameter]]:
-    """The modules' parameters with their names, each once, but for those that are borrowed."""
-    layers = (layer for module in modules for layer in module.modules())
-    seen = {id(p) for layer in layers if type(layer) is Borrowed for p in layer.parameters()}
-    found = {id(p): (name, p) for module in modules for name, p in module.named_parameters()}
-    return [pair for key, pair in found.items() if key not in seen]
+def own_parameters(modules: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
+    """The parameters of some named modules, each once, but for those that are borrowed."""
+    layers = (layer for module in modules.values() for layer in module.modules())
+    seen = {p for layer in layers if type(layer) is Borrowed for p in layer.parameters()}
+    names: dict[nn.Parameter, str] = {}
+    for place, module in modules.items():
+        for name, parameter in module.named_parameters(place):
+            names.setdefault(parameter, name)
+    return {name: parameter for parameter, name in names.items() if parameter not in seen}
+
+
+def copy_of(network: nn.Module) -> nn.Module:
+    """A copy with weights of its own. It shares handles, such as locks and open files."""
+    uncopyable: list[str] = []
+    twin = twin_of(network, shared=uncopyable)
+    if uncopyable:
+        raise UsageError(
+            f"A target or a critic needs a copy of the network, and {uncopyable[0]} can't be "
+            "copied. Keep it outside the network."
+        )
+    return twin
 
 
 class Target(nn.Module):
-    """A copy of `source` that gets no gradients, and follows it when told to."""
+    """A copy of `source` that gets no gradients, and follows it when told to.
+
+    In a learner's model, it is copied afresh when its source is replaced or gets other layers.
+    """
+
+    source: nn.Module
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
-        self.network = copy.deepcopy(source).requires_grad_(False).eval()
-        self._source = [source]  # In a list, so that it does not become a submodule.
+        self.copy_from(source)
+
+    def copy_from(self, source: nn.Module) -> None:
+        """Become a copy of `source`, and follow that from now on."""
+        vars(self)["source"] = source  # Assigning it would make it a submodule.
+        self.network = copy_of(source).requires_grad_(False).eval()
+        self._structure = Structure([source])
         self._pairs = list(self.network.parameters()), list(source.parameters())
-        self._has_buffers = any(True for _ in source.buffers())
+        self._has_statistics = bool(_statistics(source))
+
+    def match_layers(self) -> None:
+        """Copy the source afresh if its layers have changed."""
+        if not self._structure.is_current():
+            self.copy_from(self.source)
 
     def forward(self, *inputs: object) -> Any:
         """The copy's outputs."""
@@ -236,9 +287,10 @@ class Target(nn.Module):
 
     def follow(self, tau: float = 1.0) -> None:
         """Move the share `tau` of the way to the source. Buffers, as in batch norm, are copied."""
+        self.match_layers()
         copied: list[tuple[Tensor, Tensor]] = [*zip(*self._pairs, strict=True)] if tau == 1 else []
-        if self._has_buffers:
-            copied += zip(self.buffers(), self._source[0].buffers(), strict=True)
+        if self._has_statistics:
+            copied += zip(_statistics(self.network), _statistics(self.source), strict=True)
         with torch.no_grad():
             if tau != 1 and self._pairs[0]:
                 torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]
@@ -246,6 +298,6 @@ class Target(nn.Module):
                 own.copy_(other)
 
 
-def is_target_of(target: Target, network: object) -> bool:
-    """Whether `target` follows `network`."""
-    return target._source[0] is network
+def _statistics(module: nn.Module) -> list[Tensor]:
+    normalizers = (layer for layer in module.modules() if isinstance(layer, Normalizer))
+    return [*module.buffers(), *(x for each in normalizers for x in each.state_dict().values())]

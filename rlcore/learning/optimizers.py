@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -41,10 +42,11 @@ class TorchOptimizer:
     It is made at its first use, so that an agent that is loaded only to act needs no code.
     """
 
-    def __init__(self, kind: OptimizerLike, parameters: list[nn.Parameter], eps: float) -> None:
+    def __init__(self, kind: OptimizerLike, eps: float) -> None:
         if not callable(kind) and kind not in _NAMED:
             raise UsageError(f"optimizer must be one of {['adam', *_NAMED]}, got {kind!r}.")
-        self._kind, self._parameters, self._eps = kind, parameters, eps
+        self._kind, self._eps = kind, eps
+        self._parameters: dict[str, nn.Parameter] = {}
         self._made: Optimizer | None = None
         self._shares: list[float] = []  # Each group's rate, over the first group's.
         self._first: list[dict[str, Any]] = []  # Each group's arguments, as it was made.
@@ -74,18 +76,37 @@ class TorchOptimizer:
                 warnings.warn(ANOTHER_OPTIMIZER, stacklevel=2)
         return self._made
 
+    def hold(self, parameters: dict[str, nn.Parameter]) -> None:
+        """Train these from now on. One that replaces another joins its group; others, the first.
+
+        The optimiser is changed in place, because a user's scheduler may hold it.
+        """
+        before, self._parameters = self._parameters, parameters
+        known, places = set(before.values()), {p: i for i, p in enumerate(parameters.values())}
+        if self._made is None or known == places.keys():
+            return
+        added = {name: p for name, p in parameters.items() if p not in known}
+        successors = {p: added.pop(name, None) for name, p in before.items() if p not in places}
+        for gone in successors:
+            self._made.state.pop(gone, None)
+        self._made.param_groups[0]["params"] += added.values()
+        for group in self._made.param_groups:
+            kept = [p for old in group["params"] if (p := successors.get(old, old)) is not None]
+            # Torch saves their state by position.
+            group["params"] = sorted(kept, key=lambda p: places.get(p, math.inf))
+
     def _make(self) -> Optimizer:
+        parameters = list(self._parameters.values())
         if isinstance(self._kind, str):
             eps = {} if self._kind == "sgd" else {"eps": self._eps}
-            return getattr(torch.optim, _NAMED[self._kind])(self._parameters, **eps)  # type: ignore[no-any-return]
-        made = self._kind(list(self._parameters))
+            return getattr(torch.optim, _NAMED[self._kind])(parameters, **eps)  # type: ignore[no-any-return]
+        made = self._kind(list(parameters))
         if not isinstance(made, Optimizer) or isinstance(made, torch.optim.LBFGS):
             raise UsageTypeError(
                 f"optimizer must give a torch.optim.Optimizer that steps with no closure, and "
                 f"{name_of(self._kind)} gave {type(made).__name__}."
             )
-        held = {id(p) for group in made.param_groups for p in group["params"]}
-        if not held & set(map(id, self._parameters)):
+        if set(parameters).isdisjoint(p for group in made.param_groups for p in group["params"]):
             raise UsageError(
                 f"The optimiser from {name_of(self._kind)} holds none of the parameters that it "
                 "was given, so nothing would learn. Build it on its argument."
@@ -111,7 +132,7 @@ class TorchOptimizer:
         return float(self._first[0]["lr"]) if self._rate is None else self._rate
 
     def step(self, parameters: Sequence[Tensor], gradient: Tensor, learning_rate: float) -> None:
-        """Move those of `parameters` that need gradients, whose parts `gradient` holds in turn."""
+        """Move `parameters`, whose gradients stand end to end in `gradient`."""
         optimizer = self._optimizer
         if learning_rate != self._last_rate():  # Otherwise it would undo a scheduler's change.
             for group, share in zip(optimizer.param_groups, self._shares, strict=False):
@@ -119,7 +140,7 @@ class TorchOptimizer:
         self._rate = learning_rate
         parts = gradient.split_with_sizes([p.numel() for p in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
-            parameter.grad = part.view_as(parameter) if parameter.requires_grad else None
+            parameter.grad = part.view_as(parameter)
         optimizer.step()
         for parameter in parameters:
             parameter.grad = None

@@ -84,12 +84,17 @@ class Cell(nn.Module):
         padded, start = x.new_zeros(shape).index_put(places, x), memory[sequences.firsts][None]
         new, old = self.of_input[0], self.of_memory[0]
         rest = [new.weight, old.weight, new.bias, old.bias], True, 1, 0.0, True, False, False
-        # cuDNN would copy the weights at each call, and warn of it.
-        with torch.backends.cudnn.flags(enabled=False):
+        # cuDNN would copy the weights at each call, and warn of it. `cudnn.flags` is of no use, as
+        # it raises once a user has set `fp32_precision`.
+        was_enabled = torch.backends.cudnn.enabled
+        torch._C._set_cudnn_enabled(False)
+        try:
             if self.is_lstm:
                 halves = [half.contiguous() for half in start.chunk(2, dim=2)]
                 return torch.lstm(padded, halves, *rest)[0][places]
             return torch.gru(padded, start, *rest)[0][places]
+        finally:
+            torch._C._set_cudnn_enabled(was_enabled)
 
 
 class RecurrentNetwork(nn.Module):

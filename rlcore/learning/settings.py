@@ -29,8 +29,9 @@ class NeuralSettings(Settings):
     actor; otherwise it gives features, and the actor and critics add their last layers."""
     normalize_observations: bool = fixed(False)
     """Scale Box observations by running statistics, which are saved with the agent."""
-    images: bool | None = fixed(None)
-    """Whether every grid of two to four axes is an image and gets a CNN, or none. None guesses."""
+    images: bool | Literal["large"] | None = fixed(None)
+    """Whether every grid of two to four axes is an image, or none, or each that is large enough for
+    the CNN. None is "large", except that your own network gets only grids of bytes as images."""
     layer_norm: bool = fixed(False)
     """Normalise each hidden layer before its activation."""
     optimizer: Literal["adam", "adamw", "rmsprop", "sgd"] | Callable[..., Optimizer] = fixed("adam")

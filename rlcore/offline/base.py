@@ -24,6 +24,7 @@ from rlcore.data.trajectories import draw_through
 from rlcore.envs import AbstractEnv
 from rlcore.learning import Learner
 from rlcore.learning.inputs import Normalizer
+from rlcore.learning.legal_box import MARGINS, NEXT_MARGINS
 from rlcore.offline.logged_policy import LoggedPolicy
 from rlcore.offline.models.whitening import Whitening
 from rlcore.policies import AbstractExplorer, Batch, LearnedPolicy
@@ -130,6 +131,16 @@ class OfflineLearner(Framed, Learner):
             ready.actions = self.tensor(moves(batch.observations, batch.actions))
             if batch.next_actions is not None:
                 ready.next_actions = self.tensor(moves(batch.next_observations, batch.next_actions))
+            for key, states in (
+                (MARGINS, batch.observations),
+                (NEXT_MARGINS, batch.next_observations),
+            ):
+                if key in (batch.notes or ()):  # The legal Box goes to the scale of the moves too.
+                    above, below = batch.notes[key].swapaxes(0, 1)
+                    low, high = (
+                        moves(states, self.spaces.decode(x)) for x in (above - 1, 1 - below)
+                    )
+                    ready.notes[key] = self.tensor(np.stack([1 + low, 1 - high], 1).clip(0, 2))
         return ready
 
 

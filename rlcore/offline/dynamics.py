@@ -122,10 +122,7 @@ class DynamicsLearner(OfflineLearner):
         require_modelled(spaces)
         super().__init__(spaces, settings)
         # The model scales the states itself.
-        self.model.inputs, self._normalizes = (
-            Inputs(spaces.state, False, (), settings.images),
-            False,
-        )
+        self.model.inputs = Inputs(spaces.state, images=settings.images)
         size = math.prod(spaces.state.shape or ())
         self.model.dynamics = DynamicsModel(size, spaces.n_actions, settings)
         self.step = self.gradient_step(self.model.dynamics.body)
@@ -147,8 +144,6 @@ class DynamicsLearner(OfflineLearner):
         if was_seeded:  # An agent's part has no generator of its own, but its weights are seeded.
             rng = self.rng if "rng" in vars(self) else np.random.default_rng(zlib.crc32(drawn))
             seed_weights(self.model, int(rng.integers(2**31)))
-        self._steps_made = ()
-        self.step = self.gradient_step(body)
 
     def calibrate(self, dataset: Dataset) -> None:
         require_unmasked(dataset)

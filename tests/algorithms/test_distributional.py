@@ -102,3 +102,9 @@ def test_returns_beyond_the_support_are_warned_of():
     agent = Rainbow(env := Endless(truncates=False), v_min=-1, v_max=0.5, **SMALL)
     with pytest.warns(UserWarning, match="100% of the returns lie beyond v_min=-1 or v_max=0.5"):
         run(agent, env, StopAfterNSteps(210), seed=0)
+
+
+def test_returns_beyond_the_default_range_are_refused():
+    agent = Rainbow(env := Wander(), hidden=(4,), learning_starts=8, reward_transform=lambda r: 500)
+    with pytest.raises(ValueError, match="beyond v_min=-100 or v_max=100"):
+        run(agent, env, StopAfterNSteps(20), seed=0)

@@ -116,17 +116,55 @@ def test_a_return_of_several_steps_stops_at_the_new_goal():
         assert (batch.next_observations["achieved_goal"][rows, 0] == now[rows] + min(away, 3)).all()
 
 
+class Ending(EndingCount):
+    """Its sixth step ends the episode: at its own goal, or with a fall that costs 5 more."""
+
+    def __init__(self, falls):
+        super().__init__()
+        self.falls = falls
+
+    def state(self):
+        goal = -1 if self.falls else self.start + 6
+        return super().state() | {"desired_goal": np.float32([goal])}
+
+    def reward(self):
+        return -1.0 if not self.is_terminated() else -6.0 * self.falls
+
+    def is_terminated(self):
+        return self.at == self.start + 6
+
+    def is_truncated(self):
+        return False
+
+
 def test_an_episode_that_reached_its_own_goal_goes_on_under_another():
-    class Reaching(EndingCount):
-        def is_terminated(self):
-            return self.is_truncated()
-
+    class Circling(Ending):
         def compute_terminated(self, achieved, desired, info):
-            return False
+            return bool(achieved == desired and desired[0] % 10 == 6)
 
-    batch, now, _, is_new = drawn(Reaching(), n_steps=1)
-    assert not batch.terminated[is_new].any()
-    assert (batch.terminated == (now % 10 == 5))[~is_new].all()
+    agent = DQN(env := Circling(falls=False), **SMALL | {"learning_starts": 99})
+    run(agent, env, StopAfterNSteps(6), seed=0)
+    step = agent.trajectory.sampler._step(np.float32([[3]]), agent.trajectory.buffer[5:])
+    assert (step.terminated[0], step.truncated[0], step.rewards[0]) == (False, True, -1)
+
+
+@pytest.mark.parametrize("n_steps", [1, 2])
+def test_an_end_and_a_cost_that_no_goal_caused_stay_under_any_goal(n_steps):
+    class Falling(Ending):
+        def compute_terminated(self, achieved, desired, info):
+            return info.get("fell", False)
+
+    batch, now, _, is_new = drawn(Falling(falls=True), n_steps=n_steps)
+    assert (batch.terminated == (now % 10 >= 6 - n_steps)).all()
+    assert set(batch.rewards[is_new & (now % 10 == 5)]) == {-5}
+
+
+def test_normalisation_tells_apart_the_goals_that_hindsight_makes():
+    agent = DQN(env := Count(), normalize_observations=True, **SMALL)
+    run(agent, env, StopAfterNSteps(60), seed=0)
+    reached = agent.trajectory.buffer[:].next_observations["achieved_goal"]
+    seen = agent.policy.learner.model.inputs.infer(dict.fromkeys(env.state(), reached))
+    assert seen["desired_goal"].max() < 5 and seen["desired_goal"].std() > 0.3
 
 
 def test_only_hindsight_learns_to_flip_bits():
@@ -194,7 +232,7 @@ def test_what_cannot_work_is_refused_when_the_agent_is_built():
             algorithm(env, hindsight=4)
 
 
-def test_rewards_that_compute_reward_does_not_give_are_warned_of():
+def test_rewards_that_compute_reward_does_not_give_are_refused():
     env = RewardTransformedEnv(BitFlippingEnv(4), lambda reward: reward / 10)
-    with pytest.warns(UserWarning, match="paid -0.1 where its compute_reward gives -1"):
+    with pytest.raises(ValueError, match="paid -0.1 where its compute_reward gives -1"):
         run(DQN(env, **SMALL), env, StopAfterNSteps(40), seed=0)

@@ -1,20 +1,23 @@
-"""Images that are normalised, placeholders that are filled, and sizes that are refused."""
+"""Grids and their scaling, placeholders that are filled, and sizes that are refused."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlcore import AbstractEnv, StopAfterNSteps, load, run
 from rlcore._base.checks import UsageError
 from rlcore._persist import archive
-from rlcore.algorithms import DQN, PPO, SAC, FillInActions, QLearning
+from rlcore.algorithms import DQN, PPO, PQN, SAC, FillInActions, QLearning
 from rlcore.envs import TwoStepGameEnv, make_vec
+from rlcore.learning import Normalizer
 from rlcore.policies import Spaces
 from rlcore.wrappers import ObservationFunctionEnv
-from tests.probes import Tempting
+from tests.learning.onnx_check import assert_export_matches
+from tests.probes import Anything, Tempting
 
 
 class Thermal(AbstractEnv):
@@ -64,6 +67,132 @@ def test_weights_that_were_trained_on_raw_images_go_on_getting_them(tmp_path):
     for one in (agent, load(tmp_path / "agent", network=network())):
         assert one.settings.normalize_observations
         assert np.array_equal(seen_by(one, env.state())[0], env.state())
+
+
+class Watching(torch.nn.Module):
+    def __init__(self, size, outputs=2):
+        super().__init__()
+        self.layer = torch.nn.Linear(size, outputs)
+
+    def forward(self, x):
+        return self.layer(x.flatten(1))
+
+
+TABLE, CODES = Box(0, 99, (10, 10, 3)), Box(0, 255, (7, 7, 3), np.uint8)
+GRIDS = [
+    (TABLE, None, lambda x: x),
+    (Box(0, 99, (10, 10, 3), np.int32), None, lambda x: x),
+    (Box(0, 99, (2, 8, 8, 3)), None, lambda x: x),
+    (TABLE, True, lambda x: x.transpose(2, 0, 1)),
+    (TABLE, "large", lambda x: x.transpose(2, 0, 1)),
+    (Box(0, 255, (10, 10, 3), np.uint8), None, lambda x: x.transpose(2, 0, 1) / 255),
+    (CODES, None, lambda x: x),
+    (Box(0, 255, (5, 5), np.uint8), None, lambda x: x),
+    (Box(0, 255, (128,), np.uint8), None, lambda x: x / 255),
+]
+
+
+@pytest.mark.parametrize(("space", "images", "expected"), GRIDS)
+def test_how_a_grid_reaches_a_users_network(space, images, expected, tmp_path):
+    env, grid = Anything(space, Discrete(2)), space.sample()
+    agent = PPO(env, network=Watching(grid.size), images=images, n_steps=4, n_epochs=1)
+    run(agent, env, StopAfterNSteps(4), seed=0)
+    agent.save(tmp_path / "agent")
+    for each in (agent, load(tmp_path / "agent", network=Watching(grid.size))):
+        np.testing.assert_allclose(seen_by(each, grid)[0], expected(grid), rtol=1e-6)
+    assert_export_matches(agent, rows=10)
+
+
+def channels_first_cnn():
+    return torch.nn.Sequential(torch.nn.Conv2d(3, 2, 10), torch.nn.Flatten())
+
+
+def test_a_cnn_for_floats_is_told_how_to_get_images():
+    with pytest.raises(UsageError, match="pass images=True"):
+        PPO(Spaces(TABLE, Discrete(2)), network=channels_first_cnn())
+
+
+def test_older_agents_keep_the_conversion_that_they_were_trained_with(tmp_path):
+    samples = Path(__file__).with_name("samples")
+    for name, space, expected, network in [
+        ("float-grid", TABLE, lambda x: x.transpose(2, 0, 1), channels_first_cnn),
+        ("codes", CODES, lambda x: x / 255, lambda: None),
+    ]:
+        old, grid = load(samples / f"{name}-v2.safetensors", network=network()), space.sample()
+        old.save(tmp_path / name)
+        for agent in (old, load(tmp_path / name, network=network())):
+            np.testing.assert_allclose(seen_by(agent, grid)[0], expected(grid), rtol=1e-6)
+        assert_export_matches(old, rows=10)
+
+
+def test_an_older_agent_with_a_frozen_layer_keeps_its_moments():
+    sample = Path(__file__).with_name("samples") / "codes-v2.safetensors"
+    step = load(sample).policy.learner.step.state_dict()
+    assert [name for name, _ in step["layout"]] == [
+        "actor.1.weight",
+        "actor.1.bias",
+        "actor.3.weight",
+        "actor.3.bias",
+    ]
+    assert step["counts"].tolist() == [3, 3, 8, 8]
+
+
+@pytest.mark.parametrize("value", [0.0, 0.5, 1e4])
+def test_a_feature_that_never_moved_is_not_blown_up(value):
+    normalizer, rows = Normalizer((1,)), np.full((9, 1), value, np.float32)
+    rows[0] = np.nextafter(rows[0], np.float32(np.inf))
+    normalizer.observe(rows)
+    moved = np.float32([[value + 0.01 * max(value, 1)]])
+    for scaled in (normalizer.infer(moved), normalizer(torch.from_numpy(moved))):
+        assert scaled.item() == pytest.approx(0.01, rel=0.01)
+
+
+def test_updates_and_values_need_no_float64():
+    class Refusing(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), keywords=None):
+            result = function(*args, **keywords or {})
+            assert getattr(result, "dtype", None) != torch.float64, function
+            return result
+
+    for algorithm, settings in [
+        (PPO, {"n_steps": 4, "n_epochs": 1, "normalize_returns": True}),
+        (DQN, {"learning_starts": 4, "batch_size": 2, "prioritized": True}),
+    ]:
+        agent = algorithm(env := Thermal(), 0, hidden=(4,), normalize_observations=True, **settings)
+        assert all(x.dtype != torch.float64 for x in agent.policy.learner.model.buffers())
+        with Refusing():
+            run(agent, env, StopAfterNSteps(4))
+            agent.value(env.state())
+        assert agent.policy.learner.updates
+
+
+def test_a_postprocess_may_change_the_batch_in_place():
+    def bonus(batch):
+        batch.rewards += 7
+
+    agent, batches = PPO(env := Thermal(), hidden=(4,), n_steps=4, postprocess=bonus), []
+    agent.policy.learner.update = lambda batch: batches.append(batch) or 0.0
+    run(agent, env, StopAfterNSteps(4))
+    assert batches[0].rewards.tolist() == [7] * 4
+    agent.postprocess = lambda batch: batch.rewards
+    with pytest.raises(TypeError, match="postprocess must return a Batch"):
+        run(agent, env, StopAfterNSteps(4))
+
+
+@pytest.mark.parametrize("algorithm", [PPO, PQN])
+def test_a_rollout_that_cannot_fit_in_memory_is_refused(algorithm):
+    lanes = make_vec("CartPole-v1", 65_536, arrays=True)
+    with pytest.raises(UsageError, match="limit.*Lower n_steps"):
+        algorithm(lanes, n_steps=10**6)
+    with pytest.raises(UsageError, match="limit.*Lower n_steps"):
+        run(algorithm(Spaces.of(lanes), n_steps=10**6), lanes, StopAfterNSteps(1))
+
+
+@pytest.mark.parametrize("huge", [MultiBinary(10**8), Dict(bits=MultiBinary((10**4, 10**4)))])
+def test_too_many_bits_are_refused(huge):
+    for spaces in (Spaces(Discrete(2), huge), Spaces(huge, Discrete(2))):
+        with pytest.raises(UsageError, match="limit"):
+            PPO(spaces)
 
 
 def with_placeholder(placeholder, space=None):

@@ -111,6 +111,22 @@ def test_training_on_sequences_meets_what_acting_met(name):
     assert (memory[firsts].abs().sum(1) == 0).sum() >= len(firsts) - 6  # But for those under way.
 
 
+def test_with_normalisation_each_update_starts_at_the_policy_that_acted():
+    env = make_vec("Pendulum-v1", 2)
+    settings = {"hidden": (16,), "n_steps": 32, "batch_size": 8, "n_epochs": 1, "log_std_init": -3}
+    agent = PPO(env, memory="gru", learning_rate=0, normalize_observations=True, **settings)
+    for updates in (1, 2):
+        run(agent, env, StopAfterNSteps(64), seed=0)
+        assert abs(agent.policy.learner.metrics["approx_kl"]) < 1e-7
+        assert agent.policy.learner.model.inputs.parts[0].count == 64 * updates
+
+
+def test_it_learns_under_torchs_precision_setting(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "ieee")
+    run(agent := PPO(Cue(), memory="lstm", **SMALL), Cue(), StopAfterNSteps(40), seed=0)
+    assert agent.policy.learner.updates and torch.backends.cudnn.enabled
+
+
 def test_a_hook_that_asks_for_a_plan_or_chances_leaves_the_memory_alone():
     def train(hook):
         agent = PPO(env := Wander(), memory="gru", **SMALL)

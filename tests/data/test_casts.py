@@ -149,10 +149,10 @@ def test_whole_actions_are_rounded_and_do_not_wrap_round():
         wide.encode(np.array([1.5]))
 
 
-def test_values_that_float32_cannot_tell_apart_are_warned_of():
+def test_values_that_float32_cannot_tell_apart_are_noticed():
     stamps = 1.7e9 + np.arange(3.0)
     box = Box(np.array([0, 1.7e9]), np.array([1, 1.7e9 + 60]), dtype=np.float64)
-    with pytest.warns(UserWarning, match="Entry 1 of .*Subtract an offset"):
+    with pytest.raises(UsageError, match="Entry 1 of .*Subtract an offset"):
         Spaces.of(Anything(box, Discrete(2)))
     with pytest.warns(UserWarning, match="observations runs from 1700000000 to 1700000002"):
         Dataset(stamps, [0] * 3, [0] * 3, stamps, [0] * 3, [0] * 3)

@@ -57,8 +57,12 @@ def test_a_copy_trains_its_own_weights_and_acts_on_them():
 @pytest.mark.parametrize("loss", [lambda n: square(n) * np.nan, lambda n: (square(n) * 0).sqrt()])
 def test_a_nan_loss_or_gradient_is_an_error_that_leaves_the_weights(loss):
     net = network()
-    with pytest.raises(DivergedError, match="NaN or infinite at update 1.*learning_rate"):
-        GradientStep(net)(loss, net, learning_rate=0.1)
+    step = GradientStep(net)
+    with pytest.raises(DivergedError, match="NaN or infinite at update 1.*in the network"):
+        step(loss, net, learning_rate=0.1)
+    step(square, net, learning_rate=0.0)
+    with pytest.raises(DivergedError, match="NaN or infinite at update 2.*learning_rate"):
+        step(loss, net, learning_rate=0.1)
     assert same_state(net.state_dict(), network().state_dict())
 
 
@@ -154,8 +158,25 @@ def test_a_hook_that_freezes_and_thaws_is_resumed_exactly(tmp_path):
     assert same_state(script("parts", 36), script("whole", 36))
 
 
-def test_a_layer_that_is_added_later_is_named():
-    step = GradientStep(net := network())
-    net.append(torch.nn.Linear(2, 2))
-    with pytest.warns(UserWarning, match="3.weight was added after"):
-        step(square, net, learning_rate=0.1)
+@pytest.mark.parametrize("name", ["adam", "rmsprop"])
+def test_adding_and_replacing_layers_matches_torchs_optimiser(name):
+    ours, plain = network(), network()
+    kind = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[name]
+    step, theirs = GradientStep(ours, optimizer=name), kind(plain.parameters(), 0.01)
+    new = mlp(2, [], 2)
+    seed_weights(new, 1)
+    for change in (
+        len,
+        lambda net: net.append(copy.deepcopy(new[0])),
+        lambda net: net.__setitem__(0, network()[0]),
+    ):
+        change(ours), change(plain)
+        known = {p for group in theirs.param_groups for p in group["params"]}
+        if added := [p for p in plain.parameters() if p not in known]:
+            theirs.add_param_group({"params": added})
+        for _ in range(4):
+            step(square, ours, learning_rate=0.01)
+            theirs.zero_grad()
+            square(plain).backward()
+            theirs.step()
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())

@@ -43,6 +43,8 @@ def upgraded(
                 state = dict.fromkeys(added, SKIP) | state
             for convert in _entries(migration.converted, cls):
                 convert(state)
+            for fit in _entries(migration.fitted, cls):
+                fit(state, now)
             for dropped in _entries(migration.dropped, cls):
                 state = {key: node for key, node in state.items() if key not in dropped}
     if version == 1:  # It left out whatever it could not store, which was never a number or array.
@@ -72,6 +74,11 @@ def upgraded_checkpoint(saved: dict[str, Any], version: int) -> None:
     """Bring a checkpoint's layout up to date. Its parts are migrated as they are restored."""
     if version < 3:
         version_2_runs.convert_checkpoint(saved, version)
+
+
+def upgraded_agent_header(header: dict[str, Any], version: int) -> dict[str, Any]:
+    """An agent file's header, with the settings that build the agent as it was trained."""
+    return version_2_agents.with_image_rule(header) if version < 3 else header
 
 
 def upgraded_outline(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from rlcore._persist import names
 from rlcore._persist.nodes import SKIP, State
@@ -26,6 +27,8 @@ class Migration:
         converted: Changes the state in place, once it has its new keys. It may rebuild the whole
             subtree. Each part in there is migrated later, from the version that its node names.
         consumed: Keys that `converted` takes out. Unlike dropped ones, users may name theirs so.
+        fitted: As `converted`, and after it, where the old state is unclear without the object.
+            It also gets that object's attributes.
         dropped: Keys that are read no more. They go last, so `converted` still sees them.
     """
 
@@ -35,6 +38,9 @@ class Migration:
     added: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     converted: Mapping[str, Callable[[State], None]] = dataclasses.field(default_factory=dict)
     consumed: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
+    fitted: Mapping[str, Callable[[State, Mapping[str, Any]], None]] = dataclasses.field(
+        default_factory=dict
+    )
     dropped: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
 
 

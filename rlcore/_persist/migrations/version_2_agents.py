@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+
+from rlcore._persist import nodes
 from rlcore._persist.migrations.table import SKIP, Migration, State, part
 
 _UNCHANGED = "@unchanged"
@@ -57,6 +62,62 @@ def _move_optimizer_attributes(state: State) -> None:
         state["optimizer attributes"] = optimizer["attributes"]
 
 
+def _name_the_parameters(state: State, step: Mapping[str, Any]) -> None:
+    """The moments were laid out by position. With no layout, they were those of all the parameters
+    or, in version 1, of those that needed gradients."""
+    if "momentum" not in state or "count" not in state:  # The check of the keys reports it.
+        return
+    momentum, count = nodes.bare(state["momentum"]), int(nodes.bare(state["count"]))
+    parameters = list(step.get("_parameters", {}).items())
+    layout = nodes.bare(state.get("layout", SKIP))
+    if not len(momentum):  # It was another optimiser than the built-in Adam.
+        members, skipped = [], []
+    elif layout not in (SKIP, None):
+        members, skipped = [parameters[i] for i in layout["members"]], layout["skipped"]
+    else:
+        trainable = [(name, p) for name, p in parameters if p.requires_grad]
+        # The parameters that a step trains only since version 3 come last.
+        guesses = [parameters, trainable, *(parameters[:n] for n in range(len(parameters)))]
+        fitting = (each for each in guesses if sum(p.numel() for _, p in each) == len(momentum))
+        members = next(fitting, [])
+        skipped = [0] * len(members)
+        if not members:
+            warnings.warn(
+                "The saved optimiser is of a network with other parameters frozen, so it starts "
+                "afresh.",
+                stacklevel=2,
+            )
+    state.pop(_UNCHANGED, None)  # It describes the forms that the moments had then.
+    state["layout"] = [[name, p.numel()] for name, p in members]
+    state["count"], state["counts"] = count, momentum.new_tensor([count - n for n in skipped])
+
+
+def _add_input_rules(state: State) -> None:
+    """Every large grid was an image, and all bytes were scaled. Version 1 normalised no image."""
+    model = nodes.bare(state.get("model"))
+    weights = nodes.bare(model.get("state", {})) if isinstance(model, dict) else {}
+    has_normalizer = any(key.startswith("inputs.") and ".normalizer." in key for key in weights)
+    rules = {"keeps_shapes": False, "scales_codes": True, "normalizes_images": has_normalizer}
+    state["input rules"] = rules
+
+
+def with_image_rule(header: State) -> State:
+    """A user's own network got every large grid as an image, which is now `images="large"`."""
+    settings = header.get("settings")
+    if isinstance(settings, dict) and settings.get("network") and settings.get("images") is None:
+        if _has_wide_grid(header.get("spaces")):
+            return header | {"settings": settings | {"images": "large"}}
+    return header
+
+
+def _has_wide_grid(spaces: object) -> bool:
+    """Whether the JSON of some spaces has a Box of three axes or more, of more than bytes."""
+    if isinstance(spaces, dict) and spaces.get("type") == "Box":
+        return len(spaces["shape"]) > 2 and np.dtype(spaces["dtype"]).itemsize > 1
+    parts = list(spaces.values()) if isinstance(spaces, dict) else spaces
+    return isinstance(parts, list) and any(map(_has_wide_grid, parts))
+
+
 def _add_layer_norm(state: State) -> None:
     """In version 1, a behaviour model could not have it."""
     if "behaviour" in (shapes := state["shapes"]):
@@ -73,8 +134,9 @@ MIGRATION = Migration(
         "AbstractLearner": ["settings"],
         "Agent": ["reward_transform"],
         "Algorithm": ["other defaults"],
-        "GradientStep": ["optimizer attributes"],
         "LearnedPolicy": ["needs_mask"],
+        "GradientStep": ["optimizer attributes", "counts"],
+        "Learner": ["input rules"],
         "Trajectory": ["dataset_sampler"],
     },
     converted={
@@ -84,8 +146,10 @@ MIGRATION = Migration(
         "EpsilonGreedy": functools.partial(_drop_if_unchanged, "epsilon"),
         "GaussianNoise": functools.partial(_drop_if_unchanged, "sigma"),
         "GradientStep": _move_optimizer_attributes,
+        "Learner": _add_input_rules,
         "ModelBasedLearner": _add_layer_norm,
         "Softmax": functools.partial(_drop_if_unchanged, "temperature"),
     },
+    fitted={"GradientStep": _name_the_parameters},
     dropped={"AbstractLearner": ["changes"], "Algorithm": ["defaults"]},
 )

@@ -15,6 +15,7 @@ from rlcore.algorithms import SACSettings, configured_by
 from rlcore.algorithms.sac import SACLearner
 from rlcore.data.schedules import Rate, rate_at
 from rlcore.learning import Target, best_value, masked, squashed_gaussian, td_target, value_of
+from rlcore.learning.legal_box import NEXT_MARGINS, nearest_legal
 from rlcore.offline.algorithms.registry import register_agent
 from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
 from rlcore.policies import Batch, EpsilonGreedy, Gaussian, Spaces
@@ -59,9 +60,7 @@ class CQLLearner(OfflineLearner, SACLearner):
         args = batch, self.noise(n + 1, *shape), uniform
         report = self.critic_step(self.conservative_loss, *args, learning_rate=rate)
         noise = self.noise(*shape)
-        actor_report = self.actor_step(
-            self.actor_loss, batch.observations, noise, learning_rate=rate
-        )
+        actor_report = self.actor_step(self.actor_loss, batch, noise, learning_rate=rate)
         self.model.target.follow(self.settings.tau)
         return actor_report | report
 
@@ -72,6 +71,7 @@ class CQLLearner(OfflineLearner, SACLearner):
         model, (n, rows, size) = self.model, uniform.shape
         with torch.no_grad():
             following = squashed_gaussian(model.actor(batch.next_observations), noise[0])[0]
+            following = nearest_legal(following, batch, NEXT_MARGINS)
             next_values = model.target(batch.next_observations, following).amin(0)
             targets = td_target(batch.rewards, batch.discounts, next_values)
             drawn, log_probs = squashed_gaussian(model.actor(batch.observations), noise[1:])

@@ -10,6 +10,7 @@ from torch import Tensor
 from rlcore.algorithms import TD3Settings, configured_by
 from rlcore.algorithms.td3 import TD3Learner
 from rlcore.data.schedules import Rate
+from rlcore.learning.legal_box import nearest_legal
 from rlcore.offline.algorithms.registry import register_agent
 from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
 from rlcore.policies import Batch, GaussianNoise, Spaces
@@ -33,7 +34,7 @@ class TD3BCLearner(OfflineLearner, TD3Learner):
     def actor_loss(self, batch: Batch) -> Tensor:
         """The distance from the logged actions, less the value scaled to a size of `alpha`."""
         actions = self.model.actor(batch.observations)
-        values = self.model.critics.first(batch.observations, actions)
+        values = self.model.critics.first(batch.observations, nearest_legal(actions, batch))
         weight = self.settings.alpha / (values.detach().abs().mean() + 1e-6)
         loss: Tensor = (actions - batch.actions).square().mean() - weight * values.mean()
         return loss
