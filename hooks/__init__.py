@@ -11,6 +11,7 @@ from rlcore.hooks.loggers.to_mlflow import MLflow
 from rlcore.hooks.loggers.to_wandb import WandB
 from rlcore.hooks.multi_agent import MultiAgentHook
 from rlcore.hooks.periodic import DoEveryNEpisodes, DoEveryNSteps, DoOnExit
+from rlcore.hooks.profile import Profile
 from rlcore.hooks.progress import Progress
 from rlcore.hooks.record_dataset import RecordDataset
 from rlcore.hooks.records import (
@@ -34,6 +35,7 @@ __all__ = [
     "History",
     "MLflow",
     "MultiAgentHook",
+    "Profile",
     "Progress",
     "RecordDataset",
     "RecordVideo",

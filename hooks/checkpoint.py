@@ -102,7 +102,7 @@ class Checkpoint(AbstractHook):
         saver = _Saver(self, agent, folder, self._calls + 1)
         self.resumed_from = saver.start()
         self._calls += 1
-        current_run().between_steps(saver.save_if_due)
+        current_run().between_steps(saver.save_if_due, hook=self)
         current_run().on_exit(saver.mark_if_unmoved, early=True)
         return saver.state.is_checked
 

@@ -24,6 +24,7 @@ from rlcore.envs.adapters.foreign import NotRestoredError
 from rlcore.envs.adapters.from_gymnasium_vector import GymnasiumBackend
 from rlcore.envs.base import AbstractEnv, ask, begin, layers_of, movers_of, steps_taken
 from rlcore.envs.vector.base import VectorEnv, backend_of
+from rlcore.hooks.profile import Profile
 from rlcore.hooks.progress import Progress
 
 Settings = dict[str, dict[str, Any]]
@@ -295,7 +296,9 @@ def _outline(
     outline: dict[str, Any] = {
         "agent": "a function" if inspect.isroutine(agent) else _stored_name(agent),
         "seed": run.seed,
-        "list of hooks": sorted(_stored_name(h) for h in hooks if not isinstance(h, Progress)),
+        "list of hooks": sorted(
+            _stored_name(h) for h in hooks if not isinstance(h, Profile | Progress)
+        ),
         "also": sorted(also),
     }
     if isinstance(env, AbstractEnv):

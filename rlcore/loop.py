@@ -22,7 +22,7 @@ def play(session: PlaySession) -> None:
         plan, pre_act, act, post_act, stop = s.plan, s.pre_act, s.act, s.post_act, s.stop
         while not run.stopping:
             if episodes.idle:
-                for lane in episodes.reset():
+                for lane in s.reset():
                     s.pre_episode(agent, lane)
             action = plan(s.env)
             pre_act(agent, s.env, action)
@@ -35,6 +35,8 @@ def play(session: PlaySession) -> None:
             for lane in episodes.ended:
                 s.post_episode(agent, lane)
                 env = episodes.shown()
+            if run.finished and s.post_episodes is not None:  # For hooks that take lanes together.
+                s.post_episodes(agent, env)
             if stop(agent, env):
                 s.stop_here(env)
             for callback in s.between_steps:
@@ -132,7 +134,7 @@ def fit(
     """
     with FitSession(agent, dataset, stop_condition, hook, seed) as s:
         while not s.run.stopping:
-            s.fitting.update()
+            s.update()
             s.run.step += 1
             s.post_act(agent, s.env)
             if s.stop(agent, s.env):

@@ -92,7 +92,7 @@ class MLflow(Tracker):
             with contextlib.suppress(mlflow.MlflowException):  # Another trial may have made it.
                 client.get_experiment_by_name(name) or client.create_experiment(name)
             experiment = client.get_experiment_by_name(name).experiment_id
-        tags = tags | {_TAG: self._id}
+        tags = tags | {_TAG: self._id} | ({"mlflow.runName": run_name} if run_name else {})
         if found := client.search_runs([experiment], f"tags.`{_TAG}` = '{self._id}'"):
             client.update_run((run := found[0]).info.run_id, "RUNNING")
         elif (
@@ -103,7 +103,7 @@ class MLflow(Tracker):
             )
         else:  # If another logger has the active run, this one gets a child of it.
             tags |= {"mlflow.parentRunId": active.info.run_id} if active else {}
-            run = client.create_run(experiment, tags=tags, run_name=run_name)
+            run = client.create_run(experiment, tags=tags)
         self._is_own_run = active is None or run.info.run_id != active.info.run_id
         return run
 

@@ -23,6 +23,7 @@ from rlcore.core.context import (
     calls_between_steps,
     exit_calls,
     start,
+    wrapped_call,
     wrapped_stop,
 )
 from rlcore.core.hook import (
@@ -30,13 +31,15 @@ from rlcore.core.hook import (
     HookLike,
     check_hook,
     flatten,
+    handler,
+    is_for_all_lanes,
     is_for_nested,
     needs_episodes,
     walk,
 )
 from rlcore.core.policy import AbstractPolicy, AgentLike, as_policy, fitting_of
 from rlcore.core.reset import ResetAfterNSteps, as_reset_condition, for_run
-from rlcore.core.stages import EPISODE_STAGES, STAGES, overrides
+from rlcore.core.stages import STAGES, overrides
 from rlcore.core.stop import AbstractStopCondition, Condition, StopAfterNEpisodes, StopSignal
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env
 from rlcore.envs.base import AbstractEnv, ExperienceSource, layers_of, seat_of
@@ -86,6 +89,13 @@ class Session:
         """Settle the env and the policy, check them with `_check`, and seed them."""
         raise NotImplementedError
 
+    def _bind(self) -> None:
+        """Make the functions that the loop calls, once the hooks have had `pre_experiment`."""
+        self.pre_episode, self.pre_act, self.post_act = (
+            dispatch.fuse(self._calls(name), name)
+            for name in ("pre_episode", "pre_act", "post_act")
+        )
+
     def _check(self) -> None:
         for hook in walk(self.hooks):
             check_hook(hook)
@@ -105,10 +115,6 @@ class Session:
         try:
             self._prepare()
             self.condition.reset()
-            self.pre_episode, self.pre_act, self.post_act = (
-                dispatch.fuse(self._calls(name), name)
-                for name in ("pre_episode", "pre_act", "post_act")
-            )
         except BaseException:
             self._leave()
             raise
@@ -118,8 +124,9 @@ class Session:
             for call in self._calls("pre_experiment"):
                 call(self.agent, self.env)
             self.stop = wrapped_stop(self.run, self._stop_check())
-            self.between_steps = calls_between_steps(self.run)
+            self._bind()
             start(self.run, self._check_where_resumed)
+            self.between_steps = calls_between_steps(self.run)
             # Another thread may be setting a signal at this very moment.
             parts = (part for part in (*self.parts, self.condition) if type(part) is not StopSignal)
             runtime.restore_quick_attributes(*parts, self.policy, self.env)
@@ -159,8 +166,14 @@ class Session:
         """The agent's handler of a stage, then the hooks'; or those of some `parts`."""
         if parts is None:
             parts = [self.policy, *self.hooks] if name in self._policy_stages else self.hooks
-        calls = (dispatch.stage_call(p, name, self.run.traits.lanes is not None) for p in parts)
-        return [call for call in calls if call is not None and not is_for_nested(call)]
+        calls = [
+            (p, dispatch.stage_call(p, name, self.run.traits.lanes is not None)) for p in parts
+        ]
+        return [
+            wrapped_call(self.run, "learning" if part is self.policy else part, call)
+            for part, call in calls
+            if call is not None and not is_for_nested(call)
+        ]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         self.run.error = error
@@ -203,6 +216,8 @@ class Session:
 
 class PlaySession(Session):
     """A run in which an agent acts in an env."""
+
+    act: Callable[..., AbstractEnv]
 
     def __init__(
         self,
@@ -247,27 +262,47 @@ class PlaySession(Session):
             policy.seed(seeds.derive(run.seed, seeds.Stream.AGENT))
         limit = math.inf if run.learning and run.parent is None else self._limit
         self.episodes = run.open_episodes = episodes_of(run, limit)
-        self.episodes.unheard = {name for name in EPISODE_STAGES if not self._calls(name)}
-        self.plan: Callable[[AbstractEnv], object] = policy.plan
-        if traits.lanes is not None and not policy.batched:
-            self.plan = functools.partial(dispatch.plan, policy)
+        self._bind_resets()
+
+    def _bind(self) -> None:
+        super()._bind()
+        run, policy, has_lanes = self.run, self.policy, self.run.traits.lanes is not None
+        plan: Callable[[AbstractEnv], object] = policy.plan
+        if has_lanes and not policy.batched:
+            plan = functools.partial(dispatch.plan, policy)
+        self.plan = wrapped_call(run, "acting", plan)
+        self.reset = wrapped_call(run, "env", self.episodes.reset)
+        self.act = wrapped_call(run, "env", self.act)
         # Of the built-in policies, none changes the env.
         users: list[dispatch.Part] = [] if is_ours(type(policy)) else [policy]
         self.may_change_end = bool(self._calls("post_act", [*users, *self.hooks]))
-        calls = self._calls("post_episode")
-        if (
-            traits.lanes is None
-        ):  # One hook may change the env, and the next must still see the end.
+        self._bind_episode_ends(has_lanes)
+
+    def _bind_episode_ends(self, has_lanes: bool) -> None:
+        """Split `post_episode` into the calls for each lane and those for all lanes together.
+
+        A hook that is called for each lane may read what the hooks before it have just recorded,
+        so only those after the last such hook get the lanes together.
+        """
+        name = "post_episode"
+        hooks = [hook for hook in self.hooks if handler(hook, name) is not None]
+        together: list[AbstractHook] = []
+        while has_lanes and hooks and is_for_all_lanes(handler(hooks[-1], name)):
+            together.insert(0, hooks.pop())
+        calls = self._calls(name, [self.policy, *hooks] if name in self._policy_stages else hooks)
+        if not has_lanes:  # One hook may change the env, and the next must still see the end.
             calls[1:] = [functools.partial(self._call_with_end, call) for call in calls[1:]]
-        self.post_episode = dispatch.fuse(calls, "post_episode")
-        self._bind_resets()
+        self.post_episode = dispatch.fuse(calls, name)
+        self.post_episodes = dispatch.fuse(self._calls(name, together), name) if together else None
+        heard = {"pre_episode": self._calls("pre_episode"), name: calls}
+        self.episodes.unheard = {stage for stage, its_calls in heard.items() if not its_calls}
 
     def _call_with_end(self, call: dispatch.Call, agent: AbstractPolicy, env: AbstractEnv) -> None:
         call(agent, self.episodes.shown())
 
     def _bind_resets(self) -> None:
         episodes, condition = self.episodes, self.run.reset_condition
-        self.act: Callable[[object], AbstractEnv] = episodes.act
+        self.act = episodes.act
         self.should_reset = condition
         if condition is None:
             return
@@ -314,6 +349,10 @@ class FitSession(Session):
                     f"{part!r} waits for episodes, and fit plays none. Count updates with "
                     "StopAfterNSteps or DoEveryNSteps, and get returns with Evaluate(env)."
                 )
+
+    def _bind(self) -> None:
+        super()._bind()
+        self.update = wrapped_call(self.run, "learning", self.fitting.update)
 
     def _prepare(self) -> None:
         self._check()

@@ -20,6 +20,7 @@ from rlcore.envs.base import AbstractEnv, Player
 from rlcore.envs.traits import EnvTraits
 
 StopCheck = Callable[[AbstractPolicy, AbstractEnv], object]
+CallWrapper = Callable[[object, Callable[..., Any]], Callable[..., Any]]
 
 
 class Episode(NamedTuple):
@@ -119,6 +120,8 @@ class Run:
         self._starts: list[Callable[[], object]] | None = []
         self._resume: Callable[[], bool] | None = None
         self._between_steps: list[Callable[[], object]] = []
+        self._owners: list[object] = []  # Whose each of those is.
+        self._call_wrappers: list[CallWrapper] = [] if parent is None else [*parent._call_wrappers]
 
     @property
     def outermost(self) -> Run:
@@ -167,13 +170,25 @@ class Run:
         self._nested = self.step, place + 1
         return seeds.derive(self._entropy, seeds.Stream.NESTED, self.step, place)
 
-    def between_steps(self, callback: Callable[[], object]) -> None:
+    def between_steps(self, callback: Callable[[], object], *, hook: object = None) -> None:
         """Have `callback` called when a step is wholly over, its stop check included.
 
         Nothing is half done at that point, so it is where a run can be saved. After the last step,
-        `stopping` is true.
+        `stopping` is true. `hook` tells `around_calls` whose the callback is, if it is not that
+        hook's method.
         """
-        self._between_steps.append(callback)
+        owner = getattr(callback, "__self__", callback) if hook is None else hook
+        self._owners.append(owner)
+        self._between_steps.append(wrapped_call(self, owner, callback))
+
+    def around_calls(self, wrap: CallWrapper) -> None:
+        """Wrap what the loop calls, here and in the runs nested here. Call it in `pre_experiment`.
+
+        `wrap(part, call)` returns what the loop is to call instead. The part is "env", "acting",
+        "learning" or a hook.
+        """
+        self._call_wrappers.append(wrap)
+        self._between_steps[:] = list(map(wrap, self._owners, self._between_steps))
 
     def on_resume(self, restore: Callable[[], bool]) -> None:
         """Have `restore` called once all parts have had their `pre_experiment`.
@@ -242,6 +257,13 @@ def wrapped_stop(run: Run, check: StopCheck) -> StopCheck:
 def calls_between_steps(run: Run) -> list[Callable[[], object]]:
     """The list that `between_steps` adds to."""
     return run._between_steps
+
+
+def wrapped_call(run: Run, part: object, call: Callable[..., Any]) -> Callable[..., Any]:
+    """A call of `part`, within what the hooks have put round it."""
+    for wrap in run._call_wrappers:
+        call = wrap(part, call)
+    return call
 
 
 def start(run: Run, check_stop: Callable[[bool], None]) -> None:
