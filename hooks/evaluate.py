@@ -83,11 +83,10 @@ class _KeptAgent:
 @stored(
     "env",
     "score",
-    "history",
     steps="_steps",
     evaluated_at="_evaluated_at",
     first_seed="_first_seed",
-    extra=["kept", "kept agent", "builder", "watchers"],
+    extra=["history", "kept", "kept agent", "builder", "watchers"],
     optional=["kept agent"],
 )
 class Evaluate(AbstractHook):
@@ -129,6 +128,7 @@ class Evaluate(AbstractHook):
         "player",
         "greedy",
         "max_episode_steps",
+        "history",
         "_options",
         "_log_prefix",
         "_kept_agent",
@@ -385,7 +385,11 @@ class Evaluate(AbstractHook):
         if (path := self._best_path()) and self.best is not None:
             self._file.catch_up(path)
             content = content_of(path)  # It may be overwritten before the run is killed.
+        history: Any = self.history
+        if {EvaluationRecord} == set(map(type, history)):  # Columns are stored far more quickly.
+            history = tuple(map(list, zip(*(vars(r).values() for r in history), strict=True)))
         return super()._state_to_save() | {
+            "history": history,
             "kept": content,
             "kept agent": ForResume(self._kept_agent),
             "builder": None if isinstance(self.agent, AbstractPolicy) else self.agent,
@@ -393,7 +397,9 @@ class Evaluate(AbstractHook):
         }
 
     def _load_state(self, saved: Saved) -> None:
-        content, env, last = saved.take("kept"), saved.split("env"), saved.split("kept agent")
+        content, env, history = saved.take("kept"), saved.split("env"), saved.take("history")
+        self.history[:] = map(EvaluationRecord, *history) if isinstance(history, tuple) else history
+        self._kept_agent = saved.take("kept agent")
         saved.take("watchers", list(self._options.hooks))
         if self.env is not None and env.peek("env") is not None:
             with contextlib.suppress(NotRestoredError):  # It is reset before it is next used.
@@ -402,7 +408,6 @@ class Evaluate(AbstractHook):
         if builder is not None and self.agent is not None:
             self.agent = builder
         super()._load_state(saved)
-        self._kept_agent = last.take("kept agent")
         if content and (path := self._best_path()) and not is_replaying():
             self._file.put_back(content, path)
 

@@ -80,7 +80,7 @@ def test_a_resumed_run_keeps_the_same_agent(tmp_path, killed_at):
     for step in (killed_at, None):
         with contextlib.suppress(Crash):
             hook = train(tmp_path, (30, 20, 10, 0), Trap(step), Checkpoint(tmp_path / "c", every=7))
-    assert hook.keep_best.read_text() == "3" and hook.best is hook.history[1]
+    assert hook.keep_best.read_text() == "3" and hook.best == hook.history[1]
 
 
 def test_on_a_steady_task_the_kept_agent_plays_only_one_episode_again(tmp_path, monkeypatch):
