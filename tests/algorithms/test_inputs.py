@@ -262,3 +262,26 @@ def test_a_header_that_claims_more_than_the_file_holds_is_refused(tmp_path, algo
     archive.write(path, "agent", header, state)
     with pytest.raises(UsageError, match="far more weights than the file holds"):
         load(path)
+
+
+class Named(Thermal):
+    def act(self, action):
+        self.picture = ("left", "right")[action]
+
+    def state_space(self):
+        return ["left", "right"]
+
+
+@pytest.mark.parametrize("lanes", [None, 2])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [(DQN, {"learning_starts": 4}), (PPO, {"n_steps": 4}), (QLearning, {})],
+)
+def test_listed_states_are_learned_from_and_saved(algorithm, settings, lanes, tmp_path):
+    agent = algorithm(env := Named() if lanes is None else make_vec(Named, lanes), **settings)
+    run(agent, env, StopAfterNSteps(8), seed=0)
+    agent.save(tmp_path / "agent")
+    assert agent.policy.learner.updates
+    assert load(tmp_path / "agent").value("right") == pytest.approx(
+        agent.value(["left", "right"])[1], abs=1e-6
+    )
