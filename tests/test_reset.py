@@ -284,6 +284,29 @@ def test_a_hook_changes_the_copies_through_the_original(held_in):
     assert hooks[0].steps == [4, 4, 4, 2, 2, 2]
 
 
+@pytest.mark.parametrize("cut", range(3, 30, 3))
+def test_the_copies_resume_with_their_own_counts_and_what_a_hook_assigned(cut, tmp_path):
+    class Budget:
+        def __init__(self):
+            self.spent, self.limit = 0.0, 4
+
+        def __call__(self, agent, env):
+            self.spent += 1 + env.lane / 2
+            is_due = self.spent >= self.limit
+            self.spent *= not is_due
+            return is_due
+
+    def script(folder, steps):
+        budget, lengths = Budget(), StepsPerEpisode()
+        loosen = DoEveryNEpisodes(2, lambda t, *_: setattr(budget, "limit", 4 + t))
+        hooks = [lengths, loosen, Checkpoint(tmp_path / folder)]
+        run(RandomPolicy(), long_lanes(), StopAfterNSteps(steps), hooks, budget, seed=0)
+        return lengths.steps
+
+    script("parts", cut)
+    assert script("parts", 60) == script("whole", 60)
+
+
 @COUNTING
 @pytest.mark.parametrize("env", [lambda: Count(99), long_lanes])
 def test_an_evaluation_has_its_own_copy_of_the_runs_condition(reset, env):

@@ -60,21 +60,33 @@ class _CopyForEachLane(AbstractStopCondition):
     batched = True
     _unsaved = ("_last_seen",)
 
-    def __init__(self, original: Condition, lanes: int, others: Sequence[object]) -> None:
-        self.conditions = [original, *twins_with_variables(original, lanes - 1, others)]
-        self._last_seen = attributes(original)
+    def __init__(self, original: Condition, run: Run, others: Sequence[object]) -> None:
+        copies = twins_with_variables(original, (run.traits.lanes or 1) - 1, others)
+        self.conditions = [original, *copies]
+        self._note_attributes()
+        # A checkpoint must hold what was assigned, and what a resume restores is no assignment.
+        run.between_steps(self._pass_on_assignments, hook="env")
+        run.on_start(lambda: self._note_attributes() if run.step else None, early=True)
 
     def __call__(self, agent: AbstractPolicy, env: Any) -> np.ndarray:
-        original, *copies = self.conditions
-        for name, value in attributes(original).items():
-            if value is not self._last_seen.get(name):  # A hook has assigned it, for all lanes.
-                for other in copies:
-                    setattr(other, name, copy.copy(value))
+        self._pass_on_assignments()
         is_due = np.zeros(env.n, bool)
         for lane in active_lanes(env):
             is_due[lane] = bool(self.conditions[lane](agent, env[lane]))
-        self._last_seen = attributes(original)
+        self._note_attributes()
         return is_due
+
+    def _note_attributes(self) -> None:
+        self._last_seen = attributes(self.conditions[0])
+
+    def _pass_on_assignments(self) -> None:
+        """Give the copies what a hook has assigned to the original, which is for all lanes."""
+        original, *copies = self.conditions
+        for name, value in attributes(original).items():
+            if value is not self._last_seen.get(name):
+                for other in copies:
+                    setattr(other, name, copy.copy(value))
+        self._note_attributes()
 
     def __repr__(self) -> str:
         return repr(as_condition(self.conditions[0]))
@@ -100,7 +112,7 @@ def for_run(condition: AbstractStopCondition, run: Run) -> AbstractStopCondition
         knows_lanes = getattr(given, "batched", False) or getattr(given, "lane_aware", False)
         if (run.traits.lanes or 1) == 1 or knows_lanes:
             return single
-        return _CopyForEachLane(given, run.traits.lanes or 1, others)
+        return _CopyForEachLane(given, run, others)
 
     return with_singles(condition, copied)
 
