@@ -109,7 +109,9 @@ def _copies_of(variables: list[Variable]) -> list[object]:
     for variable in variables:
         for place in walk(variable.get(), lambda place: _is_data(place.value)):
             if inspect.isgenerator(place.value) or values.is_being_read(place.value):
-                raise _cannot_copy(variable, f", because of {place.name}")
+                is_attribute = "." in place.name
+                what = place.name if is_attribute else f"a {type(place.value).__name__}"
+                raise _cannot_copy(variable, f", because of {what}")
     originals = [variable.get() for variable in variables]
     try:
         return twin_of(originals, shared=[], shares=_is_a_part)
