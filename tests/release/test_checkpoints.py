@@ -12,7 +12,14 @@ import numpy as np
 import pytest
 
 from tests.release.agents import IDLE
-from tests.release.facts import label, recorded, require_numbers_kept, require_same, samples
+from tests.release.facts import (
+    differences,
+    label,
+    recorded,
+    require_numbers_kept,
+    require_same,
+    samples,
+)
 from tests.release.scenarios import SCENARIOS, play
 
 # The learner that is assembled by hand returns no errors to its prioritised sampler.
@@ -70,3 +77,9 @@ def written_by(step, facts):
         found["dataset"] = [column[:step] for column in facts["dataset"]]
         found["film"] = facts["film"][: step // 3]  # Every second episode is filmed.
     return {name: part for name, part in found.items() if part}
+
+
+@pytest.mark.parametrize("found", [{}, {"a": [1]}, {"a": [2, 0.5]}, {"a": [1, 0.51]}, {"a": None}])
+def test_a_value_that_is_missing_or_off_is_reported(found):
+    assert list(differences(found, {"a": [1, 0.5]}, 1e-3))
+    assert not list(differences({"a": [1, 0.5001], "b": 0}, {"a": [1, 0.5]}, 1e-3))
