@@ -140,7 +140,7 @@ class _Saver:
         earlier = self.latest[1].state.get("settings", {}) if self.latest else {}
         with checks.reading(folder.path) if earlier else contextlib.nullcontext():
             self.state = RunState(self.run, agent, hook, hook.also, earlier)
-        self.due = hook.every
+        self.due, self.looks_left = hook.every, 16
         self.resumed: Entry | None = None  # Set until the resumed run has taken a step.
 
     def start(self) -> int | None:
@@ -174,6 +174,9 @@ class _Saver:
     def save_if_due(self) -> None:
         """Save every so many steps, after the last, and before a signal ends the run."""
         self._mark_resumed(is_end=False)
+        if self.looks_left:
+            self.looks_left -= 1
+            self.state.notice_progress()
         came = self.hook._signals.came
         is_due = self.run.stopping or came is not None or self.run.step >= self.due
         if is_due and not self.run.replaying:

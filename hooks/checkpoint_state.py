@@ -21,7 +21,6 @@ from rlcore.core.hook import AbstractHook, walk
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stop import UsersCondition, catch_up, leaves_of, singles_of, watchers_of
 from rlcore.envs.adapters.foreign import NotRestoredError
-from rlcore.envs.adapters.from_gymnasium_vector import GymnasiumBackend
 from rlcore.envs.base import AbstractEnv, ask, begin, layers_of, movers_of, steps_taken
 from rlcore.envs.vector.base import VectorEnv, backend_of
 from rlcore.hooks.profile import Profile
@@ -91,16 +90,17 @@ class RunState:
         self.lasting = archive.LastingArrays(self._keeper.first)
         self._keeper.first = {}
 
+    def notice_progress(self) -> None:
+        """Call it after each of the first steps, so that a resume names only an env's settings."""
+        self._keeper.notice_progress()
+
     def capture(self) -> dict[str, Any]:
         """The run's state. It shares the live arrays, so write it out at once."""
         step, episodes, finished, *seeding = self.run.position
         parts = self._keeper.capture()
-        if (
-            step
-            and (theirs := self._gymnasiums_lanes()) is not None
-            and not theirs.can_be_restored()
-        ):
-            parts["lost"].append(f"The lanes of {self.run.env!r}")
+        env = self.run.env
+        if step and isinstance(env, VectorEnv) and not backend_of(env.unwrapped).can_be_restored():
+            parts["lost"].append(f"The lanes of {env!r}")
         if lost := [name for name in parts["lost"] if name not in self._told]:
             self._told.update(lost)
             warnings.warn(
@@ -179,7 +179,7 @@ class RunState:
                 if isinstance(error, UsageError):
                     raise
                 raise UsageError(f"Its {name} could not be loaded: {error}") from error
-        restorer.variables()
+        restorer.finish()
         return failures, restorer.overruled
 
     def _restore_stops(self, saved: Mapping[str, Any]) -> None:
@@ -208,13 +208,8 @@ class RunState:
                 restorer = self._keeper.restorer(before)
                 for root in before["roots"]:
                     restorer.root(root)
-                restorer.variables()
+                restorer.finish()
                 asker.answer = answer
-
-    def _gymnasiums_lanes(self) -> GymnasiumBackend | None:
-        env = self.run.env
-        backend = backend_of(env.unwrapped) if isinstance(env, VectorEnv) else None
-        return backend if isinstance(backend, GymnasiumBackend) else None
 
     def _observation(self) -> Any:
         """What the env shows now, to tell later whether it was truly restored."""
@@ -222,8 +217,7 @@ class RunState:
         if not self._has_env or not self.run.step:
             return None
         if isinstance(env, VectorEnv):
-            can_tell = self._gymnasiums_lanes() is None and not env.players()
-            shown = env.unwrapped.call("state") if can_tell else None
+            shown = None if env.players() else backend_of(env.unwrapped).fresh_states()
         else:
             shown = [ask(env.state, p) for p in (movers_of(env) if env.players() else [None])]
         return nodes.comparable(state.capture(shown))

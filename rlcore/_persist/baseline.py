@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from rlcore._persist import names, values
+from rlcore._persist import names, nodes, values
+from rlcore._persist.nodes import State
 from rlcore._persist.values import MISSING, Kind, Place, Variable
+
+_FORMLESS = Kind.CODE, Kind.HANDLE
 
 Path = tuple[Any, ...]
 """The name of one of the run's parts, and then the keys that lead from it to an object."""
@@ -22,14 +26,16 @@ class Original:
     Attributes:
         holds: What it held at first, by key.
         forms: The shapes or classes of those values, and in an env also their `fingerprints`.
+        progress: The keys whose values have been seen to change.
         mark: For a value with no plain form, what stays the same for as long as it does.
     """
 
     value: object
     path: Path
     holds: dict[Any, object] = dataclasses.field(default_factory=dict)
-    forms: Mapping[str, str] | None = None
-    fingerprints: Mapping[str, int] | None = None
+    forms: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    fingerprints: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    progress: set[str] = dataclasses.field(default_factory=set)
     mark: Hashable = None
 
 
@@ -49,7 +55,10 @@ class Baseline:
     def __init__(self) -> None:
         self.is_taken = False
         self.originals: dict[int, Original] = {}
+        self.envs: list[Original] = []
         self.variables: list[FollowedVariable] = []
+        self.variable_of: dict[tuple[int, str], Variable] = {}
+        """Each variable by its name and the id of a function, or other object, that holds it."""
 
     def __contains__(self, value: object) -> bool:
         return id(value) in self.originals
@@ -76,16 +85,72 @@ class Baseline:
             found = self.first(found, key)
         return found
 
+    def marks(
+        self, owner: object, live: Mapping[str, object], state: State, is_whole: bool
+    ) -> State:
+        """What the run has left alone, and what it has deleted, of an object of the script's.
+
+        Args:
+            live: Its values by key, of which `state` has the nodes.
+            is_whole: Whether it belongs to an env.
+        """
+        if (original := self.originals.get(id(owner))) is None:
+            return {}
+        cls: type = type(owner)
+        live = {key: value for key, value in live.items() if not _is_always_progress(cls, key)}
+        settings = {key for key, value in live.items() if values.is_setting(value)}
+        held = {k: v for k, v in live.items() if k in state and k not in settings}
+        forms = {k: form_of(v) for k, v in held.items() if values.kind_of(v) not in _FORMLESS}
+        users = (key for key in held if is_whole and key not in names.keys_of(cls).all)
+        tables = {k: mark for k in users if (mark := _table_mark(held[k], state[k])) is not None}
+        if not self.is_taken:
+            original.holds |= live
+            original.forms, original.fingerprints = dict.fromkeys(live, "") | forms, tables
+            self.envs += [original] if is_whole else []
+        unchanged: State = {k: form for k, form in forms.items() if original.forms.get(k) == form}
+        for key in sorted(settings & state.keys() if state else settings):
+            is_same = values.is_same_setting(original.holds.get(key, MISSING), live[key])
+            if is_same and key not in original.progress:
+                unchanged[key] = None
+        gone = original.forms.keys() - live.keys() - names.keys_of(cls).all
+        marks = {
+            nodes.UNCHANGED: unchanged,
+            nodes.BUILT: {k: v for k, v in tables.items() if original.fingerprints.get(k) == v},
+            nodes.DELETED: sorted(gone),
+        }
+        return {key: mark for key, mark in marks.items() if mark}
+
+    def notice_progress(self) -> None:
+        """Note which values of envs have changed, since a save may find one back where it began."""
+        for original in self.envs:
+            now = values.attributes(original.value)
+            for key in original.forms.keys() & now.keys():
+                if not values.is_same_setting(original.holds[key], now[key]):
+                    original.progress.add(key)
+
     def of_class(self, name: str) -> Iterator[Any]:
         """The script's parts whose class is stored under `name`."""
         for original in self.originals.values():
-            if values.kind_of(part := original.value) is Kind.PART and is_of_class(part, name):
+            if values.kind_of(part := original.value) is Kind.PART and names.is_of_class(
+                part, name
+            ):
                 yield part
 
 
-def is_of_class(value: object, name: str) -> bool:
-    """Whether `name` is that of its class. A script's module has another name when imported."""
-    return names.class_name(type(value)).partition(":")[2] == name.partition(":")[2]
+@functools.cache
+def _is_always_progress(cls: type, key: str) -> bool:
+    """Whether it is one of our keys that no script can set, such as a seed that the run drew."""
+    declared = names.keys_of(cls)
+    is_private = declared.attributes.get(key, "").startswith("_")
+    return key in declared.extra or (is_private and not isinstance(getattr(cls, key, 0), property))
+
+
+def _table_mark(value: object, node: Any) -> int | None:
+    """The fingerprint of data that a constructor may have been given, if this node holds it."""
+    if nodes.tag_of_node(node) in ("same", "inside"):
+        return node.get("mark")  # type: ignore[no-any-return]
+    is_table = values.kind_of(value) in (Kind.ARRAY, Kind.CONTAINER)
+    return nodes.fingerprint(node) if is_table else None
 
 
 def form_of(value: Any) -> str:
@@ -94,15 +159,3 @@ def form_of(value: Any) -> str:
     if kind is Kind.ARRAY or (kind is Kind.SPACE and value.shape) or isinstance(value, np.ndarray):
         return f"of shape {tuple(value.shape)}"
     return f"a {names.tag_of(type(value))}"
-
-
-def is_same_setting(a: object, b: object) -> bool:
-    """Whether two values are one, or are equal settings. 1 and 1.0 differ, and NaN equals NaN."""
-    return a is b or (type(a) is type(b) and is_fixed(a) and repr(a) == repr(b))
-
-
-def is_fixed(value: object) -> bool:
-    """Whether `value` is a setting, or a frozen record of them, as a schedule is."""
-    if values.is_frozen(value) and values.kind_of(value) is Kind.OBJECT:
-        return all(map(is_fixed, values.attributes(value).values()))
-    return values.is_setting(value)

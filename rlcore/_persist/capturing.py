@@ -100,6 +100,11 @@ def has_own_state_dict(cls: type) -> bool:
     return defined > len(methods) or not hasattr(cls, "_state_to_save")
 
 
+def has_own_loading(cls: type) -> bool:
+    """Whether a `Stateful` does more to load its state than to set its attributes."""
+    return sum("_load_state" in vars(base) for base in cls.__mro__) > 1
+
+
 @functools.cache
 def torchs_attributes() -> frozenset[str]:
     """The attributes that every torch module has."""

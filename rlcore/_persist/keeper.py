@@ -9,7 +9,7 @@ from rlcore._persist import nodes
 from rlcore._persist.baseline import Baseline
 from rlcore._persist.capturing import Capture
 from rlcore._persist.nodes import State
-from rlcore._persist.restoring import Restorer
+from rlcore._persist.resuming import TrackedRestorer
 from rlcore._persist.tracking import TrackedCapture
 
 
@@ -31,6 +31,10 @@ class PartsKeeper:
         self.first = TrackedCapture(self._baseline).document(self._roots, self._names)
         self._baseline.is_taken = True
 
+    def notice_progress(self) -> None:
+        """Look at the envs between two steps, to tell their progress from their settings."""
+        self._baseline.notice_progress()
+
     def first_fingerprint(self, name: str) -> int:
         """A checksum of how the script built one root, with the variables that its code uses."""
         own = [each.fingerprint for each in self._baseline.variables if each.path[0] == name]
@@ -46,9 +50,11 @@ class PartsKeeper:
         document: State = capture.finish(capture.document(self._roots, only or self._names))
         return document
 
-    def restorer(self, document: State, others: Mapping[str, object] | None = None) -> Restorer:
-        """What restores a capture: call its `root` for each root, and then its `variables`."""
-        return Restorer(document, self._baseline, self._roots | dict(others or {}))
+    def restorer(
+        self, document: State, others: Mapping[str, object] | None = None
+    ) -> TrackedRestorer:
+        """What restores a capture: call its `root` for each root, and then its `finish`."""
+        return TrackedRestorer(document, self._baseline, self._roots | dict(others or {}))
 
 
 class Keeper:
@@ -69,15 +75,9 @@ class Keeper:
                 self._kept = self._kept or PartsKeeper({"part": self.part})
                 return self._kept.capture()
             case ("load", document):
-                roots = {"part": self.part}
-                restorer = (
-                    self._kept.restorer(document) if self._kept else Restorer(document, None, roots)
-                )
+                baseline = self._kept._baseline if self._kept else Baseline()
+                restorer = TrackedRestorer(document, baseline, {"part": self.part})
                 restorer.root("part")
-                restorer.variables()
+                restorer.finish()
                 return restorer.overruled
-        return {
-            nodes.TAG: "apart",
-            "roots": {"part": Capture().tree_of(self.part)},
-            "has paths": False,
-        }
+        return nodes.document({"part": Capture().tree_of(self.part)}, has_paths=False)

@@ -161,6 +161,11 @@ def class_name(cls: type) -> str:
     return f"{getattr(cls, '__module__', '')}:{cls.__qualname__}"
 
 
+def is_of_class(value: object, name: str) -> bool:
+    """Whether `name` is that of its class. A script's module has another name when imported."""
+    return class_name(type(value)).partition(":")[2] == name.partition(":")[2]
+
+
 def find_class(name: str, base: type[T]) -> type[T]:
     """Find a subclass of `base` among those already imported: a file never causes an import."""
     module, _, path = name.partition(":")

@@ -12,7 +12,7 @@ import dataclasses
 import marshal
 import pickle
 import zlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,25 @@ class Pickled:
 def tagged(kind: str, state: object) -> State:
     """A node of that kind."""
     return {TAG: kind, "state": state}
+
+
+def document(
+    roots: State,
+    variables: Sequence[object] = (),
+    spare: Sequence[object] = (),
+    lost: Sequence[str] = (),
+    has_paths: bool = True,
+) -> State:
+    """The node of a whole capture, whose labels are its own.
+
+    Args:
+        variables: The closures and globals that changed, each as its path and its node.
+        spare: Nodes that stand in no place of their own, such as pickles.
+        lost: The attributes that could not be stored.
+        has_paths: Whether the objects that the script made have their paths as labels.
+    """
+    lists = {"variables": list(variables), "spare": list(spare), "lost": list(lost)}
+    return {TAG: "apart", "roots": roots, "has paths": has_paths} | lists
 
 
 def tag_of_node(node: object) -> Any:

@@ -72,6 +72,7 @@ def dump(
 
 def _dump(cls: type[pickle.Pickler], value: object, name: str) -> tuple[Pickled, Memo]:
     file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    cls.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)  # Imports add to it.
     pickler = cls(file, 5, buffer_callback=buffers.append)
     was_collecting = gc.isenabled()
     gc.disable()  # Listing a long pickle's objects would set off full collections.
@@ -101,8 +102,6 @@ def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
 
 class _Pickler(pickle.Pickler):
     """Also pickles lambdas, local classes and locks, and refuses what would lose its state."""
-
-    dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
 
     def reducer_override(self, value: Any) -> Any:
         return _reduced(value)

@@ -56,9 +56,8 @@ class Stateful:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned."""
-        restorer = Restorer(state := migrations.upgraded_state_dict(type(self), state))
-        restorer.restored["self"] = self
-        self._load_state(Saved(restorer, state))
+        state = migrations.upgraded_state_dict(type(self), state)
+        self._load_state(Saved(Restorer(state, self), state))
 
     def _state_to_save(self) -> dict[str, Any]:
         """The live values that are this object's state, by key. Nothing is copied here."""
@@ -111,6 +110,4 @@ def restore(current: object, tree: object) -> Any:
 
 def load(part: HasState, state: Mapping[str, Any], version: int) -> None:
     """`part.load_state_dict`, for a state that was stored in that version of the formats."""
-    restorer = Restorer(state)
-    restorer.restored["self"] = part
-    restorer.load(part, state, version)
+    Restorer(state, part).load(part, state, version)

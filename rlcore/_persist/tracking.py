@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import pathlib
 import types
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
@@ -19,9 +18,6 @@ from rlcore._persist.baseline import (
     Baseline,
     FollowedVariable,
     Original,
-    form_of,
-    is_fixed,
-    is_same_setting,
 )
 from rlcore._persist.capturing import (
     Capture,
@@ -29,12 +25,13 @@ from rlcore._persist.capturing import (
     Remote,
     Scope,
     Visit,
+    has_own_loading,
     has_own_state_dict,
     torchs_attributes,
     visit_key,
 )
 from rlcore._persist.nodes import SKIP, State, tagged
-from rlcore._persist.values import MISSING, SCALARS, Kind, Place, Variable
+from rlcore._persist.values import MISSING, SCALARS, Kind, Place, Variable, is_same_setting
 
 _LONG = 1_000
 """A user's container with more records than this is pickled, which is many times quicker."""
@@ -87,14 +84,7 @@ class TrackedCapture(Capture):
         # What the run moved into a pickled value is stored by itself, so that it stays one object.
         spare = [self.of(self._alone(value)) for value in self._referred]
         spare += [self._pickles[label] for label in self._needed]
-        lost = list(dict.fromkeys(self.lost))
-        return {
-            nodes.TAG: "apart",
-            "roots": saved,
-            "variables": variables,
-            "spare": spare,
-            "lost": lost,
-        }
+        return nodes.document(saved, variables, spare, list(dict.fromkeys(self.lost)))
 
     def _alone(self, value: object) -> Place:
         place = self.start(value, type(value).__name__)
@@ -144,6 +134,7 @@ class TrackedCapture(Capture):
     def _follow_variable(self, owner: Place, variable: Variable) -> None:
         original = self.baseline.originals[id(owner.value)]
         first = original.holds[variable.name] = variable.get()
+        self.baseline.variable_of[id(owner.value), variable.name] = variable
         if variable.key not in self._followed:
             self._followed.add(variable.key)
             place, path = Place(first, variable.name, owner), (*original.path, variable.name)
@@ -238,7 +229,7 @@ class TrackedCapture(Capture):
             or (type(first) is type(value) and _is_equal_code(first, value))
         ):
             return self.gap()
-        if value in self.baseline and not is_command(value):
+        if value in self.baseline and not values.is_command(value):
             return tagged("same", self.baseline.originals[id(value)].path)
         is_held_by_ours = not place.scope.is_users or names.is_ours(type(place.holder))
         is_remade = is_held_by_ours and names.is_ours(getattr(value, "func", value))
@@ -250,14 +241,20 @@ class TrackedCapture(Capture):
         """The node of a pickled value, or None if pickle refuses it."""
         value, large = place.value, map(self._memos.__getitem__, self._large_pickles)
         known: list[Mapping[int, Any]] = [self._known, self._in_small_pickles, *large]
+        refers: dict[int, State | None] = {}
+
+        def refer(held: object) -> State | None:
+            return refers.get(id(held)) or refers.setdefault(id(held), self._stand_in(held))
+
         try:
-            pickled, memo = pickling.dump(value, place.name, known, self._stand_in)
+            pickled, memo = pickling.dump(value, place.name, known, refer)
         except Exception:  # Pickling runs the value's own code, which may raise anything.
             return None
         label = None if place.kind is Kind.CODE else self.label_of(place)
         visit = self.visits[visit_key(place)] = Visit(value, label)
         node = self.reference(visit)
         self._pickles[visit.label] = tagged("pickle", pickled) | {"label": visit.label}
+        self._pickles[visit.label]["refers"] = [*filter(None, refers.values())]  # For workers.
         if not place.scope.author:
             self._memos[visit.label] = memo
             if len(memo) > _LONG:
@@ -346,17 +343,15 @@ class TrackedCapture(Capture):
         if values.is_module(part):
             for name, tensor in (*part.named_parameters(), *part.named_buffers()):
                 self._note_stored(Place(tensor, f"weight {name}", place))
-        elif values.is_optimizer(part) and part in self.baseline:
-            node[nodes.UNCHANGED] = self._marks(place, group_settings(part), {})[nodes.UNCHANGED]
+        elif values.is_optimizer(part):
+            node |= self.baseline.marks(part, _group_settings(part), {}, is_whole=False)
         elif not has_own_state_dict(cls):
-            own = values.attributes(part)
-            node["state"] |= self._assigned(
-                place, {k: own[k] for k in own if k in names.unsaved(cls)}
-            )
+            unsaved = {k: v for k, v in values.attributes(part).items() if k in names.unsaved(cls)}
+            node["state"] |= self._assigned(place, unsaved)
         elif hasattr(cls, "_state_to_save"):
             self._follow_callables(place, part)
             if nodes.EXTENDED in _keys_in(node["state"]):
-                node[nodes.UNCHANGED] = self._marks(place, _by_key(part), {})[nodes.UNCHANGED]
+                node |= self.baseline.marks(part, _by_key(part), {}, is_whole=False)
         return node
 
     def _note_stored(self, place: Place) -> None:
@@ -385,7 +380,7 @@ class TrackedCapture(Capture):
                     self._follow_variable(place, Variable(owner, name))
             elif name[0] != "_" and not is_same_setting(self.baseline.first(owner, key), value):
                 is_function = callable(value) and owner in self.baseline
-                if is_fixed(value) or (is_function and not names.is_ours(value)):
+                if values.is_fixed(value) or (is_function and not names.is_ours(value)):
                     state[key] = self.child(place, key, value, is_users=True)
         return state
 
@@ -409,67 +404,17 @@ class TrackedCapture(Capture):
                     self._follow_variable(place, Variable({name: found.value}, name))
 
     def keys(self, place: Place, live: Mapping[str, object]) -> State:
-        owner = place.value
-        state = super().keys(place, live)
-        if self.label_of(place) is None:
-            is_ours = names.is_ours(type(owner)) or values.is_module(owner)
-            return state if is_ours else state | {nodes.ONLY: list(values.attributes(owner))}
-        return state | {key: mark for key, mark in self._marks(place, live, state).items() if mark}
-
-    def _marks(self, place: Place, live: Mapping[str, object], state: State) -> State:
-        """What the run has left alone, and what it has deleted, of an object of the script's."""
-        cls: type = type(place.value)
-        declared = names.keys_of(cls)
-        # Our keys that no script can set hold progress, even where it is at its first value.
-        private = (key for key, name in declared.attributes.items() if name[0] == "_")
-        progress = {key for key in private if not isinstance(getattr(cls, key, None), property)}
-        live = {k: v for k, v in live.items() if k not in progress and k not in declared.extra}
-        settings = {key for key, value in live.items() if values.is_setting(value)}
-        held = [key for key in live if key in state and key not in settings]
-        forms = {k: form_of(live[k]) for k in held if values.kind_of(live[k]) not in _NOT_STORED}
-        tables = [
-            k
-            for k in held
-            if place.scope.is_whole and k not in declared.all and _is_table(live[k], state[k])
-        ]
-        fingerprints = {
-            key: nodes.fingerprint(
-                state[key].get("mark", state[key]) if nodes.tag_of_node(state[key]) else state[key]
-            )
-            for key in tables
-        }
-        original = self.baseline.originals.get(id(place.value))
-        if original is None:
-            return {nodes.UNCHANGED: {}}
-        if self.is_first:
-            original.holds |= live
-            original.forms, original.fingerprints = dict.fromkeys(live, "") | forms, fingerprints
-        first_forms, first_fingerprints = original.forms or {}, original.fingerprints or {}
-        unchanged: State = {k: form for k, form in forms.items() if first_forms.get(k) == form}
-        for key in live:
-            if key in settings and is_same_setting(original.holds.get(key, MISSING), live[key]):
-                unchanged |= {} if isinstance(live[key], pathlib.PurePath) else {key: None}
-        return {
-            nodes.UNCHANGED: unchanged,
-            nodes.BUILT: {k: v for k, v in fingerprints.items() if first_fingerprints.get(k) == v},
-            nodes.DELETED: [k for k in first_forms if k not in live and k not in declared.all],
-        }
+        owner, state = place.value, super().keys(place, live)
+        if self.label_of(place) is not None:
+            return state | self.baseline.marks(owner, live, state, place.scope.is_whole)
+        is_ours = names.is_ours(type(owner)) or values.is_module(owner)
+        return state if is_ours else state | {nodes.ONLY: list(values.attributes(owner))}
 
 
-def group_settings(optimizer: Any) -> State:
+def _group_settings(optimizer: Any) -> State:
     """The arguments of an optimiser's groups, such as "0 lr", which are settings like any other."""
     groups = enumerate(optimizer.param_groups)
     return {f"{index} {name}": value for index, group in groups for name, value in group.items()}
-
-
-def has_own_loading(cls: type) -> bool:
-    """Whether a `Stateful` does more to load its state than to set its attributes."""
-    return sum("_load_state" in vars(base) for base in cls.__mro__) > 1
-
-
-def is_command(value: object) -> bool:
-    """Whether `value` is a library's function. Only a signed file may move one to a new place."""
-    return callable(value) and names.is_library(value) and not names.is_ours(value)
 
 
 def _is_equal_code(a: Any, b: Any) -> bool:
@@ -485,12 +430,6 @@ def _by_key(part: object) -> State:
 def _keys_in(node: Any) -> Collection[object]:
     keys = node["state"][0] if nodes.tag_of_node(node) == "dict" else node
     return keys if isinstance(keys, dict | list) else ()
-
-
-def _is_table(value: object, node: Any) -> bool:
-    """Whether it is data that a constructor may have been given, and is stored in this node."""
-    is_elsewhere = nodes.tag_of_node(node) in ("same", "inside") and "mark" not in node
-    return values.kind_of(value) in (Kind.ARRAY, Kind.CONTAINER, Kind.OPAQUE) and not is_elsewhere
 
 
 def _is_long(container: Any) -> bool:

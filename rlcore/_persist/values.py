@@ -162,8 +162,14 @@ def can_be_built(cls: type) -> bool:
 
     Cleaning up after it must run no code, and a library's callable could be given any command.
     """
-    is_command = "__call__" in dir(cls) and names.is_library(cls) and not names.is_ours(cls)
-    return not (is_command or hasattr(cls, "__del__") or hides_state(cls))
+    runs_commands = "__call__" in dir(cls) and is_command(cls)
+    is_native = hides_state(cls) and kind_of_class(cls) is not Kind.CONTAINER
+    return not (runs_commands or is_native or hasattr(cls, "__del__"))
+
+
+def is_command(value: object) -> bool:
+    """Whether `value` is a library's function. Only a signed file may move one to a new place."""
+    return callable(value) and names.is_library(value) and not names.is_ours(value)
 
 
 def is_tensor(value: object) -> TypeGuard[Tensor]:
@@ -191,6 +197,18 @@ def is_setting(value: object) -> bool:
     if type(value) is tuple:
         return all(map(is_setting, value))
     return kind_of(value) is Kind.VALUE
+
+
+def is_same_setting(a: object, b: object) -> bool:
+    """Whether two values are one, or are equal settings. 1 and 1.0 differ, and NaN equals NaN."""
+    return a is b or (type(a) is type(b) and is_fixed(a) and repr(a) == repr(b))
+
+
+def is_fixed(value: object) -> bool:
+    """Whether `value` is a setting, or a frozen record of them, as a schedule is."""
+    if is_frozen(value) and kind_of(value) is Kind.OBJECT:
+        return all(map(is_fixed, attributes(value).values()))
+    return is_setting(value)
 
 
 def is_constant(value: object) -> bool:
@@ -266,13 +284,18 @@ class Variable:
         return getattr(self.holder, self.name, MISSING)
 
     def set(self, value: object) -> None:
-        """Assign to it. What a method or a `partial` holds can only be changed in place."""
+        """Assign to it, unless it is one that can't be, such as a method's object."""
         if isinstance(self.holder, types.CellType):
             self.holder.cell_contents = value
         elif isinstance(self.holder, dict):
             self.holder[self.name] = value
         elif isinstance(self.holder, type) and not self.name.startswith("__"):
             setattr(self.holder, self.name, value)
+        elif isinstance(self.holder, types.FunctionType):
+            setattr(self.holder, self.name, value)
+        elif isinstance(self.holder, functools.partial):
+            own = {n: getattr(self.holder, n) for n in ("func", "args", "keywords", "__dict__")}
+            self.holder.__setstate__(tuple((own | {self.name: value}).values()))  # type: ignore[attr-defined]
 
 
 def variables_of(code: object) -> list[Variable]:

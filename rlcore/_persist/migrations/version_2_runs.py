@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import itertools
 from collections import deque
@@ -10,20 +11,39 @@ from typing import Any
 
 from rlcore._persist import names, nodes, values
 from rlcore._persist.migrations.table import Migration, State, part
-from rlcore._persist.nodes import SKIP, TAG, bare, is_skip, tag_of_node, tagged
+from rlcore._persist.nodes import SKIP, bare, is_skip, tag_of_node, tagged
+
+
+@dataclasses.dataclass
+class _Patch:
+    """A node that changes only the listed attributes or items of whatever stands in its place."""
+
+    state: dict[Any, Any]
+
+    def __call__(self, restorer: Any, current: Any) -> Any:
+        if values.kind_of(current) is values.Kind.OBJECT:
+            restorer.patch(current, self.state)
+            return current
+        held = dict(values.contents(values.Place(current)))
+        for key, node in self.state.items():
+            new = restorer.value(held.get(key), node)
+            is_item = isinstance(current, list | deque) and type(key) is int and key in held
+            if new is not held.get(key) and (is_item or isinstance(current, dict)):
+                current[key] = new
+        return current
 
 
 def convert_checkpoint(saved: State, version: int) -> None:
     """Make the stop conditions parts like any other. They had not yet counted the saved step."""
     stops = {name: part(state, version) for name, state in saved.pop("stops").items()}
     roots = saved["parts"] | saved.pop("users' stops") | stops
-    saved["parts"] = {TAG: "apart", "roots": nodes.rewritten(roots, _method), "has paths": False}
+    saved["parts"] = nodes.document(nodes.rewritten(roots, _method), has_paths=False)
     saved |= {"is checked": False, "answers": {}, "settings": {}}
 
 
 def _method(old: object, node: Any) -> Any:
     """A bound method was stored as its object."""
-    return tagged("patch", {"__self__": node["state"]}) if tag_of_node(node) == "method" else node
+    return _Patch({"__self__": node["state"]}) if tag_of_node(node) == "method" else node
 
 
 def line_up_roots(pickers: Sequence[object], is_member: Callable[[object], bool]) -> State:
@@ -87,17 +107,27 @@ def _frames(state: State) -> None:
 
 def _steps(state: State) -> None:
     """A pipeline's step that has no `state_dict` was stored as its bare attributes."""
-    state["steps"] = [s if tag_of_node(s) else tagged("patch", s) for s in state["steps"]]
+    state["steps"] = [s if tag_of_node(s) else _Patch(s) for s in state["steps"]]
 
 
 def _layers(state: State) -> None:
     """Each layer of a foreign env was stored as its bare attributes."""
     if isinstance(layers := state.get("layers"), list):
-        state["layers"] = [_layer(index, own) for index, own in enumerate(layers)]
+        state["layers"] = [_partial(index, own) for index, own in enumerate(layers)]
 
 
-def _layer(index: int, attributes: State) -> State:
-    return tagged("patch", attributes) | {"label": f"layer {index}"}
+def _partial(index: int, attributes: State) -> State:
+    return tagged("partial", tagged("object", attributes)) | {"label": f"layer {index}"}
+
+
+def _without_patches(attributes: State) -> State:
+    """The env keeps its start and stores it again, so that must consist of today's nodes."""
+    return {
+        key: tagged("partial", tagged("object", _without_patches(node.state)))
+        if isinstance(node, _Patch)
+        else node
+        for key, node in attributes.items()
+    }
 
 
 def _foreign_env(state: State) -> None:
@@ -109,7 +139,7 @@ def _foreign_env(state: State) -> None:
         state["layers"] = [{} for _ in range(depth)] or SKIP
         if start:
             own = start.pop("data", [])
-            start["layers"][-1] = start["layers"][-1] | _by_path(own, "start")
+            start["layers"][-1] = start["layers"][-1] | _without_patches(_by_path(own, "start"))
             _layers(start)
             state["start"] = _escaped(start, {"options"})
     for index, own in enumerate(data):
@@ -132,7 +162,7 @@ def _by_path(data: list[tuple[tuple[Any, ...], Any]], scope: object) -> State:
     for (*holders, last), node in data:
         held = attributes
         for key in holders:
-            held = held.setdefault(key, tagged("patch", {}))["state"]
+            held = held.setdefault(key, _Patch({})).state
         held[last] = nodes.rewritten(node, relabelled)
     return attributes
 

@@ -414,6 +414,9 @@ class GymnasiumBackend(Backend):
         is_async = isinstance(outer[-1], AsyncVectorEnv)
         return not (is_async or any(map(plain_data.hides_state, lanes or [outer])))
 
+    def fresh_states(self) -> None:
+        return None
+
     def _all_layers(self) -> list[Any]:
         return [layer for stack in self._stacks() for layer in stack]
 

@@ -17,7 +17,7 @@ import cloudpickle
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import PassiveEnvChecker
 
-from rlcore._persist import names, values
+from rlcore._persist import names, pickling, values
 from rlcore._persist.capturing import NOT_AN_ENVS_STATE, Capture, Replayed
 from rlcore._persist.state import restore
 from rlcore._persist.values import Kind, Place
@@ -55,8 +55,16 @@ def _is_hidden(place: Place) -> bool:
         is_spec = names.package_of(type(value)) == "gymnasium"
         return not (is_spec or is_display(value) or isinstance(value, types.ModuleType))
     if kind is Kind.OPAQUE:
-        return values.hides_state(type(value))
+        return values.hides_state(type(value)) and not _can_be_pickled(value)
     return kind is Kind.SIMULATOR or values.shows_foreign_memory(value)
+
+
+def _can_be_pickled(value: object) -> bool:
+    try:
+        pickling.dump(value, "", [{}], lambda _: None)
+    except Exception:  # Pickling runs the value's own code, which may raise anything.
+        return False
+    return True
 
 
 def holds_more_than_data(layers: list[Any]) -> bool:

@@ -138,6 +138,14 @@ class Backend(Stateful):
         """The copies of those parts that a deep copy can't make, by the id of the original."""
         return {}
 
+    def can_be_restored(self) -> bool:
+        """Whether its saved state brings its lanes back to the middle of their episodes."""
+        return True
+
+    def fresh_states(self) -> list[Any] | None:
+        """Each lane's state, asked anew, by which a resume is checked. None if it can't ask."""
+        return self.call("state", (), {}, list(range(self.n)))
+
     def layers(self) -> list[Any]:
         """The envs in this process that the lanes are made of."""
         return []
