@@ -15,6 +15,7 @@ from rlcore._base.checks import UsageError, name_of
 from rlcore._persist import archive, migrations, nodes, state, values
 from rlcore._persist.keeper import PartsKeeper
 from rlcore._persist.names import is_ours, tag_of
+from rlcore._persist.resuming import TrackedRestorer
 from rlcore._runner.seating import Team, picker_of, rejoin
 from rlcore.core.context import Run
 from rlcore.core.hook import AbstractHook, walk
@@ -142,16 +143,20 @@ class RunState:
         _require_exact(obstacles, is_exact)
         pickers = [picker_of(team) for team in self._teams]
         others = migrations.other_roots(version, pickers, _is_policy_or_hook)
-        failures, overruled = self._restore_parts(parts, others)
+        first = self._keeper.restorer(parts, others)
+        failures = _restore_all(first)
         # Only now is it known whom the line-up functions had picked. Those get their
-        # pre_experiment, and then their state once more.
-        if sum(rejoin(team, self.agent, run.env) for team in self._teams):
-            self._restore_parts(parts, others)
+        # pre_experiment, and then their state once more. So does what replays may have shared.
+        has_joined = sum(rejoin(team, self.agent, run.env) for team in self._teams)
+        if has_joined or len(first.replayed) > 1:
+            second = self._keeper.restorer(parts, others)
+            second.replayed = first.replayed
+            _restore_all(second)
         if not (obstacles := obstacles + failures) and not self._shows(saved["observation"]):
             obstacles = [f"{run.env!r} shows another observation than it did."]
         _require_exact(obstacles, is_exact)
         self._restore_stops(saved)
-        if overruled:
+        if overruled := first.overruled:
             warnings.warn(
                 f"The script built {', '.join(dict.fromkeys(overruled))} with other values than "
                 "the checkpoint has. An env is restored whole, so the saved values are used. To "
@@ -164,23 +169,6 @@ class RunState:
                 begin(run.env)  # The stop check comes first, and needs a state.
                 run.open_episodes.abandon()
         seeds.set_global_state(saved["generators"])
-
-    def _restore_parts(
-        self, parts: dict[str, Any], others: Mapping[str, object]
-    ) -> tuple[list[str], list[str]]:
-        """Return why envs could not be restored, and which of their values overrule the script."""
-        restorer, failures = self._keeper.restorer(parts, others), []
-        for name in filter(restorer.roots.__contains__, parts["roots"]):
-            try:
-                restorer.root(name)
-            except NotRestoredError as error:
-                failures.append(str(error))
-            except (RuntimeError, ValueError) as error:  # torch's way to say that shapes differ.
-                if isinstance(error, UsageError):
-                    raise
-                raise UsageError(f"Its {name} could not be loaded: {error}") from error
-        restorer.finish()
-        return failures, restorer.overruled
 
     def _restore_stops(self, saved: Mapping[str, Any]) -> None:
         run, self.is_checked = self.run, saved["is checked"]
@@ -205,10 +193,7 @@ class RunState:
             before, answer = self._keeper.capture([name]), asker.answer
             asker(self.agent, self.run.env if episodes is None else episodes.shown())
             if nodes.fingerprint(before) != nodes.fingerprint(self._keeper.capture([name])):
-                restorer = self._keeper.restorer(before)
-                for root in before["roots"]:
-                    restorer.root(root)
-                restorer.finish()
+                _restore_all(self._keeper.restorer(before))
                 asker.answer = answer
 
     def _observation(self) -> Any:
@@ -228,6 +213,22 @@ class RunState:
         except Exception:  # An env that was not restored may fail in any way.
             return False
         return observation is None or state.equal(now, nodes.comparable(observation))
+
+
+def _restore_all(restorer: TrackedRestorer) -> list[str]:
+    """Restore every part that the script still has, and return why envs could not be."""
+    failures = []
+    for name in filter(restorer.roots.__contains__, restorer.tree["roots"]):
+        try:
+            restorer.root(name)
+        except NotRestoredError as error:
+            failures.append(str(error))
+        except (RuntimeError, ValueError) as error:  # torch's way to say that shapes differ.
+            if isinstance(error, UsageError):
+                raise
+            raise UsageError(f"Its {name} could not be loaded: {error}") from error
+    restorer.finish()
+    return failures
 
 
 def _require_exact(obstacles: list[str], is_exact: bool) -> None:

@@ -227,15 +227,14 @@ def _fails_to_copy(place: Place) -> bool:
 
 def uncopyable_in(original: object) -> str:
     """Which attribute keeps `original` from being copied, as words for a message."""
-    failing: list[Place] = []
+    failing: list[list[Place]] = []
 
     def fails(place: Place) -> bool:
-        is_on_the_way = place.parent is (failing[-1] if failing else None)
-        if is_on_the_way and (place.parent is None or _fails_to_copy(place)):
-            failing.append(place)
-        return failing[-1] is place
+        if is_failing := place.parent is not None and _fails_to_copy(place):
+            failing.append(place.trail())
+        return is_failing or place.parent is None
 
     for _ in walk(original, fails):
         pass
-    trail = " -> ".join(place.name for place in failing[-1].trail())
-    return f", because of {trail}" if len(failing) > 1 else ""
+    trail = " -> ".join(place.name for place in max(failing, key=len, default=()))
+    return f", because of {trail}" if trail else ""

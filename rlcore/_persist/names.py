@@ -10,7 +10,7 @@ import dataclasses
 import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import NamedTuple, TypeVar
 
 from rlcore._base.checks import UsageError, suggestion
@@ -91,6 +91,8 @@ def is_library(thing: object) -> bool:
 def package_of(thing: object) -> str:
     """The top-level package of a class, function or module. Some C types name none."""
     name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
+    if isinstance(thing, FunctionType) and name in (None, "builtins"):
+        return "__main__"  # `exec` made it, in a namespace that has no name.
     return str(name or "builtins").partition(".")[0]
 
 

@@ -79,6 +79,7 @@ class Restorer:
 
     Attributes:
         restored: What each label stands for.
+        replayed: The ids of the envs that have played their episodes again.
         overruled: The attributes of envs that the script built with other values than were saved.
     """
 
@@ -92,6 +93,7 @@ class Restorer:
         self.tree, self.owner = tree, owner
         self.restored: dict[Hashable, Any] = {} if owner is None else {"self": owner}
         self.overruled: list[str] = []
+        self.replayed: set[int] = set()
         self.filled: dict[int, object] = {}
         self.begun: dict[int, object] = {}
         self.find_class = functools.cache(names.find_class)
@@ -208,7 +210,7 @@ class Restorer:
                     current._np_random = Restorer(state).value(parts, state)[0]
                 return current
             case "objects":
-                built = np.fromiter(self._items(current, state[1]), object).reshape(state[0])
+                built: Any = np.fromiter(self._items(current, state[1]), object).reshape(state[0])
             case _ if kind in standard.BUILDERS:
                 built = standard.BUILDERS[kind](*Restorer(state).value(None, state))
             case _:

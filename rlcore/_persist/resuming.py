@@ -93,7 +93,7 @@ class TrackedRestorer(Restorer):
 
     def apart(self, part: object, document: State) -> object:
         inner = TrackedRestorer(document, self.baseline, {"part": part})
-        inner.overruled = self.overruled
+        inner.overruled, inner.replayed = self.overruled, self.replayed
         inner.root("part")
         inner.finish()
         return part

@@ -289,9 +289,9 @@ class Variable:
             self.holder.cell_contents = value
         elif isinstance(self.holder, dict):
             self.holder[self.name] = value
-        elif isinstance(self.holder, type) and not self.name.startswith("__"):
-            setattr(self.holder, self.name, value)
-        elif isinstance(self.holder, types.FunctionType):
+        elif isinstance(self.holder, types.FunctionType) or (
+            isinstance(self.holder, type) and not self.name.startswith("__")
+        ):
             setattr(self.holder, self.name, value)
         elif isinstance(self.holder, functools.partial):
             own = {n: getattr(self.holder, n) for n in ("func", "args", "keywords", "__dict__")}

@@ -79,6 +79,27 @@ def test_an_env_is_restored_whole_and_the_scripts_other_values_are_named(tmp_pat
         assert gravity(6, 1.0) == [10.0]
 
 
+def test_what_replayed_lanes_share_is_not_advanced_by_their_replays(tmp_path):
+    class Streaming(Shop):
+        def reset(self, seed=None, options=None):
+            self.stream = (t for t in range(9))
+            return super().reset()
+
+        def step(self, action):
+            self.till["steps"] += 1
+            return 0, self.till["steps"], next(self.stream) == 3, False, {}
+
+    def rewards(folder, steps):
+        till = {"steps": 0}
+        lanes = [Streaming(list) for _ in range(3)]
+        for lane in lanes:
+            lane.till = till
+        return shop(tmp_path / folder, steps, make_vec(lanes.pop, 3))
+
+    rewards("parts", 18)
+    assert rewards("parts", 36) == rewards("whole", 36)
+
+
 def test_progress_that_a_save_finds_at_its_first_value_is_not_named(tmp_path):
     class Wheel(Count):
         def __init__(self, place):

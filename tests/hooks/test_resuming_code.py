@@ -1,4 +1,4 @@
-"""What functions and callable settings hold is state, and what they never change is the script's."""
+"""What functions and callable settings hold is state, if the run changes it."""
 
 import collections
 import functools
@@ -49,7 +49,7 @@ def add_to_the_global():
 
 
 def in_a_default():
-    def count(seen=collections.Counter()):  # noqa: B006, B008
+    def count(seen=collections.Counter()):  # noqa: B006
         seen["calls"] += 1
         return seen["calls"]
 

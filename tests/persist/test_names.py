@@ -31,7 +31,9 @@ def stored_classes():
             path = ".".join(file.relative_to(ROOT).with_suffix("").parts).removeprefix("rlcore.")
             for cls in vars(importlib.import_module(f"rlcore.{path}")).values():
                 if isinstance(cls, type) and names.is_ours(cls) and is_stored(cls):
-                    assert found.setdefault(names.tag_of(cls), cls) is cls, "Two share a tag."
+                    first = found.setdefault(names.tag_of(cls), cls)
+                    is_alias = issubclass(cls, first) and names.keys_of(cls) == names.keys_of(first)
+                    assert is_alias, "Two share a tag."
     return found
 
 
@@ -65,7 +67,6 @@ def migrated(cls, keys, version):
     return keys
 
 
-@pytest.mark.xfail(not (HERE / "keys-3.json").exists(), reason="in flux", strict=False)
 @pytest.mark.parametrize("file", sorted(HERE.glob("keys-*.json")), ids=lambda file: file.stem)
 def test_the_migrations_lead_from_each_versions_keys_to_the_declared_ones(file):
     version, classes, faults = int(file.stem.removeprefix("keys-")), stored_classes(), {}

@@ -141,10 +141,11 @@ MIGRATION = Migration(
         "_Remembering": "RememberingWrapper",
         **_WRAPPERS,
     },
-    removed=("MoverLanes", "WrappedLanes", *_LANES, *_WRAPPERS),
+    removed=("VectorEnv", "MoverLanes", "WrappedLanes", *_LANES, *_WRAPPERS),
     added={
         "GymnasiumBackend": ["reset_keys"],
         "Ledger": ["awaits_pass"],
+        "StackFramesEnv": ["is_new"],
         "VectorEnv": ["batch", "backend"],
         "AbstractEnvWrapper": ["batch"],
     },
@@ -156,6 +157,7 @@ MIGRATION = Migration(
         "ObservationFunctionEnv": _forget("shown", "before"),
         "StackFramesEnv": _convert_frames,
     },
+    consumed={"VectorEnv": ["now", "global_states", "last_actions"]},
     dropped={"GymnasiumEnv": ["maskable", "has_mask_method"]},
 )
 

@@ -188,6 +188,7 @@ def _escaped(tree: State, kept: set[str]) -> State:
 
 MIGRATION = Migration(
     added={
+        "Acting": ["inputs", "is_scaled"],
         "Evaluate": ["kept agent"],
         "MLflow": ["valid_names"],
         "Tracker": ["count"],

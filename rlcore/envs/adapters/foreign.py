@@ -186,9 +186,10 @@ class ForeignEnv(Layer):
         if self._replays:
             given = {"seed": seed, "options": reset_options.copied(self._options)}
             self._start, self._events = self._before_reset() | given, []
+        lasting = set() if self._started else plain_data.idle_handles(self._stack)
         self._reset(seed, self._options)
         if seed is not None or not self._started:
-            if not self._started and not hides_state(self._stack):
+            if not self._started and not hides_state(self._stack, lasting):
                 self._replays, self._start, self._events = False, None, None
             self._next_seed, self._started = None, True
             runtime.restore_quick_attributes(*self._layers())
@@ -283,7 +284,8 @@ class ForeignEnv(Layer):
 
     def _load_state(self, saved: Saved) -> None:
         layers, replays = saved.split("layers"), "start" in saved
-        if replays:  # The episode may have read data that is too large to note at each reset.
+        is_due = replays and id(self) not in saved.restorer.replayed
+        if is_due:  # The episode may have read data that is too large to note at each reset.
             layers.rehearse("layers", list(self._stack))
         # What a state_dict() lacks of the options, such as a function, is as the script made it.
         scripts = {"options": reset_options.copied(self._options)}
@@ -293,7 +295,8 @@ class ForeignEnv(Layer):
         simulators.set_physics(self._stack[-1], saved.take("physics") or {})
         super()._load_state(saved)
         self._replays = replays or not self._started
-        if replays and self._started:
+        if is_due and self._started:
+            saved.restorer.replayed.add(id(self))
             self._replay(lambda: restore_layers(self._stack, layers))
         else:
             restore_layers(self._stack, layers)

@@ -10,7 +10,7 @@ import copy
 import inspect
 import pathlib
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import cloudpickle
@@ -25,6 +25,7 @@ from rlcore.envs.adapters import simulators
 
 # The most that one attribute may hold, to be noted before every reset.
 _LIGHT_ITEMS, _LIGHT_ARRAY = 48, 4096
+_IDLE_HANDLES = "_io", "_thread", "threading", "logging"
 _FUNCTIONS_OWN = "__dict__", "__kwdefaults__", "keywords"
 
 
@@ -77,9 +78,21 @@ def is_rebuilt(layers: list[Any]) -> bool:
     return any(isinstance(o, EzPickle) for o in (*layers, *(p.value for p in held_by(layers))))
 
 
-def hides_state(layers: list[Any]) -> bool:
-    """Whether only a replay can bring a second env to where this one stands."""
-    return any(_is_hidden(p) or isinstance(p.value, EzPickle) for p in held_by(layers))
+def hides_state(layers: list[Any], lasting: Collection[int] = ()) -> bool:
+    """Whether only a replay can bring a second env to where this one stands.
+
+    Args:
+        lasting: The ids of handles that a second env has too, since its constructor makes them.
+    """
+    held = (place for place in held_by(layers) if id(place.value) not in lasting)
+    return any(_is_hidden(place) or isinstance(place.value, EzPickle) for place in held)
+
+
+def idle_handles(layers: list[Any]) -> set[int]:
+    """The ids of the env's locks, loggers and output files, behind which no simulator can stand."""
+    handles = (place.value for place in held_by(layers) if place.kind is Kind.HANDLE)
+    idle = (handle for handle in handles if names.package_of(type(handle)) in _IDLE_HANDLES)
+    return {id(handle) for handle in idle if not values.is_being_read(handle)}
 
 
 def copies_itself(core: object) -> bool:
