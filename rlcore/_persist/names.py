@@ -88,6 +88,14 @@ def is_library(thing: object) -> bool:
     return package in sys.stdlib_module_names or package in _LIBRARIES or package in SIMULATORS
 
 
+def is_released(thing: object) -> bool:
+    """Whether a class, function or module is of a package that has a `__version__`."""
+    package = package_of(thing)
+    return package != "__main__" and "__version__" in getattr(
+        sys.modules.get(package), "__dict__", ()
+    )
+
+
 def package_of(thing: object) -> str:
     """The top-level package of a class, function or module. Some C types name none."""
     name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)

@@ -54,6 +54,7 @@ class TrackedCapture(Capture):
         self.is_first = not baseline.is_taken
         self.lost: list[str] = []
         self._moves = 0
+        self._packages: set[str] = set()  # Those that the parts come from.
         self._followed: set[Hashable] = set()
         self._known: dict[int, object] = dict(baseline.originals)
         self._pickles: dict[Hashable, State] = {}
@@ -121,8 +122,12 @@ class TrackedCapture(Capture):
         """Have the variables of a function, or of an object's class, captured after the roots."""
         value = place.value
         if place.kind not in _NOT_STORED:
-            if not names.is_library(type(value)):
-                self.note(Place(type(value), "@class", place))
+            cls = type(value)
+            if place.kind is Kind.PART or values.is_foreign_env(cls):
+                self._packages.add(names.package_of(cls))
+            is_own = not names.is_released(cls) or names.package_of(cls) in self._packages
+            if is_own and not names.is_library(cls):
+                self.note(Place(cls, "@class", place))
         elif place.kind is Kind.CODE or isinstance(value, types.ModuleType):
             for variable in values.variables_of(value):
                 self._follow_variable(place, variable)

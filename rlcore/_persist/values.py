@@ -309,7 +309,8 @@ def variables_of(code: object) -> list[Variable]:
         if names.is_library(code) or isinstance(code, enum.EnumType):
             return []
         if isinstance(code, types.ModuleType):
-            return _globals(vars(code), [name for name in vars(code) if not name.startswith("__")])
+            public = [name for name in vars(code) if not name.startswith("__")]
+            return [] if names.is_released(code) else _globals(vars(code), public)
         own = (k for k, v in vars(code).items() if not k.startswith(("__", "_abc_")) or callable(v))
         bases = {f"@base {base.__name__}": base for base in code.__bases__}
         inherited = _globals(bases | {"__name__": code.__module__}, bases)
@@ -325,8 +326,8 @@ def _globals(namespace: dict[str, Any], used: Iterable[str]) -> list[Variable]:
     def leads_away(variable: Variable) -> bool:
         if not isinstance(value := variable.get(), types.FunctionType | types.ModuleType | type):
             return False
-        package = names.package_of(value)
-        return package != own and "__version__" in getattr(sys.modules.get(package), "__dict__", ())
+        is_own = names.package_of(value) == own and not isinstance(value, types.ModuleType)
+        return names.is_released(value) and not is_own
 
     return [each for name in used if not leads_away(each := Variable(namespace, name))]
 

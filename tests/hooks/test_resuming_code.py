@@ -249,6 +249,17 @@ def test_another_algorithms_state_is_refused_by_name():
         PPO(env, hidden=(4,)).load_state_dict(DQN(env, hidden=(4,)).state_dict())
 
 
+def test_a_graph_is_resumed_without_looking_into_its_library(tmp_path):
+    networkx = pytest.importorskip("networkx")  # Torch needs it.
+    for steps in (3, 6, 8):
+        graph = networkx.Graph()
+        grow = DoEveryNSteps(
+            1, lambda t, agent, env, g=graph: g.add_edge(t, g.number_of_edges() + 9)
+        )
+        run(zero, Count(), StopAfterNSteps(steps), [grow, Checkpoint(tmp_path)])
+    assert sorted(map(sorted, graph.edges)) == [[t, t + 8] for t in range(1, 9)]
+
+
 def test_a_global_that_cannot_be_looked_at_does_not_end_the_run(tmp_path):
     class Touchy:
         def __getattribute__(self, name):

@@ -187,6 +187,7 @@ def _escaped(tree: State, kept: set[str]) -> State:
 
 
 MIGRATION = Migration(
+    removed=("SameEpisodes", "_Collector"),
     added={
         "Acting": ["inputs", "is_scaled"],
         "Evaluate": ["kept agent"],
