@@ -33,6 +33,7 @@ from rlcore.envs.queries import (
 )
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.devices import on_host
 from rlcore.envs.vector.legality import require_legal_batch
 from rlcore.envs.wrapper import AbstractEnvWrapper, rules_beneath
 from rlcore.wrappers import lanewise
@@ -74,7 +75,7 @@ class ActionTransformedEnv(FunctionWrapper):
         super().__init__(env, f, "f(action)")
 
     def _pass_on(self, action: Any, *args: object, **kwargs: object) -> None:
-        env = self.env
+        env, action = self.env, on_host(action) if self._vector else action
         if env.dynamic_style is SEQUENTIAL:
             inner = self._inner(action, whose(env, None), lanewise.active(env))
         else:

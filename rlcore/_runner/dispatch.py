@@ -27,6 +27,7 @@ from rlcore.envs.vector.base import (
     active_lanes,
     lane_actions,
 )
+from rlcore.envs.vector.devices import on_host
 
 Call = Callable[..., None]
 Part = AbstractPolicy | AbstractHook
@@ -45,6 +46,8 @@ def stage_call(part: Part, name: str, lanes: bool) -> Call | None:
         call = None
     if call is not None and lanes and name in STEP_STAGES and not part.batched:
         return for_each_lane(call)
+    if call is not None and lanes and name == "pre_act" and isinstance(part, AbstractHook):
+        return lambda agent, env, action: call(agent, env, on_host(action))
     return call
 
 

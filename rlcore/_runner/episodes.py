@@ -15,6 +15,7 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Stateful
+from rlcore._persist.values import is_tensor
 from rlcore.core.context import Episode, Run
 from rlcore.envs.base import (
     AbstractEnv,
@@ -34,12 +35,15 @@ from rlcore.envs.queries import per_player, require_legal, require_methods, seat
 from rlcore.envs.vector.base import (
     VectorEnv,
     backend_of,
+    batch_of,
     columns_of,
     latest_batch,
     reread_ends,
+    restore_batch,
     truncate_lanes,
 )
-from rlcore.envs.vector.legality import require_legal_batch
+from rlcore.envs.vector.batch import LaneBatch
+from rlcore.envs.vector.legality import DeviceCheck, require_legal_batch
 from rlcore.envs.wrapper import AbstractEnvWrapper
 
 EVALUATION_LIMIT = 100_000
@@ -205,15 +209,23 @@ class GameEpisodes(Episodes):
 
 @stored("waiting")
 class LaneEpisodes(Episodes):
-    """Drives a `VectorEnv`."""
+    """Drives a `VectorEnv`.
+
+    Tensors are checked on their device. The flags of those checks are read once a step, with the
+    rewards and the ends. Only if one is set are the checks made on the host, to name the fault.
+    """
 
     env: VectorEnv
+    _unsaved = ("_device_check", "_flags", "_planned_from")
 
     def __init__(self, env: VectorEnv, run: Run, limit: float) -> None:
         super().__init__(env, run, limit)
         self.waiting = np.ones(env.n, bool)
         self.length = np.zeros(env.n, int)
         self.total = {player: np.zeros(env.n) for player in env.players() or (None,)}
+        self._device_check = DeviceCheck(env)
+        self._flags: list[Any] = []
+        self._planned_from: LaneBatch | None = None
 
     def reset(self) -> Sequence[AbstractEnv]:
         env = self.env
@@ -225,14 +237,27 @@ class LaneEpisodes(Episodes):
         for total in self.total.values():
             total[started] = 0.0
         self._check_states()
+        # A policy that reads states on the host would meet a NaN before the step's flags are read.
+        if self._flags and (self._planned_from is None or self._planned_from.has_read_states()):
+            if any(self._flags):
+                self._check_states(on_host=True)
         return self._views("pre_episode", started)
 
     def act(self, action: object) -> AbstractEnv:
         env, run = self.env, self.run
-        require_legal_batch(env, action)
-        env.act(action)
+        before = self._planned_from = batch_of(env)
+        taken = action
+        if type(action) is not np.ndarray and self._device_check.covers(action):
+            taken, flag = self._device_check(action)
+            self._flags.append(flag)
+        else:
+            require_legal_batch(env, action)
+        env.act(taken)
         run.step += (steps := steps_taken(env))
         self.length += 1 if steps == len(self.length) else env.active
+        self._check_states()
+        if self._flags:
+            self._read_flags(before, action)
         self._collect()
         run.finished = self.ended = ()
         self._end_lanes(env.is_done())
@@ -306,13 +331,29 @@ class LaneEpisodes(Episodes):
                 for lane, reward in enumerate(rewards):
                     self._checked(reward, f" in lane {lane}")
             self.total[player] += rewards
-        self._check_states()
 
-    def _check_states(self) -> None:
-        for columns in columns_of(self.env).values():
-            if trees.has_nan(states := columns.state):
+    def _check_states(self, on_host: bool = False) -> None:
+        batch = batch_of(self.env)
+        for columns in (batch.on_host if on_host else batch.columns).values():
+            states = columns.state
+            if batch.has_tensors:
+                tensors = filter(is_tensor, trees.leaves(states))
+                self._flags += [x.isnan().any()[None] for x in tensors if x.is_floating_point()]
+            if trees.has_nan(states):
                 lane = next(i for i in range(self.env.n) if trees.has_nan(trees.take(states, i)))
                 raise self._not_finite("observation", trees.take(states, lane), f" in lane {lane}")
+
+    def _read_flags(self, before: LaneBatch, action: object) -> None:
+        env, after = self.env, batch_of(self.env)
+        flags, self._flags = self._flags, []
+        if after.read_outcomes(flags):
+            try:
+                restore_batch(env, before)
+                self._check_states(on_host=True)
+                require_legal_batch(env, action)
+            finally:
+                restore_batch(env, after)
+            self._check_states(on_host=True)
 
 
 def _ends_of(env: AbstractEnv, is_cut: bool = False) -> Ends:

@@ -24,6 +24,7 @@ from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.traits import EnvTraits
 from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.tensors import TensorEnv
 
 __all__ = [
     "CHANCE",
@@ -42,6 +43,7 @@ __all__ = [
     "OpenSpielEnv",
     "RandomWalk1D",
     "RockPaperScissorsEnv",
+    "TensorEnv",
     "TicTacToeEnv",
     "TwoStepGameEnv",
     "VectorEnv",

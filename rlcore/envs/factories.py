@@ -1,9 +1,11 @@
 """`make_vec` and `make_atari`, which build envs with lanes."""
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import gymnasium
 
@@ -18,8 +20,12 @@ from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv
 from rlcore.envs.vector.driver import driver_of
 from rlcore.envs.vector.ray_actors import RayPool
+from rlcore.envs.vector.tensors import TensorEnv
 from rlcore.envs.vector.turns import backend_for
 from rlcore.envs.vector.workers import LocalPool, RemotePool, WorkerPool
+
+if TYPE_CHECKING:
+    import torch
 
 
 def make_vec(
@@ -29,6 +35,7 @@ def make_vec(
     *,
     reset_options: Mapping[str, Any] | None = None,
     arrays: bool = False,
+    device: str | torch.device | None = None,
     ray: str | bool | None = None,
 ) -> VectorEnv:
     """Make `n` lanes of an env.
@@ -42,6 +49,8 @@ def make_vec(
         reset_options: What each lane's resets pass as `options=`, as for `as_env`.
         arrays: Step all lanes at once, in the built-in `ArrayEnv` for CartPole, Pendulum, Acrobot
             or MountainCar.
+        device: With `arrays`, makes that env a `TensorEnv` on this torch device. A subclass of
+            `TensorEnv` is given it as `device=`.
         ray: Host the lanes in Ray actors: "local" starts Ray on this machine, and an address joins
             a cluster. A number in `processes` says how many actors.
     """
@@ -55,10 +64,13 @@ def make_vec(
         )
     if not isinstance(ray, str | bool | None) or ray == "":
         raise UsageTypeError(f'ray takes "local" or an address such as "head:6379", got {ray!r}.')
+    is_tensor_class = isinstance(env, type) and issubclass(env, TensorEnv)
+    if device is not None and not (is_tensor_class or (arrays and isinstance(env, str))):
+        raise UsageError("device= needs an id with arrays=True, or a subclass of TensorEnv.")
     if arrays or is_array_class(env):
         if processes is not False or ray:
             raise UsageError("An ArrayEnv steps its lanes here, so leave out processes= and ray=.")
-        return _array_env(env, n, reset_options)
+        return _array_env(env, n, reset_options, device)
     factory: Callable[..., EnvLike] = functools.partial(make, env) if isinstance(env, str) else env
     if isinstance(env, str) and (processes or ray):
         with make(env) as probe:  # A mistyped id is reported here, not from a worker.
@@ -106,12 +118,15 @@ def is_array_class(source: object) -> bool:
     return isinstance(source, type) and issubclass(source, ArrayEnv)
 
 
-def _array_env(source: str | Callable[..., Any], n: int, options: object) -> ArrayEnv:
+def _array_env(
+    source: str | Callable[..., Any], n: int, options: object, device: object
+) -> ArrayEnv:
     if isinstance(source, str):
         with make(source) as model:
-            env = in_arrays(model, n)
+            env = in_arrays(model, n, device)
     elif is_array_class(source):
-        if (env := source(n)).n != n:
+        env = source(n) if device is None else source(n, device=device)
+        if env.n != n:
             raise UsageError(f"{env!r} was asked for {n} lanes. Take them as its first argument.")
     else:
         raise UsageTypeError(

@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 from rlcore import AbstractEnv
-from rlcore.envs import ArrayEnv
+from rlcore.envs import ArrayEnv, TensorEnv
 
 SIZE = 6
 
@@ -133,6 +133,54 @@ class Drift(ArrayEnv):
 
     def action_space(self):
         return Box(-1, 1, (2,))
+
+
+class Ledges(TensorEnv):
+    """`Shuffled` in tensors. It changes one attribute in place, and assigns the other."""
+
+    def __init__(self, n, device="cpu"):
+        import torch
+
+        super().__init__(n, device)
+        self.place, self.time = torch.zeros((2, n), dtype=torch.int64, device=device).clone()
+        self.prize, self.limit = torch.ones(n, device=device), 9
+
+    def reset(self, lanes):
+        starts = self.place.new_empty(self.n).random_(3, generator=self.generator)
+        self.place = starts.where(lanes, self.place)
+        self.time.masked_fill_(lanes, 0)
+
+    def act(self, action):
+        self.place = self.place + action - 1
+        self.time += 1
+
+    def state(self):
+        import torch
+
+        return torch.stack([self.place, self.time], 1)
+
+    def reward(self):
+        return self.prize.where(self.is_terminated(), -0.125)
+
+    def is_terminated(self):
+        return self.place == SIZE - 1
+
+    def is_truncated(self):
+        return self.time >= self.limit
+
+    def info(self):
+        return {"is_success": self.is_terminated(), "done": self.is_done()}
+
+    def legal_action_space_mask(self):
+        import torch
+
+        return torch.stack([self.place > 0, self.place % 2 == 0, self.place < SIZE], 1)
+
+    def state_space(self):
+        return Box(0, 99, (2,))
+
+    def action_space(self):
+        return Discrete(3)
 
 
 class Dials(ArrayEnv):

@@ -43,7 +43,7 @@ from rlcore.hooks import (
     TotalRewardPerEpisode,
 )
 from rlcore.wrappers import AbstractEnvWrapper, MaxTimeoutEnv, RepeatActionEnv
-from tests.envs.arrays import Auction, Corridor, Corridors, Dials, Drift, Panels, Shuffled
+from tests.envs.arrays import Auction, Corridor, Corridors, Dials, Drift, Ledges, Panels, Shuffled
 from tests.hooks.resuming import Crash, Trap
 
 IDS = "CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0"
@@ -52,6 +52,12 @@ TINY = {"hidden": (4,), "n_steps": 4, "batch_size": 16, "n_epochs": 1}
 KINDS = {
     "masks": (Shuffled, lambda env: DQN(env, **SMALL)),
     "torch": (Drift, lambda env: PPO(env, **TINY)),
+    "tensors": (Ledges, lambda env: DQN(env, **SMALL)),
+    "tensors, wrapped": (lambda n: MaxTimeoutEnv(Ledges(n), 4), lambda env: PPO(env, **TINY)),
+    "built in tensors": (
+        lambda n: make_vec("Pendulum-v1", n, arrays=True, device="cpu"),
+        lambda env: TD3(env, **SMALL),
+    ),
     "boxes": (Dials, lambda env: TD3(env, **SMALL)),
     "mixed, wrapped": (lambda n: MaxTimeoutEnv(Panels(n), 4), lambda env: PPO(env, **TINY)),
     "players": (Auction, lambda env: MAPPO(env, **TINY)),

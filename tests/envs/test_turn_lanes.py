@@ -239,3 +239,13 @@ def crash_at(step):
 def test_an_observation_function_goes_inside_the_factory():
     with pytest.raises(ValueError, match="take turns.*inside"):
         ObservationFunctionEnv(make_vec(TicTacToeEnv, 2), lambda agent_obs, **kwargs: agent_obs)
+
+
+def test_a_game_that_is_over_is_not_asked_who_is_to_move():
+    class Strict(TicTacToeEnv):
+        def current_player(self):
+            assert self.active_players(), "nobody is to move"
+            return super().current_player()
+
+    hook = run(RandomPolicy(), make_vec(Strict, 2), StopAfterNSteps(40), TotalRewardPerEpisode())
+    assert len(hook.rewards["X"]) >= 4

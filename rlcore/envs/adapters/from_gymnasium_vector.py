@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from types import GeneratorType
 from typing import Any
@@ -21,6 +21,7 @@ from rlcore._persist import state as states
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
+from rlcore._persist.values import is_tensor
 from rlcore.envs import masks, spaces
 from rlcore.envs.adapters import foreign, plain_data, reset_options
 from rlcore.envs.adapters import vector_resets as resets
@@ -28,10 +29,11 @@ from rlcore.envs.adapters.from_gymnasium import MASK_METHODS, GymnasiumEnv, refu
 from rlcore.envs.adapters.reset_options import Options
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError, is_masked
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector import attributes
+from rlcore.envs.vector import answers, attributes
 from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.base import VectorEnv
 from rlcore.envs.vector.batch import Columns, LaneBatch, legal_where, where
+from rlcore.envs.vector.devices import on_host, to_numpy, torch_device
 from rlcore.envs.vector.infos import Infos, MixedInfos, final_infos, first_infos, mixed_infos
 from rlcore.envs.vector.patience import Patience
 
@@ -47,8 +49,8 @@ def from_gymnasium_vector(env: gymnasium.vector.VectorEnv[Any, Any, Any]) -> Vec
     fresh="_fresh",
     upcoming="_upcoming",
     reset_keys="_reset_keys",
-    extra=["layers", "reset_options"],
-    optional=["reset_options"],
+    extra=["layers", "reset_options", "device"],
+    optional=["reset_options", "device"],
 )
 class GymnasiumBackend(Backend):
     """Shows each lane's final state until the loop resets it, whenever Gymnasium does so.
@@ -116,7 +118,7 @@ class GymnasiumBackend(Backend):
         # Without shared memory, a worker resets an ended lane on its next step whatever we do.
         stuck = self._ended & resets.stays_flagged(self.env, self._mode)
         if batch is None or self._needs_restart(lanes, stuck):
-            return LaneBatch({None: self._restart(stuck)})
+            return self._batch(self._restart(stuck))
         columns = batch.columns[None]
         if self._upcoming is not None and ready.any():
             columns = _after_reset(columns, self._upcoming, ready)
@@ -129,7 +131,10 @@ class GymnasiumBackend(Backend):
             self._ended, ready = self._ended & ~now, ready | now
         self._fresh = self._fresh & ~lanes
         self.active = np.where(lanes, ready, self.active)
-        return LaneBatch({None: columns})
+        return self._batch(columns)
+
+    def _batch(self, columns: Columns) -> LaneBatch:
+        return LaneBatch({None: columns}, has_tensors=columns.has_tensors())
 
     def _needs_restart(self, lanes: np.ndarray, stuck: np.ndarray) -> bool:
         """Whether to reset the whole env, which is the only way to pass it a seed."""
@@ -206,7 +211,9 @@ class GymnasiumBackend(Backend):
             raise UsageError(f"This copy of {self!r} can't act yet; call reset() first.")
         actions = _in_own_dtypes(self._actions, actions)
         state, reward, terminated, truncated, info = self._step(actions)
-        ended = np.logical_or(terminated, truncated)
+        terminated = answers.numbers(self, "terminated", terminated, bool)
+        truncated = answers.numbers(self, "truncated", truncated, bool)
+        ended = to_numpy(terminated | truncated)
         now = self._upcoming = self._read(state, info)
         if self._mode is AutoresetMode.SAME_STEP:
             self._fresh = ended
@@ -216,11 +223,14 @@ class GymnasiumBackend(Backend):
         else:
             self._fresh, self._ended = self._ended, ended
         now = now.replace(
-            reward=np.where(self.active, self._as_rewards(reward), 0.0),
-            terminated=np.logical_and(terminated, self.active),
-            truncated=np.logical_and(truncated, self.active),
+            reward=self._as_rewards(reward), terminated=terminated, truncated=truncated
         )
-        return LaneBatch({None: now})
+        if not self.active.all():
+            outcome = now.reward, terminated, truncated
+            now.reward, now.terminated, now.truncated = where(
+                self.active, outcome, (0.0, False, False)
+            )
+        return self._batch(now)
 
     def _step(self, action: object) -> Any:
         env = self.env
@@ -237,8 +247,10 @@ class GymnasiumBackend(Backend):
             process.join()
         self.env.closed = True
 
-    def _as_rewards(self, rewards: object) -> np.ndarray:
-        if (array := np.asarray(rewards, float)).size != self.n:
+    def _as_rewards(self, rewards: object) -> Any:
+        if is_tensor(rewards):
+            return answers.numbers(self, "reward", rewards, float)
+        if (array := np.array(rewards, float)).size != self.n:
             raise UsageTypeError(
                 f"{self!r} gave the rewards {rewards!r}. Each lane must pay one number."
             )
@@ -251,14 +263,16 @@ class GymnasiumBackend(Backend):
         no, infos = np.zeros(self.n, bool), Infos(info, self.n)
         legal = self._as_masks(mask, info.get("_action_mask"))
         state = _as_batch(self._states, state, self.n)
+        self.device = next((leaf.device for leaf in trees.leaves(state) if is_tensor(leaf)), None)
         return Columns(state, np.zeros(self.n), no, no, ~no, legal, infos)
 
-    def _as_masks(
-        self, mask: Iterable[object] | None, given: np.ndarray | None
-    ) -> np.ndarray | None:
+    def _as_masks(self, mask: Any, given: np.ndarray | None) -> Any:
         if mask is None:
             return None
         space = self._actions
+        if is_tensor(mask) and given is None:
+            return answers.legal_by_masks(self, space, mask != 0)
+        mask, given = on_host((mask, given))
         anything = np.ones(masks.mask_size(space), bool)
         if masks.is_mixed(space):
             return self._as_legal_sets(mask, given)
@@ -277,14 +291,17 @@ class GymnasiumBackend(Backend):
 
     def _final(self, now: Columns, info: dict[str, Any], ended: np.ndarray) -> Columns:
         """What the lanes that were reset in this very step had last shown."""
-        rows = spaces.unstack(self._states, now.state)
-        rows = [info["final_obs"][i] if ended[i] else row for i, row in enumerate(rows)]
-        state, final_info = spaces.stack(self._states, rows), info.get("final_info", {})
+        finals, final_info = info["final_obs"], info.get("final_info", {})
+        if not any(map(is_tensor, trees.leaves(finals))):  # It has an entry for each ended lane.
+            blank = finals[ended.argmax()]
+            rows = [on_host(finals[i] if ended[i] else blank) for i in range(self.n)]
+            finals = spaces.stack(self._states, rows)
+        state = where(ended, finals, now.state)
         legal = now.legal
         if legal is not None:
             last = foreign.find_mask(state, final_info)
             last = self._as_masks(last, final_info.get("_action_mask"))
-            legal = trees.where(ended, True if last is None else last, legal)
+            legal = legal_where(ended, last, legal)
         shown = final_infos(info, self._reset_keys)
         infos = MixedInfos(ended, Infos(shown, self.n), now.info)
         return now.replace(state=state, legal=legal, info=infos)
@@ -422,7 +439,10 @@ class GymnasiumBackend(Backend):
 
     def _state_to_save(self) -> dict[str, Any]:
         layers = self._all_layers() if self.can_be_restored() else None
-        return super()._state_to_save() | {"layers": layers, "reset_options": list(self._options)}
+        own: dict[str, Any] = {"layers": layers, "reset_options": list(self._options)}
+        if self.device is not None:
+            own["device"] = str(self.device)
+        return super()._state_to_save() | own
 
     def _load_state(self, saved: Saved) -> None:
         self._options = saved.take("reset_options", list(self._options))  # New episodes need these.
@@ -432,6 +452,7 @@ class GymnasiumBackend(Backend):
             )
         foreign.restore_layers(self._all_layers(), saved)
         self._upcoming, self._has_started = None, True
+        self.device = torch_device(name) if (name := saved.take("device")) else None
         super()._load_state(saved)
 
     def close(self) -> None:
@@ -458,6 +479,8 @@ def _as_batch(space: AnySpace, states: Any, n: int) -> Any:
     """A copy of Gymnasium's batch, which for states of changing size is a tuple by lane."""
     if isinstance(space, Dict | Tuple):
         return spaces.joined(space, [_as_batch(*part, n) for part in spaces.parts(space, states)])
+    if is_tensor(states):
+        return states.detach().clone()
     return np.fromiter(states, object, n) if space.shape is None else np.array(states)
 
 

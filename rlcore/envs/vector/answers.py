@@ -19,7 +19,8 @@ from rlcore._persist.values import is_tensor
 from rlcore.envs import masks, spaces
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.backend import Backend
-from rlcore.envs.vector.infos import Infos, is_split, to_numpy
+from rlcore.envs.vector.devices import to_numpy
+from rlcore.envs.vector.infos import Infos, is_split
 
 
 def states(env: Backend, space: AnySpace, value: object) -> Any:
@@ -42,9 +43,11 @@ def states(env: Backend, space: AnySpace, value: object) -> Any:
 def _cast(space: AnySpace, value: object) -> Any:
     if type(value) is not np.ndarray and is_tensor(value):
         dtype: Any = space.dtype
-        wanted = getattr(sys.modules["torch"], dtype.name, None)
-        if value.dtype == wanted or (dtype.kind == "f" and not value.is_complex()):
-            return value.detach().to(wanted, copy=True)
+        torch = sys.modules["torch"]
+        wanted = getattr(torch, dtype.name, None)
+        is_widened = dtype == np.int64 and not value.is_floating_point()
+        if value.dtype == wanted or ((dtype.kind == "f" or is_widened) and not value.is_complex()):
+            return value.detach().to(wanted, copy=True, memory_format=torch.contiguous_format)
     return spaces.cast(space, to_numpy(value))
 
 
@@ -55,6 +58,8 @@ def numbers(env: Backend, method: str, value: object, dtype: type) -> Any:
     if is_tensor(value) and value.shape in ((env.n,), (env.n, 1)):
         column = value.detach().reshape(-1)
         return column != 0 if dtype is bool else column.clone()
+    if env.device is not None and type(value) in (bool, int, float):
+        return sys.modules["torch"].full((env.n,), dtype(value), device=env.device)
     try:
         array: np.ndarray = np.array(to_numpy(value), dtype)
     except (TypeError, ValueError):

@@ -13,14 +13,15 @@ from rlcore._persist.names import is_ours
 from rlcore.envs.base import AbstractEnv, Player, forwarding, missing_method, query
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector import attributes
+from rlcore.envs.vector.answers import copied
 from rlcore.envs.vector.base import Lanes, VectorEnv
-from rlcore.envs.vector.infos import to_numpy
+from rlcore.envs.vector.devices import to_numpy
 from rlcore.envs.vector.querying import QueryBackend
 from rlcore.envs.vector.routing import done_lanes, refuse_name, route_through_batch, written_queries
 
 
 class ArrayEnv(VectorEnv):
-    """A simulator that steps all its lanes at once, in NumPy arrays or torch tensors.
+    """A simulator that steps all its lanes at once, in NumPy arrays. For torch, see `TensorEnv`.
 
     Set `self.n`, or call `super().__init__(n)`. Define the seven methods of any env, with a leading
     axis of lanes on values and none on spaces. `reset(lanes)` gets a bool array, and must leave
@@ -65,7 +66,7 @@ class ArrayEnv(VectorEnv):
     @query
     def is_truncated(self, player: Player = None) -> Any:
         if self._is_simulating or self._lane_batch is None:
-            return np.zeros(self.n, bool)
+            return copied(self._lane_backend.blank.truncated)
         return VectorEnv.is_truncated(self, player)
 
     @query
@@ -120,8 +121,11 @@ class ArrayEnv(VectorEnv):
         # It is made late, as a subclass need not call `__init__`, and anew for a user's own copy.
         backend: ArrayBackend | None = self.__dict__.get("_array_backend")
         if backend is None or backend.env is not self:
-            backend = self._array_backend = ArrayBackend(self)
+            backend = self._array_backend = self._new_backend()
         return backend
+
+    def _new_backend(self) -> ArrayBackend:
+        return ArrayBackend(self)
 
 
 class ArrayBackend(QueryBackend):

@@ -18,7 +18,7 @@ import numpy as np
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.values import is_tensor
-from rlcore.envs.vector.infos import to_numpy
+from rlcore.envs.vector.devices import to_numpy
 
 
 def has_rows(value: object, n: int) -> bool:
@@ -98,15 +98,16 @@ def call(
     kwargs: dict[str, Any],
     n: int,
     lanes: list[int],
+    marks: object,
 ) -> list[Any]:
-    """Call a method for `lanes`, by its parameter `lane` or `lanes` if it has one."""
+    """Call a method for `lanes`, by its parameter `lane`, or `lanes` which gets `marks`."""
     method, parameters = getattr(owner, name), []
     with contextlib.suppress(ValueError):  # Some functions written in C have no signature.
         parameters = list(inspect.signature(method).parameters)
     if "lane" in parameters:
         return [to_numpy(method(*args, **kwargs, lane=lane)) for lane in lanes]
     if "lanes" in parameters:
-        return split(method(*args, **kwargs, lanes=np.isin(np.arange(n), lanes)), n, lanes)
+        return split(method(*args, **kwargs, lanes=marks), n, lanes)
     result = to_numpy(method(*args, **kwargs))
     if name == "render" and np.ndim(result) < 4:
         return [result if lane == 0 else None for lane in lanes]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from rlcore._persist.state import Stateful
 from rlcore.envs.base import AbstractEnv, Player
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.batch import LaneBatch
+from rlcore.envs.vector.devices import to_numpy, to_tensor
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclasses.dataclass
@@ -61,10 +65,18 @@ class Backend(Stateful):
     """Whether each lane has a player to move, so that the batch has `turns`."""
     can_pause = False
     """Whether a lane in mid-episode waits unchanged while it is not `active`."""
-    _unsaved: ClassVar[tuple[str, ...]] = ("n", "spaces")
+    device: torch.device | None = None
+    """Where the simulator wants its actions, if it takes tensors."""
+    passes_tensors = False
+    """Whether `step` only hands its actions on, so that they may be arrays or tensors."""
+    _unsaved: ClassVar[tuple[str, ...]] = ("n", "spaces", "device")
 
     def __init__(self, n: int, spaces: LaneSpaces) -> None:
         self.n, self.spaces, self.active = n, spaces, np.ones(n, bool)
+
+    def native(self, flags: object) -> Any:
+        """A flag for each lane, as the simulator's own code takes it."""
+        return to_numpy(flags) if self.device is None else to_tensor(flags, self.device)
 
     def seed(self, seed: int) -> None:
         """Give each lane a seed of its own, derived from `seed`."""

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
-from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
@@ -33,7 +32,7 @@ from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.actions import action_arrays, action_rows, unstacked
 from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.batch import Columns, LaneBatch
-from rlcore.envs.vector.infos import to_numpy
+from rlcore.envs.vector.devices import on_host, to_numpy
 from rlcore.envs.vector.lane_view import LaneView
 
 Lanes = int | Sequence[int] | np.ndarray | None
@@ -134,7 +133,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
         given = (action_rows if backend.takes_rows else action_arrays)(backend, batch, action)
         self._lane_batch = backend.step(batch, given)
         if self._multiplayer:
-            self._last_actions = action
+            self._last_actions = on_host(action)
 
     @_each_player
     def state(self, player: Player) -> Any:
@@ -482,6 +481,20 @@ def columns_of(env: VectorEnv) -> Mapping[Player, Columns]:
     return batch.on_host if batch.has_tensors else batch.columns
 
 
+def device_of(env: ExperienceSource) -> Any:
+    """The torch device of lanes that take tensors, under any wrappers. Otherwise, None.
+
+    A Gymnasium vector env shows its device only with its first reset.
+    """
+    return backend_of(env.unwrapped).device if isinstance(env, VectorEnv) else None
+
+
+def columns_on(env: VectorEnv, device: Any) -> Columns:
+    """What a single agent or a player's view sees now, as tensors on a torch device."""
+    is_view = type(env) is PlayerLanes
+    return (env._whole_columns(None) if is_view else batch_of(env).columns[None]).on(device)
+
+
 def restore_batch(env: VectorEnv, batch: LaneBatch | None) -> None:
     """Have lanes whose state has just been restored show the batch that was saved with it."""
     if batch is not None and batch.lacks_legal_sets():
@@ -491,7 +504,7 @@ def restore_batch(env: VectorEnv, batch: LaneBatch | None) -> None:
 
 def global_states(env: VectorEnv, player: Player = None) -> Any:
     """The lanes' `global_state()`."""
-    return trees.tree_map(to_numpy, batch_of(env).global_states)
+    return on_host(batch_of(env).global_states)
 
 
 def last_actions(env: VectorEnv) -> Any:
@@ -533,7 +546,7 @@ def indices_of(env: VectorEnv, lanes: Lanes) -> list[int]:
     if type(lanes) is int and 0 <= lanes < env.n:
         return [lanes]
     try:
-        picked = np.arange(env.n)[slice(None) if lanes is None else np.asarray(lanes)]
+        picked = np.arange(env.n)[slice(None) if lanes is None else np.asarray(to_numpy(lanes))]
     except IndexError:
         if np.size(lanes) == 0:  # type: ignore[arg-type]
             return []

@@ -17,7 +17,7 @@ from rlcore._persist.values import is_tensor
 from rlcore.envs import masks
 from rlcore.envs.base import Player, Seat
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.infos import to_numpy
+from rlcore.envs.vector.devices import on_host, to_numpy, to_tensor
 
 Outcome = tuple[Any, Any, Any]
 """The columns `reward`, `terminated` and `truncated`."""
@@ -55,6 +55,12 @@ class Columns:
         if type(self.state) is np.ndarray and self.legal is None:
             return False
         return any(map(is_tensor, (self.legal, *trees.leaves(self.state))))
+
+    def on(self, device: Any) -> Columns:
+        """These columns as tensors on `device`. Those that are there already are not copied."""
+        move = functools.partial(to_tensor, device=device)
+        columns = self.state, self.reward, self.terminated, self.truncated, self.playing, self.legal
+        return Columns(*trees.tree_map(move, columns), self.info)  # type: ignore[call-arg]
 
     def rows(self, rows: slice | np.ndarray) -> Columns:
         """Only some of the rows."""
@@ -110,9 +116,25 @@ class _HostColumns(Columns):
     def __getattr__(self, name: str) -> Any:
         if name not in Columns.__dataclass_fields__:
             raise AttributeError(name)
-        column = trees.tree_map(to_numpy, getattr(self._given, name))
-        self.__dict__[name] = np.asarray(column, float) if name == "reward" else column
+        if name in ("reward", "terminated", "truncated"):
+            self.read_outcome([])
+        else:
+            self.__dict__[name] = on_host(getattr(self._given, name))
         return self.__dict__[name]
+
+    def read_outcome(self, flags: Sequence[Any]) -> bool:
+        """Fetch the rewards, the ends and some more flags in one copy. Say if any flag is set."""
+        given, count = self._given, len(self._given.reward)
+        parts = [given.reward, given.terminated, given.truncated, *flags]
+        if tensors := [part for part in parts if is_tensor(part)]:
+            whole = to_numpy(sys.modules["torch"].cat(aligned(*tensors)))
+            rows = iter(whole[start:] for start in range(0, len(whole), count))
+            parts = [next(rows) if is_tensor(part) else part for part in parts[: 3 + bool(flags)]]
+        own = self.__dict__
+        own.setdefault("reward", parts[0][:count].astype(float))
+        own.setdefault("terminated", parts[1][:count].astype(bool))
+        own.setdefault("truncated", parts[2][:count].astype(bool))
+        return bool(flags) and bool(np.count_nonzero(parts[3]))
 
 
 @dataclasses.dataclass(eq=False)
@@ -162,6 +184,20 @@ class LaneBatch:
                 terminated=terminated, truncated=truncated, playing=playing
             )
         return self.replace(columns=columns)
+
+    def read_outcomes(self, flags: Sequence[Any]) -> bool:
+        """Fetch the rewards and ends, together with some bool tensors. Say if any of those is set.
+
+        Each read waits for the device, so the runner's checks share this one.
+        """
+        first = next(iter(self.on_host.values()))
+        if isinstance(first, _HostColumns):
+            return first.read_outcome(flags)
+        return any(flag.any() for flag in flags)
+
+    def has_read_states(self) -> bool:
+        """Whether someone has asked for the states in NumPy."""
+        return any("state" in vars(own) for own in self.on_host.values())
 
     def lacks_legal_sets(self) -> bool:
         """Whether a legal set may be missing. Some are spaces, which a saved state leaves out."""
@@ -216,8 +252,7 @@ def aligned(*columns: Any) -> Sequence[Any]:
     """The columns as they are or, if one is a tensor, all as tensors on its device."""
     for column in columns:
         if type(column) is not np.ndarray and is_tensor(column):
-            as_tensor = sys.modules["torch"].asarray
-            return [as_tensor(each, device=column.device, copy=True) for each in columns]
+            return [to_tensor(each, column.device) for each in columns]
     return columns
 
 

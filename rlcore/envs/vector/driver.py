@@ -257,9 +257,8 @@ class TurnDriver(LaneDriver):
     def _report(self, rewards: list[float]) -> Report:
         env: Any = self.env
         players, playing = self.players, env.active_players()
-        turn = self.places.get(mover := env.current_player())
         seen: list[Observed | None] = [None] * len(players)
-        flags = self.all_playing
+        flags, has_mover = self.all_playing, True
         if len(playing) < len(players):
             each = [b"\0\0\1" if p in playing else self._flags(p, False) for p in players]
             seen = [
@@ -267,6 +266,9 @@ class TurnDriver(LaneDriver):
                 for p, f in zip(players, each, strict=True)
             ]
             flags = b"".join(each)
+            # A game that is over may have no player to name. One that was only cut off still has.
+            has_mover = bool(playing) or b"\0\1\0" in each
+        turn = self.places.get(mover := env.current_player()) if has_mover else None
         self.movers = ()
         if turn is not None and mover in playing:
             self.movers, seen[turn] = (

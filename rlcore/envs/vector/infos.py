@@ -9,17 +9,9 @@ from typing import Any
 import numpy as np
 
 from rlcore._persist.names import stored
-from rlcore._persist.values import is_tensor
+from rlcore.envs.vector.devices import to_numpy
 
 _LONGEST_CHAIN = 8
-
-
-def to_numpy(value: object) -> Any:
-    """A torch tensor as an array, which may share its memory. Anything else is left as it is."""
-    if type(value) is np.ndarray or not is_tensor(value):
-        return value
-    tensor = value.detach().cpu()
-    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
 
 
 @stored("info", "n", tag="_Infos")

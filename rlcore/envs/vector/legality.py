@@ -11,22 +11,65 @@ from rlcore.envs import masks, spaces
 from rlcore.envs.base import Player, has_players, is_masked
 from rlcore.envs.queries import require_legal
 from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector.actions import is_tensor_of
 from rlcore.envs.vector.base import (
     VectorEnv,
     active_lanes,
     are_players_alike,
+    batch_of,
     columns_of,
     has_turn_lanes,
     lane_actions,
 )
+from rlcore.envs.vector.devices import on_host, to_tensor
 
 
 def require_legal_batch(env: VectorEnv, actions: object) -> None:
     """Raise `IllegalActionError`, naming the lane, unless each active lane may take its action."""
-    if not _surely_legal(env, actions):
+    if not _surely_legal(env, actions := on_host(actions)):
         rows = lane_actions(env, actions)
         for lane in active_lanes(env):
             require_legal(env[lane], rows[lane])
+
+
+class DeviceCheck:
+    """Checks a single agent's tensor of actions on its device, without waiting for the answer.
+
+    The env steps before the answer is read, so it gets a legal action in place of an illegal one.
+    """
+
+    def __init__(self, env: VectorEnv) -> None:
+        self._env, self._space = env, env.action_space()
+        self._bounds = None if has_players(env) else _bounds_of(self._space)
+
+    def covers(self, actions: object) -> bool:
+        """Whether it can check these actions. Any others are checked on the host."""
+        if self._bounds is None or not is_tensor_of(self._space, actions, self._env.n):
+            return False
+        return type(self._space) is Discrete or not is_masked(self._env)
+
+    def __call__(self, actions: Any) -> tuple[Any, Any]:
+        """Actions that are legal, and a tensor with a true entry if they are not the given ones."""
+        self._bounds = low, high = [
+            to_tensor(end, actions.device, self._space.dtype) for end in self._bounds or ()
+        ]
+        legal = (actions.nan_to_num() if actions.is_floating_point() else actions).clamp(low, high)
+        legal = legal.to(low.dtype)
+        if (mask := batch_of(self._env).columns[None].legal) is None:
+            return legal, (legal != actions).any()[None]
+        mask = to_tensor(mask, actions.device)
+        is_allowed = mask.gather(1, (legal - low).long()[:, None])[:, 0] & (legal == actions)
+        return legal.where(is_allowed, mask.byte().argmax(1) + low), ~is_allowed
+
+
+def _bounds_of(space: AnySpace) -> list[Any] | None:
+    if type(space) is Box:
+        return [space.low, space.high]
+    if type(space) is Discrete:
+        return [space.start, space.start + space.n - 1]
+    if type(space) is MultiDiscrete:
+        return [space.start, space.start + space.nvec - 1]
+    return [0, 1] if type(space) is MultiBinary else None
 
 
 def _surely_legal(env: VectorEnv, actions: object) -> bool:

@@ -51,7 +51,7 @@ class QueryBackend(Backend):
         self._has_own_state = not written.isdisjoint({"state", "state_space"})
         self._has_own_rules = not written.isdisjoint({MASK, LEGAL_SET})
         self._everywhere, nowhere = _constant(n, True), _constant(n, False)
-        self._blank = Columns(None, _constant(n, 0.0), nowhere, nowhere, self._everywhere, None, ())
+        self.blank = Columns(None, _constant(n, 0.0), nowhere, nowhere, self._everywhere, None, ())
 
     @functools.cached_property
     @_simulating
@@ -72,7 +72,7 @@ class QueryBackend(Backend):
         self._check_definition()
         self.env.reset(lanes)
         self._check_definition()  # Attributes are often made in `reset`.
-        outcomes = dict.fromkeys(self.spaces.states, self._blank.outcome_without(lanes))
+        outcomes = dict.fromkeys(self.spaces.states, self.blank.outcome_without(lanes))
         return self._read(None, None, outcomes)
 
     @_simulating
@@ -105,7 +105,7 @@ class QueryBackend(Backend):
 
     def _unwritten(self, player: Player) -> Columns:
         """The answers to the queries that the env's class leaves out."""
-        return self._blank
+        return self.blank
 
     def _read(
         self, old: Any, lanes: np.ndarray | None, outcomes: dict[Player, Outcome]
@@ -181,7 +181,8 @@ class QueryBackend(Backend):
     ) -> list[Any]:
         if name in ("reset", "act", "seed", "copy", "close"):
             raise UsageError(f"Call {name}() on the whole of {self.env!r}, not on its lanes.")
-        return attributes.call(require_owner(self.env, name), name, args, kwargs, self.n, lanes)
+        owner, marks = require_owner(self.env, name), self.native(np.isin(np.arange(self.n), lanes))
+        return attributes.call(owner, name, args, kwargs, self.n, lanes, marks)
 
     @_simulating
     def run(self, function: Callable[[], object]) -> Any:

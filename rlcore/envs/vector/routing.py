@@ -10,16 +10,16 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-import numpy as np
-
 from rlcore._base.checks import UsageTypeError
+from rlcore._persist.values import is_tensor
 from rlcore.envs.base import QUERIES, Player, ask
+from rlcore.envs.vector import answers
 from rlcore.envs.vector.base import VectorEnv, global_states, latest_batch, marked, restore_batch
 from rlcore.envs.vector.batch import LaneBatch
-from rlcore.envs.vector.infos import to_numpy
 
 Method = Callable[..., Any]
 MASK, LEGAL_SET = "legal_action_space_mask", "legal_action_space"
@@ -40,9 +40,13 @@ def done_lanes(env: Any, player: Player) -> Any:
     if not env._is_simulating:
         return VectorEnv.is_done(env._holder, player)
     if player is None and env._multiplayer:
-        return np.all([env.is_done(each) for each in env.players()], axis=0)
-    terminated, truncated = ask(env.is_terminated, player), ask(env.is_truncated, player)
-    return np.logical_or(to_numpy(terminated), to_numpy(truncated))
+        return functools.reduce(operator.and_, map(env.is_done, env.players()))
+    backend = env._holder._lane_backend
+    terminated, truncated = (
+        backend.native(answers.numbers(backend, name, ask(getattr(env, name), player), bool))
+        for name in ("is_terminated", "is_truncated")
+    )
+    return terminated | truncated
 
 
 def written_queries(cls: type, base: type) -> frozenset[str]:
@@ -110,7 +114,9 @@ def _route_reset(name: str, written: Method) -> Method:
             return written(self, *args, **kwargs)
         lanes = args[0] if args else kwargs.pop("lanes", None)
         if self._is_simulating:
-            return written(self, marked(self, lanes), *args[1:], **kwargs)
+            is_marks = is_tensor(lanes) and str(lanes.dtype) == "torch.bool"
+            marks = self._holder._lane_backend.native(lanes if is_marks else marked(self, lanes))
+            return written(self, marks, *args[1:], **kwargs)
         return VectorEnv.reset(self._holder, lanes, *args[1:], **kwargs)
 
     return reset

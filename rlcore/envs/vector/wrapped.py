@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore._base.checks import UsageError
+from rlcore._persist.names import is_ours
 from rlcore.envs.base import AbstractEnv, Player, is_masked
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.backend import Attribute
@@ -49,6 +50,7 @@ class WrapperBackend(QueryBackend):
         self.inner, self._copy_lane = inner, copy_lane
         self._core = inner.unwrapped
         self.can_pause = backend_of(self._core).can_pause
+        self.passes_tensors = is_ours(type(wrapper).act)
         self._may_end_early = not written.isdisjoint({"is_terminated", "is_truncated", "is_done"})
         self._reading: Reading | None = None
         self._is_out_of_date = False
