@@ -23,7 +23,7 @@ from rlcore.offline.algorithms import BaseAgent, agent_class
 from rlcore.offline.config import ESTIMATORS, require_config
 from rlcore.offline.config_data import benchmark_of, data_of, settings_of, with_rates
 from rlcore.offline.config_schema import Config
-from rlcore.offline.driven import make_driven
+from rlcore.offline.driven import BenchmarkEnv
 from rlcore.offline.evaluators import FQE, ModelBasedOPE
 from rlcore.offline.learned_env import LeaEnv
 from rlcore.offline.loaders import BaseBMLoader, D4rlDataLoader
@@ -77,7 +77,7 @@ def benchmark_env(
                 f"{name} has shape {np.shape(value)}, but the states of {env!r} have {shape}. "
                 "Check that env.external.env_name is the env that the data came from."
             )
-    return make_driven(env)
+    return BenchmarkEnv(env)
 
 
 def make_agent(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any
 
-from rlcore.envs import AbstractEnv, spaces
+from rlcore._persist.names import stored
+from rlcore.envs import AbstractEnv, spaces, to_gymnasium
 from rlcore.envs.adapters.foreign import exported_info
+from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.adapters.reset_options import for_one_reset
 from rlcore.envs.base import advance
 from rlcore.envs.ledger import as_reward
@@ -73,33 +74,19 @@ def shown(env: AbstractEnv) -> tuple[Any, dict[str, Any]]:
     return spaces.conform(env.state_space(), env.state()), exported_info(env)
 
 
-def make_driven(env: AbstractEnv) -> AbstractEnv:
-    """`env` itself, now with `step` and Gymnasium's `reset`."""
-    if not isinstance(env, Stepping):
-        cls: type = type(env)
-        object.__setattr__(env, "__class__", _driven(cls))
-    return env
+@stored(tag="GymnasiumEnv")  # It adds no state, so either class resumes the other's checkpoints.
+class BenchmarkEnv(Stepping, GymnasiumEnv):
+    """A simulator that is one of our envs, and also has Gymnasium's `reset` and `step`."""
 
+    action_space = _AlsoASpace(GymnasiumEnv.action_space)
 
-@functools.cache
-def _driven(base: Any) -> Any:
-    """A subclass under the same name. A wrapper would change `env.env`, and what is stored."""
+    def __init__(self, env: AbstractEnv) -> None:
+        super().__init__(env.env if type(env) is GymnasiumEnv else to_gymnasium(env))
 
-    def reset(self: AbstractEnv, *, seed: int | None = None, options: Options = None) -> object:
+    def reset(self, *, seed: int | None = None, options: Options = None) -> Any:
+        """Start an episode, and return its first state and info."""
         if seed is not None:
             self.seed(seed)
         with for_one_reset(self, options):
-            base.reset(self)
+            super().reset()
         return shown(self)
-
-    def __reduce_ex__(self: AbstractEnv, protocol: SupportsIndex) -> object:
-        return _blank, (base,), *base.__reduce_ex__(self, 2)[2:]
-
-    members = {"reset": reset, "__reduce_ex__": __reduce_ex__}
-    names = {"__module__": base.__module__, "__qualname__": base.__qualname__}
-    space = {"action_space": _AlsoASpace(base.action_space)}
-    return type(base.__name__, (Stepping, base), members | names | space)
-
-
-def _blank(base: type) -> object:
-    return object.__new__(_driven(base))
