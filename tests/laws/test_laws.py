@@ -1,12 +1,20 @@
-"""Three laws, tried on generated programs. Each holds, or a message names the culprit.
+"""Three laws, tried on generated programs.
 
-`RLCORE_LAWS=3000 pytest tests/laws` tries that many programs on each, and `RLCORE_LAWS=17:18`
-the one whose seed is 17.
+1. A resumed run equals the whole run.
+2. An evaluation changes nothing.
+3. No illegal action reaches the innermost env.
+
+A warning excuses nothing. A run may be refused only by an error that names the culprit: an
+attribute that Python can't store or copy, or a wrapper that sends illegal actions.
+
+`RLCORE_LAWS=3000 pytest tests/laws` tries that many programs on each law, and `RLCORE_LAWS=17:18`
+tries the one whose seed is 17. With `--junitxml`, each refusal is listed as a property.
 """
 
 import contextlib
+import dataclasses
 import os
-import types
+import re
 import warnings
 
 import pytest
@@ -14,135 +22,168 @@ import pytest
 from rlcore import AbstractHook, StopAfterNEpisodes, current_run, evaluate, run
 from rlcore._base.checks import MistakeError
 from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate, StepsPerEpisode
-from tests.laws import holdings, parts
-from tests.laws.programs import CARELESS, Program
+from tests.laws import parts, programs, values
+from tests.laws.programs import AWKWARD, STEPS, draw_program
+from tests.laws.scripts import Script
 
 SEEDS = range(*map(int, os.environ.get("RLCORE_LAWS", "20").split(":")))
+CULPRIT = re.compile(
+    rf"{AWKWARD}|[.`](first|second)"
+)  # The part's attribute, or that of a nest in it.
+UNSTORABLE = {*values.UNSTORABLE}
+UNCOPYABLE = {*values.UNSTORABLE, "lock", "event", "open file"}
 
 
 class Crash(Exception):
     pass
 
 
-class Trap(AbstractHook):
+class CrashAt(AbstractHook):
     batched = True
 
-    def __init__(self, step=None):
-        self.is_due = lambda: step is not None and current_run().step >= step
+    def __init__(self, step):
+        self.step = step
 
     def post_act(self, agent, env):
-        if self.is_due():
+        if current_run().step >= self.step:
             raise Crash
 
 
-def play(program, *hooks, steps=None, warned=False):
-    """One start of the script: its outcome, or None if it was refused, and all that it said."""
+@dataclasses.dataclass
+class Result:
+    outcome: dict | None = None  # None if the run crashed or was refused.
+    refusal: str | None = None
+    warnings: list = dataclasses.field(default_factory=list)
+
+
+def play(program, *hooks, steps=STEPS):
+    """Start the program's script once. The third law is checked on every start."""
     parts.ILLEGAL.clear()
-    outcome, said = None, []
+    result = Result()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", ResourceWarning)
         try:
-            built = program.build()
-            with built.env as env, contextlib.suppress(Crash):
-                stop = built.stop(steps or program.steps)
-                run(built.agent, env, stop, [*built.hooks, *hooks], built.reset, seed=program.seed)
-                outcome = built.outcome()
+            script = Script(program, steps)
+            every_hook = [*script.hooks, *hooks]
+            with script.env as env, contextlib.suppress(Crash):
+                run(script.agent, env, script.stop, every_hook, script.reset, seed=program.seed)
+                result.outcome = script.outcome()
         except MistakeError as error:
-            if str(error).startswith("A table for"):
-                pytest.skip("The program that was drawn has too many states for its table.")
-            said.append(str(error))
-        except (AttributeError, TypeError):  # A user's code may fail on what is lost.
-            if not warned:
-                raise
-    return types.SimpleNamespace(outcome=outcome, said=said + [str(w.message) for w in caught])
+            result.refusal = str(error)
+    result.warnings = [str(warning.message) for warning in caught]
+    assert not parts.ILLEGAL, f"The illegal action {parts.ILLEGAL[0]} got through in {program}"
+    return result
+
+
+def require_reasons(program, result, kinds):
+    """Each warning and refusal must be about a value of these kinds, and name its attribute."""
+    for message in filter(None, [result.refusal, *result.warnings]):
+        assert program.holds(kinds), f"Needless: {message!r} for {program}"
+        assert CULPRIT.search(message), f"No culprit is named in {message!r} for {program}"
+
+
+def require_same_or_refused(program, result, expected, kinds):
+    require_reasons(program, result, kinds)
+    if result.refusal is None:
+        differing = [name for name in expected if expected[name] != result.outcome.get(name)]
+        assert not differing, f"Wrong: {differing} of {program}"
 
 
 def whole_run(program, *hooks):
+    """The run to compare with. Only the copy for a league or a target network may be refused."""
     whole = play(program, *hooks)
-    if whole.said and program.in_league:
-        judge(program, None, None, whole.said, program.culprits())
-        pytest.skip("A league's snapshots can't copy what its policy holds, and it says so.")
-    assert (whole.said, parts.ILLEGAL) == ([], []), program
-    return whole.outcome
+    require_reasons(program, whole, UNSTORABLE)
+    makes_copies = program.in_league or "OwnNetwork" in program.policies
+    assert makes_copies or whole.refusal is None, f"{whole.refusal!r} for {program}"
+    return whole
 
 
-def judge(program, expected, outcome, said, culprits):
-    """The outcome is as expected, with nothing said; or what was said names the culprit."""
-    if not said:
-        assert culprits or not parts.ILLEGAL, program  # A replay that strays is put right after.
-        differing = [key for key in expected if expected[key] != outcome.get(key)]
-        assert not differing, f"Silently wrong: {differing} of {program}"
-    else:
-        assert culprits, f"Needless: {said} for {program}"
-        named = any(name in words for name in culprits for words in said)
-        assert named, f"No culprit in {said} for {program}"
-
-
-# 279 has a Gymnasium env's list subclass, 296 a wrapped ArrayEnv, 542 a generator, 1165 a
-# snapshot that lacks an attribute which its policy gets later, and 2289 a 0.0 that became -0.0.
-@pytest.mark.parametrize("seed", sorted({*SEEDS, 279, 296, 542, 1165, 2289}))
-def test_a_resumed_run_equals_a_whole_one(seed, tmp_path):
-    program = Program(seed)
-
-    def scoring():
-        return [named_evaluation(program)] * (program.evaluates and not program.culprits())
-
-    def start(trap, **how):
-        return play(program, *scoring(), Checkpoint(tmp_path, program.every), trap, **how)
-
-    expected = whole_run(program, *scoring())
-    crashes = program.manner % 2 or program.stop is parts.Patience
-    first = start(Trap(program.cut)) if crashes else start(Trap(), steps=program.cut)
-    second = start(Trap(), warned=first.said)
-    culprits = program.culprits(holdings.UNSTORABLE) | program.not_rebuilt()
-    judge(program, expected, second.outcome, first.said + second.said, culprits)
-
-
-def evaluation(program):
-    """One of the ways to evaluate during a run."""
-    ways = [
-        lambda t, agent, env: run(agent, env, StopAfterNEpisodes(2)),
-        lambda t, agent, env: evaluate(agent, env, 2, greedy=False),
-        lambda t, agent, env: evaluate(agent.snapshot(), env, 1, seed=t),
-    ]
-    if (way := program.manner % 6) < len(ways):
-        return DoEveryNSteps(program.every, ways[way])
-    return Evaluate(every=program.every, episodes=1) if way == 3 else named_evaluation(program)
-
-
-def named_evaluation(program):
-    ends = {"at_start": program.manner % 2 == 0, "at_end": program.manner > 5}
+def evaluation(way, every):
+    match way:
+        case "run":
+            return DoEveryNSteps(
+                every, lambda t, agent, env: run(agent, env, StopAfterNEpisodes(2))
+            )
+        case "sampling":
+            return DoEveryNSteps(every, lambda t, agent, env: evaluate(agent, env, 2, greedy=False))
+        case "snapshot":
+            return DoEveryNSteps(every, lambda t, agent, env: evaluate(agent.snapshot(), env, 1))
+        case "hook":
+            return Evaluate(every=every, episodes=1)
+    ends = {"at_start": way == "named at start", "at_end": way == "named at end"}
     return Evaluate(every=13, episodes=1, name="fixed", seed=3, hook=StepsPerEpisode(), **ends)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_run_with_evaluation_equals_one_without(seed):
-    program = Program(seed)
-    expected, watched = whole_run(program), play(program, evaluation(program))
-    judge(program, expected, watched.outcome, watched.said, program.culprits())
+def check_resuming(program, folder):
+    """Each check returns the refusal, if there was one."""
+
+    def scoring():
+        if program.evaluates_while_saving and not program.holds(UNCOPYABLE):
+            return [evaluation("named at start", program.every)]
+        return []
+
+    def start(crash_at=10 * STEPS, steps=STEPS):
+        saving = Checkpoint(folder, program.every)
+        return play(program, *scoring(), saving, CrashAt(crash_at), steps=steps)
+
+    whole = whole_run(program, *scoring())
+    if whole.refusal:
+        return whole.refusal
+    first = start(crash_at=program.cut) if program.crashes else start(steps=program.cut)
+    require_reasons(program, first, UNSTORABLE)
+    assert first.refusal is None, f"Saving ended the run with {first.refusal!r} in {program}"
+    second = start()
+    require_same_or_refused(program, second, whole.outcome, UNSTORABLE)
+    assert first.warnings or not second.refusal, f"No save warned of the refusal of {program}"
+    return second.refusal
+
+
+def check_evaluating(program):
+    whole = whole_run(program)
+    if whole.refusal:
+        return whole.refusal
+    evaluated = play(program, evaluation(program.evaluation, program.every))
+    require_same_or_refused(program, evaluated, whole.outcome, UNCOPYABLE)
+    return evaluated.refusal
+
+
+def check_legality(program):
+    result = play(program, evaluation(program.evaluation, program.every))
+    if result.refusal is None or program.careless not in result.refusal:
+        require_reasons(program, result, UNCOPYABLE)
+    return result.refusal
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_innermost_env_sees_only_legal_actions(seed):
-    program = Program(seed, careless=True)
-    played = play(program, *[evaluation(program)] * (not program.culprits()))
-    names = [getattr(wrapper, "__name__", wrapper) for wrapper in program.wrappers]
-    (careless,) = [name for name in names if getattr(parts, name, None) in CARELESS]
-    # A league's snapshots may refuse what a policy holds, before any action.
-    if parts.ILLEGAL or (played.said and not (program.in_league and program.culprits())):
-        named = any(careless in words for words in played.said)
-        assert named, f"{parts.ILLEGAL[:1]} got through, with {played.said}, in {program}"
+def test_a_resumed_run_equals_a_whole_one(seed, tmp_path, record_property):
+    if refusal := check_resuming(draw_program(seed), tmp_path):
+        record_property("refusal", refusal)
 
 
-def test_the_programs_cover_every_kind():
-    programs = [Program(seed) for seed in range(400)]
-    plans = [plan for p in programs for own in p.plans.values() for plan in own.values()]
-    assert set().union(*(plan.kinds() for plan in plans)) >= {*holdings.LEAVES, *holdings.NESTS}
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_run_with_evaluation_equals_one_without(seed, record_property):
+    if refusal := check_evaluating(draw_program(seed)):
+        record_property("refusal", refusal)
 
 
-@pytest.mark.parametrize("kind", [*holdings.DATA, *holdings.UNSTORABLE])
-def test_losing_a_kinds_changes_would_show(kind):
-    plan = holdings.Plan(kind)
-    changed = holdings.advance(plan, holdings.make(plan), 1)
-    assert holdings.show(plan, changed) != holdings.show(plan, holdings.make(plan))
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_innermost_env_sees_only_legal_actions(seed, record_property):
+    if refusal := check_legality(draw_program(seed, careless=True)):
+        record_property("refusal", refusal)
+
+
+def test_the_programs_cover_every_kind_of_value_and_part():
+    drawn = [draw_program(seed) for seed in range(400)]
+    plans = [plan for one in drawn for own in one.plans.values() for plan in own.values()]
+    assert set().union(*(plan.kinds() for plan in plans)) >= {*values.LEAVES, *values.NESTS}
+    holders = {name for one in drawn for name, own in one.plans.items() if own}
+    named = {*programs.ENVS, *programs.OWN_WRAPPERS, *programs.POLICIES, *programs.HOOKS}
+    assert holders >= (named | {"ArrayMaze", "BatchedBonus", "GymBonus"}) - programs.HOLD_NOTHING
+
+
+@pytest.mark.parametrize("kind", sorted({*values.STORABLE, *values.UNSTORABLE} - {"lambda"}))
+def test_losing_a_change_to_a_value_would_show(kind):
+    plan = values.Plan(kind)
+    changed = values.change(plan, values.make(plan), 1)
+    assert values.show(plan, changed) != values.show(plan, values.make(plan))
