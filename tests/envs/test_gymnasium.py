@@ -96,3 +96,15 @@ def test_maskable_ppo_trains_on_our_env_within_its_mask():
 def test_envs_and_wrappers_do_not_import_torch():
     code = "import sys, rlcore.envs, rlcore.wrappers; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_mask_of_unknown_form_for_mixed_actions_is_refused():
+    class Mixed(gymnasium.Env):
+        observation_space = gymnasium.spaces.Discrete(1)
+        action_space = gymnasium.spaces.Tuple([observation_space, gymnasium.spaces.Box(0, 1)])
+
+        def reset(self, seed=None, options=None):
+            return 0, {"action_mask": [1, 0, 1, 1, 0]}
+
+    with pytest.raises(ValueError, match="action_mask"):
+        run(RandomPolicy(), Mixed())

@@ -112,8 +112,12 @@ def test_a_snapshot_that_explores_does_so_in_an_evaluation(part):
     snapshot = part(agent).snapshot(greedy=False)
     assert evaluate(snapshot, env, 5, seed=0).lengths == exploring != greedy
     assert evaluate(snapshot.snapshot(), env, 5, seed=0).lengths == greedy
-    hook = run(snapshot, env, StopAfterNSteps(sum(exploring)), TotalRewardPerEpisode(), seed=0)
-    assert hook.rewards == exploring
+    # An evaluation seeds each episode anew, so only its first is that of a run with the seed.
+    played, explored, exploited = (
+        run(policy, env, StopAfterNSteps(sum(exploring)), TotalRewardPerEpisode(), seed=0).rewards
+        for policy in (snapshot, agent.for_evaluation(greedy=False), agent.for_evaluation())
+    )
+    assert played == explored != exploited and played[0] == exploring[0]
 
 
 def test_a_view_is_not_mixed_up_with_what_an_earlier_one_has_freed():

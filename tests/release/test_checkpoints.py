@@ -7,6 +7,7 @@ the release's only where nothing learns.
 import importlib.metadata
 import shutil
 import warnings
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -46,6 +47,8 @@ def test_a_killed_run_goes_on(sample, tmp_path):
     if not script.learns:
         if sample.name == "a_fixed_table_with_every_hook":
             forget_later_episodes(expected["end"], resumed_from)
+        if sample.name == "a_history_with_a_reset_condition_on_lanes":
+            forget_later_scores(expected["end"], resumed_from)
         require_same(end, expected["end"], tolerance=2e-4)
         return
     require_same(written_by(resumed_from, end), written_by(resumed_from, expected["end"]), 1e-6)
@@ -64,6 +67,17 @@ def forget_later_episodes(facts, step):
     for log in ("log", "board"):
         for name in ("eval/return", "eval/return_std", "eval/score"):
             del facts[log][name]
+
+
+def forget_later_scores(facts, step):
+    """The same for a `History`. The evaluations must still come at the same steps."""
+    facts["evaluations"] = [
+        record if record["step"] <= step else {"step": record["step"]}
+        for record in facts["evaluations"]
+    ]
+    for name, points in facts["history"].items():
+        if name.startswith("eval/"):
+            points[:] = [[at, value if at <= step else ANY] for at, value in points]
 
 
 def written_by(step, facts):

@@ -9,7 +9,6 @@ then set to the original's.
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -24,13 +23,11 @@ from rlcore._persist import values
 from rlcore._persist.capturing import Replayed
 from rlcore._persist.names import is_ours, stored, unsaved
 from rlcore._persist.state import Saved
-from rlcore.envs import masks
 from rlcore.envs.adapters import entropy, plain_data, reset_options, simulators
 from rlcore.envs.adapters.plain_data import Carried, copies_itself, hides_state, without_display
 from rlcore.envs.adapters.reset_options import Options
 from rlcore.envs.base import AbstractEnv, Layer, Player, ask
 from rlcore.envs.queries import any_mask_of, mask_of
-from rlcore.envs.spaces import AnySpace
 
 MAX_REPLAY = 200_000
 """The longest episode whose actions are kept, so that an endless one does not fill the memory."""
@@ -71,17 +68,6 @@ def find_mask(observation: object, info: object) -> Any:
         if isinstance(place, dict) and "action_mask" in place:
             return place["action_mask"]
     return None
-
-
-def foreign_mask(space: AnySpace, mask: object, source: str) -> np.ndarray:
-    """`as_mask`. Libraries agree on no form of mask for mixed actions, so an odd one only warns."""
-    try:
-        return masks.as_mask(space, mask, source)
-    except UsageError as error:
-        if not masks.is_mixed(space):
-            raise
-        warnings.warn(f"{error} It is ignored.", stacklevel=2)
-        return np.ones(masks.mask_size(space), bool)
 
 
 def exported_info(env: AbstractEnv, player: Player = None) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from rlcore.envs.adapters.foreign import (
     ForeignEnv,
     copies_will_be_reset,
     find_mask,
-    foreign_mask,
 )
 from rlcore.envs.adapters.reset_options import Options, as_keyword
 from rlcore.envs.adapters.simulators import renew_box2d_world
@@ -137,7 +136,7 @@ class GymnasiumEnv(ForeignEnv):
             mask, source = self._ask_for_mask(*self._mask_method)
         if mask is None:
             return np.ones(masks.mask_size(space), bool)
-        return foreign_mask(space, mask, source)
+        return masks.as_mask(space, mask, source)
 
     def _ask_for_mask(self, depth: int, name: str) -> tuple[object, str]:
         source = f"The env's {name}()"

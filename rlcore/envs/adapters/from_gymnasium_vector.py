@@ -285,7 +285,7 @@ class GymnasiumBackend(Backend):
             row = mask[lane] if isinstance(mask, tuple | list) else trees.take(mask, lane)
             legal[lane] = space
             if given is None or given[lane]:
-                own = foreign.foreign_mask(space, row, "The env's action_mask")
+                own = masks.as_mask(space, row, "The env's action_mask")
                 legal[lane] = masks.Restricted(space, own)
         return legal
 
