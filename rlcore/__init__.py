@@ -9,6 +9,7 @@ if not os.path.isdir(os.path.join(__path__[0], "hooks")):
     __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
+    from rlcore._base.checks import UsageError, UsageTypeError
     from rlcore._runner.per_lane import PerLane
     from rlcore._runner.players import MultiAgentPolicy
     from rlcore.core.context import Run, current_run
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from rlcore.loop import fit, run
     from rlcore.policies import Agent, Dataset, RandomPolicy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "FULL_ACTION_SET",
@@ -78,6 +79,8 @@ __all__ = [
     "StopOnMetric",
     "StopOnReturn",
     "StopSignal",
+    "UsageError",
+    "UsageTypeError",
     "current_run",
     "evaluate",
     "fit",
@@ -88,6 +91,7 @@ __all__ = [
 
 # Names are imported on first use, lightest module first, so that `rlcore --help` starts at once.
 _HOMES = (
+    "_base.checks",
     "core.stages",
     "core.context",
     "envs",

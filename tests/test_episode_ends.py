@@ -87,7 +87,7 @@ def test_post_act_may_end_an_episode_or_let_it_go_on(build, length):
         lambda agent, env: False,
         StopAfterNSteps(10) & StopIfEnvTerminated(),
     ],
-    ids=repr,
+    ids=["terminated", "return", "function", "budget used up"],
 )
 def test_an_evaluation_that_would_never_stop_is_ended(stop, monkeypatch):
     monkeypatch.setattr(nesting, "EVALUATION_LIMIT", 2_000)

@@ -17,11 +17,11 @@ class MistakeError(Exception):
 
 
 class UsageError(MistakeError, ValueError):
-    """A value that can't be used."""
+    """A `ValueError` for a value that can't be used. Its message names the fix."""
 
 
 class UsageTypeError(MistakeError, TypeError):
-    """An object of the wrong kind."""
+    """A `TypeError` for an object of the wrong kind. Its message names the fix."""
 
 
 class MissingExtraError(MistakeError, ImportError):
