@@ -1,0 +1,9 @@
+"""Running functions of tensors quickly: recorded once, then replayed, compiled or captured.
+
+Importing this package imports torch.
+"""
+
+from rlcore._programs.program import Program
+from rlcore._programs.watching import Changing
+
+__all__ = ["Changing", "Program"]

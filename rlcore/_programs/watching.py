@@ -1,0 +1,153 @@
+"""`Watch`, which tells quickly whether any Python value that a function can reach has changed."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import pickle
+import random
+import types
+from collections.abc import Collection, Iterable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.nn.modules import module as torch_modules
+
+from rlcore._persist import values
+from rlcore._persist.values import Kind, Place, Variable
+
+_MOST_OBJECTS = 20_000
+_GLOBAL_HOOKS = [hooks for name, hooks in vars(torch_modules).items() if name.endswith("_hooks")]
+_needs_gradient = operator.attrgetter("requires_grad")
+
+Uses = set[tuple[int, str]]
+"""The `Changing` attributes that a function has used, each with the id of its owner."""
+uses: ContextVar[Uses | None] = ContextVar("uses", default=None)
+"""It is a set while a function is being recorded."""
+
+
+class Changing:
+    """An attribute that changes often. It is watched only for a function that was seen to use it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, part: object, owner: type | None = None) -> Any:
+        if part is None:
+            return self
+        if (used := uses.get()) is not None:
+            used.add((id(part), self.name))
+        try:
+            return part.__dict__[self.name]
+        except KeyError:
+            raise AttributeError(self.name) from None
+
+    def __set__(self, part: object, value: Any) -> None:
+        if (used := uses.get()) is not None:
+            used.add((id(part), self.name))
+        part.__dict__[self.name] = value
+
+
+class Watch:
+    """Notes all that `roots` hold, through attributes, containers, closures and users' globals.
+
+    Tensors are noted by their addresses, since a record reads their values anew at each call.
+    A class may list in `_unwatched` the attributes that no recorded function depends on.
+
+    Attributes:
+        obstacle: What can't be watched, if there is such a thing.
+    """
+
+    def __init__(self, roots: Iterable[object], used: Collection[tuple[int, str]] = ()) -> None:
+        self.obstacle: str | None = None
+        self._holders: list[object] = []
+        self._tables: list[dict[str, Any]] = []  # These are watched only at `_keys`.
+        self._keys: list[str] = []
+        self._sized: list[dict[str, Any]] = []
+        self._variables: list[Variable] = []
+        self._tensors: list[Tensor] = []
+        self._arrays: list[np.ndarray] = []
+        self._generators: list[object] = []
+        seen: dict[int, object] = {}
+        waiting = [*roots, *_GLOBAL_HOOKS]
+        while waiting and self.obstacle is None:
+            if type(value := waiting.pop()) not in values.SCALARS and id(value) not in seen:
+                seen[id(value)] = value
+                waiting += self._note(value, used)
+            if len(seen) > _MOST_OBJECTS:
+                self.obstacle = f"more than {_MOST_OBJECTS:,} objects"
+        self._objects, self._numbers = self._objects_now(), self._numbers_now()
+        self._draws = self._draws_now()
+
+    def _note(self, value: Any, used: Collection[tuple[int, str]]) -> Iterable[object]:
+        """Watch one object, and return those that it holds."""
+        place, cls = Place(value), type(value)
+        if isinstance(value, types.FunctionType | types.ModuleType | type):
+            variables = values.variables_of(value)
+            self._variables += [v for v in variables if not v.name.startswith("__")]
+            return [variable.get() for variable in variables]
+        if place.kind is Kind.GENERATOR:
+            self._generators.append(value)
+        elif place.kind is Kind.ARRAY and isinstance(value, Tensor):
+            self._tensors.append(value)
+            self._holders.append(value)  # For its hooks.
+            return [value._backward_hooks]
+        elif place.kind is Kind.ARRAY:
+            if value.nbytes < values.CONSTANT_BYTES:
+                self._arrays.append(value)
+            elif not values.is_constant(value):
+                self.obstacle = "a large NumPy array that is not read-only"
+        elif place.kind is Kind.SIMULATOR or (
+            place.kind is Kind.OPAQUE and values.hides_state(cls)
+        ):
+            self.obstacle = f"a {cls.__name__}, whose state is hidden"
+        elif place.kind not in (Kind.VALUE, Kind.SPACE, Kind.HANDLE):
+            return [cls, *self._note_contents(place, used)]
+        return ()
+
+    def _note_contents(self, place: Place, used: Collection[tuple[int, str]]) -> list[object]:
+        value, cls = place.value, type(place.value)
+        own = {} if cls in values.CONTAINERS else getattr(value, "__dict__", {})
+        changing = (name for name in own if type(getattr(cls, name, None)) is Changing)
+        left_out = {name for name in changing if (id(value), name) not in used}
+        left_out.update(getattr(cls, "_unwatched", ()))
+        self._holders.append(value)
+        if left_out:
+            keys = [key for key in own if key not in left_out]
+            self._tables += [own] * len(keys)
+            self._keys += keys
+            self._sized.append(own)
+            return [own[key] for key in keys]
+        if own:
+            self._holders.append(own)
+        return [held for _, held in values.contents(place)]
+
+    def _objects_now(self) -> list[object]:
+        found = gc.get_referents(*self._holders)  # It lists every holder's members in one call.
+        found += map(dict.get, self._tables, self._keys)
+        found += map(Variable.get, self._variables)
+        return found
+
+    def _numbers_now(self) -> list[object]:
+        return [
+            *map(len, self._sized),
+            *map(Tensor.data_ptr, self._tensors),
+            *map(_needs_gradient, self._tensors),
+            *map(np.ndarray.tobytes, self._arrays),
+        ]
+
+    def _draws_now(self) -> bytes:
+        on_host = [g for g in self._generators if not type(g).__module__.startswith("torch")]
+        return pickle.dumps([on_host, random.getstate(), np.random.get_state()])  # noqa: NPY002
+
+    def is_current(self) -> bool:
+        """Whether all is as it was, apart from the values in tensors and generators."""
+        now = self._objects_now()
+        is_same = len(now) == len(self._objects) and all(map(operator.is_, now, self._objects))
+        return is_same and self._numbers_now() == self._numbers
+
+    def has_drawn(self) -> bool:
+        """Whether a generator of Python's or NumPy's has been drawn from."""
+        return self._draws_now() != self._draws
