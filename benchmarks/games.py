@@ -11,7 +11,7 @@ from benchmarks.jobs import UNSEEN, experiment_of, main
 from rlcore import AbstractEnv, MultiAgentPolicy, RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore.algorithms import MAPPO, PPO
 from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make_vec
-from rlcore.experiments.recipes.games import Spread
+from rlcore.experiments.runs.recipe import Recipe
 
 
 def tictactoe(seed):
@@ -47,7 +47,10 @@ def twostep(seed):
 
 def spread(seed):
     """The players' mean return over 100 episodes. Independent PPO has MAPPO's settings."""
-    experiment, config = experiment_of("mappo-spread", seed), Spread()
+    experiment, config = (
+        experiment_of("mappo-spread", seed),
+        Recipe("mappo-spread").config({}, None),
+    )
     experiment.run(seed=seed)
     env = experiment.env
     independent = MultiAgentPolicy({player: config.agent(PPO, env) for player in env.players()})

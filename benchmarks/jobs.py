@@ -2,13 +2,11 @@
 
 import argparse
 import json
-import pkgutil
 import time
-import typing
 
 import torch
 
-from rlcore.experiments.recipes import RECIPES
+from rlcore.experiments.runs.recipe import Recipe
 
 UNSEEN = 1_000_000
 """Added to a training seed, it seeds episodes that neither training nor its evaluations played."""
@@ -16,8 +14,7 @@ UNSEEN = 1_000_000
 
 def experiment_of(name, seed, **settings):
     """A built-in recipe's experiment, as `rlcore run` builds it."""
-    recipe = pkgutil.resolve_name(RECIPES[name][0])
-    return recipe(typing.get_type_hints(recipe)["config"](seed=seed, **settings))
+    return Recipe(name).experiment(settings, seed)
 
 
 def main(jobs):

@@ -7,7 +7,7 @@ from benchmarks.jobs import UNSEEN, experiment_of, main
 from rlcore import MultiAgentPolicy, RandomPolicy, StopAfterNSteps, current_run, evaluate, run
 from rlcore.algorithms import PPO, QMIX, VDN
 from rlcore.envs import KuhnPokerEnv, OpenSpielEnv, TwoStepGameEnv, make_vec
-from rlcore.experiments.recipes.league import LeagueTraining
+from rlcore.experiments.runs.recipe import Recipe
 from rlcore.games import MCTS, League, exploitability
 from rlcore.hooks import DoEveryNSteps, History
 
@@ -37,7 +37,8 @@ def kuhn(seed, steps=200_000):
 
     for name in ("self-play", "league"):
         env = make_vec(make, 64)
-        agent = LeagueTraining(ent_coef=0.1, learning_rate=1e-3).agent(PPO, env)
+        config = Recipe("ppo-league").config({"ent_coef": 0.1, "learning_rate": 1e-3}, None)
+        agent = config.agent(PPO, env)
         history = History(every=1)
         trained = League(agent, every=10_000) if name == "league" else agent
         run(trained, env, StopAfterNSteps(steps), DoEveryNSteps(5_000, log) + history, seed=seed)

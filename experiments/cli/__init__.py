@@ -1,7 +1,7 @@
 """The `rlcore` command. A command's module is imported only when it is asked for."""
 
-import importlib
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -11,20 +11,24 @@ from rlcore._base.escaping import printable_lines
 from rlcore.experiments.runs import mistakes
 
 COMMANDS = {
-    "list": "Show the built-in recipes.",
-    "run": "Train with a recipe, into a run folder.",
-    "resume": "Go on with a run that was stopped, or extend a finished one.",
-    "eval": "Play a run's saved agent, optionally to a video.",
-    "play": "Play against a run's saved agent, in the terminal.",
-    "plot": "Draw the learning curves of runs.",
-    "check": "Play an env and report what would spoil training.",
-    "sweep": "Run a recipe or an offline config over seeds and settings, here or on Ray.",
-    "report": "Compare runs, in a table and an HTML page.",
-    "data": "Describe and draw a log or a benchmark dataset.",
-    "fit": "Train offline from a config file, and give a verdict on the policy.",
-    "assess": "Say which fitted policy to try on the plant, or why the log can't tell.",
-    "export": "Write a run's agent as an ONNX file, for deployment.",
+    "list": ("listing", "Show the built-in recipes."),
+    "run": ("training", "Train an agent with a recipe, and keep the results in a run folder."),
+    "resume": ("training", "Go on with a run that was stopped, or extend a finished one."),
+    "eval": ("agents", "Score a run's saved agent, or record a video of it."),
+    "play": ("agents", "Play against a run's saved agent, in the terminal."),
+    "plot": ("results", "Draw the learning curves of runs."),
+    "check": ("agents", "Play an env, and report anything that would spoil training."),
+    "sweep": ("sweeps", "Run a recipe or an offline config with many seeds and settings."),
+    "report": ("results", "Compare runs, in tables and on an HTML page."),
+    "data": ("offline", "Describe and draw a log or a benchmark dataset."),
+    "fit": ("offline", "Train offline from a config file, and give a verdict on the policy."),
+    "assess": (
+        "offline",
+        "Say which fitted policy to try on the plant, or why the log can't tell.",
+    ),
+    "export": ("agents", "Write a run's agent as an ONNX file, for deployment."),
 }
+"""Each command's module and purpose. The class of `rlcore run` is `RunCommand`, and so on."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,9 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(argv: list[str]) -> int:
     if not argv or argv[0] in ("-h", "--help", "help"):
         print("usage: rlcore COMMAND ...\n")
-        for name, purpose in COMMANDS.items():
+        for name, (_, purpose) in COMMANDS.items():
             print(f"  {name:<8}{purpose}")
-        print("\n`rlcore COMMAND --help` shows a command's options. Try: rlcore run dqn-cartpole")
+        print("\n`rlcore COMMAND --help` shows a command's options.")
+        print("To begin, try `rlcore run dqn-cartpole`.")
         return 0
     if argv[0] == "--version":
         print(f"rlcore {rlcore.__version__}")
@@ -65,12 +70,12 @@ def _dispatch(argv: list[str]) -> int:
     if argv[0] not in COMMANDS:
         hint = suggestion(argv[0], COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
         raise UsageError(f"There is no command {argv[0]!r}.{hint}")
-    command = importlib.import_module(f"rlcore.experiments.cli.commands.{argv[0]}")
-    return command.main(argv[1:]) or 0
+    command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[argv[0]][0]}:{argv[0].title()}Command")
+    return command.read(argv[0], argv[1:]).main() or 0
 
 
 def _reader_has_gone() -> bool:
-    """Whether the broken pipe is our own output, as in `rlcore list | head -1`."""
+    """Say whether the broken pipe is our own output, as in `rlcore list | head -1`."""
     try:
         print(flush=True)
     except BrokenPipeError:

@@ -1,49 +1,41 @@
-"""Reading `--config FILE.toml`, whose keys are the command's flags."""
+"""Reads `--config FILE.toml`, whose keys are the command's flags."""
 
-import dataclasses
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from rlcore._base import files, limits
+from rlcore._base import files, limits, sources
 from rlcore._base.checks import UsageError, suggestion
-from rlcore.experiments.recipes import keywords, sources, values
+from rlcore._base.other_names import hint_for
+from rlcore.experiments.cli.flags import SETTING
+from rlcore.experiments.recipes import keywords, values
+from rlcore.experiments.recipes.settings import Setting
 from rlcore.experiments.runs.recipe import Recipe
 
-
-@dataclasses.dataclass
-class ConfigFile:
-    """What a file gives: the command's own options as words, settings, and a sweep's grid."""
-
-    words: list[str] = dataclasses.field(default_factory=list)
-    settings: dict[str, object] = dataclasses.field(default_factory=dict)
-    grid: dict[str, list[object]] = dataclasses.field(default_factory=dict)
+GRID = "grid."
 
 
-def read(path: Path, recipe: Recipe, options: Collection[str]) -> ConfigFile:
-    """Read and check the file. `options` are the names of the command's own."""
-    content, seen = ConfigFile(), set()
+def read(path: Path, recipe: Recipe, options: Mapping[str, Setting]) -> dict[str, Any]:
+    """Read and check the file. Keys are as from `Parser.read`, and a grid's start with `GRID`."""
+    content: dict[str, Any] = {}
     for key, value in _flattened(path, _parsed(path), ""):
         try:
-            if key in seen:
+            if {key, SETTING + key} & content.keys():
                 raise UsageError(f"{key} is given twice.")
-            seen.add(key)
-            if key.startswith("grid.") and "grid" in options and key not in recipe.settings:
-                if not isinstance(value, list):
-                    raise UsageError(f"{key} takes a list of values, such as [{value!r}].")
-                name = key.removeprefix("grid.")
-                content.grid[name] = [_setting(recipe, name, each, path.parent) for each in value]
-            elif key == "grid" and key in options:
-                raise UsageError("Write the grid as a table: [grid], then SETTING = [A, B].")
+            if recipe.has(key):
+                content[SETTING + key] = _setting(recipe, key, value, path.parent)
+            elif key.partition(".")[0] == "grid" and "grid" in options:
+                if key == "grid" or not isinstance(value, list):
+                    raise UsageError("Write the grid as a table: [grid], then SETTING = [A, B].")
+                name = key.removeprefix(GRID)
+                content[key] = [_setting(recipe, name, each, path.parent) for each in value]
             elif key in options:
-                flag = "--" + key.replace("_", "-")
-                word = flag if value is True else f"{flag}={values.text(values.plain(value))}"
-                content.words += [word] * (key != "ray" or value is not False)
-            elif recipe.has(key):
-                content.settings[key] = _setting(recipe, key, value, path.parent)
+                content[key] = value
+                options[key].read(value)
             else:
                 known = [*options, *recipe.settings, *recipe.added]
-                hint = suggestion(key, known) or suggestion(key.partition(".")[0], known)
+                hint = hint_for(key, known) or suggestion(key.partition(".")[0], known)
                 raise UsageError(f"There is no key {key!r}.{hint or ' The keys are the flags.'}")
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None
@@ -61,9 +53,7 @@ def _parsed(path: Path) -> dict[str, object]:
         raise UsageError(f"{path} nests deeper than the limit of {limits.NESTING}.") from None
 
 
-def _flattened(
-    path: Path, table: Mapping[str, object], prefix: str
-) -> Iterator[tuple[str, object]]:
+def _flattened(path: Path, table: dict[str, Any], prefix: str) -> Iterator[tuple[str, object]]:
     limits.within(f"The depth of {path}", prefix.count("."), limits.NESTING)
     for key, value in table.items():
         name = prefix + key.strip().replace("-", "_")
@@ -74,10 +64,9 @@ def _flattened(
 
 
 def _setting(recipe: Recipe, name: str, value: object, home: Path) -> object:
-    """A checked value. A file that it names is looked for beside the TOML file first."""
+    """Check a setting's value. A file that it names is looked for beside the TOML file first."""
     if recipe.is_keyword(name):
         value = keywords.plain(value)  # TOML has types, so "5" is text.
     checked = {name: values.plain(recipe.setting(name).read(value))}
-    return recipe.with_paths(checked, lambda path: home / path if (home / path).exists() else path)[
-        name
-    ]
+    found = recipe.with_paths(checked, lambda path: home / path if (home / path).exists() else path)
+    return found[name]

@@ -1,176 +1,129 @@
-"""Reading a command's arguments."""
-
-from __future__ import annotations
+"""Reads a command's arguments. Its options are a dataclass's fields, as a recipe's settings are."""
 
 import argparse
-import contextlib
+import dataclasses
+import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Annotated, Any, NoReturn, Self
 
-from rlcore._base.checks import UsageError, suggestion
-from rlcore.data.validation import SEQUENCES, options_of
+from rlcore._base.checks import UsageError
+from rlcore._base.other_names import hint_for
+from rlcore.data.validation import SEQUENCES, Between, options_of
 from rlcore.experiments.cli import COMMANDS
-from rlcore.experiments.recipes import keywords, values
-from rlcore.experiments.recipes.settings import ADDED, REQUIRED
+from rlcore.experiments.recipes import values
+from rlcore.experiments.recipes.settings import REQUIRED, Setting, settings_of
 
-if TYPE_CHECKING:
-    from rlcore.experiments.runs.recipe import Recipe
+Natural = Annotated[int, Between(0)]
+Words = tuple[str, ...]
+SETTING = "setting:"
+"""The prefix that keeps a recipe's settings apart from the command's options of the same name."""
 
-_SETTING = "setting:"
-_SWITCHES = {
-    "trust": "run the code that a folder or dataset names, even if someone else made it",
-    "inexact": "resume even if some of the run's state could not be saved",
-}
+
+def option(metavar: str, default: Any = REQUIRED, **how: object) -> Any:
+    """Declare a field with its placeholder in `--help`, and any other arguments for argparse."""
+    return dataclasses.field(default=default, metadata={"argparse": {"metavar": metavar, **how}})
+
+
+@dataclasses.dataclass(kw_only=True)
+class Command:
+    """The base of the commands. A field with no default is a positional argument.
+
+    The string under a field is its help. What follows the first paragraph of a subclass's docstring
+    ends the command's help.
+    """
+
+    @classmethod
+    def read(cls, name: str, argv: Sequence[str]) -> Self:
+        """Make the command from its arguments."""
+        parser = Parser(name, cls)
+        return cls(**parser.checked(parser.read(argv)))
+
+    def main(self) -> int | None:
+        """Carry out the command, and return its exit status if that is not 0."""
+        raise NotImplementedError
 
 
 class Parser(argparse.ArgumentParser):
     """Takes dashes or underscores, suggests the flag that was meant, and raises `UsageError`."""
 
-    def __init__(self, command: str, usage: str) -> None:
-        super().__init__(
-            f"rlcore {command}", f"%(prog)s {usage}", COMMANDS[command], allow_abbrev=False
-        )
+    def __init__(self, name: str, command: type[Command]) -> None:
+        super().__init__(f"rlcore {name}", add_help=False, conflict_handler="resolve")
+        self.description, self.argument_default = COMMANDS[name][1], argparse.SUPPRESS
+        self.epilog = (inspect.getdoc(command) or "").partition("\n\n")[2]
+        self.add_argument("-h", "--help", action="help", help="Show this help.")
+        self.options = {each.name: each for each in settings_of(command)}
+        for each in self.options.values():
+            self._add_option(each)
+        shown = [f"{a.metavar}{'...' * bool(a.nargs)}" for a in self._get_positional_actions()]
+        self.usage = " ".join([self.prog, *shown, "[options]"])
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
-    def count(self, flag: str, minimum: int, help: str, default: int | None = None) -> None:
-        """Add an option that takes a whole number."""
+    def _add_option(self, each: Setting) -> None:
+        how: dict[str, Any] = {"action": "store_true"}
+        if _origins(each) & {*SEQUENCES}:
+            how = {"nargs": "+", "action": "extend"}
+        elif each.kind is not bool:
+            how = {"metavar": values.placeholder(each.kind).removesuffix("|none")}
+        has_default = each.default not in (REQUIRED, None, ()) and each.default is not False
+        how |= {"help": _help(each, has_default), **each.metadata.get("argparse", {})}
+        self.add_argument(each.name if each.default is REQUIRED else each.flag, **how)
 
-        def read(written: str) -> int:
-            with contextlib.suppress(ValueError):
-                if (number := values.whole(written)) >= minimum:
-                    return number
-            wanted = f"needs a whole number of at least {minimum}, got {written.strip()!r}"
-            raise argparse.ArgumentTypeError(wanted)
+    def add_settings(self, title: str, settings: Mapping[str, Setting]) -> None:
+        """Add a recipe's settings. One with the flag of an option takes that option's place."""
+        group = self.add_argument_group(title.replace("%", "%%"))
+        for name, setting in settings.items():
+            if name in self.options and self.options[name].default is not REQUIRED:
+                del self.options[name]
+            flag = group.add_argument(setting.flag, dest=SETTING + name, help=_help(setting, True))
+            flag.metavar = values.placeholder(setting.kind)
+            if bool in _origins(setting):
+                flag.nargs, flag.const = "?", "true"
+                if f"no_{name}" not in settings:
+                    off = group.add_argument(f"--no-{setting.flag[2:]}", action="store_const")
+                    off.const, off.dest, off.help = "false", flag.dest, argparse.SUPPRESS
+            if _origins(setting) & {*SEQUENCES}:
+                flag.nargs = "+"
+            if "SCHEDULE" in flag.metavar:
+                self.epilog = f"A SCHEDULE is written as {values.SCHEDULES}."
 
-        help += f" (default: {default})" * (default is not None)
-        self.add_argument(flag, type=read, default=default, metavar="N", help=help)
-
-    def switch(self, name: str) -> None:
-        """Add `--trust` or `--inexact`."""
-        self.add_argument(f"--{name}", action="store_true", help=_SWITCHES[name])
-
-    def stored_run(self, help: str = "a run folder") -> None:
-        """Add what names a stored run: its folder, and those of its files that have moved."""
-        self.add_argument("folder", type=Path, metavar="DIR", help=help)
-        for part, arity in ("recipe", None), ("env", None), ("wrapper", "+"):
-            moved = f"where the run's {part} is now, if it has moved"
-            self.add_argument(f"--{part}", nargs=arity, metavar="FILE.py:NAME", help=moved)
-        self.switch("trust")
-
-    def env_extras(self, names: Collection[str] = ("env_kwargs", "wrapper")) -> None:
-        """Add the flags for an env's keywords and wrappers, or those of them that are named."""
-        for name, form in ("env_kwargs", "KEY=VALUE"), ("wrapper", "FILE.py:NAME"):
-            if name in names:
-                flag, help = ADDED[name].flag, ADDED[name].help
-                self.add_argument(flag, nargs="+", action="extend", metavar=form, help=help)
-
-    def read(self, argv: Sequence[str]) -> argparse.Namespace:
-        """Parse `argv`."""
+    def read(self, argv: Sequence[str]) -> dict[str, Any]:
+        """Return the text that was given for each option and setting."""
         words: list[str] = []
         for word in argv:
             if word.startswith("--") and word != "--":
                 flag, equals, value = word.partition("=")
-                flag = flag.replace("_", "-")
-                if flag not in (known := self._option_string_actions):
-                    hint = suggestion(flag, known) or " --help shows them all."
+                if (flag := flag.replace("_", "-")) not in (known := self._option_string_actions):
+                    hint = hint_for(flag, known) or " --help shows them all."
                     raise UsageError(f"There is no option {flag}.{hint}")
                 word = flag + equals + value
             elif re.match(r"-(\.?\d|inf)", word):
                 word = f" {word}"  # argparse would take -1e3 for a flag.
             words.append(word)
-        return self.parse_args(words)
+        given = vars(self.parse_intermixed_args(words))
+        return {name: v.strip() if isinstance(v, str) else v for name, v in given.items()}
 
-    def read_with_recipe(
-        self, argv: Sequence[str], switches: Sequence[str] = ()
-    ) -> tuple[Recipe, dict[str, Any], argparse.Namespace]:
-        """Parse `RECIPE [flags]`: the recipe, the settings that flags gave, and the options.
+    def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn the text of the command's own options into their values."""
+        unset = {name: () for name, each in self.options.items() if each.default is REQUIRED}
+        return unset | {n: each.read(given[n]) for n, each in self.options.items() if n in given}
 
-        The options hold what `--config` gave too, and their `file` has its settings and grid.
-        """
-        from rlcore.experiments.cli import config_file
-        from rlcore.experiments.runs.recipe import Recipe
 
-        self.count("--threads", 1, "torch's threads", 1)
-        self.count("--test-episodes", 0, "unseen episodes that score the final and kept agents", 20)
-        self.count("--checkpoint-every", 0, "steps between checkpoints; 0 for none", 10_000)
-        self.epilog = (
-            "RECIPE is a name from `rlcore list`, or my_file.py:function. "
-            f"`{self.prog} RECIPE --help` shows its settings."
-        )
-        if not argv or argv[0].startswith("-"):
-            if {"-h", "--help"} & {*argv}:
-                self._add_unless_among((), switches)
-                self.parse_args(["--help"])
-            raise UsageError(f"Name the recipe first, as in `{self.prog} dqn-cartpole`.")
-        recipe = Recipe(argv[0])
-        self._add_unless_among([*recipe.settings, *ADDED.keys() - recipe.added], switches)
-        own = {action.dest for action in self._actions} - {"help", "config", *ADDED, *switches}
-        self._add_settings(recipe)
-        options, file = self.read(argv[1:]), config_file.ConfigFile()
-        if options.config is not None:
-            file = config_file.read(options.config.expanduser(), recipe, own)
-            try:
-                options = self.read([*file.words, *argv[1:]])  # The last value counts.
-            except UsageError as error:
-                raise UsageError(f"{options.config}: {error}") from None
-        options.file = file
-        given: dict[str, Any] = {
-            key.removeprefix(_SETTING): (",".join(v) if isinstance(v, list) else v).strip()
-            for key, v in vars(options).items()
-            if key.startswith(_SETTING) and v is not None
-        }
-        given |= keywords.from_words(options.env_kwargs or [])
-        if options.wrapper:
-            given["wrapper"] = [] if options.wrapper in (["none"], ["[]"]) else options.wrapper
-        if options.init_from is not None:
-            given["init_from"] = options.init_from
-        return recipe, given, options
+def page_file(path: Path) -> Path:
+    """Check the name of an HTML page that a command is to write."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"The page's name must end in .html, got {path}.")
+    return path
 
-    def _add_unless_among(self, taken: Collection[str], switches: Sequence[str]) -> None:
-        """Add the flags that give way to a recipe's own settings."""
-        self.set_defaults(**dict.fromkeys([*ADDED, "config", "track", *switches]))
-        for name in switches:
-            if name not in taken:
-                self.switch(name)
-        self.env_extras([name for name in ADDED if name not in taken])
-        flags: dict[str, dict[str, Any]] = {
-            "init_from": {"metavar": "DIR", "help": ADDED["init_from"].help},
-            "config": {
-                "metavar": "FILE.toml",
-                "type": Path,
-                "help": "values for any of these flags",
-            },
-            "track": {"choices": ("wandb", "mlflow"), "help": "log to this tracker too"},
-        }
-        for name, form in flags.items():
-            if name not in taken:
-                self.add_argument("--" + name.replace("_", "-"), **form)
 
-    def _add_settings(self, recipe: Recipe) -> None:
-        self.description, self.epilog = recipe.description.replace("%(", "% ("), None
-        group = self.add_argument_group(f"settings of {recipe.name}".replace("%", "%%"))
-        taken = {*self._option_string_actions, *(each.flag for each in recipe.settings.values())}
-        for name, setting in recipe.settings.items():
-            if setting.flag in self._option_string_actions:
-                raise UsageError(
-                    f"{recipe.name} has a setting {name!r}, but {setting.flag} is an option of "
-                    f"`{self.prog}` itself. Rename the setting."
-                )
-            shown = f"default: {values.text(values.plain(setting.default))}"
-            help = f"{setting.help} ({'required' if setting.default is REQUIRED else shown})"
-            flag = group.add_argument(setting.flag, dest=_SETTING + name)
-            flag.metavar, flag.help = values.placeholder(setting.kind), help.replace("%", "%%")
-            origins = {option.origin for option in options_of(setting.kind)}
-            if bool in origins:
-                flag.nargs, flag.const = "?", "true"
-                if (opposite := f"--no-{setting.flag[2:]}") not in taken:
-                    off = group.add_argument(opposite, action="store_const", const="false")
-                    off.dest, off.help = flag.dest, argparse.SUPPRESS
-            if not origins.isdisjoint(SEQUENCES):
-                flag.nargs = "+"
-            if "SCHEDULE" in flag.metavar:
-                self.epilog = f"A SCHEDULE is written as {values.SCHEDULES}."
+def _origins(setting: Setting) -> set[object]:
+    return {member.origin for member in options_of(setting.kind)}
+
+
+def _help(setting: Setting, shows_default: bool) -> str:
+    default = f"The default is {values.text(values.plain(setting.default))}."
+    ending = "It is required." if setting.default is REQUIRED else default
+    return f"{setting.help} {ending * shows_default}".strip().replace("%", "%%")

@@ -4,30 +4,22 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, get_origin
 
 import gymnasium
-from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rlcore._base import sources
 from rlcore._base.checks import UsageError, UsageTypeError, suggestion
 from rlcore.envs import AbstractEnv, as_env, make, make_vec, to_gymnasium
 from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.examples.control import in_arrays
 from rlcore.envs.factories import is_array_class
-from rlcore.experiments.recipes import sources
 
-EXTRAS = "_env_extras"
-_NUMERIC = (
-    spaces.Box,
-    spaces.Discrete,
-    spaces.MultiDiscrete,
-    spaces.MultiBinary,
-    spaces.Dict,
-    spaces.Tuple,
-)
+_NUMERIC = Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple
 
 
 class EnvMaker:
@@ -38,9 +30,7 @@ class EnvMaker:
         left_out: The fields of a Dict observation that no agent can read, such as MiniGrid's text.
     """
 
-    def __init__(
-        self, reference: str, keywords: Mapping[str, Any], wrappers: Sequence[str]
-    ) -> None:
+    def __init__(self, reference: str, wrappers: Sequence[str] = (), /, **keywords: Any) -> None:
         self.reference, self.keywords = reference, keywords
         self.left_out: list[str] = []
         self.id = _as_id(reference)
@@ -55,7 +45,7 @@ class EnvMaker:
     def __call__(self) -> AbstractEnv:
         # Each lane, and the evaluation, needs an env of its own.
         env = self.wrapped(as_env(self._source).copy() if is_env(self._source) else self.bare())
-        if type(env) is GymnasiumEnv and isinstance(space := env.state_space(), spaces.Dict):
+        if type(env) is GymnasiumEnv and isinstance(space := env.state_space(), Dict):
             read = [key for key, part in space.items() if isinstance(part, _NUMERIC)]
             if read and len(read) < len(space):
                 self.left_out = [repr(key) for key in space if key not in read]
@@ -89,10 +79,13 @@ class EnvMaker:
         return _require_env(self.reference, env)
 
     def wrapped(self, env: AbstractEnv) -> AbstractEnv:
-        """`env` inside the wrappers, the first innermost."""
+        """Put `env` inside the wrappers, with the first innermost."""
         for name, wrap in self._wrappers:
+            given: object = env
+            if _takes_gymnasium(wrap):
+                given = env.env if type(env) is GymnasiumEnv else to_gymnasium(env)
             try:
-                made = wrap(_for_gymnasium(env) if _takes_gymnasium(wrap) else env)
+                made = wrap(given)
             except (AssertionError, TypeError) as error:
                 if "gymnasium.Env" not in str(error):
                     raise
@@ -126,7 +119,7 @@ class EnvMaker:
         source = self._source
         if self.id:
             yield "max_episode_steps"
-            spec = gymnasium.registry.get(self.id.rpartition(":")[2])
+            spec = gymnasium.registry.get(self.id)
             source = spec and spec.entry_point
             source = load_env_creator(source) if isinstance(source, str) else source
         # A class that takes **kwargs most likely hands them to its base.
@@ -139,55 +132,36 @@ class EnvMaker:
                 return
 
 
-@dataclasses.dataclass
-class Extras:
-    """The values of `--env-kwargs` and `--wrapper`. Call it with an env's name for its maker."""
-
-    keywords: Mapping[str, object] = dataclasses.field(default_factory=dict)
-    wrappers: Sequence[str] = ()
-    was_used: bool = False
-
-    def __call__(self, reference: str) -> EnvMaker:
-        self.was_used = True
-        return EnvMaker(reference, self.keywords, self.wrappers)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NamesItsEnv:
     """The base of a config whose `env` setting says which env to make."""
 
-    # It is not named after the flags, since a subclass may have its own fields of those names.
-    _env_extras: Extras | None = dataclasses.field(
-        default=None, repr=False, compare=False, metadata={"code": True}
-    )
+    env: str = "CartPole-v1"
+    """The env: a Gymnasium id, or my_file.py:name for your own env, its class or its factory."""
+    # The command line replaces this with one that applies `--env-kwargs` and `--wrapper`.
+    _maker: Callable[[str], EnvMaker] = dataclasses.field(default=EnvMaker, metadata={"code": True})
 
-
-def maker_for(config: NamesItsEnv, reference: str) -> EnvMaker:
-    """Return the maker of the env `reference`, with the keywords and wrappers in `config`."""
-    return (config._env_extras or Extras())(reference)
+    def env_maker(self) -> EnvMaker:
+        """Return what makes the env."""
+        return self._maker(self.env)
 
 
 def _as_id(reference: str) -> str | None:
     """Return the Gymnasium id that a reference means, or None if it names an object.
 
-    In `module:Name`, the name may be an id that importing the module registers.
+    In `my_file.py:Name` and `module:Name`, the name may be an id that importing it registers.
     """
-    source, name = sources.split(reference)
-    if source.endswith(".py"):
-        module = sources.load(source, again=False)
-        return name if name and not hasattr(module, name) and _is_registered(name) else None
-    if not name.isidentifier():
+    if not sources.is_code(reference):
         return reference
-    sources.load(source)
-    return reference if _is_registered(name) else None
-
-
-def _is_registered(name: str) -> bool:
-    return any(name in (id, spec.name) for id, spec in gymnasium.registry.items())
+    source, name = sources.split(reference)
+    if hasattr(sources.load(source, again=False), name) and sources.file_of(reference):
+        return None
+    is_registered = any(name in (id, spec.name) for id, spec in gymnasium.registry.items())
+    return name if is_registered or (name and not name.isidentifier()) else None
 
 
 def _wrapper(reference: str) -> Callable[[Any], object]:
-    if not sources.split(reference)[1] and not reference.endswith(".py"):
+    if not sources.is_code(reference):
         raise UsageError(
             f"Write a wrapper as my_file.py:name or my.module:name, not {reference!r}."
         )
@@ -202,12 +176,8 @@ def _wrapper(reference: str) -> Callable[[Any], object]:
     return wrap
 
 
-def _for_gymnasium(env: AbstractEnv) -> object:
-    return env.env if type(env) is GymnasiumEnv else to_gymnasium(env)
-
-
 def _takes_gymnasium(wrap: Callable[[Any], object]) -> bool:
-    """Whether it is a Gymnasium wrapper, or a function annotated as taking a Gymnasium env."""
+    """Say whether it is a Gymnasium wrapper, or a function annotated as taking a Gymnasium env."""
     wrap = wrap.func if isinstance(wrap, functools.partial) else wrap
     if isinstance(wrap, type):
         return issubclass(wrap, gymnasium.Env)

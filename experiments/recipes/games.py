@@ -1,13 +1,16 @@
 """Recipes with several players."""
 
-from __future__ import annotations
-
+import functools
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from rlcore import AbstractEnv, AbstractPolicy, Experiment, MultiAgentPolicy, RandomPolicy
-from rlcore._base.checks import import_extra
+from rlcore._base import seeds
+from rlcore._base.checks import UsageError, import_extra
 from rlcore._persist.names import stored
 from rlcore._persist.state import Stateful
 from rlcore.algorithms import (
@@ -16,14 +19,15 @@ from rlcore.algorithms import (
     PPO,
     DQNSettings,
     FillInActions,
-    Linear,
     MAPPOSettings,
     PPOSettings,
 )
-from rlcore.data.schedules import Rate
-from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make_vec
+from rlcore.envs import OpenSpielEnv, TicTacToeEnv, TwoStepGameEnv, make_vec
 from rlcore.evaluation import Evaluation
-from rlcore.experiments.recipes.training import Training
+from rlcore.experiments.recipes.envs import NamesItsEnv
+from rlcore.experiments.recipes.training import Training, TrainingOnLanes
+from rlcore.games import MCTS, League
+from rlcore.learning.boards import ColumnScorer
 from rlcore.wrappers import ObservationFunctionEnv, central_critic_observer
 
 
@@ -31,33 +35,22 @@ from rlcore.wrappers import ObservationFunctionEnv, central_critic_observer
 class TicTacToe(DQNSettings, Training):
     """Self-play on tic-tac-toe."""
 
-    steps: int = 100_000
-    eval_every: int = 10_000
-    eval_episodes: int = 400
-    learning_rate: Rate = Linear(2e-3, 1e-4, 80_000)
-    gamma: float = 1.0
-    n_steps: int = 1
-    batch_size: int = 128
-    buffer_size: int = 50_000
-    target_update_interval: int = 250
-    exploration_final_eps: float = 0.4
-    exploration_steps: int = 20_000
     snapshot_every: int = 2_000
-    """Episodes between snapshots."""
+    """How many episodes lie between two snapshots."""
     snapshots: int = 5
     """How many of the latest snapshots to play against."""
 
 
 @stored("pool", "agent", "every", "episodes")
 class SelfPlay(Stateful):
-    """A line-up: in half of the episodes the agent has both seats, else one and a snapshot."""
+    """Chooses the players. In half of the episodes, one of them is a snapshot of the agent."""
 
     def __init__(self, agent: AbstractPolicy, every: int, keep: int) -> None:
         self.agent, self.every, self.episodes = agent, every, 0
         self.pool: deque[AbstractPolicy] = deque(maxlen=keep)
 
     def __call__(self, env: AbstractEnv) -> dict[Any, AbstractPolicy]:
-        """The next episode's policies, by player."""
+        """Return the next episode's policies, by player."""
         self.episodes += 1
         if self.episodes % self.every == 0:
             self.pool.append(self.agent.snapshot(greedy=False))
@@ -69,12 +62,12 @@ class SelfPlay(Stateful):
 
 
 def _dread_losing(reward: float) -> float:
-    """Against opponents that explore, it would otherwise pay to risk a loss for a likely win."""
+    """Triple a loss. Against opponents that explore, it would otherwise pay to risk one."""
     return 3 * reward if reward < 0 else reward
 
 
 def selfplay_tictactoe(config: TicTacToe) -> Experiment:
-    """DQN against itself and its snapshots. It is scored as O, the harder seat, against chance."""
+    """Train DQN against itself and its snapshots, and score it as O against random play."""
     env = TicTacToeEnv()
     agent = config.agent(DQN, env, reward_transform=_dread_losing)
     training = MultiAgentPolicy(SelfPlay(agent, config.snapshot_every, config.snapshots))
@@ -83,26 +76,15 @@ def selfplay_tictactoe(config: TicTacToe) -> Experiment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwoStep(PPOSettings, Training):
+class TwoStep(PPOSettings, TrainingOnLanes):
     """PPO on the two-step game."""
 
-    steps: int = 20_000
-    eval_every: int = 2_000
-    eval_episodes: int = 1
-    lanes: int = 8
-    """How many games to step at once."""
     central: bool = True
-    """Let the critic see the other player's observation and action; without, independent PPO."""
-    n_steps: int = 16
-    batch_size: int = 256
-    n_epochs: int = 4
-    learning_rate: Rate = 1e-3
-    ent_coef: Rate = 0.01
-    normalize_returns: bool = True
+    """Show the critic what the other player sees and does. Without it, this is independent PPO."""
 
 
 def central_critic_twostep(config: TwoStep) -> Experiment:
-    """One PPO agent in both seats. The safe branch pays 7; the other pays 8 if both commit."""
+    """Train one PPO agent for both players. The safe branch pays 7, and cooperating pays 8."""
     env: AbstractEnv = make_vec(TwoStepGameEnv, config.lanes)
     if config.central:
         env = ObservationFunctionEnv(env, central_critic_observer)
@@ -111,31 +93,66 @@ def central_critic_twostep(config: TwoStep) -> Experiment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spread(MAPPOSettings, Training):
+class Spread(MAPPOSettings, TrainingOnLanes):
     """MAPPO on simple_spread."""
-
-    steps: int = 50_000
-    eval_every: int = 10_000
-    eval_episodes: int = 20
-    lanes: int = 8
-    """How many games to step at once."""
-    n_steps: int = 50
-    gamma: float = 0.9
-    gae_lambda: float = 0.8
-    learning_rate: Rate = 1.5e-3
-    normalize_observations: bool = True
 
 
 def simple_spread() -> Any:
-    """mpe2's simple_spread: three players have 25 steps to cover three landmarks."""
+    """Make mpe2's simple_spread, in which three players have 25 steps to cover three landmarks."""
     return import_extra("mpe2.simple_spread.simple_spread", "multiagent").parallel_env()
 
 
 def mappo_spread(config: Spread) -> Experiment:
-    """MAPPO on simple_spread, scored by the mean of the players' returns."""
+    """Train MAPPO on simple_spread, and score it by the mean of the players' returns."""
     env = make_vec(simple_spread, config.lanes)
     return config.experiment(config.agent(MAPPO, env), env, score=_mean_over_players)
 
 
 def _mean_over_players(result: Evaluation) -> float:
     return float(sum(result.mean.values()) / len(result.mean))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeagueTraining(PPOSettings, Training):
+    """PPO against itself and its snapshots."""
+
+    lanes: int | None = None
+    """How many games to play at once. With none it is 64, or fewer if the run is short."""
+    snapshot_every: int | None = None
+    """How many steps lie between two snapshots. With none it is 20,000, or a tenth of the run."""
+    snapshots: int = 8
+    """How many snapshots to keep."""
+
+    def train(
+        self, make: Callable[[], AbstractEnv], opponent: AbstractPolicy, **replaced: object
+    ) -> Experiment:
+        """Build the league. It is scored as the last player, with `opponent` as the others."""
+        if not (players := (game := make()).players()):
+            raise UsageError(f"A league needs a game with players; for {game!r}, use ppo.")
+        filled = self.steps // (2 * self.n_steps * len(players))
+        env = make_vec(make, self.lanes or min(max(filled, 1), 64))
+        every = self.snapshot_every or min(max(self.steps // 10, 1), 20_000)
+        league = League(self.agent(PPO, env, **replaced), every, self.snapshots)
+        match = MultiAgentPolicy(dict.fromkeys(players, opponent) | {players[-1]: league.agent})
+        return self.experiment(league, env, env=game, agent=lambda _: match, player=players[-1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyGame(LeagueTraining, NamesItsEnv):
+    """A league on a user's game."""
+
+    env: str = "rlcore.envs:TicTacToeEnv"
+    """The game. Name its class, or a function that makes it, as my_file.py:name."""
+
+
+def ppo_league(config: AnyGame) -> Experiment:
+    """Train a league, and score it against random play."""
+    return config.train(config.env_maker(), RandomPolicy())
+
+
+def ppo_league_connect4(config: LeagueTraining) -> Experiment:
+    """Train a league at OpenSpiel's Connect Four, and score it against `MCTS(25)`."""
+    with seeds.globals_kept():
+        torch.manual_seed(config.seed or 0)
+        network = ColumnScorer()
+    return config.train(functools.partial(OpenSpielEnv, "connect_four"), MCTS(25), network=network)

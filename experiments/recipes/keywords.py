@@ -7,23 +7,18 @@ import math
 import numbers
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 
 from rlcore._base.checks import UsageError
 
 PREFIX = "env_kwargs."
 _UNREADABLE = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
-_WORDS = {
-    "true": True,
-    "false": False,
-    "none": None,
-    "null": None,
-    "inf": math.inf,
-    "-inf": -math.inf,
-}
+_WORDS: dict[str, object] = {"true": True, "false": False, "none": None, "null": None}
+_WORDS |= {"inf": math.inf, "-inf": -math.inf}
 
 
 def read(written: object) -> object:
-    """The value for text, which is a Python or JSON literal, or else stands for itself."""
+    """Read text as a Python or JSON literal. Any other text stands for itself."""
     if not isinstance(written, str):
         return written
     word = written.strip()
@@ -41,14 +36,10 @@ def read(written: object) -> object:
 
 
 def plain(value: object) -> object:
-    """The JSON form, from which `read` gives the same value of the same type."""
+    """Return the JSON form, from which `read` gives the same value of the same type."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):  # NumPy's too.
         value = int(value) if isinstance(value, numbers.Integral) else float(value)
-    if (
-        value is None
-        or isinstance(value, int)
-        or (isinstance(value, float) and math.isfinite(value))
-    ):
+    if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     for written in (value, repr(value)):
@@ -62,10 +53,15 @@ def plain(value: object) -> object:
     )
 
 
-def from_words(words: list[str]) -> dict[str, str]:
-    """The settings that `--env-kwargs KEY=VALUE ...` stands for."""
+def from_words(words: Sequence[str]) -> dict[str, str]:
+    """Return the settings that `--env-kwargs KEY=VALUE ...` stands for."""
     pairs = [word.partition("=") for word in words]
     for key, equals, _ in pairs:
         if not equals:
             raise UsageError(f"Write --env-kwargs as KEY=VALUE with no spaces, not {key!r}.")
     return {PREFIX + key.strip().replace("-", "_"): value for key, _, value in pairs}
+
+
+def among(settings: Mapping[str, object]) -> dict[str, object]:
+    """Turn such settings into the keywords that the env gets."""
+    return {name.removeprefix(PREFIX): read(value) for name, value in settings.items()}

@@ -1,10 +1,7 @@
 """A recipe for DQN that acts through a pipeline."""
 
-from __future__ import annotations
-
-from rlcore import Experiment
 from rlcore.algorithms import DQN, Algorithm, DQNSettings, configured_by
-from rlcore.experiments.recipes.dqn import CartPole
+from rlcore.experiments.recipes.any_env import recipe_for
 from rlcore.pipes import (
     AgentBase,
     AgentHead,
@@ -29,6 +26,4 @@ class PipelineDQN(Algorithm):
         super().__init__(PipelinePolicy(AgentHead(actions)), dqn.trajectory)
 
 
-def pipeline_cartpole(config: CartPole) -> Experiment:
-    """DQN on CartPole, acting through a pipeline."""
-    return config.train(PipelineDQN)
+pipeline_dqn = recipe_for(PipelineDQN)

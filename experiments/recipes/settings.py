@@ -23,14 +23,15 @@ class Setting:
     name: str
     kind: object
     default: object
-    help: str
+    help: str = ""
+    metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
     def read(self, value: object) -> object:
-        """The value that the recipe gets for text, JSON or a Python value."""
+        """Turn text, JSON or a Python value into the value that the recipe gets."""
         if self.default is not REQUIRED and repr(values.plain(self.default)) == repr(value):
             return self.default
         return values.convert(self.kind, value, self.flag)
@@ -44,24 +45,20 @@ class Keyword(Setting):
 
 
 ADDED = {
-    "env_kwargs": Setting("env_kwargs", list[str], [], "keywords for the env"),
-    "wrapper": Setting(
-        "wrapper", list[str], [], "classes or functions that wrap it, innermost first"
-    ),
-    "init_from": Setting(
-        "init_from", Path | None, None, "start from the weights of this run's agent"
-    ),
+    "env_kwargs": Setting("env_kwargs", list[str], []),
+    "wrapper": Setting("wrapper", list[str], []),
+    "init_from": Setting("init_from", Path | None, None),
 }
 """What the command line adds to any recipe that has no setting of the same name."""
 
 
 def is_added(name: str) -> bool:
-    """Whether a setting of this name is stored only when it is given."""
+    """Say whether the command line adds this setting, so that it is stored only if given."""
     return name.partition(".")[0] in ADDED
 
 
 def settings_of(config: type, prefix: str = "", defaults: object = REQUIRED) -> Iterator[Setting]:
-    """Each setting, the class's own before the ones that it inherits."""
+    """Yield each setting of a dataclass, with the class's own before the inherited ones."""
     own = inspect.get_annotations(config)
     docs = _docstrings(config)
     for field in sorted(dataclasses.fields(config), key=lambda field: field.name not in own):
@@ -71,7 +68,8 @@ def settings_of(config: type, prefix: str = "", defaults: object = REQUIRED) -> 
         default = default_of(field) if defaults is REQUIRED else getattr(defaults, field.name)
         is_code = field.metadata.get("code", False)
         if not is_code and values.placeholder(kind):
-            yield Setting(name, kind, default, field.metadata.get("help", docs.get(field.name, "")))
+            help = field.metadata.get("help", docs.get(field.name, ""))
+            yield Setting(name, kind, default, help, field.metadata)
         elif not is_code and isinstance(kind, type) and dataclasses.is_dataclass(kind):
             yield from settings_of(kind, f"{name}.", default)
         elif default is REQUIRED:
@@ -82,7 +80,7 @@ def settings_of(config: type, prefix: str = "", defaults: object = REQUIRED) -> 
 
 
 def build(config: type, chosen: Mapping[str, Any], defaults: Any = REQUIRED) -> Any:
-    """An instance of `config` with the chosen values, by dotted name."""
+    """Make an instance of `config` with the chosen values, which have dotted names."""
     given = {}
     for field in dataclasses.fields(config):
         start = f"{field.name}."
@@ -96,7 +94,7 @@ def build(config: type, chosen: Mapping[str, Any], defaults: Any = REQUIRED) -> 
 
 
 def _docstrings(config: type) -> dict[str, str]:
-    """The string under each field. A subclass that only changes a default keeps the text."""
+    """Read the string under each field. A subclass that only changes a default keeps the text."""
     docs = {}
     for owner in reversed(config.__mro__[:-1]):
         try:

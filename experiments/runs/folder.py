@@ -1,156 +1,29 @@
 """A run's folder: reading its files, and deciding whether a command may go on in it."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
-import importlib.metadata
 import itertools
-import os
-import platform
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import rlcore
+from rlcore._base import sources
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
-from rlcore._persist import archive
-from rlcore._persist import trust as trusted
-from rlcore.experiments.recipes import sources, values
-from rlcore.experiments.runs import signing
+from rlcore.experiments.recipes import values
+from rlcore.experiments.runs.config import CHECKPOINT_FILES, RunConfig
+from rlcore.experiments.runs.config import CONFIG as CONFIG
 from rlcore.experiments.runs.formats import bears_stamp, start_of
 from rlcore.experiments.runs.formats import read_stamped as read_stamped
-from rlcore.experiments.runs.formats import write_stamped as write_stamped
 from rlcore.experiments.runs.metrics import Series, read_metrics
 from rlcore.experiments.runs.mistakes import describe
 
-CONFIG, SUMMARY, METRICS, CURVE = "config.json", "summary.json", "metrics.csv", "curve.png"
+SUMMARY, METRICS, CURVE = "summary.json", "metrics.csv", "curve.png"
 BEST, FINAL, CHECKPOINTS = "best.safetensors", "final.safetensors", "checkpoints"
-SWEEP, LOG, INITIAL = "sweep.json", "log.txt", "initial.safetensors"
-MODELS = "models"
+SWEEP, LOG, INITIAL, MODELS = "sweep.json", "log.txt", "initial.safetensors", "models"
 RESULTS = (METRICS, CURVE, BEST, FINAL)
-_CHECKPOINT_FILES = "run-*.safetensors"
-
-
-@dataclasses.dataclass(frozen=True)
-class RunConfig:
-    """Everything that is needed to build a run again, as config.json holds it."""
-
-    recipe: str
-    settings: dict[str, Any]
-    seed: int = 0
-    threads: int = 1
-    test_episodes: int = 20
-    checkpoint_every: int = 10_000
-    first_budget: float | None = None  # The `steps` that an extended run began with.
-    track: str | None = None
-    track_in: str | None = None  # MLflow's store, if it is local.
-    # The defaults that the run began with, where the recipe has others now.
-    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
-    signature: str | None = dataclasses.field(default=None, compare=False, repr=False)
-    # The settings that are at their defaults, which a stored run that lacks them had too.
-    usual: list[str] = dataclasses.field(default_factory=list, compare=False, repr=False)
-
-    @property
-    def name(self) -> str:
-        return sources.short_name(self.recipe)
-
-    @property
-    def is_offline(self) -> bool:
-        """Whether this is a trial of an offline sweep, whose `recipe` is a config file."""
-        return sources.names_config(self.recipe)
-
-    def differences(self, old: RunConfig) -> list[str]:
-        """List how this run differs from `old`. A larger `steps` is no difference."""
-        was, now = ({**c.settings, "recipe": c.name, "seed": c.seed} for c in (old, self))
-        budgets: list[Any] = [was.get("steps"), now.get("steps")]
-        if all(isinstance(budget, int | float) for budget in budgets):
-            was["steps"] = max(budgets)
-        was = {name: now[name] for name in self.usual} | was
-        if self.track is not None:  # Left out, it stays as it was.
-            was["track"], now["track"] = old.track, self.track
-        was |= {name: now[name] for name in was.keys() & now if _has_moved(was[name], now[name])}
-        was, now = ({name: values.text(value) for name, value in run.items()} for run in (was, now))
-        names = [name for name in was | now if was.get(name) != now.get(name)]
-        return [
-            f"{name} {was.get(name, 'unset')}, not {now.get(name, 'unset')}"
-            for name in (["recipe"] if "recipe" in names else names)
-        ]
-
-    def write(self, folder: Path) -> None:
-        """Write and sign config.json. A config that was read must first pass `trusted_config`."""
-        versions = {"rlcore": rlcore.__version__, "python": platform.python_version()}
-        for package in ("torch", "numpy", "gymnasium"):
-            versions[package] = importlib.metadata.version(package)
-        content = dataclasses.asdict(self) | {"versions": versions}
-        del content["usual"]
-        content["signature"] = signing.signature_of(self.recipe, self.settings)
-        write_stamped(folder / CONFIG, content)
-
-    @classmethod
-    def read(cls, folder: Path) -> RunConfig:
-        path = folder / CONFIG
-        if not path.is_file():
-            inside = next(itertools.chain(*(folder.glob("*/" * n + CONFIG) for n in (1, 2))), None)
-            problem = f"it has no {CONFIG}" if folder.exists() else "it does not exist"
-            hint = f" Name one of the runs in it, such as {inside.parent}." if inside else ""
-            raise UsageError(f"{folder} is not a run folder: {problem}.{hint}")
-        content = read_stamped(path)
-        names = (field.name for field in dataclasses.fields(cls) if field.name != "usual")
-        return cls(**{name: content[name] for name in names})
-
-
-def trusted_config(folder: Path, trust: bool) -> RunConfig:
-    """Read a run's config in order to run the code that it names. `trust` also signs the folder."""
-    config = RunConfig.read(folder)
-    if code := signing.named_code(config.recipe, config.settings):
-        trusted.require_trust(
-            folder,
-            ", ".join(code),
-            trust=trust,
-            content=signing.signed_content(config.recipe, config.settings),
-            signature=config.signature,
-            argument='"--trust" among the arguments',
-        )
-    if trust:
-        with contextlib.suppress(OSError):  # A read-only folder is trusted for this command alone.
-            sign(folder, config)
-    return config
-
-
-def sign(folder: Path, config: RunConfig) -> None:
-    """Sign a folder as that of the run `config`. If it holds another run, it stays untrusted."""
-    stored = read_stamped(folder / CONFIG)
-    signature = signing.signature_of(config.recipe, config.settings)
-    if stored["signature"] != signature:
-        write_stamped(folder / CONFIG, stored | {"signature": signature})
-    sign_checkpoints(folder)
-
-
-def sign_checkpoints(folder: Path) -> None:
-    """Sign the checkpoints in a run's folder, and in an offline trial's models."""
-    for file in folder.rglob(_CHECKPOINT_FILES):
-        with contextlib.suppress(archive.DamagedFileError):  # A resume passes over such a file.
-            archive.sign(file)
-
-
-def require_signed_checkpoints(folder: Path) -> None:
-    """Refuse a folder with a checkpoint that this account would not resume from."""
-    for file in folder.rglob(_CHECKPOINT_FILES):
-        with contextlib.suppress(archive.DamagedFileError):
-            archive.require_signed(file)
-
-
-def _has_moved(was: object, now: object) -> bool:
-    """Whether `now` names the same files as `was`, after they were moved to another folder."""
-    if isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
-        return all(a == b or _has_moved(a, b) for a, b in zip(was, now, strict=True))
-    if not (isinstance(was, str) and isinstance(now, str) and (file := sources.file_of(was))):
-        return False
-    return sources.shown(was) == sources.shown(now) and not os.path.exists(file)
 
 
 class StoredRun:
@@ -181,7 +54,7 @@ class StoredRun:
         return None
 
     def score(self, agent: str) -> float | None:
-        """The score of the "final" or "best" agent, if it has one."""
+        """Return the score of the "final" or "best" agent, if it has one."""
         score: float | None = (self.summary.get(agent) or {}).get("score")
         return score
 
@@ -192,7 +65,7 @@ class StoredRun:
         return [] if is_played else (self.summary.get("estimate") or {}).get("reasons", [])
 
     def agent_file(self, which: str | None) -> Path:
-        """The file of the "best" or "final" agent; with None, of the first that there is."""
+        """Return the file of the "best" or "final" agent. With None, take the first that exists."""
         names = [name for name in (BEST, FINAL) if name.startswith(which or "")]
         for name in names:
             if (self.path / name).exists():
@@ -210,7 +83,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 
 def find_runs(paths: Iterable[PathLike]) -> list[StoredRun]:
-    """The runs in these folders, at any depth."""
+    """Find the runs in these folders, at any depth."""
     return [StoredRun(folder) for folder in _run_folders(paths)]
 
 
@@ -248,7 +121,7 @@ def _run_folders(paths: Iterable[PathLike]) -> Iterator[Path]:
 
 
 def _is_run(folder: Path) -> bool:
-    """Whether this is a run's folder. If its config is lost, its other files still show it."""
+    """Say whether this is a run's folder. If its config is lost, its other files still show it."""
     if bears_stamp(folder / CONFIG) or bears_stamp(folder / SUMMARY):
         return True
     if start_of(folder / CONFIG).rstrip().endswith((b"}", b"]")):
@@ -269,8 +142,18 @@ def fitted_policy(source: Path) -> Path | None:
     return policies[0] if policies else None
 
 
+def starting_file(source: str, out: Path | None) -> Path:
+    """Find the file of `--init-from`. A resumed run has its own copy, as the source may change."""
+    if out is not None and has_checkpoints(out) and (out / INITIAL).exists():
+        return out / INITIAL
+    if not (path := Path(source)).exists():
+        raise UsageError(f"There is no {path} for --init-from.{sources.nearest(path)}")
+    path = fitted_policy(path) or path
+    return path if path.is_file() else StoredRun(path).agent_file(None)
+
+
 def natural_order(name: object) -> list[Any]:
-    """A sort key that puts seed-2 before seed-10."""
+    """Return a sort key that puts seed-2 before seed-10."""
     parts = re.split(r"([0-9]{1,100})", str(name))
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
@@ -329,7 +212,7 @@ def continuing(folder: Path, config: RunConfig) -> RunConfig:
 
 
 def is_done(folder: Path, config: RunConfig) -> bool:
-    """Whether `folder` holds exactly this run, and it has finished."""
+    """Say whether `folder` holds exactly this run, and it has finished."""
     old = earlier_run(folder, config)
     if old is None or old.test_episodes != config.test_episodes:
         return False
@@ -340,5 +223,5 @@ def is_done(folder: Path, config: RunConfig) -> bool:
 
 
 def has_checkpoints(folder: Path) -> bool:
-    """Whether there is anything to resume from."""
-    return any((folder / CHECKPOINTS).glob(_CHECKPOINT_FILES))
+    """Say whether there is anything to resume from."""
+    return any((folder / CHECKPOINTS).glob(CHECKPOINT_FILES))

@@ -26,6 +26,7 @@ class _StoredConfig(BaseModel):
     track: Literal["wandb", "mlflow"] | None
     track_in: str | None
     defaults: _Defaults = {}
+    modules_in: str | None = None
     signature: str | None = None
 
 
@@ -85,7 +86,7 @@ def read_stamped(path: Path) -> dict[str, Any]:
 
 
 def bears_stamp(path: Path) -> bool:
-    """Whether the file is ours, even if it is damaged. Other programs write a config.json too."""
+    """Say whether a file, even a damaged one, is ours. Other programs write a config.json too."""
     return f"rlcore.{path.stem}".encode() in start_of(path)
 
 
@@ -106,12 +107,13 @@ def _checked(path: Path, model: type[BaseModel], content: dict[str, Any]) -> dic
     key = ".".join(str(part) for part in error["loc"][:2] if part not in ("int", "float"))
     if error["type"] == "missing":
         raise UsageError(f'{path}: "{key}" is missing.')
-    wanted = {
-        "int": "be a whole number",
-        "float": "be a number",
-        "model": "be an object",
-        "dict": "be an object",
+    kinds = {
+        "int": "a whole number",
+        "float": "a number",
+        "model": "an object",
+        "dict": "an object",
     }
-    fault = wanted.get(error["type"].partition("_")[0]) or error["msg"].partition("should ")[2]
+    wanted = kinds.get(error["type"].partition("_")[0])
+    fault = f"be {wanted}" if wanted else error["msg"].partition("should ")[2]
     found = f"{error['input']!r:.60}"
     raise UsageError(f'{path}: "{key}" must {fault or "be text"}, but it is {found}.')

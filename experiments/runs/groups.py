@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rlcore.experiments.recipes import sources, values
+from rlcore._base import sources
+from rlcore.experiments.recipes import values
 from rlcore.experiments.recipes.settings import is_added
-from rlcore.experiments.runs.folder import RunConfig, StoredRun
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.folder import StoredRun
 
 
 @dataclasses.dataclass
@@ -24,7 +26,7 @@ class Group:
 
 
 def described(config: RunConfig) -> dict[str, Any]:
-    """The recipe's name and its settings."""
+    """Return the recipe's name and its settings."""
     return {**config.settings, "recipe": config.name}
 
 
@@ -42,7 +44,7 @@ def differing(configs: Sequence[RunConfig]) -> list[str]:
 
 
 def group(runs: Sequence[StoredRun]) -> list[Group]:
-    """The groups, in order of their first run."""
+    """Group the runs. The groups are in order of their first run."""
     by_recipe: dict[str, list[RunConfig]] = {}
     for run in runs:
         by_recipe.setdefault(run.config.name, []).append(run.config)

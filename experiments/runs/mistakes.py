@@ -3,8 +3,8 @@
 import traceback
 from pathlib import Path
 
+from rlcore._base import sources
 from rlcore._base.checks import MistakeError
-from rlcore.experiments.recipes import sources
 
 
 def explain(error: BaseException) -> str | None:
@@ -24,7 +24,7 @@ def explain(error: BaseException) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """One line about any error, for a run's summary."""
+    """Describe any error in one line, for a run's summary."""
     text = explain(error) or f"{type(error).__name__}: {error}"
     return " ".join(text.split("\nSet RLCORE_TRACEBACK")[0].split())
 

@@ -12,15 +12,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlcore._base import checks, files
+from rlcore._base import checks, files, sources
 from rlcore._base.checks import UsageError
 from rlcore._persist import trust as trusted
 from rlcore._persist.migrations import documents
-from rlcore.experiments.recipes import sources
+from rlcore.core.policy import AgentLike, as_policy
+from rlcore.envs import AbstractEnv
+from rlcore.experiments.runs.recipe import prepare
+from rlcore.hooks import Progress
 
 if TYPE_CHECKING:
-    from rlcore.core.policy import AgentLike
-    from rlcore.envs import AbstractEnv
     from rlcore.offline import Config, Dataset, Trainer, Verdict
 
 _FORMAT = "rlcore.fit"
@@ -57,8 +58,8 @@ class Job:
     def config(self) -> Config:
         from rlcore.offline.config import anchored, make_config
 
-        for reference in self.named_code():
-            sources.note_as_users(sources.split(reference)[0])
+        for module in filter(None, map(sources.module_of, self.named_code())):
+            sources.make_importable(module)
         whole = {key: anchored(key, value, self.folder) for key, value in self.overrides.items()}
         return make_config(whole, self.file)
 
@@ -177,24 +178,19 @@ def _gamma(trainer: Trainer, policy: Path) -> float:
 
 
 def users_policy(reference: object) -> AgentLike:
-    """Load the policy `my_file.py:name`. A class or a function of no arguments is called."""
-    from rlcore.core.policy import as_policy
-    from rlcore.offline.config_data import FUNCTION, import_file
+    """Load a user's policy. A class, or a function of no arguments, is called to make it."""
+    from rlcore.offline.config_data import FUNCTION
 
-    made: Any = reference
-    if isinstance(reference, str):
-        if not (found := FUNCTION.fullmatch(reference)):
-            raise UsageError(f'Name a policy of your own as "my_file.py:name", not {reference!r}.')
-        sources.note_as_users(found[1])
-        names = vars(import_file(Path(found[1])))
-        if (made := names.get(found[2])) is None:
-            raise UsageError(f"{found[1]} has no {found[2]!r}.{checks.suggestion(found[2], names)}")
+    # In a config it must be a file, since a signature covers no module that is named there.
+    if isinstance(reference, str) and not FUNCTION.fullmatch(reference):
+        raise UsageError(f'Name a policy of your own as "my_file.py:name", not {reference!r}.')
+    made: Any = sources.find(reference) if isinstance(reference, str) else reference
     if callable(made):
         needed = [p for p in inspect.signature(made).parameters.values() if p.default is p.empty]
         needed = [p for p in needed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         if isinstance(made, type) and needed:
             raise UsageError(
-                f"{reference} needs arguments. Name an instance of it, made in its file."
+                f"{made.__name__} needs arguments. Name an instance of it, made in its file."
             )
         made = made() if isinstance(made, type) or not inspect.signature(made).parameters else made
     return as_policy(made)
@@ -235,7 +231,6 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
         estimates: Whether to run the estimators in `eval.ope` as well as the verdict.
     """
     from rlcore import offline
-    from rlcore.experiments.runs.recipe import prepare
     from rlcore.offline.config_data import model_file
 
     config, signature = job.config(), job.signature()
@@ -310,8 +305,6 @@ def _estimators(trainer: Trainer, gamma: float) -> dict[str, Any]:
 
 def _estimated(estimators: dict[str, Any], summary: dict[str, Any], lines: list[str]) -> list[str]:
     """Run each estimator, store its result in `summary`, and add it to the lines to print."""
-    from rlcore.hooks import Progress
-
     cautions = set()
     for name, estimator in estimators.items():
         print(f"estimating the policy's value by {name}", flush=True)

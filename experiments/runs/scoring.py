@@ -1,5 +1,6 @@
 """Saving, loading and scoring an experiment's agent, the way its own `Evaluate` scores it."""
 
+import copy
 import math
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,18 @@ class Scorer:
         else:
             agent.load(path)
         return agent
+
+    def start_from(self, path: Path) -> None:
+        """Give the agent the file's model. Its settings, schedules and generators stay its own."""
+        policy: Any = getattr(self.learning_agent(), "policy", None)
+        if not hasattr(getattr(policy, "learner", None), "model"):
+            self.load(path)
+            return
+        fresh = copy.deepcopy(policy.state_dict())
+        self.load(path)
+        learned = copy.deepcopy(policy.learner.model.state_dict())
+        policy.load_state_dict(fresh)
+        policy.learner.model.load_state_dict(learned)
 
     def score(self, episodes: int, seed: int, hook: AbstractHook | None = None) -> dict[str, Any]:
         """Play, and return the numbers as summary.json holds them."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore._base.checks import import_extra
-from rlcore.experiments.runs.folder import RunConfig
+from rlcore.experiments.runs.config import RunConfig
 from rlcore.hooks import MLflow, WandB
 
 _SQLITE = "sqlite:///"
@@ -38,7 +38,7 @@ def make_store(config: RunConfig) -> None:
 
 
 def tracker(config: RunConfig, out: Path) -> WandB | MLflow:
-    """The hook for a run that is tracked."""
+    """Make the hook for a run that is tracked."""
     name = f"{config.name}-seed{config.seed}"
     settings = {**config.settings, "recipe": config.name, "seed": config.seed}
     if config.track == "mlflow":
@@ -51,5 +51,5 @@ def tracker(config: RunConfig, out: Path) -> WandB | MLflow:
 
 
 def variables() -> dict[str, str]:
-    """The environment variables that say where and how to track."""
+    """Return the environment variables that say where and how to track."""
     return {name: v for name, v in os.environ.items() if name.startswith(("WANDB_", "MLFLOW_"))}

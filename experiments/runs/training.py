@@ -2,8 +2,11 @@
 
 import contextlib
 import dataclasses
+import signal
+import sys
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,100 +18,116 @@ from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, flatten
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs import AbstractEnv, as_env
-from rlcore.experiment import Experiment
 from rlcore.experiments.runs import folder, mistakes, tracking
-from rlcore.experiments.runs.folder import RunConfig, StoredRun
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.formats import write_stamped
 from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.scoring import Scorer, unseen_seed
-from rlcore.experiments.runs.signals import sigterm_exits
-from rlcore.experiments.runs.starting import start_from, starting_file
 from rlcore.hooks import Checkpoint, CSVLog, Evaluate, TensorBoard
 from rlcore.hooks.checkpoint_folder import Folder
 from rlcore.hooks.evaluate import log_prefix_of
-from rlcore.loop import run
 
 
-@dataclasses.dataclass
 class PreparedRun:
-    """A run that is built and checked, and has written nothing yet."""
-
-    experiment: Experiment
-    config: RunConfig
-    initial: Path | None
-
-
-def prepared(
-    recipe: Recipe, config: RunConfig, out: Path | None, here: Mapping[str, Any] | None = None
-) -> PreparedRun:
-    """Build a new run, or the one in `out`.
+    """A new run, or the one in `out`, that is built and checked but has written nothing yet.
 
     On a Ray worker, `here` holds the settings with the paths that the files have there.
     """
-    config = config if out is None else folder.continuing(out, config)
-    built = dataclasses.replace(config, settings=dict(here or config.settings))
-    source = recipe.init_from(built.settings)
-    initial = starting_file(source, out) if source else None
-    experiment = recipe.build(built)
-    if initial:
-        start_from(initial, experiment)
-    return PreparedRun(experiment, tracking.with_store(config), initial)
 
+    def __init__(
+        self,
+        recipe: Recipe,
+        config: RunConfig,
+        out: Path | None,
+        here: dict[str, Any] | None = None,
+    ) -> None:
+        config = config if out is None else folder.continuing(out, config)
+        built = dataclasses.replace(config, settings=here or config.settings)
+        source = recipe.init_from(built.settings)
+        self._initial = folder.starting_file(source, out) if source else None
+        self.experiment = recipe.build(built)
+        self.scorer, self.config = Scorer(self.experiment), tracking.with_store(config)
+        if self._initial:
+            self.scorer.start_from(self._initial)
 
-def train(
-    ready: PreparedRun,
-    out: Path,
-    watchers: Sequence[AbstractHook] = (),
-    *,
-    trust: bool = False,
-    exact: bool = True,
-) -> dict[str, Any]:
-    """Start or resume the run in `out`; save, score and draw; and return the summary.
+    def train(
+        self,
+        out: Path,
+        watchers: Sequence[AbstractHook] = (),
+        trust: bool = False,
+        exact: bool = True,
+    ) -> dict[str, Any]:
+        """Start or resume the run in `out`. Then save, score and draw it, and return the summary.
 
-    `trust` and `exact` go to the run's `Checkpoint`.
-    """
-    experiment, config = ready.experiment, ready.config
-    folder.earlier_run(out, config)  # Refuse another's folder before leaving a lock file in it.
-    _refuse_linked_logs(out)
-    with as_env(experiment.env), contextlib.closing(Folder(out)), sigterm_exits():
-        for scratch in out.glob(".partial-*"):  # From a kill in the middle of a write.
-            scratch.unlink(missing_ok=True)
-        scorer, seed = Scorer(experiment), config.seed
+        `trust` and `exact` go to the run's `Checkpoint`.
+        """
+        scorer, config = self.scorer, self.config
         record = RunRecord(config, out, scorer.evaluator)
-        if folder.earlier_run(out, config) is None or not folder.has_checkpoints(out):
-            _clear(out)
-            record.begin()
-            if ready.initial:
-                files.copy(ready.initial, out / folder.INITIAL)
-        elif not config.checkpoint_every:
-            raise UsageError(f"{out} has checkpoints. To resume, drop --checkpoint-every 0.")
-        if scorer.can_keep_best():
-            scorer.evaluator.keep_best = out / folder.BEST
-        logs: list[AbstractHook] = [CSVLog(out / folder.METRICS), TensorBoard(out)]
-        if config.track is not None:
-            tracker = tracking.tracker(config, out)
-            logs += [tracker] * (type(tracker) not in map(type, flatten(experiment.hook)))
-        hooks = [*_with_checkpoint(flatten(experiment.hook), config, out), *logs, *watchers, record]
-        for hook in hooks:
-            if isinstance(hook, Checkpoint):
-                hook.trust, hook.exact = hook.trust or trust, hook.exact and exact
-        try:
+        _refuse_linked_logs(out)
+        with as_env(self.experiment.env), working_in(out, config, record.write):
+            for scratch in out.glob(".partial-*"):  # From a kill in the middle of a write.
+                scratch.unlink(missing_ok=True)
+            if folder.earlier_run(out, config) is None or not folder.has_checkpoints(out):
+                _clear(out)
+                record.begin()
+                if self._initial:
+                    files.copy(self._initial, out / folder.INITIAL)
+            elif not config.checkpoint_every:
+                raise UsageError(f"{out} has checkpoints. To resume, drop --checkpoint-every 0.")
+            if scorer.can_keep_best():
+                scorer.evaluator.keep_best = out / folder.BEST
+            hooks = [*self._hooks(out, trust, exact), *watchers, record]
             try:
-                stop, reset = experiment.stop_condition, experiment.reset_condition
-                run(experiment.agent, experiment.env, stop, hooks, reset, seed=seed)
+                dataclasses.replace(self.experiment, hook=hooks).run(seed=config.seed)
             except (KeyboardInterrupt, SystemExit):
                 if record.has_begun:
                     _save(scorer, out)
                 raise
             _save(scorer, out)
             summary = record.write("finished", **_test(scorer, config, out))
-        except (KeyboardInterrupt, SystemExit):
-            record.write("interrupted")
-            raise
-        except Exception as error:
-            record.write("failed", error=mistakes.describe(error))
-            raise
         _draw(out)
         return summary
+
+    def _hooks(self, out: Path, trust: bool, exact: bool) -> list[AbstractHook]:
+        """Add a `Checkpoint` and the logs to the recipe's hooks. Its own `Checkpoint` is kept."""
+        hooks, config = flatten(self.experiment.hook), self.config
+        if own := [hook for hook in hooks if isinstance(hook, Checkpoint)]:
+            own[0].path = out / folder.CHECKPOINTS
+        elif config.checkpoint_every:
+            own = [Checkpoint(out / folder.CHECKPOINTS, config.checkpoint_every)]
+            hooks += own
+        for hook in own:
+            hook.trust, hook.exact = hook.trust or trust, hook.exact and exact
+        hooks += [CSVLog(out / folder.METRICS), TensorBoard(out)]
+        if config.track and type(tracker := tracking.tracker(config, out)) not in map(type, hooks):
+            hooks.append(tracker)
+        return hooks
+
+
+@contextlib.contextmanager
+def working_in(out: Path, config: RunConfig, write: Callable[..., object]) -> Iterator[None]:
+    """Lock a run's folder. If the block is interrupted or fails, `write` gets that status."""
+    folder.earlier_run(out, config)  # Refuse another's folder before leaving a lock file in it.
+    with contextlib.closing(Folder(out)), sigterm_exits():
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            write("interrupted")
+            raise
+        except Exception as error:
+            write("failed", error=mistakes.describe(error))
+            raise
+
+
+@contextlib.contextmanager
+def sigterm_exits() -> Iterator[None]:
+    """Within the block SIGTERM raises `SystemExit(143)`, unless the program handles it itself."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as stack:
+        if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        yield
 
 
 @stored(extra=["seconds"])
@@ -117,9 +136,8 @@ class RunRecord(AbstractHook):
 
     def __init__(self, config: RunConfig, out: Path, evaluator: Evaluate) -> None:
         self.config, self.out, self._evaluator = config, out, evaluator
-        self._names: dict[str, str] = {}
         self.has_begun = False
-        self._progress = {"steps": 0, "episodes": 0}
+        self._facts: dict[str, object] = {"steps": 0, "episodes": 0}
         self._start = time.monotonic()
         self._end: float | None = None
 
@@ -131,15 +149,9 @@ class RunRecord(AbstractHook):
         self.config.write(self.out)
 
     def write(self, status: str, **more: object) -> dict[str, Any]:
-        summary = {
-            "status": status,
-            **self._progress,
-            **self._state_to_save(),
-            **self._names,
-            **more,
-        }
+        summary = {"status": status, **self._facts, **self._state_to_save(), **more}
         if self.has_begun:
-            folder.write_stamped(self.out / folder.SUMMARY, summary)
+            write_stamped(self.out / folder.SUMMARY, summary)
         return summary
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
@@ -147,7 +159,7 @@ class RunRecord(AbstractHook):
 
     def _once_restored(self) -> None:
         if len([hook for hook in current_run().hooks if isinstance(hook, Evaluate)]) > 1:
-            self._names = {"kept_by": log_prefix_of(self._evaluator)}
+            self._facts["kept_by"] = log_prefix_of(self._evaluator)
         self._note_progress()
         self.begin()
 
@@ -156,7 +168,7 @@ class RunRecord(AbstractHook):
         self._end = time.monotonic()
 
     def _note_progress(self) -> None:
-        self._progress = {"steps": current_run().step, "episodes": current_run().episodes}
+        self._facts |= {"steps": current_run().step, "episodes": current_run().episodes}
 
     def _state_to_save(self) -> dict[str, Any]:
         return {"seconds": round((self._end or time.monotonic()) - self._start, 3)}
@@ -182,17 +194,6 @@ def _clear(out: Path) -> None:
         patterns = (*folder.RESULTS, "events.out.tfevents.*", f"{folder.CHECKPOINTS}/run-*")
         for file in [file for pattern in patterns for file in out.glob(pattern)]:
             file.unlink()
-
-
-def _with_checkpoint(hooks: list[AbstractHook], config: RunConfig, out: Path) -> list[AbstractHook]:
-    """A recipe's own `Checkpoint` keeps its settings, but saves in the run's folder."""
-    for hook in hooks:
-        if isinstance(hook, Checkpoint):
-            hook.path = out / folder.CHECKPOINTS
-            return hooks
-    if not config.checkpoint_every:
-        return hooks
-    return [*hooks, Checkpoint(out / folder.CHECKPOINTS, config.checkpoint_every)]
 
 
 def _save(scorer: Scorer, out: Path) -> None:
@@ -223,4 +224,4 @@ def _draw(out: Path) -> None:
     from rlcore._base import figures
     from rlcore.experiments.runs import curves
 
-    figures.save(curves.draw([StoredRun(out)]), out / folder.CURVE)
+    figures.save(curves.draw([folder.StoredRun(out)]), out / folder.CURVE)

@@ -12,22 +12,19 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from rlcore._base import checks, files, limits
+from rlcore._base import checks, files, limits, sources
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist.trust import trusting
-from rlcore.experiments.recipes import RECIPES, sources, values
+from rlcore.experiments.recipes import values
 from rlcore.experiments.recipes.settings import is_added
-from rlcore.experiments.runs import folder, tracking
-from rlcore.experiments.runs.folder import RunConfig
+from rlcore.experiments.runs import folder
+from rlcore.experiments.runs.config import RunConfig, names_config
+from rlcore.experiments.runs.formats import write_stamped
 from rlcore.experiments.runs.recipe import Recipe
-from rlcore.experiments.runs.signals import sigterm_exits
-from rlcore.experiments.runs.starting import starting_file
-from rlcore.experiments.sweeps.display import display
-from rlcore.experiments.sweeps.local_pool import run_locally
 from rlcore.experiments.sweeps.offline import ConfigRecipe
-from rlcore.experiments.sweeps.ray_pool import run_on_ray
-from rlcore.experiments.sweeps.trial import Trial, record_failure
+from rlcore.experiments.sweeps.pool import display, outcome_of, run_trials
+from rlcore.experiments.sweeps.trial import Trial
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,10 +88,9 @@ def sweep(
             'under `if __name__ == "__main__":`.'
         )
     reference = _reference(recipe)
-    found = (ConfigRecipe if sources.names_config(reference) else Recipe)(reference)
+    found = (ConfigRecipe if names_config(reference) else Recipe)(reference)
     home = files.as_path("out", out)
-    if jobs is not None:
-        jobs = checks.count("jobs", jobs)
+    jobs = None if jobs is None else checks.count("jobs", jobs)
     if track not in (None, "wandb", "mlflow"):
         raise UsageError(f'track must be "wandb", "mlflow" or None, got {track!r}.')
     shared = RunConfig(
@@ -106,41 +102,29 @@ def sweep(
         track=track,
         defaults=folder.stored_defaults(home / folder.SWEEP, found.reference),
     )
-    trials = _trials(found, shared, seeds, grid or {})
+    trials = _trials(found, shared, home, seeds, grid or {})
     mine = _shard_of(trials, shard)
-    if not ray:
-        limits.within("jobs", min(jobs or 1, len(mine)), limits.WORKERS)
-    if (home / folder.CONFIG).exists() and (home / folder.METRICS).exists():
-        raise UsageError(f"{home} is one run's folder. Give the sweep another --out.")
-    done = {trial.name: folder.is_done(home / trial.name, trial.config) for trial in trials}
-    result = SweepResult([], [trial.name for trial in mine if done[trial.name]], {})
+    done = {trial.name: folder.is_done(trial.out, trial.config) for trial in trials}
     missing = [trial for trial in mine if not done[trial.name]]
+    failed: dict[str, str] = {}
     with trusting(trust):
-        _check_envs(found, missing, home, elsewhere=bool(ray))
-    listing = {"recipe": found.reference, "defaults": shared.defaults, "trials": list(done)}
-    folder.write_stamped(home / folder.SWEEP, listing)
-    if not missing:
-        return result
-    if ray:
-        endings = run_on_ray(found, missing, home, jobs, None if ray is True else ray)
-    else:
-        tracking.make_store(shared)
-        endings = run_locally(missing, home, jobs)
-    shown = display(len(mine), len(result.skipped), progress)
-    with trusting(trust), sigterm_exits(), shown as ended, contextlib.closing(endings):
-        for trial, error in endings:
-            if error is None:
-                result.finished.append(trial.name)
-                score = (run := folder.StoredRun(home / trial.name)).score("final")
-                outcome = "finished" if score is None else f"score {values.short(score)}"
-                outcome += ", not trusted" * bool(run.doubts)
-            else:
-                result.failed[trial.name] = error
-                record_failure(trial.config, home / trial.name, error)
-            ended(f"{trial.name}: {outcome if error is None else 'failed'}")
-    places = {name: place for place, name in enumerate(done)}
-    result.finished.sort(key=places.__getitem__)
-    return result
+        require_runnable(found, missing, home, min(jobs or 1, len(mine)), ray)
+        write_listing(home, shared, list(done))
+        if missing:
+            shown = display(len(mine), len(mine) - len(missing), progress)
+            with shown as show, run_trials(found, shared, missing, jobs, ray) as endings:
+                for ended in endings:
+                    if ended.error is not None:
+                        failed[ended.trial.name] = ended.error
+                    show(f"{ended.trial.name}: {outcome_of(ended)}")
+    finished = [trial.name for trial in missing if trial.name not in failed]
+    return SweepResult(finished, [trial.name for trial in mine if done[trial.name]], failed)
+
+
+def write_listing(home: Path, shared: RunConfig, trials: list[str]) -> None:
+    """Write sweep.json."""
+    listing = {"recipe": shared.recipe, "defaults": shared.defaults, "trials": trials}
+    write_stamped(home / folder.SWEEP, listing)
 
 
 def _reference(recipe: object) -> str:
@@ -156,13 +140,16 @@ def _reference(recipe: object) -> str:
             ".py file."
         )
     if recipe.__globals__.get("__package__") and recipe.__module__ != "__main__":
-        reference = f"{recipe.__module__}:{recipe.__name__}"
-        return next((name for name in RECIPES if RECIPES[name][0] == reference), reference)
+        return f"{recipe.__module__}:{recipe.__name__}"
     return f"{file}:{recipe.__name__}"
 
 
 def _trials(
-    recipe: Recipe, shared: RunConfig, seeds: Iterable[int], grid: Mapping[str, Iterable[Any]]
+    recipe: Recipe,
+    shared: RunConfig,
+    home: Path,
+    seeds: Iterable[int],
+    grid: Mapping[str, Iterable[Any]],
 ) -> list[Trial]:
     """List the trials seed by seed, so that a sweep stopped early has some of every setting."""
     numbers = _distinct("seeds", seeds, lambda seed: checks.count("A seed", seed, 0), limits.SEEDS)
@@ -176,32 +163,35 @@ def _trials(
     total = len(numbers) * math.prod(map(len, axes.values()))
     limits.within("The number of trials", total, limits.TRIALS)
     points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
-    common = shared.defaults | shared.settings
-    variants = {_folder_name(p): recipe.configure(common | p, shared) for p in points}
-    largest = {name: max(choices, key=_size) for name, choices in axes.items()}
-    recipe.require_within_limits(recipe.complete(common | largest))
+    variants = {_folder_name(point): recipe.configure(point, shared) for point in points}
     return [
-        Trial(f"{name}/seed-{seed}", dataclasses.replace(config, seed=seed))
+        Trial(dataclasses.replace(config, seed=seed), home / name / f"seed-{seed}")
         for seed in numbers
         for name, config in variants.items()
     ]
 
 
-def _check_envs(recipe: Recipe, trials: list[Trial], home: Path, elsewhere: bool) -> None:
-    """Find mistyped keywords and missing files now, and not in each trial."""
-    tried = set()
-    for trial in trials:
+def require_runnable(
+    recipe: Recipe, trials: list[Trial], home: Path, jobs: int, ray: bool | str
+) -> None:
+    """Find mistyped keywords, missing files and sizes past the limits now, not in each trial."""
+    if not ray:
+        limits.within("jobs", jobs, limits.WORKERS)
+    if (home / folder.CONFIG).exists() and (home / folder.METRICS).exists():
+        raise UsageError(f"{home} is one run's folder. Give the sweep another --out.")
+    largest: dict[str, RunConfig] = {}  # For each choice of env.
+    for trial in sorted(trials, key=lambda trial: _size(list(trial.config.settings.values()))):
         chosen = trial.config.settings
+        env = {name: chosen[name] for name in chosen if name == "env" or is_added(name)}
+        largest[repr(env)] = trial.config
         if source := recipe.init_from(chosen):
-            starting_file(source, home / trial.name)
-        env = repr([item for item in chosen.items() if item[0] == "env" or is_added(item[0])])
-        if env not in tried:
-            tried.add(env)
-            # A cluster's workers may have packages that this machine lacks.
-            with contextlib.suppress(*[ImportError] * elsewhere):
-                recipe.try_env(chosen)
-                if track := trial.config.track:
-                    checks.import_extra(track, track)
+            folder.starting_file(source, trial.out)
+    for config in largest.values():
+        # A cluster's workers may have packages that this machine lacks.
+        with contextlib.suppress(*[ImportError] * bool(ray)):
+            recipe.try_out(config.settings)
+            if config.track:
+                checks.import_extra(config.track, config.track)
 
 
 def _distinct(name: str, items: object, read: Callable[[object], object], most: int) -> list[Any]:

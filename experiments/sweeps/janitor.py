@@ -12,7 +12,7 @@ if __name__ == "__main__":
     if hasattr(os, "fork") and os.fork():  # Ray kills a worker's own children with it.
         os._exit(0)
     sys.stdin.read()
-    scratch, lock = map(Path, sys.argv[1:])
+    lock = Path(sys.argv[1], ".lock")
     # The trial outlives its worker by a moment, and writes until it lets go of its folder.
     with FileLock(lock) if lock.exists() else contextlib.nullcontext():
-        shutil.rmtree(scratch, ignore_errors=True)
+        shutil.rmtree(lock.parents[1], ignore_errors=True)

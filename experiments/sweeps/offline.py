@@ -1,25 +1,22 @@
-"""Sweeping an offline config: its keys are the settings, and each trial is one `fit`."""
+"""Sweeps an offline config: its keys are the settings, and each trial is one `fit`."""
 
-from __future__ import annotations
-
-import contextlib
 import dataclasses
 import json
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlcore._base import files
+from rlcore._base import files, sources
 from rlcore._base.checks import UsageError
-from rlcore.experiments.recipes import sources
 from rlcore.experiments.recipes.settings import REQUIRED, Setting
-from rlcore.experiments.runs import folder, mistakes, offline_job
-from rlcore.experiments.runs.folder import RunConfig
+from rlcore.experiments.runs import folder, offline_job
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.formats import write_stamped
 from rlcore.experiments.runs.offline_job import Job
 from rlcore.experiments.runs.recipe import Recipe
-from rlcore.experiments.runs.signals import sigterm_exits
+from rlcore.experiments.runs.training import working_in
 
 _CHECKSUM = "config checksum"
 _SET_BY_THE_SWEEP = {"train.seed": "--seeds", "train.model_dir": "--out"}
@@ -49,12 +46,11 @@ class ConfigRecipe(Recipe):
         sources.require_file(path := Path(reference).expanduser())
         self.reference, self.name = str(path.resolve()), path.name
         self.settings, self.added, self._names_env = {}, {}, False
-        self._tried: set[str] = set()
 
     def setting(self, name: str) -> Setting:
         if (key := name.replace("-", "_")) in _SET_BY_THE_SWEEP:
             raise UsageError(f"A sweep sets {key} for each trial. Use {_SET_BY_THE_SWEEP[key]}.")
-        return _ConfigKey(key, object, REQUIRED, "")
+        return _ConfigKey(key, object, REQUIRED)
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {key.name: key.read(given[name]) for name in given for key in [self.setting(name)]}
@@ -62,7 +58,7 @@ class ConfigRecipe(Recipe):
     def configure(self, given: Mapping[str, Any], options: RunConfig) -> RunConfig:
         if options.track is not None:
             raise UsageError("An offline sweep has no tracker. Leave track out.")
-        chosen = self.complete(given)
+        chosen = self.complete(options.settings | dict(given))
         config = _job(self.reference, chosen).config()
         if config.eval.gamma is None:  # One for all trials, whatever each agent learns with.
             shared = _job(self.reference, self.complete(options.settings)).config()
@@ -71,15 +67,9 @@ class ConfigRecipe(Recipe):
         # With a checksum among the settings, an edited config does not count as finished.
         content = repr(_job(self.reference, {}).raw())
         chosen[_CHECKSUM] = f"#{zlib.crc32(content.encode()):08x}"
-        return dataclasses.replace(options, recipe=self.reference, settings=chosen)
+        return dataclasses.replace(options, settings=chosen)
 
-    def require_within_limits(self, given: Mapping[str, Any]) -> None:
-        """`configure` has checked each trial's settings."""
-
-    def with_paths(self, chosen: Mapping[str, Any], move: Callable[[Path], Path]) -> dict[str, Any]:
-        return dict(chosen)
-
-    def try_env(self, chosen: Mapping[str, Any]) -> None:
+    def try_out(self, chosen: Mapping[str, Any]) -> None:
         """Load the log once, so that a wrong column is not found anew by each trial."""
         from rlcore.offline import Data
 
@@ -88,28 +78,19 @@ class ConfigRecipe(Recipe):
 
 def train(config: RunConfig, out: Path) -> None:
     """Start or resume one trial in a run folder. Its models go into the subfolder `models`."""
-    from rlcore.hooks.checkpoint_folder import Folder
-
     job, start = _trial_job(config, out), time.monotonic()
-    folder.earlier_run(out, config)
 
     def write(status: str, **facts: object) -> None:
+        if status == "failed" and not any((out / folder.MODELS).rglob("*.safetensors")):
+            facts["steps"] = 0
         seconds = round(time.monotonic() - start, 1)
-        folder.write_stamped(out / folder.SUMMARY, {"status": status, "seconds": seconds, **facts})
+        write_stamped(out / folder.SUMMARY, {"status": status, "seconds": seconds, **facts})
 
-    with contextlib.closing(Folder(out)), sigterm_exits():
+    with working_in(out, config, write):
         config.write(out)
-        try:
-            if (summary := offline_job.perform(job, config.threads, estimates=False)) is None:
-                raise UsageError('A sweep compares policies. Put "agent" in the train_schedule.')
-            write("finished", **_results(job, summary, out))
-        except (KeyboardInterrupt, SystemExit):
-            write("interrupted")
-            raise
-        except Exception as error:
-            has_begun = any((out / folder.MODELS).rglob("*.safetensors"))
-            write("failed", steps=None if has_begun else 0, error=mistakes.describe(error))
-            raise
+        if (summary := offline_job.perform(job, config.threads, estimates=False)) is None:
+            raise UsageError('A sweep compares policies. Put "agent" in the train_schedule.')
+        write("finished", **_results(job, summary, out))
 
 
 def sign_summaries(config: RunConfig, out: Path) -> None:

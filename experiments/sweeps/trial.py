@@ -2,16 +2,20 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 
 from rlcore.experiments.runs import folder
-from rlcore.experiments.runs.folder import RunConfig
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.formats import write_stamped
+from rlcore.hooks.checkpoint_folder import Folder
 
 RETRIES = 2
 """How often a trial that was killed is started again."""
@@ -22,42 +26,84 @@ ERROR = "The trial failed: "
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """A run of a sweep. `name` is its folder within the sweep's."""
+    """A run of a sweep, and its folder."""
 
-    name: str
     config: RunConfig
+    out: Path
+
+    @property
+    def name(self) -> str:
+        """Its folder within the sweep's."""
+        return f"{self.out.parent.name}/{self.out.name}"
 
 
-class TrialProcess:
-    """Runs a trial in `out`. It checkpoints and ends when told to, or when its parent dies.
+class Running:
+    """A trial that has been started. If it has failed, `error` says why."""
 
-    On a Ray worker, `here` is the config with the paths that the files have there.
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.retries = trial, RETRIES
+        self.error: str | None = None
+
+    def has_ended(self) -> bool:
+        """Say whether it is over. One that was killed is started again, and is not."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """Ask it to end."""
+
+    def wait(self) -> None:
+        """Wait until it has ended, after `stop`."""
+
+
+def as_they_end(started: Iterator[Running], jobs: int) -> Generator[Running, None, None]:
+    """Keep `jobs` trials running, and yield each as it ends. Closing this stops the others."""
+    running: list[Running] = []
+    try:
+        while True:
+            running.extend(itertools.islice(started, jobs - len(running)))
+            if not running:
+                return
+            time.sleep(0.05)
+            for each in filter(lambda each: each.has_ended(), running.copy()):
+                running.remove(each)
+                if each.error is not None:
+                    _record_failure(each.trial, each.error)
+                yield each
+    finally:
+        for each in running:
+            each.stop()
+        for each in running:
+            each.wait()
+
+
+class TrialProcess(Running):
+    """Runs a trial in a new process, which checkpoints and ends if it is stopped or orphaned.
+
+    On a Ray worker, `sent_to` is the folder with the files that the sweep has sent.
     """
 
     def __init__(
         self,
-        config: RunConfig,
-        out: Path,
-        here: RunConfig | None = None,
-        cwd: Path | None = None,
+        trial: Trial,
+        sent_to: Path | None = None,
+        cwd: str | None = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self.config, self.out, self._cwd = config, out.absolute(), cwd
-        job = {"config": vars(config), "out": str(self.out), "here": here and vars(here)}
-        self._command = [sys.executable, "-Pum", f"{__package__}.worker", json.dumps(job)]
-        self._env = {**os.environ, **dict.fromkeys(_THREAD_LIMITS, str(config.threads))}
+        super().__init__(trial)
+        self._cwd, self._log = cwd, trial.out / folder.LOG
+        job = {"config": vars(trial.config), "out": trial.out.absolute(), "sent_to": sent_to}
+        self._arguments = "-Pum", f"{__package__}.worker", json.dumps(job, default=str)
+        self._env = {**os.environ, **dict.fromkeys(_THREAD_LIMITS, str(trial.config.threads))}
         self._env |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **(env or {})}
-        self._retries = RETRIES
-        self.error: str | None = None
         self._start()
 
     def _start(self) -> None:
-        self.out.mkdir(parents=True, exist_ok=True)
-        with (self.out / folder.LOG).open("ab") as log:
+        self.trial.out.mkdir(parents=True, exist_ok=True)
+        with self._log.open("ab") as log:
             self._log_start = log.tell()
             # In its own session, so that Ctrl-C reaches it once, through `stop`.
             self._process = subprocess.Popen(
-                self._command,
+                [sys.executable, *self._arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -67,43 +113,39 @@ class TrialProcess:
             )
 
     def has_ended(self) -> bool:
-        """Whether it is over; `error` then says what went wrong, if anything."""
         if (status := self._process.poll()) is None:
             return False
         self.stop()
         if status in (130, 143) or status < 0:
-            if self._retries:
-                self._retries -= 1
+            if self.retries:
+                self.retries -= 1
                 self._start()
                 return False
             cause = signal.strsignal(-status if status < 0 else status - 128)
             self.error = f"Its process was ended {RETRIES + 1} times ({cause})."
             if status == -9:
                 self.error += " The system does that when memory runs out; try fewer --jobs."
-        elif status or not folder.is_done(self.out, self.config):
-            log = (self.out / folder.LOG).read_bytes()[self._log_start :].decode(errors="replace")
+        elif status or not folder.is_done(self.trial.out, self.trial.config):
+            log = self._log.read_bytes()[self._log_start :].decode(errors="replace")
             _, found, message = log.rpartition(ERROR)
             exited = f"Its process exited with status {status} before it had finished."
             self.error = message.splitlines()[0] if found else exited
         return True
 
     def stop(self) -> None:
-        """Ask it to checkpoint and end."""
         assert self._process.stdin is not None
         self._process.stdin.close()
 
     def wait(self) -> None:
-        """Wait for the process to end. An interruption of the wait kills it."""
         try:
             self._process.wait()
         finally:
-            self._process.kill()
+            self._process.kill()  # If the wait is interrupted.
 
 
-def record_failure(config: RunConfig, out: Path, error: str) -> None:
+def _record_failure(trial: Trial, error: str) -> None:
     """Mark a trial as failed if it could not do so itself: it never started, or was killed."""
-    from rlcore.hooks.checkpoint_folder import Folder
-
+    config, out = trial.config, trial.out
     # If the folder is locked or can't be written, only the sweep's result lists the failure.
     with contextlib.suppress(OSError, ValueError), contextlib.closing(Folder(out)):
         if folder.earlier_run(out, config) is None and not folder.has_checkpoints(out):
@@ -115,4 +157,4 @@ def record_failure(config: RunConfig, out: Path, error: str) -> None:
             # The summary has the step count of the trial's start. A 0 would mark the folder as
             # having nothing to resume.
             summary |= {"status": "failed", "steps": summary.get("steps") or None}
-        folder.write_stamped(out / folder.SUMMARY, summary | {"error": error})
+        write_stamped(out / folder.SUMMARY, summary | {"error": error})

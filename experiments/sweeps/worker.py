@@ -8,8 +8,14 @@ import threading
 import traceback
 from pathlib import Path
 
+from rlcore._base import sources
+from rlcore._persist import archive
 from rlcore.experiments.runs import mistakes
-from rlcore.experiments.runs.folder import RunConfig, sign_checkpoints
+from rlcore.experiments.runs.config import RunConfig, for_each_checkpoint
+from rlcore.experiments.runs.recipe import Recipe
+from rlcore.experiments.runs.training import PreparedRun
+from rlcore.experiments.sweeps import offline
+from rlcore.experiments.sweeps.shipping import sent_name
 from rlcore.experiments.sweeps.trial import ERROR
 
 
@@ -24,29 +30,25 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _main(job: str) -> int:
-    _end_with_parent()
-    from rlcore.experiments.runs.recipe import Recipe
-    from rlcore.experiments.runs.training import prepared, train
-    from rlcore.experiments.sweeps import offline
+def _train(config: RunConfig, out: Path, sent_to: str | None) -> None:
+    def here(path: Path) -> Path:
+        return sent_to / sent_name(path) if sent_to else path
 
-    parts = json.loads(job)
-    out = Path(parts["out"])
-    try:
-        config = here = RunConfig(**parts["config"])
-        if parts["here"] is not None:
-            here = RunConfig(**parts["here"])
-            sign_checkpoints(out)  # The sweep has checked them, but with a key that it keeps.
-        if config.is_offline:
-            offline.train(config, out)
-        else:
-            train(prepared(Recipe(here.recipe), config, out, here.settings), out)
-    except Exception as error:
-        traceback.print_exc()
-        print(ERROR + mistakes.describe(error), file=sys.stderr)
-        return 1
-    return 0
+    if sent_to:
+        for_each_checkpoint(out, archive.sign)  # The sweep has checked them, with its own key.
+    if config.is_offline:
+        return offline.train(config, out)
+    if config.modules_in:
+        sources.add_to_path(here(Path(config.modules_in)), first=bool(sent_to))
+    recipe = Recipe(sources.relocated(config.recipe, here))
+    PreparedRun(recipe, config, out, recipe.with_paths(config.settings, here)).train(out)
 
 
 if __name__ == "__main__":
-    sys.exit(_main(sys.argv[1]))
+    _end_with_parent()
+    job = json.loads(sys.argv[1])
+    try:
+        _train(RunConfig(**job["config"]), Path(job["out"]), job["sent_to"])
+    except Exception as error:
+        traceback.print_exc()
+        sys.exit(ERROR + mistakes.describe(error))

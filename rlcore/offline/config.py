@@ -13,13 +13,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlcore._base import checks, files, limits
+from rlcore._base import checks, files, limits, sources
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._base.files import PathLike
 from rlcore.data.framing import checked_history
 from rlcore.offline import config_schema as schema
 from rlcore.offline.algorithms import BC, BaseAgent, BehaviourQ, agent_class, agent_names
-from rlcore.offline.config_data import FUNCTION, import_file, setting_names, settings_of
+from rlcore.offline.config_data import FUNCTION, setting_names, settings_of
 from rlcore.offline.config_schema import CONFIG_VERSION, AlgorithmConfig, Config, ModelConfig
 from rlcore.offline.dynamics import Dynamics
 from rlcore.offline.evaluators import FQE, ModelBasedOPE
@@ -56,7 +56,7 @@ def make_config(overrides: Mapping[str, Any] | None = None, path: PathLike | Non
     if isinstance(version := raw.get("version", 0), int) and version > CONFIG_VERSION:
         raise UsageError(f"This config has version {version}, which needs a later rlcore.")
     for file in schema.build(Config, {"imports": raw.get("imports", [])}, "", []).imports:
-        import_file(file)
+        sources.run_file(file)
 
     names, model = agent_names(), raw.setdefault("model", {})
     everywhere = list(schema.dotted_keys(Config))

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from rlcore._base import checks, limits
+from rlcore._base import checks, limits, sources
 from rlcore._base.checks import UsageError
 from rlcore.data.dataset import Dataset
 from rlcore.envs import make
@@ -73,29 +70,10 @@ def model_file(config: Config, name: str) -> Path:
     return config.train.model_dir / f"{name}.safetensors"
 
 
-def import_file(path: Path) -> ModuleType:
-    """Run a user's file as the module that `import` would make of it, so saved agents find it."""
-    if not path.is_file():
-        raise table.no_such_file(path)
-    name, path = path.stem, path.resolve()
-    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
-        name = f"_rlcore_{name}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None:
-        raise UsageError(f"{path} is not a Python file. Its name must end in .py.")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # As in a script, it can import its neighbours.
-    try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    finally:
-        sys.path.remove(str(path.parent))
-    return module
-
-
 def _column_or_function(value: object) -> object:
     if not (isinstance(value, str) and (found := FUNCTION.fullmatch(value))):
         return value
-    names = vars(import_file(Path(found[1])))
+    names = vars(sources.run_file(Path(found[1])))
     if not callable(function := names.get(found[2])):
         hint = checks.suggestion(found[2], [name for name in names if callable(names[name])])
         raise UsageError(f"{found[1]} has no function or class {found[2]!r}.{hint}")

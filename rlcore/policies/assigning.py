@@ -8,26 +8,11 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rlcore._base.checks import UsageError, UsageTypeError, name_of, suggestion
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore._base.other_names import OUR_NAMES, hint_for
 from rlcore._persist.names import is_ours
 from rlcore.data.schedules import SCHEDULES, is_over
 from rlcore.policies.settings import Settings, differences, names_of
-
-_INSTEAD = {
-    "exploration_fraction": "exploration_steps, a number of steps",
-    "policy_kwargs": "hidden, activation or network",
-    "net_arch": "hidden",
-    "tensorboard_log": "the TensorBoard hook",
-    "verbose": "the Progress hook",
-    "lr": "learning_rate",
-    "lr_schedule": "learning_rate",
-    "discount": "gamma",
-    "explorer": "agent.policy.explorer = ...",
-    "sampler": "agent.trajectory.sampler = ...",
-    **dict.fromkeys(["storage", "replay_buffer_class"], "agent.trajectory.buffer = ..."),
-    **dict.fromkeys(["epsilon", "exploration_rate"], "exploration_initial_eps and _final_eps"),
-}
-"""Other libraries' names for settings, and what to use here."""
 
 # These are settings of some algorithms, so on the others they are surely meant as settings too.
 _COMMON = {"ent_coef", "entropy_coef", "vf_coef", "clip_range", "n_epochs", "gae_lambda", "tau"}
@@ -94,7 +79,7 @@ class HasSettings:
     def _refuse_misspelling(self, name: str) -> None:
         """Refuse a name that is nearly a setting's, or is that of another library's setting."""
         known = self._setting_names()
-        is_foreign = name in _COMMON or (name in _INSTEAD and name != "verbose")
+        is_foreign = name in _COMMON or (name in OUR_NAMES and name != "verbose")
         is_anagram = any(sorted(other) == sorted(name) for other in known)
         is_near = bool(difflib.get_close_matches(name.lower(), known, cutoff=0.82))
         if known and (is_foreign or is_anagram or is_near):
@@ -119,7 +104,7 @@ class HasSettings:
 
 def unknown_setting(owner: str, name: str, known: Collection[str]) -> UsageTypeError:
     """The error for a name that is no setting of `owner`."""
-    hint = f" Use {_INSTEAD[name]}." if name in _INSTEAD else suggestion(name, known)
+    hint = hint_for(name, known, in_python=True)
     return UsageTypeError(f"{owner} has no setting {name!r}.{hint}")
 
 

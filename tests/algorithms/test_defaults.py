@@ -5,7 +5,7 @@ import pytest
 from rlcore import StopAfterNSteps, fit, run
 from rlcore._persist import archive
 from rlcore.algorithms import DQN, DQNSettings, Rainbow
-from rlcore.experiments.recipes.dqn import DQNConfig
+from rlcore.experiments.runs.recipe import Recipe
 from rlcore.hooks import Checkpoint
 from tests.algorithms.entries import same_state, weights
 from tests.probes import Wander
@@ -79,5 +79,5 @@ def test_fit_takes_an_assigned_n_steps_as_given():
 
 
 def test_the_general_recipe_has_the_defaults_of_dqn():
-    config = vars(DQNConfig())
+    config = vars(Recipe("dqn").config({}, None))
     assert {name: config[name] for name in vars(DQNSettings())} == vars(DQNSettings())

@@ -194,3 +194,21 @@ def test_a_recording_of_make_atari_names_an_env_that_can_be_made(tmp_path):
     again = MinariDataLoader(path).make_env()
     assert again.state_space() == env.state_space()
     assert run(RandomPolicy(), again, hook=StepsPerEpisode()).steps == [5]
+
+
+@pytest.mark.parametrize(
+    ("id", "module", "extra"),
+    [
+        ("Hopper-v5", "imageio", "mujoco"),
+        ("Hopper-v5", "mujoco", "mujoco"),
+        ("LunarLander-v3", "Box2D", "box2d"),
+        ("MiniGrid-Unheard-v0", "minigrid", "minigrid"),
+        ("ALE/Unheard-v5", "ale_py", "atari"),
+    ],
+)
+def test_any_missing_part_of_an_extra_names_that_extra(id, module, extra, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(f"gymnasium.envs.{extra}")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(MissingExtraError, match=f'"{extra}" extra'):
+        make(id)

@@ -1,3 +1,4 @@
+import contextlib
 import sys
 
 import pytest
@@ -45,9 +46,10 @@ def handed_out(monkeypatch):
     """The names of the trials that sweeps hand to the pool, which runs none."""
     names = []
 
-    def note(trials, out, jobs):
+    @contextlib.contextmanager
+    def note(recipe, shared, trials, jobs, ray):
         names.extend(trial.name for trial in trials)
-        yield from ()
+        yield ()
 
-    monkeypatch.setattr("rlcore.experiments.sweeps.run_locally", note)
+    monkeypatch.setattr("rlcore.experiments.sweeps.run_trials", note)
     return names

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,18 @@ def test_help_and_list_import_no_torch():
     assert all(name in out for name in [*RECIPES, *COMMANDS])
 
 
+def test_the_list_groups_the_recipes(cli):
+    groups = {block.split("\n")[0]: block.split() for block in cli("list").split("\n\n")}
+    assert "dqn" in groups["For any env"] and "mappo-spread" in groups["Several players"]
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "sweep job.json5"])
+def test_every_argument_is_explained_in_sentences(cli, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "500")
+    entries = re.findall(r"^  (\S.*(?:\n {3,}.*)?)", cli(*command.split(), "--help"), re.MULTILINE)
+    assert entries and [entry for entry in entries if not re.search(r"  [A-Z].*\.$", entry)] == []
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_setting_of_a_built_in_recipe_is_explained(cli, name):
     from rlcore.experiments.runs.recipe import Recipe
@@ -39,11 +52,17 @@ def test_every_setting_of_a_built_in_recipe_is_explained(cli, name):
         ("run", "Name the recipe first"),
         ("run dqn-cartpol", "Did you mean 'dqn-cartpole'"),
         ("run dqn --lerning-rate 1", "Did you mean '--learning-rate'"),
+        ("run dqn --lr 1", "Use --learning-rate."),
+        ("run ppo --total-timesteps 1", "Use --steps."),
+        ("run ppo --num_envs=4", "Use --lanes."),
+        ("sweep ppo --out s --env-id Taxi-v4", "Use --env."),
+        ("sweep ppo --out s --grid lr=1,2", "Use learning_rate."),
+        ("sweep ppo", "--out DIR"),
         ("run dqn --steps many", "--steps takes a whole number; got 'many'"),
         ("run dqn --steps 1.5", "--steps takes a whole number"),
         ("run dqn --steps 0", "at least 1"),
         ("run dqn --steps", "expected one argument"),
-        ("run dqn --seed -1", "at least 0, got '-1'"),
+        ("run dqn --seed -1", "at least 0; got '-1'"),
         ("run dqn --gamma -1e3", "gamma must be between"),
         ("run dqn --learning-rate linear:1:0", "linear:1e-3:0:100000"),
         ("run dqn --activation gelu", "one of relu, tanh"),
@@ -107,7 +126,7 @@ def test_the_traceback_can_be_asked_for(cli, monkeypatch):
 
 
 def test_a_fault_of_ours_keeps_its_traceback(cli, monkeypatch):
-    monkeypatch.setattr("rlcore.experiments.cli.commands.list.RECIPES", None)
+    monkeypatch.setattr("rlcore.experiments.cli.listing.RECIPES", None)
     with pytest.raises(TypeError):
         main(["list"])
 

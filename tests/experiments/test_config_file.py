@@ -75,6 +75,8 @@ def test_a_sweep_takes_its_seeds_and_grid_from_it(cli, handed_out):
     ("text", "message"),
     [
         ("gama = 1", "There is no key 'gama'. Did you mean 'gamma'"),
+        ("lr = 1", "Use learning_rate."),
+        ("trust = true", "There is no key 'trust'"),
         ("sede = 1", "Did you mean 'seed'"),
         ("[env_kwarg]\na = 1", "'env_kwargs'"),
         ("[grid]\ngamma = [1]", "There is no key"),

@@ -13,7 +13,7 @@ import pytest
 from rlcore._base.checks import UsageError
 from rlcore.experiments import load_runs
 from rlcore.experiments.reports.comparison import Comparison
-from rlcore.experiments.runs.folder import write_stamped
+from rlcore.experiments.runs.formats import write_stamped
 from tests.experiments.test_report import STORED, stored
 
 DAMAGE = {

@@ -148,11 +148,12 @@ def test_a_mistake_is_named_before_anything_is_written(cli, command, flags, mess
 
 OWN_SETTINGS = """
 from dataclasses import dataclass
-from rlcore.algorithms import QLearning
-from rlcore.experiments.recipes.tabular import CliffWalking
+from rlcore.algorithms import QLearning, TabularSettings
+from rlcore.experiments.recipes.any_env import AnyEnv
 
 @dataclass(frozen=True, kw_only=True)
-class Config(CliffWalking):
+class Config(TabularSettings, AnyEnv):
+    env: str = "FrozenLake-v1"
     wrapper: str = "x"
     env_kwargs: str = "x"
     config: str = "x"
@@ -162,9 +163,6 @@ class Config(CliffWalking):
 def recipe(config: Config):
     print(config.wrapper, config.env_kwargs, config.config, config.init_from, config.track)
     return config.train(QLearning)
-
-def unreached(config: CliffWalking):
-    return CliffWalking(steps=5).train(QLearning)
 """
 
 
@@ -173,7 +171,7 @@ def test_a_recipes_own_setting_wins_and_a_flag_with_no_effect_is_refused(cli):
     flags = "--wrapper a.py:b --env-kwargs c --config d --init-from e --track --steps 5 --out a"
     assert "a.py:b c d e True" in cli("run", "own.py:recipe", *flags.split(), "--test-episodes", 0)
     assert "a.py:b c d e True" in cli("resume", "a", "--steps", 9)
-    for recipe in ("own.py:unreached", LEARN, "selfplay-tictactoe"):
+    for recipe in (LEARN, "selfplay-tictactoe"):
         assert "makes its own env" in cli.refusal(
             "run", recipe, "--wrapper", "code/mine.py:Doubled"
         )

@@ -6,7 +6,8 @@ import pytest
 from rlcore._base.checks import UsageError
 from rlcore.experiments import load_runs
 from rlcore.experiments.runs import curves
-from rlcore.experiments.runs.folder import RunConfig, find_runs
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.folder import find_runs
 from rlcore.experiments.runs.metrics import Series, read_metrics
 from tests.experiments.helpers import OWN, read
 from tests.experiments.own_recipes import NAMES

@@ -6,9 +6,8 @@ from unittest import mock
 import pytest
 
 from rlcore._base.checks import UsageError
-from rlcore.experiments.runs.folder import RunConfig
-from rlcore.experiments.sweeps import ray_pool
-from rlcore.experiments.sweeps.trial import Trial
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.sweeps import on_ray
 from tests.experiments import ray_cluster
 from tests.experiments.helpers import (
     ENVS,
@@ -25,11 +24,11 @@ from tests.experiments.helpers import (
 pytestmark = pytest.mark.usefixtures("no_curves")
 PLACED = """
 import dataclasses, os
-from rlcore.algorithms import QLearning
-from rlcore.experiments.recipes.tabular import CliffWalking
+from rlcore.algorithms import QLearning, TabularSettings
+from rlcore.experiments.recipes.any_env import AnyEnv
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(CliffWalking):
+class Config(TabularSettings, AnyEnv):
     device: str = "cpu"
 
 def recipe(config: Config):
@@ -65,7 +64,7 @@ def test_ray_gives_the_same_results_retries_a_killed_worker_and_hands_out_gpus(c
         "--env-kwargs",
         "length=4",
         "--wrapper",
-        "envs/mine.py:Doubled",
+        "envs.mine:Doubled",
     ]
     cli("run", *TABULAR, *own, "--out", "first")
     own += ["--init-from", "first", "--track", "wandb", "--steps", 1, "--test-episodes", 1]
@@ -101,7 +100,7 @@ def test_ray_gives_the_same_results_retries_a_killed_worker_and_hands_out_gpus(c
     assert "Resuming" in cli("resume", "p/default/seed-0", "--steps", 99)
     log = Path("gpu/default/seed-0/log.txt").read_text()
     assert list(Path("gpu/default/seed-0").glob("wandb/offline*/*.wandb"))
-    assert "GPUs: 0" in log and log.count(f"from {scratch}") == 2
+    assert "GPUs: 0" in log and log.count(f"from {scratch}") == 3  # Recipe, env and wrapper.
     assert read("gpu/default/seed-0/summary.json")["final"]["score"] == 8
     assert read("gpu/default/seed-0/config.json")["settings"]["init_from"] == str(
         Path("first").resolve()
@@ -133,10 +132,11 @@ def test_a_trial_killed_for_memory_fails_with_the_cause(cli):
     [
         (RunConfig("dqn", {"device": "cuda"}), "cluster has none"),
         (RunConfig("dqn", {"agent.device": "cuda:1"}), 'write "cuda"'),
-        (RunConfig("dqn", {}, threads=3), "Lower --threads"),
     ],
 )
 def test_what_no_node_has_is_not_waited_for(config, message):
     nodes = [{"CPU": 2.0}]
     with pytest.raises(UsageError, match=message):
-        ray_pool._require_room(nodes, [Trial("a", config)], is_ours=True)
+        on_ray._gpus(nodes, config)
+    with pytest.raises(UsageError, match="Lower --threads"):
+        on_ray._require_cores(nodes, 3, can_grow=False)

@@ -16,8 +16,9 @@ from rlcore import RandomPolicy, StopAfterNSteps, load, run
 from rlcore._base.checks import UsageError
 from rlcore._persist.trust import UntrustedError
 from rlcore.experiments import load_runs
-from rlcore.experiments.sweeps import offline, ray_pool
+from rlcore.experiments.sweeps import offline, on_ray
 from rlcore.experiments.sweeps.shipping import pack
+from rlcore.experiments.sweeps.trial import Running
 from rlcore.hooks import RecordDataset
 from rlcore.offline import AppDataLoader, D4rlDataLoader, MinariDataLoader, write_sample_log
 from tests.experiments.helpers import OWN, TABULAR, contents, read
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("no_curves")
 THEIRS = """
 import pathlib
 import gymnasium
-from rlcore.experiments.recipes.tabular import qlearning_cliffwalking as recipe
+from rlcore.experiments.recipes.any_env import q_learning as recipe
 
 pathlib.Path("called").touch()
 
@@ -40,6 +41,7 @@ def wrap(env):
 def reward(past_a, s, a, next_s):
     return -s[:, 0]
 """
+LAKE = [*TABULAR[1:], "--env", "FrozenLake-v1"]
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +77,7 @@ class TestRunFolders:
     @pytest.mark.parametrize("command", ["eval", "play", "export", "resume"])
     def test_a_command_that_builds_the_run_refuses_it(self, cli, command):
         with as_someone_else():
-            cli("run", "theirs.py:recipe", *TABULAR[1:], "--out", "got")
+            cli("run", "theirs.py:recipe", *LAKE, "--out", "got")
         before = contents("got")
         message = cli.refusal(command, "got")
         assert "theirs.py:recipe" in message and "--trust" in message
@@ -103,11 +105,11 @@ class TestRunFolders:
 
     def test_what_only_reads_it_needs_no_trust(self, cli):
         with as_someone_else():
-            cli("run", "theirs.py:recipe", *TABULAR[1:], "--out", "got")
+            cli("run", "theirs.py:recipe", *LAKE, "--out", "got")
         cli("plot", "got")
         cli("report", "got")
         assert load_runs("got")["status"] == ["finished"]
-        assert load("got/best.safetensors").predict(36) in range(4)
+        assert load("got/best.safetensors").predict(3) in range(4)
         assert not was_called()
 
     def test_our_own_envs_and_wrappers_need_no_trust(self, cli):
@@ -122,7 +124,7 @@ class TestRunFolders:
 
     def test_trust_signs_it_and_the_variable_does_not(self, cli, monkeypatch):
         with as_someone_else():
-            cli("run", "theirs.py:recipe", *TABULAR[1:], "--out", "got")
+            cli("run", "theirs.py:recipe", *LAKE, "--out", "got")
         with monkeypatch.context() as patch:
             patch.setenv("RLCORE_TRUST", "1")
             cli("eval", "got")
@@ -133,7 +135,7 @@ class TestRunFolders:
 
     @pytest.mark.parametrize("key", ["recipe", "settings"])
     def test_an_edit_breaks_the_signature(self, cli, key):
-        cli("run", "theirs.py:recipe", *TABULAR[1:], "--out", "mine")
+        cli("run", "theirs.py:recipe", *LAKE, "--out", "mine")
         settings = read("mine/config.json")["settings"] | {"gamma": 0.5}
         edits = {"recipe": "theirs:recipe", "settings": settings}
         change("mine/config.json", **{key: edits[key]})
@@ -343,13 +345,15 @@ class TestModelFolders:
         assert not was_called()
 
     def test_a_trial_that_comes_back_from_another_machine_is_signed(self, cli, monkeypatch):
-        def on_another_machine(trials, out, jobs):
-            for trial in trials:
-                with as_someone_else():
-                    offline.train(trial.config, scratch := Path("far/away/run").absolute())
-                yield trial, ray_pool._store(trial.config, out / trial.name, pack(scratch), None)
+        @contextlib.contextmanager
+        def on_another_machine(recipe, shared, trials, jobs, ray):
+            (trial,) = trials
+            with as_someone_else():
+                offline.train(trial.config, scratch := Path("far/away/run").absolute())
+            on_ray._store(trial, pack(scratch), None)
+            yield [Running(trial)]
 
-        monkeypatch.setattr("rlcore.experiments.sweeps.run_locally", on_another_machine)
+        monkeypatch.setattr("rlcore.experiments.sweeps.run_trials", on_another_machine)
         write_job(self.LOG | {"imports": ["theirs.py"]})
         cli("sweep", "job.json5", "--seeds", 0, "--out", "s")
         assert self.is_assessed(cli, "s")

@@ -13,7 +13,8 @@ from rlcore.experiments import load_runs
 from rlcore.experiments.cli import main
 from rlcore.experiments.reports import estimates
 from rlcore.experiments.reports.comparison import Comparison
-from rlcore.experiments.runs.folder import RunConfig, write_stamped
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.formats import write_stamped
 from tests.experiments.helpers import read, rows
 
 STORED = Path(__file__).with_name("stored") / "version-1"

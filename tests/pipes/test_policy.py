@@ -1,5 +1,4 @@
 import cProfile
-import dataclasses
 import pstats
 
 import numpy as np
@@ -24,8 +23,8 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.state import equal
 from rlcore.algorithms import DQN, PPO, SAC, TD3, Linear, QLearning
 from rlcore.envs import TicTacToeEnv, make, make_vec
-from rlcore.experiments.recipes.dqn import CartPole, dqn_cartpole
-from rlcore.experiments.recipes.pipeline import PipelineDQN, pipeline_cartpole
+from rlcore.experiments.recipes.pipeline import PipelineDQN
+from rlcore.experiments.runs.recipe import Recipe
 from rlcore.hooks import Checkpoint, Evaluate, RewardsPerEpisode, TotalRewardPerEpisode
 from rlcore.learning.export import ExportError
 from rlcore.pipes import (
@@ -98,10 +97,8 @@ def by_hand(env, *steps):
 
 
 def test_the_recipe_leaves_the_very_weights_and_scores_that_dqn_does():
-    config = dataclasses.replace(
-        CartPole(), seed=3, steps=1_400, learning_starts=1_000, eval_every=700, eval_episodes=2
-    )
-    plain, piped = dqn_cartpole(config), pipeline_cartpole(config)
+    given = {"steps": 1_400, "learning_starts": 1_000, "eval_every": 700, "eval_episodes": 2}
+    plain, piped = (Recipe(f"{name}-cartpole").experiment(given, 3) for name in ("dqn", "pipeline"))
     for experiment in (plain, piped):
         run(experiment.agent, experiment.env, experiment.stop_condition, experiment.hook, seed=3)
     assert piped.agent.policy.learner.updates == plain.agent.policy.learner.updates > 0

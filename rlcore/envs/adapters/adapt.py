@@ -12,10 +12,8 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from rlcore._base.checks import (
-    MissingExtraError,
     UsageError,
     UsageTypeError,
-    extra_hint,
     import_extra,
     name_of,
     suggestion,
@@ -25,7 +23,7 @@ from rlcore.envs.adapters.from_gymnasium_vector import from_gymnasium_vector
 from rlcore.envs.adapters.from_open_spiel import OpenSpielEnv, SpielGame
 from rlcore.envs.adapters.from_pettingzoo import ParallelPettingZooEnv, TurnBasedPettingZooEnv
 from rlcore.envs.adapters.reset_options import NAME, give
-from rlcore.envs.adapters.suites import register_suite_of
+from rlcore.envs.adapters.suites import missing_package, register_suite_of
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, has_lanes, has_players
 
 
@@ -61,13 +59,10 @@ def make(id: str, *, reset_options: Mapping[str, Any] | None = None, **kwargs: A
             return GymnasiumEnv(gymnasium.make(id, reset_options=reset_options, **kwargs))
         return as_env(gymnasium.make(id, **kwargs), reset_options=reset_options)
     except gymnasium.error.DependencyNotInstalled as error:
-        fix = str(error).rstrip(".")
-        if "box2d" in fix.lower() and sys.version_info < (3, 14):  # Later ones have no build of it.
-            fix = extra_hint("box2d")
-        raise MissingExtraError(f"{id} needs another package; {fix}.") from None
+        raise missing_package(id, error) from None
     except ModuleNotFoundError as error:
         if ":" not in id:
-            raise
+            raise missing_package(id, error) from error
         raise UsageError(f"Can't make {id!r}: {error}") from None
     except TypeError as error:
         if "unexpected keyword argument" not in str(error):

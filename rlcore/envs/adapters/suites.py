@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import re
+import sys
 from typing import NamedTuple
 
 import gymnasium
 
-from rlcore._base.checks import MissingExtraError
+from rlcore._base.checks import MissingExtraError, extra_hint
 
 
 class Suite(NamedTuple):
-    """A suite, and a pattern for the start of its ids."""
+    """A pattern for the start of a suite's ids, its module, and the package that installs that."""
 
     ids: str
     module: str
@@ -65,5 +66,17 @@ def register_suite_of(id: str) -> None:
         module.register_envs()
 
 
+def missing_package(id: str, error: Exception) -> MissingExtraError:
+    """Make the error for a registered env that could not import what it needs."""
+    made = [each.entry_point for each in gymnasium.registry.values() if id in (each.id, each.name)]
+    found = re.search(r"gymnasium\.envs\.(box2d|mujoco)\b", str(made))
+    # Box2D has no build for later versions of Python, so there its extra would not help.
+    if found and (found[1] != "box2d" or sys.version_info < (3, 14)):
+        return MissingExtraError(f"{id} needs another package; {extra_hint(found[1])}.")
+    return MissingExtraError(f"{id} needs another package; {str(error).rstrip('.')}.")
+
+
 def _missing(id: str, suite: Suite, why: str) -> MissingExtraError:
-    return MissingExtraError(f"{id} needs another package ({why}): pip install {suite.package}")
+    extra = {"ale-py": "atari", "minigrid": "minigrid"}.get(suite.package)
+    fix = f"pip install {suite.package}" + (f", or {extra_hint(extra)}." if extra else "")
+    return MissingExtraError(f"{id} needs another package ({why}): {fix}")

@@ -1,1 +1,0 @@
-"""The commands. Each is a module with a function `main(argv)`."""

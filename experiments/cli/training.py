@@ -1,0 +1,96 @@
+"""The commands that train one run: `rlcore run` and `rlcore resume`."""
+
+import dataclasses
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlcore._base.checks import UsageError
+from rlcore.core.hook import flatten
+from rlcore.data.validation import Count
+from rlcore.experiments.cli.flags import Natural, option
+from rlcore.experiments.cli.options import MayTrust, OpensARun, TakesARecipe
+from rlcore.experiments.runs import folder, scoring
+from rlcore.experiments.runs.config import RunConfig
+from rlcore.experiments.runs.recipe import Recipe
+from rlcore.experiments.runs.training import PreparedRun
+from rlcore.hooks import Progress
+
+
+@dataclasses.dataclass(kw_only=True)
+class TrainsARun(MayTrust):
+    """A command that starts or resumes a run."""
+
+    inexact: bool = False
+    """Resume even if some of the run's state could not be saved."""
+
+    def train(self, recipe: Recipe, config: RunConfig, out: Path | None) -> None:
+        """Train with a progress display, and show the outcome."""
+        if out is not None and folder.is_done(out, config):
+            print(f"{out} is already finished.")
+            return _show(folder.read_summary(out), out)
+        ready = PreparedRun(recipe, config, out)
+        out = out or folder.new_folder(f"{recipe.name}-seed{config.seed}")
+        has_progress = any(isinstance(hook, Progress) for hook in flatten(ready.experiment.hook))
+        watchers = [] if has_progress else [Progress()]
+        resumed = folder.earlier_run(out, config) and folder.has_checkpoints(out)
+        verb = "Resuming" if resumed else "Training"
+        print(f"{verb} {config.name}, seed {config.seed}, in {out}", flush=True)
+        try:
+            summary = ready.train(out, watchers, self.trust, exact=not self.inexact)
+        except (KeyboardInterrupt, SystemExit):
+            saved = f" The agent is in {out / folder.FINAL}." * (out / folder.FINAL).exists()
+            onward = f" To go on: rlcore resume {shlex.quote(str(out))}"
+            print(f"Interrupted.{saved}{onward * folder.has_checkpoints(out)}", file=sys.stderr)
+            raise
+        _show(summary, out)
+
+
+@dataclasses.dataclass(kw_only=True)
+class RunCommand(TrainsARun, TakesARecipe):
+    """`rlcore run`."""
+
+    seed: Natural = 0
+    """The seed that fixes the whole run."""
+    out: Path | None = option("DIR", None)
+    """The run's folder. A run that it holds is resumed. The default is a new one in runs/."""
+
+    def main(self) -> None:
+        out, reference = self.out and self.out.expanduser(), self.recipe.reference
+        defaults = folder.stored_defaults(out / folder.CONFIG, reference) if out else {}
+        sizes = self.threads, self.test_episodes, self.checkpoint_every
+        shared = RunConfig(reference, {}, self.seed, *sizes, track=self.track, defaults=defaults)
+        self.train(self.recipe, self.recipe.configure(self.from_file | self.given, shared), out)
+
+
+@dataclasses.dataclass(kw_only=True)
+class ResumeCommand(TrainsARun, OpensARun):
+    """`rlcore resume`."""
+
+    steps: Count | None = None
+    """Extend the run to this many steps in all."""
+
+    def main(self) -> None:
+        if (self.folder / folder.SWEEP).exists():
+            raise UsageError(f"{self.folder} is a sweep. To finish it, repeat its command.")
+        recipe, config = self.reopened()
+        if self.steps is not None:
+            budget = config.settings.get(recipe.setting("steps").name)
+            if isinstance(budget, int | float) and self.steps < budget:
+                raise UsageError(f"--steps can only raise the budget, which is {budget}.")
+            config = dataclasses.replace(config, settings=config.settings | {"steps": self.steps})
+        self.train(recipe, config, self.folder)
+
+
+def _show(summary: dict[str, Any], out: Path) -> None:
+    final, best = summary["final"], summary["best"]
+    if final:
+        print(f"Final agent:    {scoring.show(final)}")
+    if best and best["step"] is not None:
+        print(f"Kept agent:     {scoring.show(best)} (from step {best['step']:,})")
+    if (out / folder.BEST).exists():
+        print(f"Saved as:       {out / folder.BEST}")
+    else:
+        print("Saved as:       nothing; that needs one learning agent with a save(path) method")
+    print(f"Learning curve: {out / folder.CURVE}")
