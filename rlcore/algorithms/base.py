@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from rlcore._base import limits
+from rlcore._base import limits, seeds
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist.names import class_name, is_ours, stored
@@ -23,7 +23,7 @@ from rlcore.envs.masks import leaves_of
 from rlcore.envs.spaces import numbered
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.export import export
-from rlcore.learning.learner import adopt_own_rate, require_owners
+from rlcore.learning.learner import Learner, adopt_own_rate, require_owners, torch_seeded
 from rlcore.policies import AbstractTrajectory, Agent, Rollout, Spaces, Trajectory
 from rlcore.policies.agent import P
 from rlcore.policies.assigning import unknown_setting
@@ -40,6 +40,7 @@ from rlcore.policies.settings import (
 K = ParamSpec("K")
 S = TypeVar("S", bound=Settings)
 A = TypeVar("A", bound="Algorithm")
+L = TypeVar("L", bound=Learner)
 
 _SUITED: dict[type, str] = {Box: "SAC, TD3 or PPO", Discrete: "DQN or PPO"}
 _SUITED |= dict.fromkeys([MultiDiscrete, MultiBinary, Tuple, Dict], "PPO")
@@ -136,6 +137,28 @@ class Algorithm(Agent[P]):
                 "them in the env, or with ActionTransformedEnv(env, f, action_space=Box(...))."
             )
 
+    def build_learner(self, usual: type[L], *args: object) -> L:
+        """Build `usual(spaces, settings, *args)`, or the subclass that was passed as `learner=`.
+
+        The agent's seed also fixes the first weights of any torch layers that are made meanwhile.
+        """
+        chosen: Any = self.settings.learner or usual
+        made = getattr(chosen, "func", chosen)  # A partial may give it arguments of its own.
+        if not (isinstance(made, type) and issubclass(made, usual)):
+            raise UsageTypeError(
+                f"learner must be a subclass of {usual.__name__}, got {name_of(chosen)}."
+            )
+        for name in _learners_methods(usual) if is_ours(usual) else ():
+            if callable(getattr(type(self), name, None)):
+                raise UsageError(
+                    f"{name_of(self)}.{name} would never be called, since it is the learner that "
+                    f"has this method. Override it in a subclass of {usual.__name__}, and pass "
+                    "that class as learner=."
+                )
+        with torch_seeded(seeds.derive(self.settings.seed or 0, seeds.Stream.WEIGHTS)):
+            learner: L = chosen(self.spaces, self.settings, *args)
+        return learner
+
     def _start_learning(self) -> None:
         super()._start_learning()
         require_owners(self._learner)
@@ -204,6 +227,12 @@ class Algorithm(Agent[P]):
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
+def _learners_methods(cls: type[Learner]) -> list[str]:
+    """The methods in which one algorithm's learner differs from another's."""
+    added = set(dir(cls)).difference(dir(Learner), dir(Algorithm))
+    return ["update", "prepare", *sorted(name for name in added if name[0] != "_")]
+
+
 def _require_few_choices(spaces: Spaces) -> None:
     parts = (part for part, _ in leaves_of(spaces.action) if not isinstance(part, Box))
     choices = sum(math.prod(part.shape or ()) for part in parts)
@@ -247,6 +276,12 @@ def configured_by(
             with assembling(settings):
                 assemble(self, self.spaces, settings)
             self._check_env(env)
+            chosen = getattr(settings, "learner", None)
+            if chosen and not isinstance(self._learner, getattr(chosen, "func", chosen)):
+                raise UsageError(
+                    f"{name} does not take learner=. To let it, build its learner with "
+                    "self.build_learner(TheUsualLearner)."
+                )
             if callable(getattr(settings, "optimizer", None)) and "learning_rate" not in keywords:
                 adopt_own_rate(self._learner)
             if settings.seed is not None:

@@ -113,5 +113,5 @@ class DQN(Algorithm[LearnedPolicy[DQNLearner]]):
         self.require_actions(Discrete)
         trajectory = settings.trajectory(spaces, sampler_of(settings))
         super().__init__(
-            LearnedPolicy(DQNLearner(spaces, settings), settings.explorer()), trajectory
+            LearnedPolicy(self.build_learner(DQNLearner), settings.explorer()), trajectory
         )

@@ -54,7 +54,7 @@ class MAPPO(TeamAgent[LearnedPolicy[MAPPOLearner]]):
             raise UsageTypeError(
                 "observer must be an nn.Module. For a plain function, use ObservationFunctionEnv."
             )
-        learner = MAPPOLearner(spaces, settings)
+        learner = self.build_learner(MAPPOLearner)
         kind = RememberingTeamPolicy if settings.memory else TeamPolicy
         super().__init__(kind(learner, learner.explorer()), Rollout(settings.n_steps))
 

@@ -253,6 +253,6 @@ class PPO(Algorithm[LearnedPolicy[PPOLearner]]):
                     "FillInActions can't work with memory: the critic would remember the "
                     "placeholders, and not the actions. Use MAPPO(env, memory=...)."
                 )
-        learner = PPOLearner(spaces, settings)
+        learner = self.build_learner(PPOLearner)
         kind = RememberingPolicy if settings.memory else LearnedPolicy
         super().__init__(kind(learner, learner.explorer()), Rollout(settings.n_steps))

@@ -92,5 +92,5 @@ class PQN(Algorithm[LearnedPolicy[PQNLearner]]):
     @configured_by(PQNSettings)
     def __init__(self, spaces: Spaces, settings: PQNSettings) -> None:
         self.require_actions(Discrete)
-        policy = LearnedPolicy(PQNLearner(spaces, settings), settings.explorer())
+        policy = LearnedPolicy(self.build_learner(PQNLearner), settings.explorer())
         super().__init__(policy, Rollout(settings.n_steps))

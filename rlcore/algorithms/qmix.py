@@ -152,7 +152,7 @@ def _mixed(mixer: nn.Module, own: Tensor, seen: Any, present: Tensor) -> Tensor:
 class _TeamQ(JointAgent[LearnedPolicy[TeamQLearner]]):
     def _assemble(self, spaces: Spaces, settings: VDNSettings, mixer: nn.Module) -> None:
         self.require_actions(Discrete)
-        policy = TeamPolicy(TeamQLearner(spaces, settings, mixer), settings.explorer())
+        policy = TeamPolicy(self.build_learner(TeamQLearner, mixer), settings.explorer())
         super().__init__(policy, settings.trajectory(joint_spaces(spaces), sampler_of(settings)))
 
 

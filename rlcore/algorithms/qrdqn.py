@@ -71,5 +71,5 @@ class QRDQN(Algorithm[LearnedPolicy[QRDQNLearner]]):
     def __init__(self, spaces: Spaces, settings: QRDQNSettings) -> None:
         self.require_actions(Discrete)
         trajectory = settings.trajectory(spaces, sampler_of(settings))
-        policy = LearnedPolicy(QRDQNLearner(spaces, settings), settings.explorer())
+        policy = LearnedPolicy(self.build_learner(QRDQNLearner), settings.explorer())
         super().__init__(policy, trajectory)

@@ -135,4 +135,4 @@ class Rainbow(Algorithm[LearnedPolicy[RainbowLearner]]):
         self.require_actions(Discrete)
         trajectory = settings.trajectory(spaces, sampler_of(settings))
         kind = NoisyPolicy if settings.noisy_std else LearnedPolicy
-        super().__init__(kind(RainbowLearner(spaces, settings), settings.explorer()), trajectory)
+        super().__init__(kind(self.build_learner(RainbowLearner), settings.explorer()), trajectory)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
+
+from torch import nn
 
 from rlcore._base import checks
 from rlcore._base.limits import BATCH_SIZE, LOOK_AHEAD, REPEATS
@@ -13,7 +16,7 @@ from rlcore.data.hindsight import HindsightSampler, require_goals
 from rlcore.data.memory import require_memory
 from rlcore.learning import NeuralSettings
 from rlcore.policies import ReplayBuffer, Sampler, Spaces, Trajectory, UniformSampler
-from rlcore.policies.settings import fixed, own_settings
+from rlcore.policies.settings import code, fixed, own_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,5 +102,7 @@ class ActorCriticSettings(ReplaySettings):
 class TwinSettings(ActorCriticSettings, GoalSettings):
     """What SAC and TD3 share."""
 
+    critic: Callable[[], nn.Module] | None = code(fixed=True)
+    """Makes one critic of your own: a module from (observations, actions) to (rows, 1)."""
     share_features: bool = fixed(False)
     """One encoder for actor and critics, which the critics train: the CNN, or your own network."""

@@ -15,7 +15,7 @@ from rlcore._base.trees import Arrays
 from rlcore._persist.names import stored
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.replay import TwinSettings
-from rlcore.learning import Target, squashed_gaussian, td_target
+from rlcore.learning import Network, Target, squashed_gaussian, td_target
 from rlcore.learning.learner import estimate
 from rlcore.learning.legal_box import NEXT_MARGINS, LegalBoxLearner, nearest_legal
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Spaces
@@ -41,12 +41,20 @@ class SACLearner(LegalBoxLearner):
 
     def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
         super().__init__(spaces, settings)
-        self.model.actor = self.network(2 * spaces.n_actions)
-        self.model.critics = self.critics()
+        self.model.actor = self.build_actor()
+        self.model.critics = self.build_critics()
         self.model.target = Target(self.model.critics)
         self.model.temperature = nn.ParameterDict({"log": nn.Parameter(torch.zeros(()))})
         self.critic_step = self.gradient_step(self.model.critics)
         self.actor_step = self.gradient_step(self.model.actor, self.model.temperature)
+
+    def build_actor(self) -> Network:
+        """The network from observations to the Gaussian's means and log deviations."""
+        return self.network(2 * self.spaces.n_actions)
+
+    def build_critics(self) -> nn.Module:
+        """The Q functions, as one module."""
+        return self.critics()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         rate, shape = self.learning_rate, batch.actions.shape
@@ -57,14 +65,24 @@ class SACLearner(LegalBoxLearner):
         return actor_report | report
 
     def estimate_values(self, observations: Arrays, legal: Any = None) -> np.ndarray:
-        """The lower critic's value of the greedy action, kept within the legal ones."""
+        """The value of the greedy action, kept within the legal ones."""
         ends: Any = (-1, 1) if legal is None else self.tensor(legal)
 
         def value(x: Any) -> Tensor:
             actions = self.model.actor(x)[:, : self.spaces.n_actions].tanh().clamp(*ends)
-            return torch.amin(self.model.critics(x, actions), 0)
+            return self.q_values(x, actions)
 
         return estimate(self, observations, value)
+
+    def q_values(self, observations: Any, actions: Tensor) -> Tensor:
+        """What the actor maximises, for each row: the lower of the critics' values."""
+        return torch.min(self.model.critics(observations, actions), 0).values
+
+    def next_actions(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A legal action for each next state, and the entropy bonus that it earns."""
+        with torch.no_grad():
+            actions, log_probs = squashed_gaussian(self.model.actor(batch.next_observations), noise)
+            return nearest_legal(actions, batch, NEXT_MARGINS), -self.temperature() * log_probs
 
     def temperature(self) -> Tensor:
         """The current weight of entropy."""
@@ -74,19 +92,17 @@ class SACLearner(LegalBoxLearner):
 
     def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Each critic's squared error against the soft value of the next state."""
+        actions, bonus = self.next_actions(batch, noise)
         with torch.no_grad():
-            actions, log_probs = squashed_gaussian(self.model.actor(batch.next_observations), noise)
-            actions = nearest_legal(actions, batch, NEXT_MARGINS)
             next_values = self.model.target(batch.next_observations, actions).amin(0)
-            soft_values = next_values - self.temperature() * log_probs
-            targets = td_target(batch.rewards, batch.discounts, soft_values)
+            targets = td_target(batch.rewards, batch.discounts, next_values + bonus)
         values = self.model.critics(batch.observations, batch.actions)
         return (values - targets).square().mean(), {"q": values}
 
     def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The actor's loss and the temperature's, which share no parameters."""
         actions, log_probs = squashed_gaussian(self.model.actor(batch.observations), noise)
-        values = self.model.critics(batch.observations, nearest_legal(actions, batch)).min(0).values
+        values = self.q_values(batch.observations, nearest_legal(actions, batch))
         temperature, entropy = self.temperature(), -log_probs.detach().mean()
         loss = actor_loss = (temperature * log_probs - values).mean()
         if self.settings.ent_coef == "auto":
@@ -102,6 +118,6 @@ class SAC(Algorithm[LearnedPolicy[SACLearner]]):
     @configured_by(SACSettings)
     def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
         self.require_actions(Box, bounded=True)
-        trajectory, learner = settings.trajectory(spaces), SACLearner(spaces, settings)
+        trajectory, learner = settings.trajectory(spaces), self.build_learner(SACLearner)
         policy = LearnedPolicy(learner, Gaussian(squash=True), settings.learning_starts)
         super().__init__(policy, trajectory)

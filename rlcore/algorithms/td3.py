@@ -94,6 +94,6 @@ class TD3(Algorithm[LearnedPolicy[TD3Learner]]):
     @configured_by(TD3Settings)
     def __init__(self, spaces: Spaces, settings: TD3Settings) -> None:
         self.require_actions(Box, bounded=True)
-        trajectory, learner = settings.trajectory(spaces), TD3Learner(spaces, settings)
+        trajectory, learner = settings.trajectory(spaces), self.build_learner(TD3Learner)
         explorer = GaussianNoise(settings.action_noise)
         super().__init__(LearnedPolicy(learner, explorer, settings.learning_starts), trajectory)

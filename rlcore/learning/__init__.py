@@ -8,7 +8,7 @@ from rlcore.learning.distributions import (
     squashed_gaussian,
 )
 from rlcore.learning.inputs import Normalizer
-from rlcore.learning.layers import Dueling, Pick, Tanh, WithLogStd
+from rlcore.learning.layers import Dense, Dueling, Pick, Tanh, WithLogStd
 from rlcore.learning.learner import AbstractLearner, Learner
 from rlcore.learning.losses import (
     best_value,
@@ -16,6 +16,7 @@ from rlcore.learning.losses import (
     explained_variance,
     gae,
     huber_loss,
+    quantile_huber_loss,
     td_target,
     value_of,
 )
@@ -26,6 +27,7 @@ from rlcore.policies.settings import Settings, code, fixed
 
 __all__ = [
     "AbstractLearner",
+    "Dense",
     "Distribution",
     "DivergedError",
     "Dueling",
@@ -52,6 +54,7 @@ __all__ = [
     "huber_loss",
     "masked",
     "mlp",
+    "quantile_huber_loss",
     "squashed_gaussian",
     "td_target",
     "value_of",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -23,7 +23,7 @@ from rlcore.learning.networks import Network, encoder_layers, through
 from rlcore.learning.recurrent import Cell, RecurrentNetwork, Sequences, chains_of, sequences_in
 from rlcore.learning.settings import NeuralSettings
 from rlcore.policies.remembering import MEMORY
-from rlcore.policies.settings import fixed
+from rlcore.policies.settings import code, fixed
 
 Rows = dict[str, Any]
 """Some rows of a rollout: each column by its name."""
@@ -33,6 +33,8 @@ Rows = dict[str, Any]
 class ActorCriticShape(NeuralSettings):
     """How an actor and its critic are built."""
 
+    critic: Callable[[], nn.Module] | None = code(fixed=True)
+    """Makes your own critic: a module from observations to (rows, 1)."""
     share_features: bool = fixed(False)
     """One encoder for actor and critic: the CNN or your own network, else the hidden layers."""
     memory: Literal["lstm", "gru"] | None = fixed(None)
@@ -48,7 +50,7 @@ class ActorCriticLearner(Learner):
         """Build the actor from `actor` followed by the layers in `last`, and build the critic."""
         s, model = self.settings, self.model
         model.actor = Network(actor, *last)
-        critic = self.network(1, gain=1.0)
+        critic: Any = self.network(1, 1.0) if s.critic is None else self._users_critics(1, 1)[0]
         if (s.memory or s.share_features) and (len(actor) < 2 or type(actor[-1]) is not Dense):
             raise UsageError(
                 f"{'memory' if s.memory else 'share_features'} needs the features before the "

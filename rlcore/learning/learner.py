@@ -37,7 +37,7 @@ from rlcore.learning.layers import (
 )
 from rlcore.learning.mirror import Mirror
 from rlcore.learning.model import Model, assign_parameters
-from rlcore.learning.networks import Critics, Network, Target
+from rlcore.learning.networks import Critics, Ensemble, Network, Target, UsersCritics
 from rlcore.learning.products import has_bf16, in_bf16
 from rlcore.learning.settings import NeuralSettings
 from rlcore.learning.step import GradientStep, is_users_layer, own_rate, scheduled_rate
@@ -248,8 +248,9 @@ class Learner(AbstractLearner):
             self._mirror = Mirror(self.device)
         self.model = Model(self.device)
         s, state = self.settings, self.spaces.state
-        rules = InputRules(keeps_shapes=s.network is not None)
-        packs = s.network is None and is_ours(type(self))
+        has_users_networks = s.network is not None or getattr(s, "critic", None) is not None
+        rules = InputRules(keeps_shapes=has_users_networks)
+        packs = not has_users_networks and is_ours(type(self))
         self.model.inputs = Inputs(state, s.normalize_observations, raw, s.images, rules, packs)
         if s.images is True and not any(
             image_layout(x, True) for x in trees.leaves(space_tree(state))
@@ -285,12 +286,47 @@ class Learner(AbstractLearner):
             features, networks.mlp(width, hidden, outputs, s.activation, gain, None, s.layer_norm)
         )
 
-    def critics(self, members: int = 2) -> Critics:
-        """Q functions of an observation and a continuous action. Build the actor first."""
-        s, (features, width, _) = self.settings, self._features(1, None, None)
+    def critics(
+        self, members: int = 2, outputs: int = 1, body: Callable[[int], nn.Module] | None = None
+    ) -> Critics | UsersCritics:
+        """Q functions of an observation and a continuous action. Build the actor first.
+
+        They give (members, rows), or (members, rows, outputs) if each has several outputs. If the
+        settings have a `critic`, that makes them.
+
+        Args:
+            body: Makes one member's layers, given the width of the features and the action.
+        """
+        s, n_actions = self.settings, self.spaces.n_actions
+        if getattr(s, "critic", None) is not None:
+            return UsersCritics(self._users_critics(members, outputs, torch.zeros(2, n_actions)))
+        features, width, _ = self._features(1, None, None)
         if getattr(s, "share_features", False):
             features = self._lend_features()
-        return Critics(features, width + self.spaces.n_actions, s.hidden, members, s.layer_norm)
+        width += n_actions
+        if body is not None:
+            return Critics(features, Ensemble(body(width) for _ in range(members)))
+        layers = networks.mlp(width, s.hidden, outputs, members=members, layer_norm=s.layer_norm)
+        return Critics(features, layers)
+
+    def _users_critics(self, members: int, outputs: int, *actions: Tensor) -> list[nn.Module]:
+        """Call the `critic` setting once for each member, and try what it makes."""
+        s: Any = self.settings
+        for name in ("share_features", "memory"):
+            if getattr(s, name, None):
+                raise UsageError(f"{name} can't reach into a critic of your own. Leave one out.")
+        made = [] if isinstance(s.critic, nn.Module) else [s.critic() for _ in range(members)]
+        if len({id(critic) for critic in made if isinstance(critic, nn.Module)}) < members:
+            raise UsageTypeError(
+                "critic must be a function that makes a new nn.Module at each call, such as "
+                "critic=lambda: MyCritic(8)."
+            )
+        observations = self.model.inputs.example()
+        for critic in made:
+            width = networks.output_width(critic, observations, *actions, name="critic")
+            if width != outputs:
+                raise UsageError(f"The critic must give (rows, {outputs}), not (rows, {width}).")
+        return made
 
     def _lend_features(self) -> nn.Module:
         """Share the actor's encoder with the critics, which alone train it (Yarats et al. 2019)."""
@@ -445,7 +481,7 @@ class Learner(AbstractLearner):
         try:
             if not self._has_users_code:
                 return super().learn(batch)
-            with _torch_seeded(int(self.rng.integers(2**63)), self.device):  # For dropout.
+            with torch_seeded(int(self.rng.integers(2**63)), self.device):  # For dropout.
                 return super().learn(batch)
         finally:
             in_bf16.reset(token)
@@ -517,8 +553,9 @@ def estimate(
 
 
 @contextlib.contextmanager
-def _torch_seeded(seed: int, device: torch.device) -> Iterator[None]:
+def torch_seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch's global generators for the block, and then put them back as they were."""
+    device = device or torch.device("cpu")
     others = [] if device.type in ("cpu", "meta") else [device]
     with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
         torch.default_generator.manual_seed(seed)

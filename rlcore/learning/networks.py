@@ -172,50 +172,71 @@ def encoder_layers(network: Network) -> int:
     return 2 * isinstance(network[0], _EachPart)
 
 
-def output_width(network: nn.Module, example: Tensors) -> int:
+def output_width(
+    network: nn.Module, example: Tensors, *actions: Tensor, name: str = "network"
+) -> int:
     """Try a network, which may be a user's, and say what it should take or give if that fails."""
     device = next((parameter.device for parameter in network.parameters()), None)
     try:
         with torch.no_grad():
-            output = network.eval()(trees.tree_map(lambda x: x.to(device), example))
+            output = network.eval()(*trees.tree_map(lambda x: x.to(device), (example, *actions)))
     except (RuntimeError, TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
         shapes = trees.tree_map(lambda x: ["rows", *x.shape[1:]], example)
         has_grid = any(x.ndim > 3 for x in trees.leaves(example))
         hint = " To get a grid as an image, with its channels first, pass images=True."
         raise UsageError(
-            f"The network failed on observations ({error}). It must take float tensors shaped "
-            f"{shapes}.{hint if has_grid else ''}"
+            f"The {name} failed on observations ({error}). It must take float tensors shaped "
+            f"{shapes}{''.join(f', and actions shaped (rows, {x.shape[1]})' for x in actions)}."
+            f"{hint if has_grid else ''}"
         ) from error
     if not isinstance(output, Tensor) or output.ndim != 2:
         got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        raise UsageError(f"The network must return one tensor of shape (rows, n), got {got}.")
+        raise UsageError(f"The {name} must return one tensor of shape (rows, n), got {got}.")
     return output.shape[1]
 
 
-class Critics(nn.Module):
-    """Several Q functions of an observation and a continuous action, as one batched product."""
+class Ensemble(nn.ModuleList):
+    """Separate networks that get the same inputs. Their outputs are stacked."""
 
-    def __init__(
-        self,
-        features: nn.Module,
-        inputs: int,
-        hidden: Sequence[int],
-        members: int,
-        layer_norm: bool = False,
-    ) -> None:
+    def forward(self, *inputs: object) -> Tensor:
+        return torch.stack([member(*inputs) for member in self])
+
+
+class UsersCritics(Ensemble):
+    """The methods of `Critics`, for Q functions that each take an observation and an action."""
+
+    def forward(self, *inputs: object) -> Tensor:
+        return super().forward(*inputs).squeeze(-1)
+
+    def first(self, observations: Tensors, actions: Tensor) -> Tensor:
+        return self[0](observations, actions).squeeze(-1)  # type: ignore[no-any-return]
+
+    def of_several(self, observations: Tensors, actions: Tensor) -> Tensor:
+        return torch.stack([self(observations, each) for each in actions], dim=1)
+
+
+class Critics(nn.Module):
+    """Several Q functions of an observation and a continuous action, which share `features`."""
+
+    def __init__(self, features: nn.Module, body: Network | Ensemble) -> None:
         super().__init__()
-        self.features = features
-        self.body = mlp(inputs, hidden, 1, members=members, layer_norm=layer_norm)
+        self.features, self.body = features, body
 
     def forward(self, observations: Tensors, actions: Tensor) -> Tensor:
         """(members, rows)."""
         values: Tensor = self.body(torch.cat([self.features(observations), actions], dim=1))
         return values.squeeze(-1)
 
+    def of_several(self, observations: Tensors, actions: Tensor) -> Tensor:
+        """The values of n actions in each state: (n, rows, size) to (members, n, rows)."""
+        features = self.features(observations).expand(len(actions), -1, -1)
+        values: Tensor = self.body(torch.cat([features, actions], dim=2).flatten(0, 1))
+        return values.view(-1, *actions.shape[:2])
+
     def first(self, observations: Tensors, actions: Tensor) -> Tensor:
         """The first member's values alone, (rows,), which saves a tenth of TD3's time."""
         x = torch.cat([self.features(observations), actions], dim=1)
-        for layer in self.body:
+        for layer in [self.body[0]] if isinstance(self.body, Ensemble) else self.body:
             is_dense = isinstance(layer, EnsembleDense)
             x = torch.addmm(layer.bias[0], x, layer.weight[0]) if is_dense else layer(x)  # type: ignore[index]
         return x.squeeze(-1)

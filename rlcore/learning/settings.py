@@ -27,6 +27,8 @@ class NeuralSettings(Settings):
     network: nn.Module | None = code(fixed=True)
     """Your own module, from observations to (rows, n). If n is what the actor needs, it is the
     actor; otherwise it gives features, and the actor and critics add their last layers."""
+    learner: Callable[..., object] | None = code(fixed=True)
+    """Your own subclass of the algorithm's learner, such as of `PPOLearner` for `PPO`."""
     normalize_observations: bool = fixed(False)
     """Scale Box observations by running statistics, which are saved with the agent."""
     images: bool | Literal["large"] | None = fixed(None)

@@ -66,7 +66,8 @@ class HasSettings:
             settings = None if name[0] == "_" or hasattr(type(self), name) else self._settings_now()
             if settings is not None and name == "settings":
                 return settings
-            if settings is None or name not in names_of(type(settings)):
+            # `learner` is the policy's learner, and never the setting that names its class.
+            if settings is None or name == "learner" or name not in names_of(type(settings)):
                 return getattr(super(), "__getattr__", super().__getattribute__)(name)
             learner, value = self._learner_now(), getattr(settings, name)
             if name == "learning_rate" and hasattr(type(learner), name):

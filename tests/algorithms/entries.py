@@ -21,7 +21,9 @@ from rlcore.algorithms import (
     SAC,
     SARSA,
     TD3,
+    TQC,
     VDN,
+    CrossQ,
     QLearning,
     Rainbow,
 )
@@ -136,6 +138,16 @@ ENTRIES = [
     Entry(Rainbow, SHIFTED, Q | {"n_atoms": 21, "v_min": -10, "v_max": 10}),
     Entry(PQN, SHIFTED, ON_POLICY | EPSILON, steps=1000),
     Entry(SAC, CONTINUOUS, TWIN | {"ent_coef": 0.01}),
+    Entry(
+        TQC,
+        CONTINUOUS,
+        TWIN | {"ent_coef": 0.01, "n_quantiles": 8, "top_quantiles_to_drop_per_net": 1},
+    ),
+    Entry(
+        CrossQ,
+        CONTINUOUS,
+        REPLAY | {"ent_coef": 0.01, "learning_rate": 4e-3, "renorm_warmup_steps": 200},
+    ),
     Entry(
         TD3,
         CONTINUOUS,

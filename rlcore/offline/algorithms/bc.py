@@ -108,4 +108,4 @@ class BC(BaseAgent[BCLearner]):
     def __init__(self, spaces: Spaces, settings: BCSettings) -> None:
         self.require_actions(Box, Discrete, MultiDiscrete, bounded=True)
         explorer = Softmax() if spaces.sizes else GaussianNoise(settings.action_noise)
-        super().__init__(BCLearner(spaces, settings), explorer)
+        super().__init__(self.build_learner(BCLearner), explorer)

@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
+from rlcore._base.checks import UsageError
 from rlcore._base.limits import LOOK_AHEAD
 from rlcore._persist.names import stored
 from rlcore.algorithms import SACSettings, configured_by
@@ -68,7 +69,7 @@ class CQLLearner(OfflineLearner, SACLearner):
         self, batch: Batch, noise: Tensor, uniform: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The squared TD error, plus the gap between all actions' values and the logged one's."""
-        model, (n, rows, size) = self.model, uniform.shape
+        model, (n, _, size) = self.model, uniform.shape
         with torch.no_grad():
             following = squashed_gaussian(model.actor(batch.next_observations), noise[0])[0]
             following = nearest_legal(following, batch, NEXT_MARGINS)
@@ -77,9 +78,7 @@ class CQLLearner(OfflineLearner, SACLearner):
             drawn, log_probs = squashed_gaussian(model.actor(batch.observations), noise[1:])
             densities = torch.cat([log_probs, torch.full_like(log_probs, -size * math.log(2))])
         actions = torch.cat([batch.actions[None], drawn, uniform])
-        features = model.critics.features(batch.observations).expand(2 * n + 1, -1, -1)
-        inputs = torch.cat([features, actions], dim=2).flatten(0, 1)
-        all_values = model.critics.body(inputs).view(-1, 2 * n + 1, rows)
+        all_values = model.critics.of_several(batch.observations, actions)
         values = all_values[:, 0]
         # The log of the integral of exp(Q) over the actions, by importance sampling.
         gap = ((all_values[:, 1:] - densities).logsumexp(1) - math.log(2 * n) - values).mean()
@@ -128,6 +127,10 @@ class CQL(BaseAgent[CQLLearner | DiscreteCQLLearner]):
     def __init__(self, spaces: Spaces, settings: CQLSettings) -> None:
         self.require_actions(Box, Discrete, bounded=True)
         if spaces.sizes:
-            super().__init__(DiscreteCQLLearner(spaces, settings), EpsilonGreedy(settings.epsilon))
+            if settings.critic is not None:
+                raise UsageError("For Discrete actions, CQL has no critic. Pass network= instead.")
+            super().__init__(
+                self.build_learner(DiscreteCQLLearner), EpsilonGreedy(settings.epsilon)
+            )
         else:
-            super().__init__(CQLLearner(spaces, settings), Gaussian(squash=True))
+            super().__init__(self.build_learner(CQLLearner), Gaussian(squash=True))

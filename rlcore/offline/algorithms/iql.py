@@ -91,4 +91,4 @@ class IQL(BaseAgent[IQLLearner]):
     @configured_by(IQLSettings)
     def __init__(self, spaces: Spaces, settings: IQLSettings) -> None:
         self.require_actions(Box, bounded=True)
-        super().__init__(IQLLearner(spaces, settings), GaussianNoise(settings.action_noise))
+        super().__init__(self.build_learner(IQLLearner), GaussianNoise(settings.action_noise))

@@ -113,4 +113,4 @@ class MOPO(ModelBasedAgent[MOPOLearner]):
     @configured_by(MOPOSettings)
     def __init__(self, spaces: Spaces, settings: MOPOSettings) -> None:
         self.require_spaces(spaces)
-        super().__init__(MOPOLearner(spaces, settings), Gaussian(squash=True))
+        super().__init__(self.build_learner(MOPOLearner), Gaussian(squash=True))

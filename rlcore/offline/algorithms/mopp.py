@@ -184,7 +184,7 @@ class MOPP(ModelBasedAgent[MOPPLearner]):
     @configured_by(MOPPSettings)
     def __init__(self, spaces: Spaces, settings: MOPPSettings) -> None:
         self.require_spaces(spaces)
-        super().__init__(MOPPLearner(spaces, settings), GaussianNoise(settings.action_noise))
+        super().__init__(self.build_learner(MOPPLearner), GaussianNoise(settings.action_noise))
 
     @property
     def learns(self) -> bool:

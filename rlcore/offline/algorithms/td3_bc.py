@@ -47,4 +47,4 @@ class TD3BC(BaseAgent[TD3BCLearner]):
     @configured_by(TD3BCSettings)
     def __init__(self, spaces: Spaces, settings: TD3BCSettings) -> None:
         self.require_actions(Box, bounded=True)
-        super().__init__(TD3BCLearner(spaces, settings), GaussianNoise(settings.action_noise))
+        super().__init__(self.build_learner(TD3BCLearner), GaussianNoise(settings.action_noise))
