@@ -205,8 +205,8 @@ def verdict_on(
 ) -> Verdict:
     """Call `assess` with the config's seed and its settings for the estimators."""
     from rlcore.offline.config_data import with_rates
+    from rlcore.offline.evidence.modelling import model_steps
     from rlcore.offline.verdicts.assessing import judged
-    from rlcore.offline.verdicts.modelling import model_steps
 
     fqe = {
         k: v for k, v in with_rates(config.eval.fqe).items() if k not in ("gamma", "start_states")

@@ -30,6 +30,7 @@ RowFunction = Callable[[Any, Any, Any, Any], Any]
 Rows: TypeAlias = "ArrayLike | Mapping[Any, Rows] | tuple[Rows, ...]"
 _COLUMNS = tuple(field.name for field in dataclasses.fields(Batch)[:8])  # Up to `next_masks`.
 _FACTS = "dropped", "state_names", "action_names", "has_episodes"
+_RECORDS = "randomized", "propensity"
 
 
 @stored(
@@ -37,10 +38,11 @@ _FACTS = "dropped", "state_names", "action_names", "has_episodes"
     *_FACTS,
     "reward_function",
     "done_function",
+    *_RECORDS,
     spaces="_spaces",
     starts="_starts",
     framing="_framing",
-    optional=["framing"],
+    optional=["framing", *_RECORDS],
 )
 class Dataset(Framed, ExperienceSource):
     """Transitions, one to a row: a state, the action taken in it, its reward and the next state.
@@ -61,7 +63,12 @@ class Dataset(Framed, ExperienceSource):
         has_episodes: False for a continuous log, whose unbroken stretches stand in for episodes.
         reward_function: The function `(past_a, s, a, next_s)` that gave the rewards, if one did.
         done_function: The same for `terminated`.
+        randomized: The part of each continuous action that was drawn at random, such as a dither.
+        propensity: The chance that each discrete action had, given all that its chooser knew.
     """
+
+    randomized: np.ndarray | None = None
+    propensity: np.ndarray | None = None
 
     def __init__(
         self,
@@ -83,6 +90,8 @@ class Dataset(Framed, ExperienceSource):
         has_episodes: bool = True,
         reward_function: RowFunction | None = None,
         done_function: RowFunction | None = None,
+        randomized: ArrayLike | None = None,
+        propensity: ArrayLike | None = None,
     ) -> None:
         self.dropped = {reason: int(n) for reason, n in (dropped or {}).items() if n}
         self.rewards = checked.rewards(rewards, self.dropped)
@@ -105,6 +114,10 @@ class Dataset(Framed, ExperienceSource):
         self.action_names = checked.names("action_names", action_names, numbered(action_space))
         self.has_episodes = bool(has_episodes)
         self.reward_function, self.done_function = reward_function, done_function
+        if randomized is not None:
+            self.randomized = checked.randomized(randomized, action_space, size)
+        if propensity is not None:
+            self.propensity = checked.propensity(propensity, action_space, size)
 
         self._starts = np.ones(size, bool)
         if episode_ids is None:
@@ -189,7 +202,7 @@ class Dataset(Framed, ExperienceSource):
 
     def _subset(self, rows: np.ndarray) -> Dataset:
         part = copy.copy(self)
-        for name in (*_COLUMNS, "_starts"):
+        for name in (*_COLUMNS, "_starts", *(vars(self).keys() & _RECORDS)):
             vars(part)[name] = trees.take(getattr(self, name), rows)
         part._starts[0], part.dropped = True, {}
         part._close_episodes()

@@ -80,6 +80,36 @@ def flags(name: str, value: object, size: int, shape: tuple[int, ...] = ()) -> n
     return np.ascontiguousarray(array, bool)
 
 
+def randomized(value: object, space: AnySpace, size: int) -> np.ndarray:
+    """The random part of each continuous action."""
+    if not isinstance(space, Box):
+        raise UsageError(f"randomized needs continuous actions, not {space}. Give propensity.")
+    array = _finite(
+        "randomized", shaped("randomized", numbers("randomized", value), size, space.shape)
+    )
+    if size > 1 and not np.ptp(array, axis=0).any():
+        raise UsageError("randomized never varies, so nothing was drawn at random. Leave it out.")
+    return array
+
+
+def propensity(value: object, space: AnySpace, size: int) -> np.ndarray:
+    """The chance that each discrete action had."""
+    if not isinstance(space, Discrete | Choices):
+        raise UsageError(
+            f"propensity needs Discrete or listed actions, not {space}. Give such an action_space, "
+            "or for continuous actions give randomized."
+        )
+    array = shaped("propensity", numbers("propensity", value), size, ())
+    if (row := _first_row(~((array > 0) & (array <= 1)))) is not None:
+        raise UsageError(
+            f"Row {row} of propensity is {array[row]}. Give the chance that the logged action had, "
+            "above 0 and at most 1."
+        )
+    if size > 1 and (array == 1).all():
+        raise UsageError("propensity is always 1, so nothing was drawn at random. Leave it out.")
+    return np.ascontiguousarray(array, np.float32)
+
+
 def infer_state_space(value: object) -> AnySpace:
     """The widest space for rows like these."""
     if isinstance(value, Mapping):

@@ -96,6 +96,8 @@ class DataConfig:
     history: int | None = None
     max_change: float | tuple[float, ...] | None = None
     exogenous: Column | Columns | None = None
+    randomized: Column | Columns | None = None
+    propensity: Column | None = None
 
 
 @dataclasses.dataclass(frozen=True)

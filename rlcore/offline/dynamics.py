@@ -34,6 +34,7 @@ from rlcore.offline.ensembles import (
 )
 from rlcore.offline.models.plant import PlantModel
 from rlcore.offline.models.steps import Step, ensemble, gaussians
+from rlcore.offline.statistics import spread_evenly
 from rlcore.policies import Batch, Spaces
 from rlcore.policies.fitting import shaped
 from rlcore.policies.settings import code, fixed
@@ -113,10 +114,13 @@ class DynamicsLearner(OfflineLearner):
         longest: The length of the dataset's longest episode.
         replay: With exogenous columns: their logged values after each step from each start, end
             to end; where each start's begin; and where they end.
+        row_weights: How much each row of the dataset counts, if not all alike.
     """
 
     settings: DynamicsSettings
     replay: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    row_weights: np.ndarray | None = None
+    _unsaved = ("row_weights",)
 
     def __init__(self, spaces: Spaces, settings: DynamicsSettings) -> None:
         require_modelled(spaces)
@@ -178,6 +182,13 @@ class DynamicsLearner(OfflineLearner):
         self.fit_linear(dataset)
         self.longest, self.calibrated = int(dataset.episode_lengths.max()), True
 
+    def reach(self, values: np.ndarray) -> None:
+        """Let predictions go down to `values[0]` and up to `values[1]`, where those are not NaN."""
+        if values.size:
+            model, (low, high) = self.model.dynamics, self.tensor(values.astype(np.float32))
+            model.low.copy_(model.low.fmin(low))
+            model.high.copy_(model.high.fmax(high))
+
     def fit_linear(self, dataset: Dataset) -> None:
         """Fit the part of the models that needs no updates, if they have one."""
         if isinstance(model := self.model.dynamics, PlantModel):
@@ -185,7 +196,7 @@ class DynamicsLearner(OfflineLearner):
             states, actions = self.states(dataset.observations[rows]), dataset.actions[rows]
             vectors, following = self.vectors(actions), self.states(dataset.next_observations[rows])
             rewards = self.tensor(shaped(self.settings.reward_transform, dataset.rewards[rows]))
-            weights = self.tensor(bootstrap_weights(rows, self.settings.members))
+            weights = self.tensor(bootstrap_weights(rows, self.settings.members, self.row_weights))
             inputs = torch.cat([states, vectors], 1).cpu().numpy()
             model.whitening.fit(inputs, self.framing, doubting=True)
             model.fit_linear(states, vectors, model.outcomes(states, following, rewards), weights)
@@ -207,7 +218,7 @@ class DynamicsLearner(OfflineLearner):
         return first
 
     def prepare(self, batch: Batch) -> Batch:
-        weights = bootstrap_weights(batch.indices, self.settings.members)
+        weights = bootstrap_weights(batch.indices, self.settings.members, self.row_weights)
         ready = super().prepare(dataclasses.replace(batch, weights=weights))
         ready.observations = self.states(batch.observations)
         ready.next_observations = self.states(batch.next_observations)
@@ -219,7 +230,8 @@ class DynamicsLearner(OfflineLearner):
             if (spare := batch.indices % 10 == 9).any():
                 rows = batch[spare]
                 outcomes = model.outcomes(rows.observations, rows.next_observations, rows.rewards)
-                model.try_on(rows.observations, rows.actions, outcomes)
+                weights = rows.weights.mean(1, keepdim=True)
+                model.try_on(rows.observations, rows.actions, outcomes, weights)
             batch.weights = batch.weights * ~spare[:, None]
         report = self.step(self.likelihood_loss, batch, learning_rate=self.learning_rate)
         model.average.follow(max(20 / (20 + self.updates), 0.002))
@@ -258,11 +270,6 @@ class Dynamics(Part[DynamicsLearner]):
 def _deviation(rows: np.ndarray) -> np.ndarray:
     """Exactly 0 for a column that never changes, whatever rounding does to its mean."""
     return np.where(rows.max(0) > rows.min(0), rows.std(0, dtype=float), 0.0)
-
-
-def spread_evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of `rows`, from the first to the last."""
-    return np.asarray(rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)])
 
 
 def require_modelled(spaces: Spaces) -> None:

@@ -43,12 +43,14 @@ def action_vectors(spaces: Spaces, encoded: Tensor) -> Tensor:
     return functional.one_hot(encoded, spaces.n_actions).float() if spaces.sizes else encoded
 
 
-def bootstrap_weights(rows: np.ndarray, members: int) -> np.ndarray:
+def bootstrap_weights(rows: np.ndarray, members: int, given: np.ndarray | None) -> np.ndarray:
     """A fixed weight for each row and member, so that members differ where data is scarce.
 
-    They are exponential, as in the Bayesian bootstrap, so no member loses a row altogether.
+    They are exponential, as in the Bayesian bootstrap, so no member loses a row altogether. They
+    are multiplied by the `given` weights of the dataset's rows, if there are any.
     """
-    return np.asarray(_weight_table(members)[rows % _PERIOD])
+    weights = _weight_table(members)[rows % _PERIOD]
+    return np.asarray(weights if given is None else weights * given[rows, None])
 
 
 @functools.cache
@@ -57,9 +59,13 @@ def _weight_table(members: int) -> np.ndarray:
     return np.random.default_rng(0).exponential(size=(_PERIOD, members)).clip(0.1).astype("f4")
 
 
-def interval(values: np.ndarray) -> tuple[float, float, float]:
-    """The members' mean, and the 95% Student's t interval for one more member."""
-    n, mean = len(values), float(values.mean())
+def t_radius(variance: float, n: int) -> float:
+    """Half of the 95% Student's t interval for one more value, from `n` with this variance."""
     quantile = _T_975[n - 2] if n - 1 <= len(_T_975) else 1.96 + 2.7 / (n - 1)
-    radius = quantile * float(values.std(ddof=1)) * math.sqrt(1 + 1 / n)
+    return quantile * math.sqrt(variance * (1 + 1 / n))
+
+
+def interval(values: np.ndarray) -> tuple[float, float, float]:
+    """The members' mean, and the 95% interval for one more member."""
+    mean, radius = float(values.mean()), t_radius(values.var(ddof=1), len(values))
     return mean, mean - radius, mean + radius

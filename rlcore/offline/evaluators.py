@@ -25,15 +25,16 @@ from rlcore.offline.evidence import checks as reasons
 from rlcore.offline.evidence.by_values import ByValues, Markov, counted_value, moments, repeated
 from rlcore.offline.evidence.clone import Clone, deepened
 from rlcore.offline.evidence.coverage import FarFromDataWarning, far_share
-from rlcore.offline.evidence.in_model import InModel, can_model
 from rlcore.offline.evidence.least_squares import radius
+from rlcore.offline.evidence.modelling import trained
 from rlcore.offline.evidence.players import Player
 from rlcore.offline.evidence.rollouts import origins_for, roll_out
+from rlcore.offline.evidence.simulation import Simulation, can_model, rewards_in
 from rlcore.offline.evidence.starts import starts_of
 from rlcore.offline.learned_env import LeaEnv, overridden
 from rlcore.offline.querying import require_same_shapes
 from rlcore.offline.values import BehaviourQ, ValueLearner, placeholders
-from rlcore.policies import Linear, Spaces
+from rlcore.policies import Spaces
 from rlcore.policies.fitting import (
     require_dataset,
     require_same_columns,
@@ -44,13 +45,11 @@ from rlcore.policies.learned import require_finite
 
 __all__ = ["FQE", "Estimate", "FarFromDataWarning", "ModelBasedOPE"]
 
-CLONING_STEPS, _SCOUT_STEPS = 1_000, 2_000
-_SCOUT: Any = {"hidden": (32, 32), "members": 3, "batch_size": 128, "learning_rate": 5e-3}
-"""The small model in which FQE sees where a policy would go."""
+_MOST_MODEL_STEPS = 2_000
 
 
 class _Usual(float):
-    """A default that can be told from the same number given."""
+    """A default value, which can be told apart from the same number when a caller gives it."""
 
 
 _GAMMA = _Usual(0.99)
@@ -68,6 +67,9 @@ class Estimate:
         far_share: The share of logged states in which the policy acts unlike the data near them.
         trusted: Whether it passed every check.
         reasons: A sentence for each check that it failed.
+        failure: The share of the policy's episodes that end by `done`, within the steps that count.
+            It is None where no model played them.
+        behaviour_failure: The same share of the logged episodes.
     """
 
     value: float
@@ -77,6 +79,8 @@ class Estimate:
     far_share: float = 0.0
     trusted: bool = True
     reasons: tuple[str, ...] = ()
+    failure: float | None = None
+    behaviour_failure: float | None = None
 
     def __str__(self) -> str:
         return (
@@ -126,11 +130,13 @@ class _Evaluator:
     def _player(self) -> Player:
         return Player(self.policy, self.dataset, self.seed)
 
-    def _clone(self, data: Dataset, most_steps: int = CLONING_STEPS) -> Clone:
-        return Clone(data, self.seed, min(max(len(data) // 5, 150), most_steps, CLONING_STEPS))
-
     def _estimate(
-        self, ends: tuple[float, float, float], behaviour: float, far: float, faults: list[str]
+        self,
+        ends: tuple[float, float, float],
+        behaviour: float,
+        far: float,
+        faults: list[str],
+        failures: tuple[float, ...] = (),
     ) -> Estimate:
         """The estimate, and one warning that holds all its reasons."""
         if faults := (too_far := reasons.far_actions(far)) + faults:
@@ -139,7 +145,7 @@ class _Evaluator:
                 FarFromDataWarning if too_far else UserWarning,
                 stacklevel=3,
             )
-        return Estimate(*ends, behaviour, far, not faults, tuple(faults))
+        return Estimate(*ends, behaviour, far, not faults, tuple(faults), *failures)
 
     def _given_starts(self, states: object) -> Any:
         """The caller's start states as a batch, or None for the dataset's."""
@@ -181,37 +187,31 @@ class FQE(_Evaluator):
     ) -> None:
         super().__init__(policy, dataset, gamma, start_states, seed)
         self.steps = fqe_steps(self.gamma) if steps is None else checks.count("steps", steps)
-        self._usual_rate = Linear(3e-3, 0.0, self.steps)
-        self.settings = {
-            "gamma": self.gamma,
-            "members": checks.count("members", members, minimum=2),
-            "learning_rate": self._usual_rate,
-            **settings,
-        }
-        BehaviourQ(dataset, **self.settings)  # Refuses bad settings now.
+        self.settings = {"members": checks.count("members", members, minimum=2), **settings}
+        BehaviourQ(dataset, gamma=self.gamma, **self.settings)  # Refuses bad settings now.
 
     def eval(self, start_states: object = None, *, hook: HookLike = None) -> Estimate:
         """Fit the values of the policy as it is now. `hook` watches that `fit`."""
         player, given = self._player(), self._given_starts(start_states)
-        # `gamma` and `steps` may have been assigned since.
         settings: dict[str, Any] = self.settings | {"gamma": self.gamma}
-        if settings["learning_rate"] is self._usual_rate:
-            settings["learning_rate"] = Linear(self._usual_rate.start, 0.0, self.steps)
         with seeds.globals_kept():
             data = deepened(self.dataset, int(player.remembers and given is None))
-            rewards = shaped(settings.get("reward_transform"), data.rewards)
-            starts, faults = starts_of(data, rewards, self.gamma), []
-            clone = rollouts = scout = None
+            transform = settings.get("reward_transform")
+            starts = starts_of(data, shaped(transform, data.rewards), self.gamma)
+            clone = weights = rollouts = model = None
+            faults, failures = list[str](), tuple[float, ...]()
             if len(data) >= FEWEST_TO_SPLIT:  # Fewer rows bear no statistics.
-                clone = self._clone(data, self.steps)
-            if clone is not None and can_model(data) and data.framing is not None:
-                transform = settings.get("reward_transform")
-                env = LeaEnv(data, seed=self.seed, held_out=0, reward_transform=transform, **_SCOUT)
-                env.train(min(-(-self.steps // 3), _SCOUT_STEPS), seed=self.seed)
-                scout = InModel(env, data, clone, starts, self.gamma, self.seed)
-                faults = scout.faults_of(rollouts := scout.play(player))
+                weights = (clone := Clone(data, self.seed, self.steps)).weights()
+            is_plant = data.framing is not None or data.randomized is not None
+            if clone is not None and can_model(data) and is_plant:
+                steps = min(-(-self.steps // 3), _MOST_MODEL_STEPS)
+                env = trained(data, weights, steps, self.seed, reward_transform=transform)
+                model = Simulation(env, data, clone, self.gamma, self.seed)
+                faults = model.faults_of(rollouts := model.play(player)) + model.log_faults()
+                failures = model.failures(rollouts)
             policy = Markov(player, data, rollouts)
-            fitted = ByValues(data, settings, self.steps, self.seed, policy.next_actions, hook)
+            course = self.steps, self.seed, weights, policy.next_actions, hook
+            fitted = ByValues(data, settings, *course)
             if given is None:
                 rows = repeated(data.initial_rows)
                 states, masks = moments(data.observations, data.masks, rows)
@@ -224,16 +224,15 @@ class FQE(_Evaluator):
             values = (solution := fitted.solve(policy.next_actions)).values(*first).mean(1)
             own = float(fitted.learner.values(*first)[:-1].mean())
             faults += reasons.unsettled(own, values[0], starts.scale)
-            if clone is not None:
-                faults += fitted.misjudged(fitted.of_clone(clone, starts)[0], starts)
-            if scout and rollouts and given is None and data.has_episodes and not scout.faults:
-                played = interval(scout.values(rollouts).mean(1))
-                counted = counted_value(solution, policy, rollouts, starts)
-                doubt = radius(counted) + played[2] - played[0]
-                faults += reasons.disagreement(played[0], counted[0], doubt, starts.scale)
+            if clone is not None and clone.is_faithful:
+                gaps = fitted.of_clone(clone, starts)[0] - starts.returns
+                faults += reasons.misjudged("FQE", gaps, starts)
+            is_comparable = given is None and data.has_episodes
+            if model and rollouts and is_comparable and not model.model_faults():
+                faults += model.compared(rollouts, counted_value(solution, policy, rollouts))
             low, high = np.multiply(fitted.learner.bounds, fitted.learner.reward_scale)
             ends = np.clip(values[0] + radius(values) * np.array([0, -1, 1]), low, high).tolist()
-            return self._estimate(tuple(ends), behaviour, far_share(policy, data), faults)
+            return self._estimate(tuple(ends), behaviour, far_share(policy, data), faults, failures)
 
     def _logged_value(self, learner: ValueLearner, data: Dataset) -> float:
         """The logged returns, completed by the behaviour's fitted value where they were cut off."""
@@ -310,21 +309,17 @@ class ModelBasedOPE(_Evaluator):
             course = states, origins, self.horizon, self.seed, (data, rows)
             playing = player.playing(origins, rows if given is None else None)
             rollouts = roll_out(env, playing, *course)
-            starts = starts_of(data, self._rewards(), self.gamma, self.horizon)
-            judge = InModel(env, data, self._clone(data), starts, self.gamma, self.seed)
+            clone = Clone(data, self.seed)
+            model = Simulation(env, data, clone, self.gamma, self.seed, self.horizon)
             behaviour = self._logged_value()
             if given is not None or env.exogenous:  # The log has no such returns, so a clone plays.
-                cloned = roll_out(env, judge.cloning(None), *course, is_limited=False)
+                cloned = roll_out(env, model.cloning(None), *course, is_limited=False)
                 behaviour = float(cloned.returns(self.gamma).mean())
-            is_long = len(data) >= FEWEST_TO_SPLIT  # Fewer rows bear no statistics.
-            faults = judge.faults_of(rollouts) + judge.faults if is_long else judge.unfinished()
-            if player.remembers:
-                deep = deepened(data, 1)
-                far = far_share(Markov(player, deep, rollouts), deep)
-            else:
-                far = far_share(Markov(player, data, None), data)
-            values = rollouts.returns(self.gamma).mean(1)
-            return self._estimate(interval(values), behaviour, far, faults)
+            faults = model.faults_of(rollouts) + model.log_faults() + model.model_faults()
+            deep = deepened(data, 1) if player.remembers else data
+            far = far_share(Markov(player, deep, rollouts), deep)
+            ends = interval(rollouts.returns(self.gamma).mean(1))
+            return self._estimate(ends, behaviour, far, faults, model.failures(rollouts))
 
     def _rows_like(self, states: np.ndarray) -> np.ndarray:
         """For each state, the row from which exogenous columns go on: the nearest in those."""
@@ -350,14 +345,10 @@ class ModelBasedOPE(_Evaluator):
         radius = (mean - low) / (len(returns) + 1) ** 0.5
         return mean, mean - radius, mean + radius
 
-    def _rewards(self) -> np.ndarray:
-        env, transform = self.env, None
-        if isinstance(env, LeaEnv) and env.reward_function is None:
-            transform = env.dynamics.reward_transform  # The model pays what it learned.
-        return shaped(transform, self.dataset.rewards)
-
     def _logged_value(self) -> float:
-        return _mean_return(self.dataset, self._rewards(), self.gamma, self.horizon)
+        return _mean_return(
+            self.dataset, rewards_in(self.env, self.dataset), self.gamma, self.horizon
+        )
 
 
 def _mean_return(

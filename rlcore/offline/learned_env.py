@@ -36,9 +36,10 @@ from rlcore.offline.dynamics import (
     Dynamics,
     DynamicsLearner,
     require_unmasked,
-    spread_evenly,
 )
+from rlcore.offline.models.cliffs import cliffs
 from rlcore.offline.models.pins import HasColumns, column_entries, pinned_entries
+from rlcore.offline.statistics import places, spread_evenly
 from rlcore.policies.fitting import fit, require_dataset, require_same_columns, require_same_limits
 
 _ERROR_ROWS = 2_000
@@ -222,10 +223,12 @@ class LeaEnv(Stepping, AbstractEnv):
         stop = stop_condition if callable(stop_condition) else StopAfterNSteps(stop_condition)
         training = self._split()[0]
         assert self.dataset is not None
-        is_new = not self.dynamics.policy.learner.calibrated
+        is_new = not (learner := self.dynamics.policy.learner).calibrated
         self.dynamics.pre_fit(self.dataset)  # Ranges and start states come from all the data.
-        if is_new and training is not self.dataset:
-            self.dynamics.policy.learner.fit_linear(training)
+        if is_new:
+            learner.reach(cliffs(self.dataset, self.reward_function, self.done_function))
+            if training is not self.dataset:
+                learner.fit_linear(training)
         fit(self.dynamics, training, stop, flatten(hook), seed=seed)
         return self
 
@@ -247,6 +250,11 @@ class LeaEnv(Stepping, AbstractEnv):
         The file gives their shape. Settings such as `learning_rate` hold for further training.
         """
         kept = {key: value for key, value in self._settings.items() if key in _OF_TRAINING}
+        if path is None and self.dataset is not None and not os.path.exists(self._path(path)):
+            raise FileNotFoundError(
+                f"There are no models at {self.path}. Call train() and save() first, or with a "
+                'config, put "d" in the train_schedule and train.'
+            )
         if not isinstance(loaded := load(self._path(path), **kept), Dynamics):
             raise UsageError(f"{self._path(path)} holds {loaded!r}, not a LeaEnv. Use rlcore.load.")
         if self.dataset is not None:
@@ -278,8 +286,7 @@ class LeaEnv(Stepping, AbstractEnv):
         data = self._split()[1] if dataset is None else dataset
         require_dataset(data, "errors")
         learner.spaces.require_fit(data.spaces, "the dataset")
-        last = np.flatnonzero(data.terminated | data.truncated)
-        room = last.repeat(np.diff(last, prepend=-1)) - np.arange(len(data)) + 1
+        room = places(data)[1] + 1
         steps = min(steps, int(room.max()))
 
         read = slice(learner.framing.width if learner.framing else None)
@@ -292,9 +299,8 @@ class LeaEnv(Stepping, AbstractEnv):
                 step = learner.model.dynamics(states, actions.expand(*states.shape[:-1], -1))
                 states = step.states
                 if learner.framing is not None and (given := list(learner.framing.exogenous)):
-                    states[..., given] = learner.states(data.next_observations[rows + offset])[
-                        :, given
-                    ]
+                    logged = learner.states(data.next_observations[rows + offset])
+                    states[..., given] = logged[:, given]
             truth = learner.states(data.next_observations[rows + n - 1])
             missed = step.rewards.mean(0) - learner.tensor(data.rewards[rows + n - 1])
             model, none = (_rms(guess - truth)[read] for guess in (states.mean(0), first))
@@ -402,9 +408,8 @@ def with_pins(env: LeaEnv, states: np.ndarray, throughout: bool = False) -> np.n
     """`states`, changed in place to hold the pinned values: now, or in their history too."""
     if env.exogenous and (framing := env._learner.framing) is not None:
         for entry, value in pinned_entries(env._columns(), env.exogenous).items():
-            states[:, entry : framing.readings_end if throughout else entry + 1 : framing.width] = (
-                value
-            )
+            end = framing.readings_end if throughout else entry + 1
+            states[:, entry : end : framing.width] = value
     return states
 
 
@@ -425,12 +430,9 @@ def advance(
     shape = learner.settings.members, rows // learner.settings.members, -1
     flat = learner.states(states).reshape(shape)
     framing = learner.framing
-    noise = rng.standard_normal(
-        (*shape[:2], (framing.width if framing else flat.shape[2]) + 1), np.float32
-    )
-    step = learner.model.dynamics(
-        flat, learner.vectors(actions).reshape(shape), learner.tensor(noise)
-    )
+    outcomes = (framing.width if framing else flat.shape[2]) + 1
+    noise = learner.tensor(rng.standard_normal((*shape[:2], outcomes), np.float32))
+    step = learner.model.dynamics(flat, learner.vectors(actions).reshape(shape), noise)
     space: Any = env.state_space()
     following = step.states.cpu().numpy().reshape(rows, *space.shape)
     following = (following if space.dtype.kind == "f" else following.round()).astype(space.dtype)

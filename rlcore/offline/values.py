@@ -92,11 +92,13 @@ class ValueLearner(OfflineLearner):
 
     Attributes:
         next_actions: For each row of the dataset, the evaluated policy's action in its next state.
+        row_weights: How much each row counts in an ensemble's Q functions, if not all alike.
     """
 
     settings: ValueSettings
     next_actions: np.ndarray | None = None
-    _unsaved = ("next_actions",)
+    row_weights: np.ndarray | None = None
+    _unsaved = ("next_actions", "row_weights")
 
     def __init__(self, spaces: Spaces, settings: ValueSettings) -> None:
         super().__init__(spaces, settings)
@@ -122,7 +124,9 @@ class ValueLearner(OfflineLearner):
     def prepare(self, batch: Batch) -> Batch:
         weights = np.ones((len(batch), self.settings.members + 1), np.float32)
         if self.settings.members > 1:
-            weights[:, :-1] = bootstrap_weights(batch.indices, self.settings.members)
+            weights[:, :-1] = bootstrap_weights(
+                batch.indices, self.settings.members, self.row_weights
+            )
         following = None if self.next_actions is None else self.next_actions[batch.indices]
         return super().prepare(dataclasses.replace(batch, weights=weights, next_actions=following))
 

@@ -9,7 +9,7 @@ from rlcore import RandomPolicy, StopAfterNSteps, run
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.envs import make
 from rlcore.hooks.record_dataset import RecordDataset
-from rlcore.offline import Data, benchmark_env, bm_eval, make_agent, make_config, make_ope
+from rlcore.offline import Data, LeaEnv, benchmark_env, bm_eval, make_agent, make_config, make_ope
 from rlcore.policies import Linear
 
 FILE = """\
@@ -119,6 +119,18 @@ def test_a_declared_action_space(job):
 
     assert (space(), space(n_actions=5)) == (Discrete(3), Discrete(5))
     assert space(action_low=0, action_high=100) == Box(0, 100, (1,))
+
+
+@pytest.mark.parametrize("key", ["randomized", "propensity"])
+def test_a_record_of_random_actions_reaches_the_dataset(job, key):
+    (job.parent / "logs" / "día.csv").write_text("x,same,u,z\n1,0,0,0.5\n3,0,1,0.25\n5,0,1,1\n")
+    data = Data(make_config({f"data.{key}": "z"}, job)).data
+    assert getattr(data, key).ravel().tolist() == [0.5, 0.25]
+
+
+def test_loading_dynamics_that_were_never_trained_names_the_schedule(job):
+    with pytest.raises(FileNotFoundError, match="train_schedule"):
+        LeaEnv(make_config(path=job)).load()
 
 
 def test_a_column_that_never_changes_scales_to_zero(job):

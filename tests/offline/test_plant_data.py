@@ -233,6 +233,14 @@ def test_labels_that_differ_by_a_slip_are_pointed_out():
         load(pl.DataFrame(LOG | {"Mode": ["auto"] * 6 + ["auto."]}), ["Mode"])
 
 
+@pytest.mark.parametrize("label", ["Batch\xa0A", "batch a", "Batch  A", "Batch A\u200b"])
+def test_an_episodes_label_in_another_case_or_spacing_does_not_split_it(label):
+    labels = ["Batch A", "Batch A", label, *["Batch A"] * 3, *["Batch B"] * 6]
+    source = pl.DataFrame({"run": labels, "level": range(12), "valve": np.arange(12) + 0.5})
+    data = AppDataLoader(source, "level", "valve", "level", episode="run").load()
+    assert data.episode_lengths.tolist() == [5, 5]
+
+
 def test_a_function_that_indexes_by_name_is_told_how_to():
     with pytest.raises(IndexError, match=r"states of shape \(5, 2\).*s\[:, 0\]"):
         load(pl.DataFrame(LOG), reward=lambda p, s, a, n: s["Level"])

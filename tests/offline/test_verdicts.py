@@ -39,7 +39,9 @@ def verdict(noise):
 
 def test_a_sound_policy_is_trusted_and_a_runaway_is_not():
     found = verdict(2.0)
-    assert found.best == "<b>sound</b>" and str(found).startswith("Try <b>sound</b>.")
+    assert found.best == "<b>sound</b>" and str(found).startswith(
+        "Try <b>sound</b>; these results hold"
+    )
     for name in ("today", "<b>sound</b>"):
         estimate, truth = found[name], discounted(POLICIES[name], Heater(), 300)
         assert estimate.trusted and not estimate.reasons
@@ -53,13 +55,13 @@ def test_a_log_without_excitation_vouches_only_for_its_own_controller():
     found = verdict(0.0)
     assert found.best is None and found["today"].trusted
     assert "can't separate" in " ".join(found["<b>sound</b>"].reasons)
-    assert str(found).startswith("Keep the logged controller.")
+    assert str(found).startswith("Keep the logged controller; these results hold")
 
 
 def test_the_page_holds_everything_and_users_text_stays_text(tmp_path):
     verdict(2.0).write_html(tmp_path / "verdict.html")
     page = (tmp_path / "verdict.html").read_text()
-    assert "<b>sound" not in page and "<h1>Try &lt;b&gt;sound&lt;/b&gt;.</h1>" in page
+    assert "<b>sound" not in page and "<h1>Try &lt;b&gt;sound&lt;/b&gt;; these results" in page
     assert page.count("<img") == 2 + len(POLICIES) and "leave the logged states" in page
     assert "<script" not in page and "http" not in page.replace("http-equiv", "")
 

@@ -11,7 +11,6 @@ from rlcore._base import trees
 from rlcore.core.hook import HookLike, flatten
 from rlcore.core.stop import StopAfterNSteps
 from rlcore.data.dataset import Dataset, framing_of
-from rlcore.offline.evidence import checks
 from rlcore.offline.evidence.clone import Clone, narrowing
 from rlcore.offline.evidence.least_squares import LeastSquares, Solution
 from rlcore.offline.evidence.players import Player
@@ -19,6 +18,7 @@ from rlcore.offline.evidence.rollouts import Rollouts
 from rlcore.offline.evidence.starts import Starts
 from rlcore.offline.querying import Actor
 from rlcore.offline.values import BehaviourQ
+from rlcore.policies import Linear
 from rlcore.policies.fitting import fit
 
 _FEWEST_DRAWS = 256  # Of a random policy's first action.
@@ -38,8 +38,8 @@ def moments(states: object, masks: np.ndarray | None, rows: np.ndarray) -> tuple
 class Markov:
     """A policy as a function of the states of `data` alone, which is what a Q function needs.
 
-    One that remembers is imitated from its own rollouts, where a short history stands in for its
-    memory: for a PI controller that is exact. With no rollouts, it watches the log instead.
+    One with a memory is imitated from its own rollouts, with a short history in place of the
+    memory, which is exact for a PI controller. With no rollouts, it is shown the log in order.
     """
 
     def __init__(self, player: Player, data: Dataset, rollouts: Rollouts | None) -> None:
@@ -83,18 +83,13 @@ def _next_actions(data: Dataset, actor: Actor) -> np.ndarray:
     return actions
 
 
-def counted_value(
-    solution: Solution, policy: Markov, rollouts: Rollouts, starts: Starts
-) -> np.ndarray:
-    """The value with its jackknife, less what lies beyond the steps that the log's returns count.
+def counted_value(solution: Solution, policy: Markov, rollouts: Rollouts) -> np.ndarray:
+    """FQE's value with its jackknife, less the value of the states in which the rollouts stop.
 
-    Only the states at that end come from the model.
+    That leaves the steps that the log's returns count. Only those states come from the model.
     """
-    origins, kept = rollouts.origins[rollouts.kept], np.arange(len(rollouts.kept))
-    steps = np.minimum(starts.limits[origins], len(rollouts.actions))
-    goes_on = ~rollouts.ended | (rollouts.alive[:, rollouts.kept].sum(0) > steps)
-    last = rollouts.states[steps, kept]
-    tails = solution.values(last, policy(last, None)) * goes_on
+    steps, last = rollouts.alive[:, rollouts.kept].sum(0), rollouts.states[-1]
+    tails = solution.values(last, policy(last, None)) * ~rollouts.ended
     values = solution.values(rollouts.states[0], rollouts.actions[0])
     return np.asarray((values - solution.learner.settings.gamma**steps * tails).mean(1))
 
@@ -103,6 +98,7 @@ class ByValues:
     """Q functions that are fitted to one policy, and can then be solved for any other.
 
     Args:
+        weights: How much each row counts; None if all count alike.
         next_actions: Those of the policy to fit; None for the logged behaviour.
     """
 
@@ -112,12 +108,14 @@ class ByValues:
         settings: dict[str, Any],
         steps: int,
         seed: int,
+        weights: np.ndarray | None,
         next_actions: np.ndarray | None = None,
         hook: HookLike = None,
     ) -> None:
+        settings = {"members": 4, "learning_rate": Linear(3e-3, 0.0, steps), **settings}
         self.data, self.seed, self.q = data, seed, BehaviourQ(data, **settings)
         self.learner = self.q.policy.learner
-        self.learner.next_actions = next_actions
+        self.learner.next_actions, self.learner.row_weights = next_actions, weights
         fit(self.q, data, StopAfterNSteps(steps), flatten(hook), seed=seed)
         self._least_squares = LeastSquares(self.learner, data)
 
@@ -128,7 +126,7 @@ class ByValues:
     def of_clone(self, clone: Clone, starts: Starts) -> tuple[np.ndarray, float, float]:
         """The clone's value from each start, over the steps that the log's return counts.
 
-        Also its mean value for ever after: by the networks, and solved for.
+        It also returns its mean value with no limit on steps, by the networks and by least squares.
         """
         data, rng = self.data, np.random.default_rng([self.seed, 2])
         following = _next_actions(clone.data, lambda s, m: clone.noisy(s, m, rng))
@@ -142,7 +140,3 @@ class ByValues:
             tails[is_cut] = solution.values(*last)[0]
         counted = values - self.learner.settings.gamma**starts.lengths * tails
         return counted, float(self.learner.values(*first)[:-1].mean()), float(values.mean())
-
-    def misjudged(self, counted: np.ndarray, starts: Starts) -> list[str]:
-        """The check of `of_clone`'s values."""
-        return checks.misjudged("FQE", counted, starts.returns, starts.scale)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -11,21 +10,24 @@ from gymnasium.spaces import Box
 from rlcore._base import trees
 from rlcore.core.stop import StopAfterNSteps
 from rlcore.data.dataset import Dataset, framing_of, with_framing
-from rlcore.data.framing import Framing
-from rlcore.data.guide import is_inside, least_squares
+from rlcore.data.framing import Framing, framed_input
+from rlcore.data.guide import is_inside
 from rlcore.offline.algorithms.bc import BC
-from rlcore.offline.dynamics import spread_evenly
 from rlcore.offline.querying import Actor, actor_of
+from rlcore.offline.statistics import places, regression, spread_evenly
 from rlcore.policies import Linear
 from rlcore.policies.fitting import fit
 
-_MOST_ROWS, _WIDEST = 50_000, 400
+_MOST_ROWS, _WIDEST, _MOST_STEPS = 50_000, 400, 1_000
 _LINEAR_ENOUGH = 0.5
+_KNOWS_MORE = 0.05  # The log-likelihood for each row by which the propensities may beat the clone.
 
 
 def can_deepen(data: Dataset, history: int) -> bool:
     """Whether its states are rows of numbers that stay of a workable size with such a history."""
     if (framing := framing_of(data)) is None or data.actions.dtype == object:
+        return False
+    if len(data) < 2 * data.n_episodes:  # The history of a first step gives its own action away.
         return False
     size = dataclasses.replace(framing, history=history).size
     return size <= _WIDEST and size * len(data) <= 200_000_000
@@ -41,17 +43,12 @@ def deepened(data: Dataset, history: int) -> Dataset:
 
 
 def narrowing(deep: Framing | None, shallow: Framing | None) -> slice | np.ndarray:
-    """The entries of a state with more history that make one with less."""
+    """The entries of a state with more history or more readings that make one with fewer."""
     if deep is None or shallow is None or deep.size == shallow.size:
         return slice(None)
+    readings = np.arange(deep.readings_end).reshape(-1, deep.width)
     actions = deep.readings_end + np.arange(shallow.size - shallow.readings_end)
-    return np.append(np.arange(shallow.readings_end), actions)
-
-
-def regression(x: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The least-squares fit of `y` to `x`, as a function."""
-    weights = least_squares(x, y)
-    return lambda rows: np.asarray(rows @ weights[:-1] + weights[-1])
+    return np.append(readings[: shallow.history + 1, : shallow.width], actions)
 
 
 class Clone:
@@ -63,15 +60,21 @@ class Clone:
     Attributes:
         data: The log, with the history that the clone reads.
         misses: For Box actions, the logged ones less the clone's, in some rows.
+        is_faithful: False if the log's propensities predict its actions much better than the clone
+            does, as they do when whoever chose the actions knew more than the state holds.
     """
 
-    def __init__(self, data: Dataset, seed: int, steps: int, history: int = 2) -> None:
+    def __init__(
+        self, data: Dataset, seed: int, steps: int = _MOST_STEPS, history: int = 2
+    ) -> None:
         self.data, self.seed = deepened(data, history), seed
         if (framing := self.data.framing) is not None and framing.max_change:
             free = dataclasses.replace(framing, max_change=(1e30,) * framing.action_width)
             self.data = with_framing(self.data, free)
         self.misses: np.ndarray | None = None
-        self._actor = self._fitted(steps)
+        self._ratios = np.ones(len(data), np.float32)
+        self._actor = self._fitted(min(max(len(data) // 5, 150), steps, _MOST_STEPS))
+        self.is_faithful = bool(-np.log(self._ratios).mean() < _KNOWS_MORE)
 
     def _fitted(self, steps: int) -> Actor:
         data, space, framing = self.data, self.data.action_space(), self.data.framing
@@ -98,6 +101,8 @@ class Clone:
             )
             fit(network, data, StopAfterNSteps(steps), seed=self.seed)
             actors.append(actor_of(network, data, self.seed, greedy=isinstance(space, Box)))
+            if data.propensity is not None:
+                self._ratios = (_chances(network, data) / data.propensity).clip(1e-6)
         if not isinstance(space, Box):
             return actors[0]
         actors = actors or [lambda s, _: actions[[0] * len(next(trees.leaves(s)))]]
@@ -106,6 +111,21 @@ class Clone:
         best = int(len(actors) > 1 and misses[1].std() < 0.9 * misses[0].std())
         self.misses = misses[best]
         return actors[best]
+
+    def weights(self, since: int = 0) -> np.ndarray | None:
+        """For each row, its weight in a fit of what actions do; None if all count alike.
+
+        If the plant changed until `since`, the rows before count for nothing, and the latest count
+        most. If the log's maker knew more than the state, inverse propensities make the rows look
+        as if the clone had chosen the actions.
+        """
+        if self.is_faithful and not since:
+            return None
+        weights = np.arange(1.0 - since, len(self.data) + 1 - since).clip(0) ** 2 if since else 1.0
+        if not self.is_faithful:  # The state holds the last action, which must be reweighted too.
+            earlier = np.where(places(self.data)[0] > 0, np.roll(self._ratios, 1), 1)
+            weights = weights * self._ratios * earlier
+        return np.asarray(weights / np.mean(weights), np.float32)
 
     def usual(self, states: object, masks: np.ndarray | None = None) -> np.ndarray:
         """Its action in states of `data`, without the log's noise."""
@@ -122,9 +142,19 @@ class Clone:
     def noisy(
         self, states: object, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        """The same, with misses drawn from the log's."""
+        """Its action, plus a miss that is drawn from the log's."""
         actions, space = self.usual(states, masks), self.data.action_space()
         if self.misses is None or not isinstance(space, Box):
             return actions
         drawn = actions + self.misses[rng.integers(len(self.misses), size=len(actions))]
         return np.asarray(drawn.clip(space.low, space.high), actions.dtype)
+
+
+def _chances(network: BC, data: Dataset) -> np.ndarray:
+    """The chance that the network gives to each logged action, which must be discrete."""
+    policy, found = network.policy, []
+    for rows in np.array_split(np.arange(len(data)), -(-len(data) // _MOST_ROWS)):
+        logits = policy.learner.outputs(framed_input(policy, trees.take(data.observations, rows)))
+        chances = policy.explorer.probabilities(logits, trees.take(data.masks, rows), 0)
+        found.append(chances[np.arange(len(rows)), data.spaces.encode(data.actions[rows])])
+    return np.concatenate(found)

@@ -13,6 +13,7 @@ from rlcore.offline.ensembles import action_vectors
 from rlcore.offline.querying import Actor
 
 _QUERIES, _NEIGHBOURS, _MOST_ROWS, _MOST_NUMBERS = 500, 20, 20_000, 20_000_000
+_DISCRETE_NEIGHBOURS = 60  # Enough to hold an action that is tried one time in thirty.
 _NEAR = 0.2  # Where the action bounds are -1 and 1, this close always counts as near.
 
 
@@ -32,7 +33,7 @@ def far_share(actor: Actor, dataset: Dataset) -> float:
     states = trees.tree_map(torch.from_numpy, trees.take(dataset.observations, rows))
     states = Join()(Inputs(spaces.state)(states)).double()
     states = (states - states.mean(0)) / states.std(0, correction=0).clamp(min=1e-30)
-    k = min(_NEIGHBOURS, max(size // 4, 2), size)
+    k = min(_DISCRETE_NEIGHBOURS if spaces.sizes else _NEIGHBOURS, max(size // 4, 2), size)
     nearest = torch.cdist(states[:_QUERIES].float(), states.float()).topk(k, largest=False).indices
 
     def vectors(actions: np.ndarray) -> torch.Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rlcore._base import trees
 from rlcore.data.dataset import Dataset
-from rlcore.offline.dynamics import spread_evenly
+from rlcore.offline.statistics import spread_evenly
 from rlcore.offline.values import ValueLearner
 from rlcore.policies.fitting import shaped
 
@@ -50,7 +50,8 @@ class LeastSquares:
 
     def __init__(self, learner: ValueLearner, data: Dataset) -> None:
         self.learner, self.data = learner, data
-        self.rows = spread_evenly(np.arange(len(data)), _MOST_ROWS)
+        self.weights = np.ones(len(data)) if learner.row_weights is None else learner.row_weights
+        self.rows = spread_evenly(np.flatnonzero(self.weights), _MOST_ROWS)
         self._parts = np.array_split(np.arange(len(self.rows)), min(_PARTS, len(self.rows)))
         self._grams: list[np.ndarray] = []
 
@@ -67,9 +68,10 @@ class LeastSquares:
                 (q, x, owners), (ahead, y, _) = learner.features(*now), learner.features(*after)
                 rewards = shaped(learner.settings.reward_transform, data.rewards[rows])
                 discounts = gamma * ~data.terminated[rows]
-                sums[0] += x.T @ (x - discounts[:, None] * y)
-                sums[1] += x.T @ (rewards / learner.reward_scale + discounts * ahead - q)
-                sums[2] += 0.0 if self._grams else x.T @ x
+                weighted = x.T * self.weights[rows]
+                sums[0] += weighted @ (x - discounts[:, None] * y)
+                sums[1] += weighted @ (rewards / learner.reward_scale + discounts * ahead - q)
+                sums[2] += 0.0 if self._grams else weighted @ x
             for kept, total in zip((crosses, errors, grams), sums, strict=True):
                 kept.append(np.asarray(total))
         self._grams = self._grams or grams
@@ -90,9 +92,6 @@ class LeastSquares:
 def _correction(gram: np.ndarray, cross: np.ndarray, error: np.ndarray, gamma: float) -> np.ndarray:
     """The change of weights that zeroes the projected TD error, damped where that is ill-posed."""
     gram = gram + (_RIDGE * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
-    whiten = np.linalg.inv(np.linalg.cholesky(gram))
-    cross = whiten @ cross @ whiten.T
-    damping = (_DAMPING * max(1 - gamma, 1e-3)) ** 2 * np.eye(len(gram))
-    return np.asarray(
-        whiten.T @ np.linalg.solve(cross.T @ cross + damping, cross.T @ whiten @ error)
-    )
+    projected = np.linalg.solve(gram, cross).T
+    damping = (_DAMPING * max(1 - gamma, 1e-3)) ** 2 * gram
+    return np.asarray(np.linalg.solve(projected @ cross + damping, projected @ error))

@@ -13,7 +13,7 @@ from rlcore.data.dataset import Dataset, with_framing
 from rlcore.offline.learned_env import LeaEnv, advance, members_of, with_pins
 
 Playing = Callable[[np.ndarray], np.ndarray]
-"""From the states of episodes that go on side by side to their actions. It may remember."""
+"""A policy for episodes that are played side by side, from their states to their actions."""
 _MOST_KEPT = 1_000
 
 
@@ -22,8 +22,9 @@ class Rollouts(NamedTuple):
 
     Attributes:
         origins: For each episode, which of the starts it had.
-        rewards: 0 once an episode is over, and `alive` says where it is not.
-        kept: The episodes whose `states` and `actions` are kept. States have one step more.
+        rewards: They are 0 once an episode is over, and `alive` is false from then on.
+        kept: The episodes whose `states` and `actions` are kept. States have one step more, and
+            stay as they were once an episode is over.
         ended: Which of those terminated.
     """
 
@@ -36,11 +37,10 @@ class Rollouts(NamedTuple):
     actions: np.ndarray
     ended: np.ndarray
 
-    def returns(self, gamma: float, limits: np.ndarray | None = None) -> np.ndarray:
-        """Discounted, (members, episodes); within each start's limit on steps, if given."""
-        ages = np.arange(len(self.rewards))[:, None]
-        counts = True if limits is None else ages < limits[self.origins]
-        return np.asarray((gamma**ages * self.rewards * counts).sum(0).reshape(self.members, -1))
+    def returns(self, gamma: float, steps: int | None = None) -> np.ndarray:
+        """The discounted returns, or those of the first steps, as (members, episodes)."""
+        weights = float(gamma) ** np.arange(len(rewards := self.rewards[:steps]))
+        return np.asarray((weights @ rewards).reshape(self.members, -1))
 
     def by_start(self, values: np.ndarray) -> np.ndarray:
         """The mean over each start's episodes."""
@@ -78,43 +78,40 @@ def roll_out(
     playing: Playing,
     starts: np.ndarray,
     origins: np.ndarray,
-    horizon: int,
+    steps: np.ndarray | int,
     seed: int,
-    replay: tuple[Dataset, np.ndarray] | None = None,
+    replay: tuple[Dataset, np.ndarray],
     is_limited: bool = True,
 ) -> Rollouts:
     """Play from `starts[origins]`.
 
     Args:
+        steps: The most steps of an episode, or of each one.
         replay: A log, and each start's row in it, from which the exogenous columns go on.
         is_limited: Whether `max_change` holds. The logged behaviour may not have kept to it.
     """
     rng, framing = np.random.default_rng(seed), env.dynamics.policy.learner.framing
     states = with_pins(env, starts[origins], throughout=True)
-    kept = np.arange(len(states))
-    if len(kept) > _MOST_KEPT:
-        kept = np.sort(np.random.default_rng(0).choice(kept, _MOST_KEPT, replace=False))
-    alive, past, outside = np.ones(len(states), bool), None, None
-    steps, trail = [], [states[kept]]
-    if replay is not None and framing is not None and framing.exogenous:
-        log, rows = replay[0], replay[1][origins]
-        lasts = (log.initial_rows + log.episode_lengths - 1).repeat(log.episode_lengths)[rows]
-    else:
-        replay = None
-    for t in range(horizon):
-        actions = playing(states)
+    # The episodes from one start are kept together, so that their mean can be taken.
+    order = np.random.default_rng(0).permutation(len(starts))[origins]
+    kept = np.sort(np.argsort(order, kind="stable")[:_MOST_KEPT])
+    log, rows = replay[0], replay[1][origins]
+    lasts = (log.initial_rows + log.episode_lengths - 1).repeat(log.episode_lengths)[rows]
+    alive, ended = np.ones(len(states), bool), np.zeros(len(states), bool)
+    played, trail, past, outside = list[tuple[np.ndarray, ...]](), [states[kept]], None, None
+    while alive.any():
+        actions, t = playing(states), len(played)
         if framing is not None and is_limited:
             actions = framing.limited(states, actions)
-        if replay is not None and framing is not None:
+        if framing is not None and framing.exogenous:
             outside = log.next_observations[np.ix_(np.minimum(rows + t, lasts), framing.exogenous)]
         before = actions if past is None else past
-        following, rewards, ended, _ = advance(env, states, actions, before, rng, outside)
-        steps.append((rewards * alive, alive, actions[kept]))
-        alive = alive & ~ended
-        states, past = trees.where(alive, following, states), actions
+        following, rewards, ends, _ = advance(env, states, actions, before, rng, outside)
+        played.append((rewards * alive, alive, actions[kept]))
+        ended |= alive & ends
+        states, past = trees.where(alive & ~ends, following, states), actions
+        alive = alive & ~ends & (t + 1 < steps)
         trail.append(states[kept])
-        if not alive.any():
-            break
-    paid, went_on, taken = map(np.array, zip(*steps, strict=True))
-    trace = kept, np.array(trail), taken, ~alive[kept]
+    paid, went_on, taken = map(np.array, zip(*played, strict=True))
+    trace = kept, np.array(trail), taken, ended[kept]
     return Rollouts(members_of(env), origins, paid, went_on, *trace)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore.data.dataset import Dataset
-from rlcore.offline.dynamics import LONGEST_HORIZON, spread_evenly
+from rlcore.offline.dynamics import LONGEST_HORIZON
+from rlcore.offline.statistics import spread_evenly
 
 _MOST_EPISODES, _MOST_WINDOWS = 500, 100
 _NEGLIGIBLE = 0.005
@@ -20,13 +21,15 @@ class Starts(NamedTuple):
     Attributes:
         rows: Where each begins, and `lengths` how many of its steps count.
         limits: The steps that count for a policy: more, where the logged episode terminated.
-        returns: What each earned, discounted.
+        ended: Which of them terminated within those steps.
+        returns: The discounted return of each.
         scale: The size of a difference in value that matters, whatever the rewards' offset.
     """
 
     rows: np.ndarray
     lengths: np.ndarray
     limits: np.ndarray
+    ended: np.ndarray
     returns: np.ndarray
     scale: float
 
@@ -47,11 +50,12 @@ def starts_of(data: Dataset, rewards: np.ndarray, gamma: float, most: int | None
         horizon = min(horizon, max(int(room.max()) // 2, 1))
         rows = spread_evenly(np.flatnonzero(room >= horizon), _MOST_WINDOWS)
     lengths = np.minimum(room[rows], horizon)
-    limits = np.where(data.terminated[rows + lengths - 1], lengths.max(), lengths)
+    ended = data.terminated[rows + lengths - 1]
+    limits = np.where(ended, lengths.max(), lengths)
     ages = np.arange(lengths.max())
     weights = float(gamma) ** ages * (ages < lengths[:, None])
     paid = rewards[np.minimum(rows[:, None] + ages, len(data) - 1)].astype(float)
     returns = (weights * paid).sum(1)
     spread = (weights * abs(paid - rewards.mean(dtype=float))).sum(1).mean()
     scale = max(float(spread), float(returns.std()), 0.25 * abs(float(returns.mean())), 1e-12)
-    return Starts(rows, lengths, limits, returns, scale)
+    return Starts(rows, lengths, limits, ended, returns, scale)

@@ -64,6 +64,9 @@ class AppDataLoader(BaseDataLoader):
         max_change: The most that a policy's action may move in a step: a number, or one for each
             column. The state then holds the last action.
         exogenous: The state columns that actions don't move, such as a set point.
+        randomized: For each action column, the column that holds the part of it which was drawn at
+            random, such as a dither. With it, a cause that was not logged can't mislead `assess`.
+        propensity: The same for discrete actions: the column of the chance that the action had.
         trust: Every loader takes it. A log can't name code, so it is read the same either way.
     """
 
@@ -86,6 +89,8 @@ class AppDataLoader(BaseDataLoader):
         history: int = 0,
         max_change: float | Sequence[float] | None = None,
         exogenous: Columns | None = None,
+        randomized: Columns | None = None,
+        propensity: Column | None = None,
         trust: bool = False,
     ) -> None:
         self.path, self.action_space = path, action_space
@@ -95,7 +100,8 @@ class AppDataLoader(BaseDataLoader):
         self._functions: dict[str, RowFunction] = {}
         required = {"state": state, "action": action, "reward": reward}
         optional = {"done": done, "episode": episode, "time": time, "timeout": timeout}
-        for role, value in (required | optional | {"next_state": next_state}).items():
+        optional |= {"next_state": next_state, "randomized": randomized, "propensity": propensity}
+        for role, value in (required | optional).items():
             if callable(value) and role in ("reward", "done"):
                 check_parameters(value, f"The {role} function", ["past_a", "s", "a", "next_s"])
                 self._functions[role] = value
@@ -108,11 +114,14 @@ class AppDataLoader(BaseDataLoader):
 
     def _check_arguments(self) -> None:
         counts = {role: len(columns) for role, columns in self._columns.items()}
-        for role, most in {"reward": 1, "done": 1, "episode": 1, "timeout": 1, "time": 2}.items():
-            if counts.get(role, 0) > most:
+        for role in ("reward", "done", "episode", "timeout", "time", "propensity"):
+            if counts.get(role, 0) > (2 if role == "time" else 1):
                 raise UsageError(f"{role} takes one column, got {self._columns[role]}.")
-        if counts.get("next_state", counts["state"]) != counts["state"]:
-            raise UsageError("next_state needs one column for each of state's, in the same order.")
+        for role, like in {"next_state": "state", "randomized": "action"}.items():
+            if counts.get(role, counts[like]) != counts[like]:
+                raise UsageError(
+                    f"{role} needs one column for each of {like}'s, in the same order."
+                )
         if self.decimal not in (None, ".", ","):
             raise UsageError(f'decimal must be "." or ",", got {self.decimal!r}.')
         if "time" not in counts and (self.max_gap or self.time_format):
@@ -155,7 +164,8 @@ class AppDataLoader(BaseDataLoader):
         state_names, framing = self._framing(names, labels)
         space = self.action_space
         if space is None:
-            space = _infer_space(steps.actions, may_choose=self.max_change is None)
+            may_choose = self.max_change is None and steps.randomized is None
+            space = _infer_space(steps.actions, may_choose)
         if space is not None and not isinstance(space, Box):
             steps.incomplete |= np.isnan(steps.actions).any(axis=1)
             choices = np.nan_to_num(steps.actions).astype(np.int64)
@@ -251,6 +261,8 @@ class AppDataLoader(BaseDataLoader):
             numbers("next_state"),
             unplaced,
             unflagged,
+            numbers("randomized"),
+            numbers("propensity"),
         )
 
     def _require_in_space(self, log: Table, columns: list[int], actions: np.ndarray) -> None:

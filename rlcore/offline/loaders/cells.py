@@ -139,16 +139,15 @@ def flags(table: Table, column: int, decimal: str | None = None) -> np.ndarray:
 
 
 def labels(table: Table, column: int) -> np.ndarray:
-    """A column of names or numbers as codes from 1, equal for equal cells; 0 if missing."""
-    pl, cells = polars(), table.cells(column)
+    """A column of names or numbers as codes from 1, whatever the case or spacing; 0 if missing."""
+    cells = table.cells(column)
     if cells.dtype.is_nested():
         raise table.error(column, 0, "is not a label. Use a column of names or numbers.")
     # Labels come in long runs, so only the first of each run needs tidying.
     starts = np.flatnonzero(
         cells.ne_missing(cells.shift()).to_numpy() | (np.arange(len(cells)) < 1)
     )
-    text = cells.gather(starts).cast(pl.String).str.strip_chars().str.normalize("NFC")
+    text = tidy(cells.gather(starts)).str.replace_all(r"[\s\p{Cf}]+", " ").str.strip_chars()
     text = text.str.replace(r"^(-?\d+)[.,]0$", "${1}")
-    text = text.scatter(tidy(text).is_null().arg_true(), None)
     codes = text.rank("dense").fill_null(0).to_numpy().astype(np.int64)
     return np.repeat(codes, np.diff(starts, append=len(cells)))

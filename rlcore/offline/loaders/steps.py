@@ -38,6 +38,7 @@ class Steps:
         next_states: The next states, where the log has them.
         unplaced: Rows whose time or episode is unknown, so that no other may lead to them.
         incomplete: Rows that lack something else which no NaN shows, such as a flag.
+        randomized: With `propensity`, as a `Dataset` takes them, where the log has them.
     """
 
     states: Any
@@ -48,6 +49,8 @@ class Steps:
     next_states: Any = None
     unplaced: np.ndarray | np.bool_ = np.False_
     incomplete: np.ndarray | np.bool_ = np.False_
+    randomized: np.ndarray | None = None
+    propensity: np.ndarray | None = None
 
     @staticmethod
     def join(parts: list[Steps]) -> Steps:
@@ -74,7 +77,7 @@ class Steps:
         _close(breaks)
         has_state = is_finite(self.states, size) & ~self.unplaced
         complete = has_state & is_finite((self.actions, self.rewards, self.next_states), size)
-        complete &= ~self.incomplete
+        complete &= ~self.incomplete & is_finite((self.randomized, self.propensity), size)
         breaks[:-1][(breaks[:-1] == JOINED) & ~has_state[1:]] = MISSING
         breaks[self.terminated] = END
 
@@ -119,6 +122,8 @@ class Steps:
             episode_ids=episodes[rows] if options["has_episodes"] else None,
             reward_function=reward_function,
             done_function=done_function,
+            randomized=trees.take(self.randomized, rows),
+            propensity=trees.take(self.propensity, rows),
             **options,
         )
         return data if framing is None else with_framing(data, framing, guides=True)

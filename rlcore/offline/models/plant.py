@@ -88,7 +88,9 @@ class PlantModel(nn.Module):
         for member, w in enumerate(weights.cpu().double().T):
             sizes, axes = torch.linalg.eigh((x * w[:, None]).T @ x)
             pull = noise + 1e-7 * len(x)
-            anchor = torch.from_numpy(rng.standard_normal(plain.shape)) * (y.std(0) > 0)
+            anchor = torch.from_numpy(rng.standard_normal(plain.shape)) * (
+                y.std(0, correction=0) > 0
+            )
             aim = axes.T @ ((x * w[:, None]).T @ y + pull * anchor)
             self.linear[member] = axes @ (aim / (sizes.clamp(min=0)[:, None] + pull))
         self.residual_scale.copy_(noise.sqrt().clamp(min=1e-4))
@@ -104,12 +106,12 @@ class PlantModel(nn.Module):
         base, mean, log_std, logit = self._parts(self.body, states, actions)
         return (mean - (outcomes - base) / self.residual_scale) * self.moves, log_std, logit
 
-    def try_on(self, states: Tensor, actions: Tensor, outcomes: Tensor) -> None:
+    def try_on(self, states: Tensor, actions: Tensor, outcomes: Tensor, weights: Tensor) -> None:
         """Note how the network does on rows that it never trains on."""
         base, mean, log_std, _ = self._parts(self.average, states, actions)
         left = (outcomes - base) / self.residual_scale
         found = torch.stack([mean * left, mean.square(), left.square(), (2 * log_std).exp()])
-        self.trials.lerp_(found.mean((1, 2)), 1 - _MEMORY)
+        self.trials.lerp_((found * weights).mean((1, 2)), 1 - _MEMORY)
 
     def forward(self, states: Tensor, actions: Tensor, noise: Tensor | None = None) -> Step:
         """Each member's step from the same rows, or from its own: sampled, or else the mean."""

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from rlcore._base import checks, seeds
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore.core.policy import AgentLike
-from rlcore.data.dataset import Dataset
+from rlcore.data.dataset import Dataset, framing_of
 from rlcore.offline.dynamics import FEWEST_TO_SPLIT
-from rlcore.offline.ensembles import interval
-from rlcore.offline.evaluators import CLONING_STEPS, FQE, Estimate, fqe_steps, gamma_of
+from rlcore.offline.evaluators import FQE, Estimate, fqe_steps, gamma_of
 from rlcore.offline.evidence import checks as reasons
 from rlcore.offline.evidence.by_values import ByValues, Markov, counted_value
-from rlcore.offline.evidence.clone import Clone
 from rlcore.offline.evidence.coverage import far_share
-from rlcore.offline.evidence.in_model import InModel, can_model
-from rlcore.offline.evidence.least_squares import radius
+from rlcore.offline.evidence.modelling import best_simulation
 from rlcore.offline.evidence.players import Player
+from rlcore.offline.evidence.simulation import can_model
 from rlcore.offline.evidence.starts import starts_of
 from rlcore.offline.verdicts import examples
 from rlcore.offline.verdicts.findings import Finding, Findings
-from rlcore.offline.verdicts.modelling import errors_ahead, modelled
 from rlcore.offline.verdicts.verdict import Verdict
-from rlcore.policies import Linear
+from rlcore.offline.verdicts.wording import number
 from rlcore.policies.fitting import require_dataset
+
+_SHARED_ERROR = 0.03  # What all of the model's members get wrong alike, as a share of the scale.
 
 
 def assess(
@@ -83,7 +84,7 @@ def judged(
                 raise kind(f"The policy {name!r}: {error}") from None
         if not can_model(dataset):
             return Verdict(_by_fqe_alone(policies, dataset, gamma, seed, fqe))
-        return Verdict(_Bench(dataset, gamma, seed, model_steps, fqe).findings(players))
+        return Verdict(_Estimators(dataset, gamma, seed, model_steps, fqe).findings(players))
 
 
 def shared_gamma(policies: Mapping[str, AgentLike]) -> float:
@@ -97,83 +98,100 @@ def shared_gamma(policies: Mapping[str, AgentLike]) -> float:
     return next(iter(own.values()), 0.99)
 
 
-class _Bench:
-    """Both estimators, fitted once to the log and to no policy."""
+class _Estimators:
+    """The model and FQE, each fitted once to the log and to no policy."""
 
     def __init__(
         self, given: Dataset, gamma: float, seed: int, steps: int | None, fqe: Mapping[str, Any]
     ) -> None:
-        self.given, self.gamma = given, gamma
-        env, data = modelled(given, steps, seed)
-        self.data, self.starts = data, starts_of(data, data.rewards, gamma)
-        clone = Clone(data, seed, min(steps or CLONING_STEPS, CLONING_STEPS))
-        self.model = InModel(env, data, clone, self.starts, gamma, seed)
-        settings = dict(fqe)
+        self.given, self.model = given, (model := best_simulation(given, gamma, steps, seed))
+        data, starts, settings = model.data, model.starts, dict(fqe)
         steps = settings.pop("steps", None) or fqe_steps(gamma)
-        usual = {"members": 4, "batch_size": 128, "learning_rate": Linear(3e-3, 0.0, steps)}
         # Values count only as far as the logged episodes go, so any discount below 1 will do.
         is_endless = gamma == 1 and not data.terminated.any()
-        settings = usual | settings | {"gamma": 1 - 1e-3 if is_endless else gamma}
-        self.values = ByValues(data, settings, steps, seed)
-        self.errors = list(errors_ahead(env, int(self.starts.limits.max())))
-        counted, fitted, solved = self.values.of_clone(clone, self.starts)
-        faults = self.model.faults + reasons.blind(self.errors[-1], data.framing)
-        faults += reasons.unsettled(fitted, solved, self.starts.scale)
-        faults += self.values.misjudged(counted, self.starts)
+        settings = {"batch_size": 128} | settings | {"gamma": 1 - 1e-3 if is_endless else gamma}
+        weights = model.clone.weights(model.since)
+        self.values = ByValues(data, settings, steps, seed, weights)
+        by_fqe, fitted, solved = self.values.of_clone(model.clone, starts)
+        by_model = model.cloned.by_start(model.cloned.returns(gamma))
+        faults = model.log_faults() + model.model_faults()
+        faults += reasons.unsettled(fitted, solved, starts.scale)
+        faults += reasons.misjudged("FQE", model.gaps(by_fqe), starts)
         if len(data) < FEWEST_TO_SPLIT:
             faults = [f"The log has only {len(data)} transitions, too few to check an estimate by."]
-        logged = float(self.starts.returns.mean())
-        self.log = Finding(
-            Estimate(logged, logged, logged, logged, 0.0, not faults, tuple(faults)),
-            float(self.model.values(self.model.cloned).mean()),
-            float(counted.mean()),
-        )
-        self.places = examples.chosen(self.starts, self.model.cloned)
+        gaps = map(model.gaps, (by_model, by_fqe))
+        self.biases = [float(each.mean()) if len(each) else 0.0 for each in gaps]
+        # Weighted rows stand only roughly for a changed plant, or for a log free of hidden causes.
+        self.margin = _SHARED_ERROR * starts.scale * (1 if weights is None else 2)
+        # On a plant that has changed, the logged returns are out of date.
+        logged = float((by_model if model.since else starts.returns).mean())
+        failure = model.failures(model.cloned)[1]
+        log = Estimate(logged, logged, logged, logged, 0.0, not faults, tuple(faults), failure)
+        self.log = Finding(log, float(by_model.mean()), float(by_fqe.mean()))
+        self.places = examples.chosen(starts, model.cloned)
 
     def finding(self, player: Player) -> Finding:
-        """One policy's."""
-        rollouts, scale, log = self.model.play(player), self.starts.scale, self.log
-        value, low, high = interval(self.model.values(rollouts).mean(1))
-        policy = Markov(player, self.data, rollouts)
-        solution, far = self.values.solve(policy.next_actions), far_share(policy, self.data)
-        by_fqe = counted_value(solution, policy, rollouts, self.starts)
-        faults = reasons.far_actions(far) + self.model.faults_of(rollouts)
-        doubt = radius(by_fqe) + high - value
-        faults += reasons.disagreement(value, by_fqe[0], doubt, scale)
-        faults += [*reasons.vague(low, high, scale), *log.estimate.reasons]
+        """Both estimators' result for one policy."""
+        model, log, scale = self.model, self.log.estimate, self.model.starts.scale
+        value, doubt, luck = model.value_of(rollouts := model.play(player))
+        policy = Markov(player, model.data, rollouts)
+        solution, far = self.values.solve(policy.next_actions), far_share(policy, model.data)
+        by_fqe = counted_value(solution, policy, rollouts)
+        faults = reasons.far_actions(far) + model.faults_of(rollouts)
+        faults += model.compared(rollouts, by_fqe)
+        faults += [*reasons.vague(value - doubt, value + doubt, scale + 4 * luck), *log.reasons]
+        ends = value + (np.hypot(doubt, luck) + self.margin) * np.array([-1, 1])
         # The interval holds both estimators, each also less what it gets wrong about the clone.
-        assert log.by_model is not None
-        logged = log.estimate.value
-        low, high = low - reasons.SHARED_ERROR * scale, high + reasons.SHARED_ERROR * scale
-        ends = [low, high, low - (log.by_model - logged), high - (log.by_model - logged)]
-        ends += [by_fqe[0], by_fqe[0] - (log.by_fqe - logged)]
-        low, high = float(min(ends)), float(max(ends))
-        estimate = Estimate(value, low, high, logged, far, not faults, tuple(faults))
-        traces = examples.traces_of(self.data, self.starts, self.places, rollouts)
+        ends = np.array([*ends, *ends - self.biases[0], by_fqe[0], by_fqe[0] - self.biases[1]])
+        checked = far, not faults, tuple(faults), *model.failures(rollouts)
+        estimate = Estimate(value, float(ends.min()), float(ends.max()), log.value, *checked)
+        traces = examples.traces_of(model.data, model.starts, self.places, rollouts)
         return Finding(estimate, value, float(by_fqe[0]), traces)
 
     def findings(self, players: Mapping[str, Player]) -> Findings:
-        """Every policy's."""
-        data, starts, notes = self.data, self.starts, []
-        where = (
-            "the starts of {:,} logged episodes" if data.has_episodes else "{} points in the log"
-        )
+        """The results for every policy."""
+        model, data, starts = self.model, self.model.data, self.model.starts
+        where = f"the starts of {len(starts.rows):,} logged episodes"
+        where = where if data.has_episodes else f"{len(starts.rows)} points in the log"
         basis = (
             f"A value is the sum of the rewards over up to {starts.limits.max():,} steps, "
-            f"discounted by gamma {self.gamma:g}, from {where.format(len(starts.rows))}. "
-            "Higher is better. Model and FQE are the two estimators; in the log's row they judge "
-            "a clone of its behaviour."
+            f"discounted by gamma {model.gamma:g}, from {where}. Higher is better. Model and FQE "
+            "are the two estimators; in the log's row they judge a clone of its behaviour."
         )
-        own = self.given.framing.history if self.given.framing else 0
-        if data.framing is not None and data.framing.history > max(own, 1):
-            notes.append(
-                f"The plant remembers more than the state holds, so the estimators used "
-                f"history={data.framing.history}. Agents may do better with the log loaded so."
+        return Findings(
+            model.gamma,
+            self.log,
+            {name: self.finding(player) for name, player in players.items()},
+            repr(self.given),
+            [basis, *self._notes()],
+            is_randomized=data.propensity is not None or data.randomized is not None,
+            can_fail=data.done_function is not None or bool(data.terminated.any()),
+            examples=examples.examples_of(data, starts, self.places),
+            foresight=model.foresight,
+        )
+
+    def _notes(self) -> Iterator[str]:
+        """What the estimators made of the log, where that is not what they were given."""
+        model, given, used = self.model, framing_of(self.given), self.model.data.framing
+        if model.since:
+            yield (
+                "The plant changed within the log, so the estimators learned only from transition "
+                f"{model.since:,} on. The log's value is what a clone of its behaviour would earn "
+                f"now; over the whole log it earned {number(model.starts.returns.mean())}."
             )
-        found = {name: self.finding(player) for name, player in players.items()}
-        shown = examples.examples_of(data, starts, self.places)
-        about = repr(self.given)
-        return Findings(self.gamma, self.log, found, about, basis, notes, shown, self.errors)
+        if given is None or used is None:
+            return
+        if used.history > max(given.history, 1):
+            yield (
+                "The plant remembers more than the state holds, so the estimators used "
+                f"history={used.history}. Agents may do better with the log loaded so."
+            )
+        if found := [i for i in used.exogenous if i < given.width and i not in given.exogenous]:
+            names = ", ".join(reasons.state_name(model.data, i) for i in found)
+            yield (
+                "The estimators replayed the columns that jump as set points do, whatever the "
+                f"actions. To make that explicit, load the log with exogenous=[{names}]."
+            )
 
 
 def _by_fqe_alone(
@@ -204,4 +222,4 @@ def _by_fqe_alone(
         "checks where a policy would lead."
     )
     log = Finding(Estimate(logged, logged, logged, logged), None, logged)
-    return Findings(gamma, log, found, repr(data), basis, [note])
+    return Findings(gamma, log, found, repr(data), [basis, note], data.propensity is not None)

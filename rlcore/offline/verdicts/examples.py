@@ -55,11 +55,9 @@ def traces_of(
     traces = []
     for place in places:
         own = np.flatnonzero(played.origins[played.kept] == place)
-        own, steps = (
-            own[:: -(-len(own) // _MOST_DRAWN)],
-            min(starts.limits[place], len(played.actions)),
-        )
-        each = [_columns(data, played.states[:steps, i], played.actions[:steps, i]) for i in own]
+        own, steps = own[:: -(-len(own) // _MOST_DRAWN)], starts.limits[place]
+        actions = played.actions[:steps]
+        each = [_columns(data, played.states[: len(actions), i], actions[:, i]) for i in own]
         alive = played.alive[:steps, played.kept[own]].T[:, :, None]
         traces.append(np.where(alive, each, np.nan))
     return traces

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rlcore.offline.evaluators import Estimate
-from rlcore.offline.learned_env import ModelErrors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,19 +47,23 @@ class Examples:
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    """All of it.
+    """Everything that a verdict shows.
 
     Attributes:
         log: The logged behaviour: what it earned, and the estimators' values for its clone.
-        basis: What a value is, in a sentence.
-        errors: The model's, at ever more steps ahead.
+        data: The dataset, in words.
+        notes: What a value is, and what the estimators made of the log.
+        is_randomized: Whether the estimates were checked against a record of random actions.
+        can_fail: Whether an episode can end by `done`.
+        foresight: As `Simulation.foresight`.
     """
 
     gamma: float
     log: Finding
     policies: Mapping[str, Finding]
     data: str
-    basis: str
-    notes: Sequence[str] = ()
+    notes: Sequence[str]
+    is_randomized: bool
+    can_fail: bool = False
     examples: Examples | None = None
-    errors: Sequence[ModelErrors] = ()
+    foresight: np.ndarray | None = None

@@ -11,10 +11,7 @@ from rlcore.offline.verdicts import pictures, wording
 from rlcore.offline.verdicts.findings import Examples, Findings
 
 _TEXT_COLOURS = pictures.COLOURS | {wording.UNKNOWN: "#5c626e"}  # The lines' grey is too pale.
-_LIMITS = (
-    "The log can't show a plant that has changed since, a cause that nobody recorded, or what "
-    "happens outside the range that it covers."
-)
+_LIMITS = "The log can't show a plant that has changed since, or what happens outside its range."
 
 
 def page(findings: Findings) -> str:
@@ -38,16 +35,17 @@ def page(findings: Findings) -> str:
 
 
 def _sections(findings: Findings) -> Iterator[Section]:
+    header, *rows = wording.table(findings)
     yield Section(
         title="Each policy beside the log",
         figure=pictures.values(findings),
         alt="Each policy's value and interval, beside the log's",
-        header=wording.HEADER,
-        rows=list(wording.rows(findings)),
-        numeric=range(1, len(wording.HEADER) - 1),
-        notes=[findings.basis, *findings.notes],
+        header=header,
+        rows=rows,
+        numeric=range(1, len(header) - 1),
+        notes=findings.notes,
     )
-    if failures := list(wording.failures(findings)):
+    if failures := list(wording.failed_checks(findings)):
         yield Section(title="Failed checks")
         yield from (Section(subtitle=name, bullets=reasons) for name, reasons in failures)
     if findings.examples is not None:
@@ -74,12 +72,11 @@ def _sections_on_the_model(findings: Findings, examples: Examples) -> Iterator[S
             alt=f"Rollouts of {name} over logged ones",
         )
     if (errors := pictures.errors(findings, examples)) is not None:
-        rows = "that it was not trained on" if findings.errors[0].held_out else "of the log"
         yield Section(
             title="How far ahead the model is right",
             introduction=(
-                f"The model's error over many steps, in each column's own units, on rows {rows}. "
-                "It is given the logged actions, and is not corrected on the way."
+                "The model's error over many steps from the logged starts, in each column's own "
+                "units. A clone of the logged behaviour acts, and nothing corrects the model."
             ),
             figure=errors,
             alt="The model's error against the steps ahead",

@@ -45,14 +45,8 @@ def values(findings: Findings) -> Figure:
         fill = colour if estimate.trusted else "white"
         panel.plot(value, row, marker, color=colour, markerfacecolor=fill, ms=8, clip_on=False)
     panel.axvline(logged, color=_INK, linewidth=1.2)
-    panel.annotate(
-        f"the log: {wording.number(logged)}",
-        (logged, 1),
-        (0, 4),
-        ("data", "axes fraction"),
-        "offset points",
-        ha="center",
-    )
+    caption, above = f"the log: {wording.number(logged)}", ("data", "axes fraction")
+    panel.annotate(caption, (logged, 1), (0, 4), above, "offset points", ha="center")
     panel.set_yticks(range(len(names)), list(map(_label, names)))
     panel.set(xlim=(low, high), ylim=(len(names) - 0.4, -0.6), xlabel="value (higher is better)")
     panel.tick_params(axis="y", length=0, pad=10)
@@ -64,11 +58,8 @@ def drawn_columns(examples: Examples) -> list[int]:
     """The readings that vary and have no place in another's panel, then the actions."""
     varies = examples.ranges[1] > examples.ranges[0]
     own = [i for i in range(examples.readings) if varies[i] and examples.partners.get(i) is None]
-    own = [
-        i
-        for i in own
-        if i not in examples.partners or any(np.ptp(t[:, i]) for t in examples.traces)
-    ]
+    moves = np.any([np.ptp(trace, axis=0) > 0 for trace in examples.traces], axis=0)
+    own = [i for i in own if i not in examples.partners or moves[i]]
     own.sort(key=lambda i: i in examples.partners)
     return [*own[:_MOST_READINGS], *range(examples.readings, len(varies))[:_MOST_ACTIONS]]
 
@@ -87,19 +78,10 @@ def rollouts(examples: Examples, traces: Sequence[np.ndarray]) -> Figure:
             for given in (i for i, partner in examples.partners.items() if partner == column):
                 panel.plot(logged[:, given], "--", color=_GIVEN, lw=1.1, drawstyle="steps-post")
         bottom, top = panels[0].get_ylim()
+        low, high = examples.ranges[:, column]
         for panel in panels:
-            panel.axhspan(
-                min(bottom, examples.ranges[0, column]),
-                examples.ranges[0, column],
-                color=_BEYOND,
-                lw=0,
-            )
-            panel.axhspan(
-                examples.ranges[1, column],
-                max(top, examples.ranges[1, column]),
-                color=_BEYOND,
-                lw=0,
-            )
+            panel.axhspan(min(bottom, low), low, color=_BEYOND, lw=0)
+            panel.axhspan(high, max(top, high), color=_BEYOND, lw=0)
         panels[0].set_ylim(bottom, top)
         panels[0].set_ylabel(_label(examples.names[column]).replace(" (", "\n("))
     for place, row in enumerate(examples.rows):
@@ -117,18 +99,17 @@ def rollouts(examples: Examples, traces: Sequence[np.ndarray]) -> Figure:
 def errors(findings: Findings, examples: Examples) -> Figure | None:
     """The model's error against the steps ahead, beside that of assuming no change."""
     readings = (i for i in drawn_columns(examples) if i < examples.readings)
-    if not (columns := [i for i in readings if i not in examples.partners]):
+    columns = [i for i in readings if i not in examples.partners]
+    if not columns or findings.foresight is None:
         return None
-    across, steps = min(len(columns), 3), [found.steps for found in findings.errors]
+    across, steps = min(len(columns), 3), 1 + np.arange(findings.foresight.shape[1])
     down = math.ceil(len(columns) / across)
     figure = Figure((_WIDTH, 0.5 + 2.3 * down), layout="constrained")
     for place, column in enumerate(columns):
         panel = figure.add_subplot(down, max(across, 2), place + 1)
-        own, none = np.array(
-            [(e.many_steps[column], e.unchanged[column]) for e in findings.errors]
-        ).T
-        lines = panel.plot(steps, own, "o-", color=_POLICY, ms=4)
-        lines += panel.plot(steps, none, "o:", color=COLOURS[wording.UNKNOWN], ms=4)
+        own, none = findings.foresight[:, :, column]
+        lines = panel.plot(steps, own, ".-", color=_POLICY, ms=4)
+        lines += panel.plot(steps, none, ".:", color=COLOURS[wording.UNKNOWN], ms=4)
         panel.set(xlabel="steps ahead", ylabel="RMS error", ylim=(0, None))
         panel.set_title(_label(examples.names[column]), fontsize=10)
     figure.legend(lines, ["the model", "assuming no change"], loc="outside upper left", ncols=2)

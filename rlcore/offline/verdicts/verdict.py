@@ -15,6 +15,7 @@ from rlcore.offline.verdicts import wording
 from rlcore.offline.verdicts.findings import Findings
 
 _WIDTH = 100
+_BULLET = textwrap.TextWrapper(_WIDTH, initial_indent="  - ", subsequent_indent="    ")
 
 
 class Verdict(Mapping[str, Estimate]):
@@ -53,17 +54,16 @@ class Verdict(Mapping[str, Estimate]):
 
     def __str__(self) -> str:
         found = self._findings
-        table = [wording.HEADER, *wording.rows(found)]
+        table = wording.table(found)
         widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
         lines = [textwrap.fill(" ".join(wording.headline(found)), _WIDTH), ""]
         for row in table:
             pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
             middle = (pad + cell for pad, cell in zip(pads[1:-1], row[1:-1], strict=True))
             lines.append("  ".join([row[0] + pads[0], *middle, row[-1]]).rstrip())
-        lines += ["", *(textwrap.fill(note, _WIDTH) for note in (found.basis, *found.notes))]
-        for name, reasons in wording.failures(found):
-            indents = {"initial_indent": "  - ", "subsequent_indent": "    "}
-            lines += ["", f"{name}:", *(textwrap.fill(r, _WIDTH, **indents) for r in reasons)]  # type: ignore[arg-type]
+        lines += ["", *(textwrap.fill(note, _WIDTH) for note in found.notes)]
+        for name, reasons in wording.failed_checks(found):
+            lines += ["", f"{name}:", *map(_BULLET.fill, reasons)]
         return "\n".join(lines)
 
     def __repr__(self) -> str:

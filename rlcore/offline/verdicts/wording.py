@@ -6,11 +6,14 @@ from collections.abc import Iterator
 
 from rlcore._base.escaping import printable
 from rlcore.offline.evaluators import Estimate
-from rlcore.offline.verdicts.findings import Findings
+from rlcore.offline.verdicts.findings import Finding, Findings
 
-HEADER = "Policy", "Value", "Interval", "Against the log", "Model", "FQE", "Verdict"
 LOG = "the log"
 BETTER, SAME, WORSE, UNKNOWN = "better", "no clear difference", "worse", "can't tell"
+_PROVISO = (
+    "these results hold only if whoever chose the logged actions knew nothing that the log lacks, "
+    "such as an unrecorded disturbance."
+)
 
 
 def number(value: float | None) -> str:
@@ -37,29 +40,36 @@ def best_of(findings: Findings) -> str | None:
 
 
 def gain(estimate: Estimate) -> str:
-    """The difference from the log, as a share of it where that means something."""
+    """The difference from the log's value, as a share of it unless that is near 0."""
     logged, more = estimate.behaviour_value, estimate.value - estimate.behaviour_value
     return f"{more / abs(logged):+.0%}" if abs(more) < 10 * abs(logged) else f"{more:+.4g}"
 
 
 def headline(findings: Findings) -> tuple[str, str]:
-    """What to do, and why."""
+    """What to do, in one sentence, and why."""
+    advice, why = _advice(findings)
+    if findings.is_randomized:
+        return f"{advice}.", why
+    return f"{advice}; {_PROVISO}", why
+
+
+def _advice(findings: Findings) -> tuple[str, str]:
     logged = number(findings.log.estimate.value)
     if (best := best_of(findings)) is not None:
         found = findings.policies[best].estimate
-        return f"Try {printable(best)}.", (
+        return f"Try {printable(best)}", (
             f"It should earn {number(found.value)} ({number(found.low)} to {number(found.high)}) "
-            f"where the log earned {logged}, and it passed every check. Start it under the "
-            "plant's own safety limits."
+            f"against the log's {logged}, and it passed every check. Start it under the plant's "
+            "own safety limits."
         )
     unknown = [name for name, found in findings.policies.items() if not found.estimate.trusted]
     if len(unknown) == len(findings.policies):
-        return "The log can't tell.", (
-            "No policy's estimate passed the checks, so none should go on the plant on the "
-            "strength of this log."
+        return "No policy is endorsed", (
+            "The log can't tell. No policy's estimate passed the checks, so none should go on the "
+            "plant on the strength of this log."
         )
-    rest = f" For {', '.join(map(printable, unknown))}, the log can't tell." * bool(unknown)
-    return "Keep the logged controller.", (
+    rest = f" For {', '.join(map(printable, unknown))}, the log can't tell." if unknown else ""
+    return "Keep the logged controller", (
         f"No policy that the log can judge clearly beats its {logged}.{rest}"
     )
 
@@ -70,20 +80,27 @@ def ranked(findings: Findings) -> list[str]:
     return sorted(each, key=lambda name: (not each[name].trusted, -each[name].low))
 
 
-def rows(findings: Findings) -> Iterator[tuple[str, ...]]:
-    """The table's cells, under `HEADER`. An estimate that is not trusted claims no gain."""
-    log = findings.log
-    yield LOG, number(log.estimate.value), "", "", number(log.by_model), number(log.by_fqe), ""
+def table(findings: Findings) -> list[list[str]]:
+    """The header, the log's row and a row for each policy."""
+
+    def row(name: str, found: Finding, interval: str, more: str, verdict: str) -> list[str]:
+        failure = [f"{found.estimate.failure:.1%}"] if findings.can_fail else []
+        values = number(found.by_model), number(found.by_fqe)
+        return [name, number(found.estimate.value), interval, more, *failure, *values, verdict]
+
+    failure = ["Failure"] if findings.can_fail else []
+    header = ["Policy", "Value", "Interval", "Against the log", *failure, "Model", "FQE", "Verdict"]
+    rows = [header, row(LOG, findings.log, "", "", "")]
     for name in ranked(findings):
-        found = findings.policies[name]
-        estimate, own = found.estimate, (number(found.by_model), number(found.by_fqe))
-        ends = f"{number(estimate.low)} to {number(estimate.high)}"
-        more = gain(estimate) * estimate.trusted
-        yield printable(name), number(estimate.value), ends, more, *own, standing(estimate)
+        estimate = (found := findings.policies[name]).estimate
+        interval = f"{number(estimate.low)} to {number(estimate.high)}"
+        more = gain(estimate) if estimate.trusted else ""
+        rows.append(row(printable(name), found, interval, more, standing(estimate)))
+    return rows
 
 
-def failures(findings: Findings) -> Iterator[tuple[str, list[str]]]:
-    """Who failed which checks. Those that the estimators failed themselves are said once."""
+def failed_checks(findings: Findings) -> Iterator[tuple[str, list[str]]]:
+    """Each policy's name and reasons. Those that hold for every policy come first, once."""
     if shared := findings.log.estimate.reasons:
         yield "Every policy", list(map(printable, shared))
     for name in ranked(findings):

@@ -1,0 +1,232 @@
+"""`Simulation`: a learned env, a clone of the logged behaviour, and the checks of both."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from rlcore.data.dataset import Dataset, framing_of
+from rlcore.data.signature import image_layout
+from rlcore.envs.spaces import numbered
+from rlcore.offline.dynamics import FEWEST_TO_SPLIT
+from rlcore.offline.ensembles import t_radius
+from rlcore.offline.evidence import checks
+from rlcore.offline.evidence.clone import Clone, narrowing
+from rlcore.offline.evidence.excitation import Excitation
+from rlcore.offline.evidence.experiment import contradictions
+from rlcore.offline.evidence.failures import risks_of
+from rlcore.offline.evidence.least_squares import radius
+from rlcore.offline.evidence.players import Player
+from rlcore.offline.evidence.region import Region
+from rlcore.offline.evidence.residuals import residuals_of, steady_since
+from rlcore.offline.evidence.rollouts import Playing, Rollouts, origins_for, roll_out
+from rlcore.offline.evidence.starts import starts_of
+from rlcore.offline.learned_env import LeaEnv
+from rlcore.offline.statistics import unexplained
+from rlcore.policies.fitting import shaped
+
+_FEWEST_ROLLOUTS, _FEWEST_UPDATES, _MOST_ERROR = 50, 100, 1.5
+
+
+def can_model(data: Dataset) -> bool:
+    """Whether a `LeaEnv` takes this dataset."""
+    states, actions = data.state_space(), numbered(data.action_space())
+    is_free = data.masks is None or bool(data.masks.all())
+    is_measured = isinstance(states, Box) and not image_layout(states)
+    return is_free and is_measured and isinstance(actions, Box | Discrete)
+
+
+def rewards_in(env: object, data: Dataset) -> np.ndarray:
+    """The logged rewards, transformed as they were for the env if it learned to pay them."""
+    is_learned = isinstance(env, LeaEnv) and env.reward_function is None
+    return shaped(env.dynamics.reward_transform if is_learned else None, data.rewards)  # type: ignore[attr-defined]
+
+
+class Value(NamedTuple):
+    """A policy's value in the model, with the two parts of the half-width of its 95% interval.
+
+    Attributes:
+        doubt: What comes from the differences between the model's members.
+        luck: What comes from the noise, and from the exogenous values that happened to be logged.
+    """
+
+    mean: float
+    doubt: float
+    luck: float
+
+
+class Simulation:
+    """Plays policies from the log's starts. `assess`, `FQE` and `ModelBasedOPE` all check by it.
+
+    Args:
+        data: The log, with the env's states. They may hold more than a policy's do.
+        horizon: The most steps that count.
+        since: The first of the rows that the env stands for, if the plant changed within the log.
+    """
+
+    def __init__(
+        self,
+        env: LeaEnv,
+        data: Dataset,
+        clone: Clone,
+        gamma: float,
+        seed: int,
+        horizon: int | None = None,
+        since: int = 0,
+    ) -> None:
+        self.env, self.data, self.clone = env, data, clone
+        self.gamma, self.seed, self.since = gamma, seed, since
+        self.starts = starts_of(data, rewards_in(env, data), gamma, horizon)
+        self.is_recent = self.starts.rows >= min(since, self.starts.rows[-1])
+        self._origins = origins_for(env, len(self.starts.rows), _FEWEST_ROLLOUTS)
+        self._residuals, self._excitation = (
+            residuals_of(env, data, np.arange(since, len(data))),
+            None,
+        )
+        self._is_short = len(data) < FEWEST_TO_SPLIT  # So few rows bear no statistics.
+        space, framing = data.action_space(), clone.data.framing
+        if isinstance(space, Box) and framing is not None and not self._is_short:
+            self._excitation = Excitation(clone, framing, space)
+
+    def play(self, player: Player) -> Rollouts:
+        """The policy's episodes."""
+        playing = player.playing(self._origins, self.starts.rows)
+        seen = narrowing(self.data.framing, framing_of(player.data))
+        return self._rolled(lambda states: playing(states[:, seen]), is_limited=True)
+
+    @functools.cached_property
+    def cloned(self) -> Rollouts:
+        """The clone's episodes."""
+        return self._rolled(self.cloning(self._origins), is_limited=False)
+
+    def cloning(self, origins: np.ndarray | None) -> Playing:
+        """The clone, with a history of its own. From the log's starts it has the log's noise."""
+        framing, rng = self.clone.data.framing, np.random.default_rng([self.seed, 1])
+        rows = None if origins is None else self.starts.rows[origins]
+        last: list[np.ndarray] = []
+        ages = itertools.count()
+
+        def play(states: np.ndarray) -> np.ndarray:
+            if framing is not None and (framing.size,) != states.shape[1:]:
+                readings = states[:, : framing.width]
+                if last:
+                    states = framing.following(last[0], last[1], readings)
+                elif rows is None:
+                    states = framing.first(readings)
+                else:
+                    states = self.clone.data.observations[rows]
+            actions, age = self.clone.noisy(states, None, rng), next(ages)
+            if rows is not None and (logged := age < self.starts.lengths[origins]).any():
+                actions[logged] = self.clone.retracing(states[logged], rows[logged] + age)
+            last[:] = states, actions
+            return actions
+
+        return play
+
+    def _rolled(self, playing: Playing, is_limited: bool) -> Rollouts:
+        rows, steps = self.starts.rows, self.starts.limits[self._origins]
+        course = self.data.observations[rows], self._origins, steps, self.seed, (self.data, rows)
+        return roll_out(self.env, playing, *course, is_limited)
+
+    def failures(self, rollouts: Rollouts) -> tuple[float, float]:
+        """The share of these episodes that terminate, and that of the log's."""
+        return float(rollouts.ended.mean()), float(self.starts.ended[self.is_recent].mean())
+
+    def value_of(self, rollouts: Rollouts) -> Value:
+        """The rollouts' mean return, and how far off it may be."""
+        returns = rollouts.returns(self.gamma)
+        each, (members, episodes) = rollouts.by_start(returns), returns.shape
+        scatter = returns.ravel() - each[rollouts.origins]
+        # The members' means would differ by this variance even if the members were the same.
+        noise = np.square(scatter).sum() / (returns.size - len(each)) / episodes
+        spread = returns.mean(1).var(ddof=1)
+        doubt = t_radius(
+            max(spread - noise, spread / 4), members
+        )  # A few members estimate it badly.
+        # The starts are given, so the luck is in what the first rewards do not explain.
+        early = rollouts.returns(self.gamma, len(rollouts.rewards) // 20 + 1)
+        later = unexplained(rollouts.by_start(early)[:, None], each[:, None])
+        variance = max(later.var() / max(len(each) - 2, 1), noise / members)
+        return Value(float(each.mean()), doubt, 2 * float(np.sqrt(variance)))
+
+    def compared(self, rollouts: Rollouts, by_fqe: np.ndarray) -> list[str]:
+        """The check of the rollouts' value against FQE's, which comes with its jackknife."""
+        value, doubt, luck = self.value_of(rollouts)
+        # FQE's values shrink toward the log's, so they may lack half of a gain or a loss.
+        slack = radius(by_fqe) + doubt + luck + abs(value - self.starts.returns.mean()) / 2
+        return checks.disagreement(value, by_fqe[0], slack, self.starts.scale)
+
+    @functools.cached_property
+    def _region(self) -> Region:
+        return Region(self.data, self.cloned, self.gamma)
+
+    @functools.cached_property
+    def foresight(self) -> np.ndarray:
+        """The errors of the clone's mean rollout against the log, then those of assuming no change.
+
+        They are root mean squares, of the shape (2, steps, readings). The loop is closed for both,
+        since no model can follow a noisy integrator from the logged actions alone.
+        """
+        cloned, data, starts = self.cloned, self.data, self.starts
+        origins = np.unique(cloned.origins[cloned.kept])
+        ages = np.arange(len(cloned.actions))[:, None]
+        width = data.framing.width if data.framing else None
+        states = cloned.states.reshape(*cloned.states.shape[:2], -1)[..., :width]
+        is_from = np.equal.outer(origins, cloned.origins[cloned.kept])
+        means = (is_from / is_from.sum(1, keepdims=True)) @ states
+        rows = np.minimum(starts.rows[origins] + ages, len(data) - 1)
+        logged = data.next_observations[rows].reshape(*rows.shape, -1)[..., :width]
+        counts = ((ages < starts.lengths[origins]) & self.is_recent[origins])[..., None]
+        squares = np.square([logged - means[1:], logged - means[0]]) * counts
+        return np.asarray(np.sqrt(squares.sum(2) / counts.sum(1).clip(1))[:, counts.any((1, 2))])
+
+    def faults_of(self, rollouts: Rollouts) -> list[str]:
+        """Why the log does not bear out a policy's rollouts."""
+        if self._is_short:
+            return []
+        found = self._region.faults_of(rollouts)
+        found += risks_of(rollouts, self.env, self.data, self.starts, self.gamma)
+        return found + (
+            self._excitation.faults_of(rollouts, self.gamma) if self._excitation else []
+        )
+
+    def log_faults(self) -> list[str]:
+        """Why nothing that is fitted to these rows can be trusted."""
+        if self._is_short:
+            return []
+        found = contradictions(self.env, self.data, self.since)
+        if not self.since and (since := steady_since(self._residuals)) != 0:
+            fix = (
+                f"Use it from transition {since:,} on." if since else "Log more of it as it is now."
+            )
+            found.append(f"The plant changed within the log. {fix}")
+        return found + (self._excitation.faults if self._excitation else [])
+
+    def model_faults(self) -> list[str]:
+        """Why the model can't be trusted with any policy."""
+        unfinished = "The learned model's fit has not converged: {}. Train it for more updates."
+        if (updates := self.env.dynamics.policy.learner.updates) < _FEWEST_UPDATES:
+            return [unfinished.format(f"it has had only {updates}")]
+        if self._residuals.lose_to_a_line():
+            return [unfinished.format("a straight line predicts the next state better")]
+        if self._is_short or self.env.exogenous:  # With a pinned column, it plays another task.
+            return []
+        model, unchanged = np.sqrt(np.square(self.foresight).mean(1))
+        found = [
+            f"The learned model can't predict {checks.state_name(self.data, i)} under the logged "
+            f"behaviour: it is off by {model[i]:.3g}, and assuming no change by {unchanged[i]:.3g}."
+            " If actions don't move that column, name it in exogenous; otherwise log more data."
+            for i in np.flatnonzero(model > _MOST_ERROR * unchanged + 1e-3 * model.max())[:1]
+        ]
+        if self.env.reward_function not in (None, self.data.reward_function):
+            return found
+        values = self.cloned.by_start(self.cloned.returns(self.gamma))
+        return found + checks.misjudged("The learned model", self.gaps(values), self.starts)
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """Values of the clone from each start, less the logged returns, where they should agree."""
+        return np.asarray(values - self.starts.returns)[self.is_recent & self.clone.is_faithful]

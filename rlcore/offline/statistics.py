@@ -1,0 +1,42 @@
+"""Regressions on a log's rows, and the helpers that pick those rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rlcore.data.dataset import Dataset
+from rlcore.data.guide import least_squares
+
+
+def regression(x: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The least-squares fit of `y` to `x`, as a function."""
+    weights = least_squares(x, y)
+    return lambda rows: np.asarray(rows @ weights[:-1] + weights[-1])
+
+
+def unexplained(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """What is left of `y` after its least-squares fit to `x`."""
+    return np.asarray(y - regression(x, y)(x))
+
+
+def z_scores(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """By how many standard errors each column of `x` goes with each of `y`. Both are centred.
+
+    The errors allow for rows of unequal noise, such as the few in which a set point jumps.
+    """
+    return np.asarray(abs(x.T @ y) / (np.sqrt(np.square(x).T @ np.square(y)) + 1e-30))
+
+
+def spread_evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of `rows`, from the first to the last."""
+    return np.asarray(rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)])
+
+
+def places(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, how many rows of its unbroken stretch come before it, and how many after."""
+    ends = np.flatnonzero(data.terminated | data.truncated)
+    lengths = np.diff(ends, prepend=-1)
+    after = ends.repeat(lengths) - np.arange(len(data))
+    return lengths.repeat(lengths) - 1 - after, after
