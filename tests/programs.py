@@ -37,11 +37,11 @@ def replaying():
         replays.append(replay)
         return replayed(replay, *rest)
 
-    with mock.patch.object(Program, "_first_wait", lambda *_: 0):
-        with mock.patch.multiple(program, _replayed=counted, PLAIN_CALLS=0):
-            yield replays
+    at_once = mock.patch.object(Program, "_first_wait", return_value=0)
+    with at_once, mock.patch.multiple(program, _replayed=counted, PLAIN_CALLS=0):
+        yield replays
 
 
 def plainly():
     """Record no program."""
-    return mock.patch.object(Program, "_first_wait", lambda *_: 10**9)
+    return mock.patch.object(Program, "_first_wait", return_value=10**9)

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from rlcore._programs import Changing, Program, kernels
+from rlcore._base.watched import WatchedByUse
+from rlcore._programs import Program, kernels
 from tests.programs import no_host_reads, replaying
 
 X = torch.linspace(-3, 3, 12).reshape(4, 3)
@@ -24,15 +25,18 @@ def scaled(x):
     return x * SCALE
 
 
+class Counts(WatchedByUse):
+    calls = 0
+
+
 class Net(nn.Module):
     shift = 0.0
-    calls = Changing()
 
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Tanh())
         self.options = types.SimpleNamespace(powers=[1], weights=np.ones(5, np.float32))
-        self.is_flipped, self.calls, self.gain = False, 0, torch.ones(())
+        self.is_flipped, self.counts, self.gain = False, Counts(), torch.ones(())
         self.generator, self.rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
 
     def forward(self, x):
@@ -51,7 +55,7 @@ def results(call, function, change=None, calls=8):
     torch.manual_seed(0), random.seed(0), np.random.seed(0)  # noqa: NPY002
     net, found = Net(), []
     for index in range(calls):
-        net.calls += 1
+        net.counts.calls += 1
         if change and index == calls // 2:
             change(net)
         found.append(call(function, net, X + index**2 * X.flip(0)))
@@ -111,7 +115,8 @@ UNRECORDABLE = {
     "draws from Python's": lambda net, x: x * (random.random() < 0.8),
     "draws from NumPy's": lambda net, x: x * (np.random.rand() < 0.8),  # noqa: NPY002
     "counts its calls": counting,
-    "reads what changes often": lambda net, x: x * (net.calls // 5),
+    "reads what changes often": lambda net, x: x * (net.counts.calls // 5),
+    "assigns what it never reads": lambda net, x: setattr(net.counts, "last", x) or x,
     "rewinds a generator": checkpointed,
     "writes into its argument": lambda net, x: x.add_(1),
 }

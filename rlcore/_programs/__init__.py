@@ -4,6 +4,5 @@ Importing this package imports torch.
 """
 
 from rlcore._programs.program import Program
-from rlcore._programs.watching import Changing
 
-__all__ = ["Changing", "Program"]
+__all__ = ["Program"]

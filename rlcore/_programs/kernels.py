@@ -99,7 +99,7 @@ def _is_dense_float(x: Tensor) -> bool:
     return x.is_cpu and x.dtype is torch.float32 and x.layout is torch.strided
 
 
-class QuickKernels(TorchDispatchMode):
+class QuickKernels(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Within it, each operation is done by `quicker`. That adds some microseconds to each."""
 
     @classmethod

@@ -16,7 +16,7 @@ from rlcore._persist.values import SCALARS
 from rlcore._programs.backends import Replay, captured, compiled
 from rlcore._programs.kernels import QuickKernels
 from rlcore._programs.recording import Recording
-from rlcore._programs.watching import Watch, uses
+from rlcore._programs.watching import Watch, are_identical, uses
 
 PLAIN_CALLS = 64
 """A small function is recorded after this many calls, which is about when that starts to pay."""
@@ -139,29 +139,32 @@ class Program:
     ) -> Any:
         """Make this call, and record it. The second recording in a row is kept for replay."""
         draft, inputs = record.draft, [x.detach() for x in inputs]  # Now no two are one object.
-        watch, versions = Watch(others, draft.used if draft else ()), [x._version for x in inputs]
+        watch, versions = Watch(others, draft.used if draft else {}), [x._version for x in inputs]
         can_undo = self.compile or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
         recording = Recording(inputs, is_large and not self.compile, can_undo, self.compile)
         args = _rebuilt(args, iter(inputs))
         with recording.noting():
-            result = function(*args)  # type: ignore[misc]
+            result = function(*args)
         outputs: list[Tensor] = []
-        _flatten(result, outputs, constants := [], [])
+        constants: list[object] = []
+        _flatten(result, outputs, constants, [])
         recording.finish(outputs)
         if versions != [x._version for x in inputs]:
             recording.obstacle = "it writes into an argument"
-        if any(isinstance(x, Tensor) for x in constants):
-            recording.obstacle = "its result needs a gradient"
+        if not SCALARS.issuperset(map(type, constants)):
+            recording.obstacle = "its result holds more than numbers and tensors without gradients"
         if why := _obstacle(recording, draft, watch):
             self._drop(record, 0, why)
             return result
-        record.draft, record.watch, record.others = recording, watch, others
+        record.draft, record.others = recording, others
+        record.watch = watch if draft else Watch(others, recording.used)
         if draft is None and not self.compile:
             return result
         is_captured = draft is not None and [d.type for d in recording.devices] == ["cuda"]
         replay = self._built(recording, inputs, is_captured)
         if draft is not None:
-            record.draft, record.replay, record.result = None, replay, result
+            record.draft, record.replay = None, replay
+            record.result = _rebuilt(result, iter(outputs))  # The caller may change its own.
         return _replayed(replay, inputs, result) if self.compile or is_captured else result
 
     def _built(self, recording: Recording, inputs: list[Tensor], is_captured: bool) -> Replay:
@@ -205,11 +208,14 @@ def _obstacle(recording: Recording, draft: Recording | None, watch: Watch) -> st
     """Why a replay might not do what the function would, if it might not."""
     if watch.obstacle:
         return f"it can reach {watch.obstacle}"
-    if not watch.is_current():
+    if not watch.is_untouched():
         return "it changes a Python value"
     if watch.has_drawn():
         return "it draws from a generator of Python's or NumPy's"
-    if draft and not (draft.source == recording.source and _are_same(draft.held, recording.held)):
+    if draft and not (
+        (draft.source, draft.used) == (recording.source, recording.used)
+        and are_identical(draft.held, recording.held)
+    ):
         return recording.obstacle or "it does something else at each call"
     return recording.obstacle
 

@@ -7,7 +7,7 @@ import operator
 import pickle
 import random
 import types
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.modules import module as torch_modules
 
+from rlcore._base.watched import WatchedByUse
 from rlcore._persist import values
 from rlcore._persist.values import Kind, Place, Variable
 
@@ -22,32 +23,10 @@ _MOST_OBJECTS = 20_000
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(torch_modules).items() if name.endswith("_hooks")]
 _needs_gradient = operator.attrgetter("requires_grad")
 
-Uses = set[tuple[int, str]]
-"""The `Changing` attributes that a function has used, each with the id of its owner."""
+Uses = dict[int, set[str]]
+"""For each `WatchedByUse` object, by its id, the attributes that a function has used."""
 uses: ContextVar[Uses | None] = ContextVar("uses", default=None)
-"""It is a set while a function is being recorded."""
-
-
-class Changing:
-    """An attribute that changes often. It is watched only for a function that was seen to use it."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, part: object, owner: type | None = None) -> Any:
-        if part is None:
-            return self
-        if (used := uses.get()) is not None:
-            used.add((id(part), self.name))
-        try:
-            return part.__dict__[self.name]
-        except KeyError:
-            raise AttributeError(self.name) from None
-
-    def __set__(self, part: object, value: Any) -> None:
-        if (used := uses.get()) is not None:
-            used.add((id(part), self.name))
-        part.__dict__[self.name] = value
+"""It is a dict while a function is being recorded."""
 
 
 class Watch:
@@ -60,12 +39,13 @@ class Watch:
         obstacle: What can't be watched, if there is such a thing.
     """
 
-    def __init__(self, roots: Iterable[object], used: Collection[tuple[int, str]] = ()) -> None:
+    def __init__(self, roots: Iterable[object], used: Uses) -> None:
         self.obstacle: str | None = None
         self._holders: list[object] = []
         self._tables: list[dict[str, Any]] = []  # These are watched only at `_keys`.
         self._keys: list[str] = []
         self._sized: list[dict[str, Any]] = []
+        self._unused: list[tuple[dict[str, Any], list[object]]] = []
         self._variables: list[Variable] = []
         self._tensors: list[Tensor] = []
         self._arrays: list[np.ndarray] = []
@@ -81,7 +61,7 @@ class Watch:
         self._objects, self._numbers = self._objects_now(), self._numbers_now()
         self._draws = self._draws_now()
 
-    def _note(self, value: Any, used: Collection[tuple[int, str]]) -> Iterable[object]:
+    def _note(self, value: Any, used: Uses) -> Iterable[object]:
         """Watch one object, and return those that it holds."""
         place, cls = Place(value), type(value)
         if isinstance(value, types.FunctionType | types.ModuleType | type):
@@ -107,19 +87,21 @@ class Watch:
             return [cls, *self._note_contents(place, used)]
         return ()
 
-    def _note_contents(self, place: Place, used: Collection[tuple[int, str]]) -> list[object]:
+    def _note_contents(self, place: Place, used: Uses) -> list[object]:
         value, cls = place.value, type(place.value)
         own = {} if cls in values.CONTAINERS else getattr(value, "__dict__", {})
-        changing = (name for name in own if type(getattr(cls, name, None)) is Changing)
-        left_out = {name for name in changing if (id(value), name) not in used}
-        left_out.update(getattr(cls, "_unwatched", ()))
+        keys: set[str] | None = None
         self._holders.append(value)
-        if left_out:
-            keys = [key for key in own if key not in left_out]
+        if isinstance(value, WatchedByUse) and "__dict__" not in used.get(id(value), ()):
+            keys = used.get(id(value), set())
+            self._unused.append((own, [*own.values()]))
+        elif hasattr(cls, "_unwatched"):
+            keys = own.keys() - cls._unwatched
+            self._sized.append(own)
+        if keys is not None:
             self._tables += [own] * len(keys)
             self._keys += keys
-            self._sized.append(own)
-            return [own[key] for key in keys]
+            return [*map(own.get, keys)]
         if own:
             self._holders.append(own)
         return [held for _, held in values.contents(place)]
@@ -144,10 +126,20 @@ class Watch:
 
     def is_current(self) -> bool:
         """Whether all is as it was, apart from the values in tensors and generators."""
-        now = self._objects_now()
-        is_same = len(now) == len(self._objects) and all(map(operator.is_, now, self._objects))
-        return is_same and self._numbers_now() == self._numbers
+        return are_identical(self._objects_now(), self._objects) and (
+            self._numbers_now() == self._numbers
+        )
+
+    def is_untouched(self) -> bool:
+        """`is_current`, also of the attributes that were not known to be used."""
+        unused = (are_identical([*own.values()], before) for own, before in self._unused)
+        return self.is_current() and all(unused)
 
     def has_drawn(self) -> bool:
         """Whether a generator of Python's or NumPy's has been drawn from."""
         return self._draws_now() != self._draws
+
+
+def are_identical(these: Sequence[object], those: Sequence[object]) -> bool:
+    """Whether two lists hold the very same objects."""
+    return len(these) == len(those) and all(map(operator.is_, these, those))

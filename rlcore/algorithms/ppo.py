@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.limits import REPEATS
 from rlcore._persist.names import stored
+from rlcore._programs.kernels import QuickKernels
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.central_critic import OTHERS_ACTIONS, OWN, FillInActions, has_central_critic
 from rlcore.data.schedules import Rate
@@ -24,12 +26,14 @@ from rlcore.learning import Distribution, Network, Pick, WithLogStd, code
 from rlcore.learning.actor_critic import ActorCriticLearner, ActorCriticShape, Rows
 from rlcore.learning.distributions import Independent
 from rlcore.learning.losses import clipped_surrogate, explained_variance, gae, td_target
+from rlcore.learning.step import scalar
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Rollout, Softmax, Spaces
 from rlcore.policies.explorers import AbstractExplorer, FromDistribution
 from rlcore.policies.remembering import MEMORY, RememberingPolicy
 from rlcore.policies.settings import fixed
 
 ACTIONS = Discrete, MultiDiscrete, MultiBinary, Box, Tuple, Dict
+_LARGE_ROLLOUT = 2048
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,7 +134,8 @@ class PPOLearner(ActorCriticLearner):
         rollout = {"observations": batch.observations, "actions": batch.actions}
         rollout |= {} if batch.masks is None else {"masks": batch.masks}
         rollout |= {MEMORY: batch.notes[MEMORY], "followers": batch.followers} if s.memory else {}
-        with torch.no_grad():
+        is_large = self._on_cpu and len(batch) >= _LARGE_ROLLOUT and not s.memory
+        with torch.no_grad(), QuickKernels() if is_large else contextlib.nullcontext():  # type: ignore[no-untyped-call]
             # The weights have not changed since these actions were drawn.
             outputs, scaled = self.outputs_and_values(rollout)
             log_probs, _ = self.log_prob_and_entropy(rollout | {"outputs": outputs})
@@ -148,9 +153,11 @@ class PPOLearner(ActorCriticLearner):
         """Take the epochs' gradient steps, and report their means."""
         s, reports = self.settings, []
         clip, ent_coef = self.current(s.clip_range), self.current(s.ent_coef)
+        # A scheduled number goes in as a tensor, so that one record serves all its values.
+        numbers = scalar(clip, self.device), ent_coef and scalar(ent_coef, self.device)
         rate = self.learning_rate
         for rows in self.minibatches(rollout, size):
-            report = self.step(self.ppo_loss, rows, clip, ent_coef, learning_rate=rate)
+            report = self.step(self.ppo_loss, rows, *numbers, learning_rate=rate)
             reports.append(report)
             if s.target_kl is not None and approx_kl(report["log_ratios"]) > 1.5 * s.target_kl:
                 break
@@ -173,7 +180,7 @@ class PPOLearner(ActorCriticLearner):
             elif parts == 1:
                 yield whole
             else:
-                for rows in self.tensor(self.rng.permutation(size)).tensor_split(parts):
+                for rows in self.permutation(size).tensor_split(parts):
                     part = trees.tree_map(lambda x, rows=rows: x.index_select(0, rows), rollout)
                     yield self.standardized(part)
 
@@ -198,7 +205,7 @@ class PPOLearner(ActorCriticLearner):
         return found
 
     def ppo_loss(
-        self, rows: Rows, clip: float, ent_coef: float
+        self, rows: Rows, clip: Tensor, ent_coef: Tensor | float
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The clipped policy loss, plus the critic's, less the entropy bonus."""
         outputs, values = self.outputs_and_values(rows)
@@ -207,7 +214,7 @@ class PPOLearner(ActorCriticLearner):
         policy_loss = clipped_surrogate(log_ratios.exp(), rows["advantages"], clip)
         value_loss = torch.nn.functional.mse_loss(values, rows["returns"])
         loss = policy_loss.add(value_loss, alpha=self.settings.vf_coef)
-        if isinstance(ent_coef, Tensor) or ent_coef:  # A compiled step takes any value.
+        if isinstance(ent_coef, Tensor) or ent_coef:
             loss = loss - ent_coef * entropy
         parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, parts | {"log_ratios": log_ratios}

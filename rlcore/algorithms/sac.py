@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -38,6 +38,7 @@ class SACLearner(LegalBoxLearner):
     """`model.actor` gives a Gaussian that tanh squashes; `model.critics` are twin Q functions."""
 
     settings: SACSettings
+    adam_beta1: ClassVar[float] = 0.9
 
     def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
         super().__init__(spaces, settings)
@@ -45,8 +46,10 @@ class SACLearner(LegalBoxLearner):
         self.model.critics = self.build_critics()
         self.model.target = Target(self.model.critics)
         self.model.temperature = nn.ParameterDict({"log": nn.Parameter(torch.zeros(()))})
-        self.critic_step = self.gradient_step(self.model.critics)
-        self.actor_step = self.gradient_step(self.model.actor, self.model.temperature)
+        self.critic_step = self.gradient_step(self.model.critics, beta1=self.adam_beta1)
+        self.actor_step = self.gradient_step(
+            self.model.actor, self.model.temperature, beta1=self.adam_beta1
+        )
 
     def build_actor(self) -> Network:
         """The network from observations to the Gaussian's means and log deviations."""

@@ -25,6 +25,8 @@ class NumpyPass:
     It shares their memory, so it follows every update.
     """
 
+    _unwatched = ("_steps",)  # They show the weights, which change at every update.
+
     def __init__(self, network: nn.Sequential) -> None:
         self._modules, self._layers = network._modules, list(network)
         self._hooks = [hooks for m in [network, *network] for hooks in hooks_of(m)[:2]]

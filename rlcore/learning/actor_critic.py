@@ -22,6 +22,7 @@ from rlcore.learning.learner import Learner, estimate
 from rlcore.learning.networks import Network, encoder_layers, through
 from rlcore.learning.recurrent import Cell, RecurrentNetwork, Sequences, chains_of, sequences_in
 from rlcore.learning.settings import NeuralSettings
+from rlcore.learning.step import reads_are_slow
 from rlcore.policies.remembering import MEMORY
 from rlcore.policies.settings import code, fixed
 
@@ -72,9 +73,6 @@ class ActorCriticLearner(Learner):
                 )
         model.returns = Normalizer(clip=math.inf)  # It is the identity until it sees returns.
 
-    def _compiles(self) -> bool:
-        return self.settings.compile and not self.settings.memory
-
     def _update_statistics(self, observations: Any) -> None:
         if not self.settings.memory:
             super()._update_statistics(observations)
@@ -91,7 +89,7 @@ class ActorCriticLearner(Learner):
         actor, critic, x = self.model.actor, self.model.critic, rows["observations"]
         if not self.settings.memory:
             if not (self.settings.share_features and type(actor) is type(critic) is Network):
-                return self._apply(actor, x), self._apply(critic, x).squeeze(1)
+                return actor(x), critic(x).squeeze(1)
             own, other = list(actor), list(critic)
             while own and other and own[0] is other[0]:
                 x = through([own.pop(0)], x)
@@ -106,26 +104,17 @@ class ActorCriticLearner(Learner):
                 outputs.append(network.cell(features, memory)[:, : network.cell.width])
         return actor.after(outputs[0]), critic.after(outputs[-1]).squeeze(1)
 
-    def _apply(self, network: Network, x: Any) -> Tensor:
-        """Run a network, in NumPy if it can. Torch's tanh costs a tenth of a compiled update."""
-        if self.settings.compile and type(x) is Tensor and not torch.is_grad_enabled():
-            if self._on_cpu and not self._in_bf16 and type(network) is Network and len(x):
-                parts: list[Any] = [network.infer(part.numpy()) for part in x.split(512)]  # type: ignore[no-untyped-call]
-                if parts[0] is not None:
-                    return torch.from_numpy(np.concatenate(parts))
-        return network(x)  # type: ignore[no-any-return]
-
     def next_values(self, batch: Batch, values: Tensor) -> Tensor:
         """The critic's outputs for the next states, given those for the states."""
         s, critic, after = self.settings, self.model.critic, batch.next_observations
         if s.memory:
             memory = self._with_memories(batch.notes[MEMORY])[-1][1]
             return critic(after, critic(batch.observations, memory)[1])[0].squeeze(1)  # type: ignore[no-any-return]
-        if getattr(s, "postprocess", None) is not None:
+        if getattr(s, "postprocess", None) is not None or reads_are_slow(self.device):
             return critic(after).squeeze(1)  # type: ignore[no-any-return]
         # Most next states are the states of other rows.
         result, ends = values[batch.followers], (batch.followers < 0).nonzero().squeeze(1)
-        return result.index_put_((ends,), self._apply(critic, trees.take(after, ends))[:, 0])
+        return result.index_put_((ends,), critic(trees.take(after, ends))[:, 0])
 
     def _with_memories(self, memory: Any) -> list[tuple[RecurrentNetwork, Any]]:
         """Pair the actor, and a critic that has its own memory, with their parts of `memory`."""

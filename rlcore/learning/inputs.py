@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from rlcore._base import limits, trees
 from rlcore._base.trees import Arrays
+from rlcore._base.watched import WatchedByUse
 from rlcore.data.signature import Images, image_layout, space_tree, stored_dtype
 from rlcore.envs.masks import part_sizes
 from rlcore.envs.spaces import AnySpace, placeholder
@@ -23,7 +24,7 @@ _ROUNDING = 1e-7
 """A deviation up to this share of a value's size is no more than the rounding of float32."""
 
 
-class Normalizer(nn.Module):
+class Normalizer(nn.Module, WatchedByUse):
     """Scales values by their running mean and deviation.
 
     A value that has never varied has no deviation. It is scaled by its own size, or by 1 if that is

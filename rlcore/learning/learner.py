@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.trees import Arrays
+from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Seeded
 from rlcore.data.batch import Batch
@@ -26,6 +27,7 @@ from rlcore.data.schedules import Rate, check_rate, rate_at
 from rlcore.data.signature import Spaces, SpacesLike, image_layout, space_tree
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.spaces import AnySpace
+from rlcore.envs.vector.devices import torch_device
 from rlcore.learning import networks
 from rlcore.learning.inputs import InputRules, Inputs
 from rlcore.learning.layers import (
@@ -40,7 +42,7 @@ from rlcore.learning.model import Model, assign_parameters
 from rlcore.learning.networks import Critics, Ensemble, Network, Target, UsersCritics
 from rlcore.learning.products import has_bf16, in_bf16
 from rlcore.learning.settings import NeuralSettings
-from rlcore.learning.step import GradientStep, is_users_layer, own_rate, scheduled_rate
+from rlcore.learning.step import GradientStep, LazyNumber, is_users_layer, own_rate, scheduled_rate
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.settings import Settings, checked_setting, own_settings
 
@@ -57,7 +59,7 @@ T = TypeVar("T")
     extra=["awaits seed", "settings"],
     optional=["awaits seed", "settings"],
 )
-class AbstractLearner(HasSettings, Seeded):
+class AbstractLearner(HasSettings, Seeded, WatchedByUse):
     """What `Agent` and `LearnedPolicy` need from a learner. Most learners extend `Learner`.
 
     Attributes:
@@ -69,6 +71,7 @@ class AbstractLearner(HasSettings, Seeded):
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "settings")
+    loss = LazyNumber()
 
     def __init__(self, env: SpacesLike, settings: Settings) -> None:
         early = list(vars(self))
@@ -76,7 +79,7 @@ class AbstractLearner(HasSettings, Seeded):
         self.spaces = Spaces.of(env)
         self.model = Model()
         self.steps = self.updates = 0
-        self.loss: float | None = None
+        self.loss = None
         self._report: dict[str, Any] = {}
         self._learning_rate: Rate | None = None
         self.settings = own_settings(settings) if isinstance(settings, Settings) else settings
@@ -141,7 +144,8 @@ class AbstractLearner(HasSettings, Seeded):
             )
         errors = report.pop("errors", None)
         report = {k: v.detach() if getattr(v, "requires_grad", 0) else v for k, v in report.items()}
-        self.loss, self._report = float(report.pop("loss")), report
+        loss, self._report = report.pop("loss"), report
+        self.loss = loss if isinstance(loss, Tensor) and not loss.is_cpu else float(loss)
         self.updates += 1
         return errors
 
@@ -167,7 +171,7 @@ class AbstractLearner(HasSettings, Seeded):
 
     def current(self, rate: Rate) -> float:
         """The value that a number or schedule has now."""
-        return rate_at(rate, self.steps)
+        return rate_at(rate, self.steps if callable(rate) else 0)  # So a loss may be recorded.
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
@@ -175,6 +179,13 @@ class AbstractLearner(HasSettings, Seeded):
 
     def _learner_now(self) -> Any:
         return self
+
+    def _settings_now(self) -> Settings | None:
+        try:  # Through `vars`, a loss that reads `self.gamma` would depend on every attribute.
+            settings = self.__getattribute__("settings")
+        except AttributeError:
+            return None
+        return settings if isinstance(settings, Settings) else None
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
         # `settings.learning_rate` keeps the first value, so that a hook can scale from it.
@@ -191,11 +202,11 @@ class AbstractLearner(HasSettings, Seeded):
         state: dict[str, Any] = {"settings": self.settings} if self._settings_now() else {}
         if awaits_seed(self.model):  # A resumed run must seed it when the first run would have.
             state["awaits seed"] = ForResume(True)
-        return state | super()._state_to_save()
+        return state | super()._state_to_save() | {"loss": self.loss}
 
     def _load_state(self, saved: Saved) -> None:
         saved.take("settings", self.settings)
-        awaits = saved.take("awaits seed", False)
+        awaits, self.loss = saved.take("awaits seed", False), None
         super()._load_state(saved)
         if awaits:
             keep_provisional(self.model)
@@ -242,7 +253,7 @@ class Learner(AbstractLearner):
         self, env: SpacesLike, settings: NeuralSettings | None = None, raw: Collection[str] = ()
     ) -> None:
         super().__init__(env, settings or NeuralSettings())
-        self._torch_device = _device(self.settings.device)
+        self._torch_device = torch_device(self.settings.device)
         self._on_cpu = self.device.type == "cpu"
         if self.device.type == "cuda":
             self._mirror = Mirror(self.device)
@@ -362,7 +373,9 @@ class Learner(AbstractLearner):
         s = self.settings
         return *networks.encoder(space, own_gain, s.images, s.layer_norm), False
 
-    def gradient_step(self, *modules: nn.Module, eps: float = 1e-8) -> GradientStep:
+    def gradient_step(
+        self, *modules: nn.Module, eps: float = 1e-8, beta1: float = 0.9
+    ) -> GradientStep:
         """A `GradientStep` over `modules`, clipped and compiled as the settings say.
 
         It goes on to train whatever replaces them in `self.model`. If it is this learner's only
@@ -373,8 +386,10 @@ class Learner(AbstractLearner):
             *modules,
             max_grad_norm=s.max_grad_norm,
             eps=eps,
-            compile=self._compiles(),
+            compile=s.compile,
             optimizer=s.optimizer,
+            beta1=beta1,
+            records=not getattr(s, "memory", None),
         )
         follow(step, s)
         step.anchor(self.model)
@@ -414,8 +429,9 @@ class Learner(AbstractLearner):
             replace_rate(self, scheduled)
         return scheduled
 
-    def _compiles(self) -> bool:
-        return self.settings.compile
+    def _require_finite(self) -> None:
+        for step in self._gradient_steps():
+            step.require_finite()
 
     def _gradient_steps(self) -> list[GradientStep]:
         return list(dict.fromkeys([*self._steps_made, *self._held(GradientStep)]))
@@ -455,6 +471,13 @@ class Learner(AbstractLearner):
         """Standard normal noise from the learner's own generator."""
         return self.tensor(self.rng.standard_normal(shape, np.float32))
 
+    def permutation(self, size: int) -> Tensor:
+        """The numbers below `size` in a random order, on the learner's device."""
+        if self.device.type != "cuda":
+            return self.tensor(self.rng.permutation(size))
+        generator = torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))
+        return torch.randperm(size, generator=generator, device=self.device)
+
     def tensor(self, array: np.ndarray | Tensor) -> Tensor:
         """An array on the learner's device, with floats as float32."""
         if isinstance(array, Tensor):  # From the mirror.
@@ -462,7 +485,9 @@ class Learner(AbstractLearner):
         is_float = array.dtype.kind == "f"
         if self._on_cpu:
             return torch.from_numpy(_aligned(array) if is_float else array)
-        return torch.from_numpy(array).to(self.device, torch.float32 if is_float else None)
+        # The array is copied before this returns, and the GPU's earlier work is not waited for.
+        host = torch.from_numpy(np.asarray(array, np.float32) if is_float else array)
+        return host.to(self.device, non_blocking=self.device.type == "cuda")
 
     def observe(self, batch: Batch) -> None:
         self.__dict__["steps"] += len(batch.rewards)  # This skips `__setattr__` at every step.
@@ -572,15 +597,3 @@ def _aligned(array: np.ndarray) -> np.ndarray:
     aligned: np.ndarray = np.ndarray(array.shape, np.float32, spare, start)
     aligned[...] = array
     return aligned
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError) as error:
-        reason = str(error).partition("\n")[0]
-        raise UsageError(f'The device {name!r} is not available ({reason}). Use "cpu".') from None
-    return device

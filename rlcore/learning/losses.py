@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from rlcore._base.checks import UsageError
 from rlcore.learning.distributions import masked
+from rlcore.learning.step import reads_are_slow
 
 
 def _same_shape(**tensors: Tensor) -> None:
@@ -58,11 +59,15 @@ def gae(errors: Tensor, decays: Tensor, followers: Tensor) -> Tensor:
         followers: The later row that continues each row's episode, or -1.
     """
     _same_shape(errors=errors, decays=decays, followers=followers)
-    advantages, decay, follower = errors.tolist(), decays.tolist(), followers.tolist()
-    for row in reversed(range(len(advantages))):
-        if follower[row] >= 0:
-            advantages[row] += decay[row] * advantages[follower[row]]
-    return errors.new_tensor(advantages)
+    # Each round doubles how far the sums reach. An extra row of zeros stands at the index -1.
+    sums, decays = (functional.pad(x.detach(), (0, 1)) for x in (errors, decays))
+    ahead = functional.pad(followers, (0, 1), value=-1) % len(sums)
+    for _ in range(len(errors).bit_length()):
+        sums = sums.addcmul(decays, sums.index_select(0, ahead))
+        decays, ahead = decays * decays.index_select(0, ahead), ahead.index_select(0, ahead)
+        if not reads_are_slow(ahead.device) and ahead.min() == len(errors):
+            break
+    return sums[:-1]
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float | Tensor) -> Tensor:
@@ -72,10 +77,10 @@ def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float | Tensor) 
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 
 
-def explained_variance(values: Tensor, returns: Tensor) -> float:
+def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
     """1 if `values` predict `returns` exactly; 0 if no better than a constant."""
-    total = float(returns.var(correction=0))
-    return 1 - float((returns - values).var(correction=0)) / total if total > 0 else 0.0
+    total = returns.var(correction=0)
+    return torch.where(total > 0, 1 - (returns - values).var(correction=0) / total, 0)
 
 
 def quantile_huber_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
@@ -101,8 +106,17 @@ def project(probabilities: Tensor, points: Tensor, support: Tensor) -> Tensor:
     _same_shape(probabilities=probabilities, points=points)
     last = len(support) - 1
     places = ((points - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    # On a GPU, `scatter_add` would add in an order that changes from run to run.
+    if not places.is_cpu:
+        return _project_densely(probabilities, places, last + 1)
     below = places.floor().clamp(max=last - 1)
     upper = probabilities * (places - below)
     result = probabilities.new_zeros(len(points), last + 1)
     result = result.scatter_add(1, below.long(), probabilities - upper)
     return result.scatter_add(1, below.long() + 1, upper)
+
+
+def _project_densely(probabilities: Tensor, places: Tensor, atoms: int) -> Tensor:
+    """Give each atom a share of every probability, which is 0 from a distance of 1 on."""
+    distances = (places[:, None, :] - torch.arange(atoms, device=places.device)[:, None]).abs()
+    return ((1 - distances).clamp(min=0) * probabilities[:, None, :]).sum(2)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
@@ -37,15 +37,15 @@ class MissingCodeError(UsageError):
 
 
 class TorchOptimizer:
-    """Drives a `torch.optim.Optimizer` from a flat gradient.
+    """Drives a `torch.optim.Optimizer` at the rate that it is given.
 
     It is made at its first use, so that an agent that is loaded only to act needs no code.
     """
 
-    def __init__(self, kind: OptimizerLike, eps: float) -> None:
+    def __init__(self, kind: OptimizerLike, eps: float, beta1: float) -> None:
         if not callable(kind) and kind not in _NAMED:
             raise UsageError(f"optimizer must be one of {['adam', *_NAMED]}, got {kind!r}.")
-        self._kind, self._eps = kind, eps
+        self._kind, self._eps, self._beta1 = kind, eps, beta1
         self._parameters: dict[str, nn.Parameter] = {}
         self._made: Optimizer | None = None
         self._shares: list[float] = []  # Each group's rate, over the first group's.
@@ -98,8 +98,9 @@ class TorchOptimizer:
     def _make(self) -> Optimizer:
         parameters = list(self._parameters.values())
         if isinstance(self._kind, str):
-            eps = {} if self._kind == "sgd" else {"eps": self._eps}
-            return getattr(torch.optim, _NAMED[self._kind])(parameters, **eps)  # type: ignore[no-any-return]
+            options: dict[str, Any] = {} if self._kind == "sgd" else {"eps": self._eps}
+            options |= {"betas": (self._beta1, 0.999)} if self._kind == "adamw" else {}
+            return getattr(torch.optim, _NAMED[self._kind])(parameters, **options)  # type: ignore[no-any-return]
         made = self._kind(list(parameters))
         if not isinstance(made, Optimizer) or isinstance(made, torch.optim.LBFGS):
             raise UsageTypeError(
@@ -131,19 +132,14 @@ class TorchOptimizer:
     def _last_rate(self) -> float:
         return float(self._first[0]["lr"]) if self._rate is None else self._rate
 
-    def step(self, parameters: Sequence[Tensor], gradient: Tensor, learning_rate: float) -> None:
-        """Move `parameters`, whose gradients stand end to end in `gradient`."""
+    def step(self, learning_rate: float) -> None:
+        """Move the parameters that have a `grad`."""
         optimizer = self._optimizer
         if learning_rate != self._last_rate():  # Otherwise it would undo a scheduler's change.
             for group, share in zip(optimizer.param_groups, self._shares, strict=False):
                 group["lr"] = learning_rate * share
         self._rate = learning_rate
-        parts = gradient.split_with_sizes([p.numel() for p in parameters])
-        for parameter, part in zip(parameters, parts, strict=True):
-            parameter.grad = part.view_as(parameter)
         optimizer.step()
-        for parameter in parameters:
-            parameter.grad = None
 
     def state(self) -> dict[str, Any] | None:
         """What `load` takes; None before the first step."""

@@ -11,23 +11,43 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlcore._base import runtime
+from rlcore._base import runtime, trees
 from rlcore._base.checks import MistakeError, UsageError, name_of
+from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved, Stateful
+from rlcore._programs import Program
+from rlcore.data.batch import Batch
 from rlcore.data.following import Follower, FromSettings
-from rlcore.learning.compiled import Compiled
 from rlcore.learning.layers import Structure
 from rlcore.learning.networks import own_parameters
 from rlcore.learning.optimizers import ANOTHER_OPTIMIZER, OptimizerLike, TorchOptimizer
-from rlcore.policies.settings import version_of
 
 Loss = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
 """Returns the loss, or the loss and a dict of other tensors to report."""
 
 _FUSED_ADAM = functools.partial(
-    torch._fused_adam_, beta1=0.9, beta2=0.999, weight_decay=0.0, amsgrad=False, maximize=False
+    torch._fused_adam_, beta2=0.999, weight_decay=0.0, amsgrad=False, maximize=False
 )
+_LARGE = 2**22
+"""A step is large if its rows times its parameters are this many."""
+_CHECK_EVERY = 64
+"""On a GPU, the steps between two looks at whether one has diverged, since each look waits."""
+
+
+class LazyNumber:
+    """An attribute that may be given a tensor, and reads its value only when asked."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, part: object, owner: type | None = None) -> Any:
+        if part is not None and isinstance(value := vars(part).get(self.name), Tensor):
+            vars(part)[self.name] = float(value)
+        return self if part is None else vars(part).get(self.name)
+
+    def __set__(self, part: object, value: Tensor | float | None) -> None:
+        vars(part)[self.name] = value
 
 
 class DivergedError(MistakeError, FloatingPointError, ValueError):
@@ -39,37 +59,42 @@ class DivergedError(MistakeError, FloatingPointError, ValueError):
     extra=["layout", "optimizer", "optimizer attributes"],
     optional=["norm", "optimizer", "optimizer attributes"],
 )
-class GradientStep(Follower, Stateful):
+class GradientStep(Follower, Stateful, WatchedByUse):
     """Takes steps of Adam, or of another optimiser, on the parameters of `modules`.
 
     It trains whichever of their parameters need gradients at the time, so a layer may be added,
     replaced, frozen or thawed between any two steps. Those parameters become views of one flat
     tensor, so that clipping and Adam are one operation each. Users' layers are in training mode
-    during the step, and in evaluation mode otherwise.
+    during the step, and in evaluation mode otherwise. After it, each parameter's `grad` holds its
+    clipped gradient.
+
+    The loss, its gradient and the clipping are recorded once and then replayed, for as long as no
+    Python value changes that the loss can reach. So pass it what changes often as a tensor.
 
     Args:
         max_grad_norm: Longer gradients are scaled down to this.
         eps: The epsilon of Adam, AdamW or RMSprop.
+        beta1: The decay of the first moments, in Adam or AdamW.
         optimizer: As the setting of that name.
-        compile: Trace each loss with its gradient, and compile them. The loss must then depend
-            only on tensors, its arguments and constants, and draw no random numbers itself.
+        compile: Compile the record. A float argument then reaches the loss as a tensor.
+        records: False always runs the loss plainly, as suits one whose shapes keep changing.
 
     Attributes:
         momentum: Adam's first moments, end to end: those of the parameters that learn now, and
             then those of the ones that have been frozen. `velocity` holds the second moments.
         counts: How many steps each of those parameters has taken.
         count: How many times it has been called.
+        norm: The length of the latest gradient, before clipping.
     """
 
     _unsaved = (
-        *("max_grad_norm", "eps", "_given", "_modules", "_structure", "_changes", "_parameters"),
+        *("max_grad_norm", "eps", "_given", "_modules", "_structure", "_parameters"),
         *("_is_trainable", "_trainable", "_tracked", "_users_layers", "_pieces", "_addresses"),
-        *("_packed", "_compiled", "_other"),
+        *("_packed", "_program", "_other", "beta1", "_gradient", "_grads", "_skipped"),
     )
 
     max_grad_norm = FromSettings()
-    norm: float | None = None
-    """The length of the latest gradient, before clipping."""
+    norm = LazyNumber()
 
     def __init__(
         self,
@@ -78,15 +103,18 @@ class GradientStep(Follower, Stateful):
         eps: float = 1e-8,
         compile: bool = False,
         optimizer: OptimizerLike = "adam",
+        beta1: float = 0.9,
+        records: bool = True,
     ) -> None:
         runtime.keep_freed_memory()
-        self.max_grad_norm, self.eps = max_grad_norm, eps
-        self._compiled = Compiled() if compile else None
-        self._other = None if optimizer == "adam" else TorchOptimizer(optimizer, eps)
+        self.max_grad_norm, self.eps, self.beta1 = max_grad_norm, eps, beta1
+        self._program = Program(compile) if records else None
+        self._other = None if optimizer == "adam" else TorchOptimizer(optimizer, eps, beta1)
         self.momentum, self.velocity, self.counts = (torch.zeros(0) for _ in range(3))
         self._tracked: list[tuple[nn.Parameter | None, int]] = []  # Who has moments, and how many.
         self._packed: list[nn.Parameter] = []  # Those that are views of one flat tensor.
-        self.count = self._changes = 0
+        self.count, self.norm = 0, None
+        self._skipped: Tensor | None = None  # On a GPU, the steps since one diverged.
         given = {str(index): module for index, module in enumerate(modules)}
         self._given: dict[str, nn.Module | None] = dict(given)  # None for a place in the model.
         self.cover(given)
@@ -111,7 +139,6 @@ class GradientStep(Follower, Stateful):
         """Train these modules from now on. A parameter that stays keeps its moments."""
         self._modules, self._structure = modules, Structure(modules.values())
         self._parameters = own_parameters(modules)
-        self._changes += 1
         # Rounding depends on where weights lie in memory, so freezing or thawing moves none.
         packed = set(self._packed)
         self._packed = [p for p in self._parameters.values() if p.requires_grad or p in packed]
@@ -138,15 +165,10 @@ class GradientStep(Follower, Stateful):
         self._users_layers = [
             x for module in learning for x in module.modules() if is_users_layer(x)
         ]
-        if (
-            self._compiled and self._users_layers
-        ):  # They may draw random numbers or keep statistics.
-            self._compiled = None
-            warnings.warn(
-                f"compile=True covers rlcore's own layers, and not "
-                f"{name_of(self._users_layers[0])}, so going on without.",
-                stacklevel=2,
-            )
+        self._addresses: list[int] = []
+        self._grads: list[Tensor] = []
+        for parameter in self._parameters.values():
+            parameter.grad = parameter.grad if parameter.requires_grad else None
         if self._other is not None:
             return
         each = zip(self._tracked, *self._moments(self._tracked), strict=True)
@@ -179,7 +201,6 @@ class GradientStep(Follower, Stateful):
         device = next(iter(self._trainable), flat).device
         for name in ("momentum", "velocity", "counts"):
             setattr(self, name, getattr(self, name).to(device))
-        self._addresses = [p.data_ptr() for p in self._trainable]
         n = len(self._trainable)
         if set(self._packed) == set(self._trainable) and len({*self.counts[:n].tolist()}) == 1:
             self._pieces = [[flat], *self._moments([(flat, len(flat))])]
@@ -187,54 +208,52 @@ class GradientStep(Follower, Stateful):
             weights = [p.detach().view(-1) for p in self._trainable]
             self._pieces = [weights, *self._moments(self._tracked[:n])]
 
+    def _allocate(self) -> None:
+        """Make the tensor that holds the gradient, and its view for each parameter."""
+        if self._other is None:
+            self._pack()
+        self._addresses = [p.data_ptr() for p in self._trainable]
+        self._gradient = torch.zeros_like(_flat([p.detach() for p in self._trainable]))
+        parts = self._gradient.split_with_sizes([p.numel() for p in self._trainable])
+        self._grads = [part.view_as(p) for part, p in zip(parts, self._trainable, strict=True)]
+        is_deferred = self._other is None and reads_are_slow(self._gradient.device)
+        self._skipped = self._gradient.new_zeros(()) if is_deferred else None
+
     def __call__(self, loss: Loss, *args: object, learning_rate: float) -> dict[str, Tensor]:
         """Take one step down `loss(*args)`. Return "loss" and whatever else it reported."""
         self._catch_up()
         # Copying a module, or moving it to another device, gives its parameters new storage.
-        if not self._other and [p.data_ptr() for p in self._trainable] != self._addresses:
-            self._pack()
-        result = self._compiled and self._compiled(
-            self._gradient,
-            (loss, *args),
-            list(self._parameters.values()),
-            version_of(self._followed) + self._changes,
-        )
-        gradient, report = result or self._gradient(loss, *args)
-        norm = math.sqrt(gradient.dot(gradient).item())
-        if not math.isfinite(report["loss"].item() + norm):
-            fix = "Lower learning_rate, or scale the rewards and observations."
-            if not self.count:
-                fix = (
-                    "Nothing has been learned yet, so look for a division by 0 or the like in the "
-                    "network or the loss, or scale the rewards and observations."
+        if not self._addresses or [p.data_ptr() for p in self._trainable] != self._addresses:
+            self._allocate()
+        if (program := self._program) is None:
+            report, norm, skips = self._find_gradient(loss, args, self.max_grad_norm)
+        else:
+            if program.compile:  # A scheduled number would otherwise be compiled in.
+                args = tuple(
+                    scalar(x, self._gradient.device) if type(x) is float else x for x in args
                 )
-            raise DivergedError(
-                f"The loss {name_of(loss)} or its gradient is NaN or infinite at update "
-                f"{self.count + 1}; the weights are as they were before it. {fix}"
+            is_large = self._gradient.is_cpu and _rows(args) * len(self._gradient) >= _LARGE
+            report, norm, skips = program(
+                self._find_gradient, loss, args, self.max_grad_norm, is_large=is_large
             )
+        for parameter, grad in zip(self._trainable, self._grads, strict=True):
+            if parameter.grad is not grad:
+                parameter.grad = grad
+        if skips is None and not math.isfinite(report["loss"].item() + (norm := norm.item())):
+            raise self._diverged(f"The loss {name_of(loss)}")
         self.norm, self.count = norm, self.count + 1
-        if (longest := self.max_grad_norm) is not None and norm > longest:
-            gradient.mul_(longest / (norm + 1e-6))
         if self._other is not None:
-            self._other.step(self._trainable, gradient, learning_rate)
+            self._other.step(learning_rate)
         elif self._trainable:
-            self._adam(gradient, learning_rate)
+            self._adam(learning_rate, skips)
+        if not self.count % _CHECK_EVERY:
+            self.require_finite()
         return report
 
-    def _adam(self, gradient: Tensor, learning_rate: float) -> None:
-        if (
-            not self.count % 256
-        ):  # A dead unit's moments decay into denormal numbers, which are slow.
-            self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
-            self.velocity.masked_fill_(self.velocity < 1e-36, 0)
-        weights, momentum, velocity, counts = self._pieces
-        self.counts[: len(self._trainable)].add_(1)
-        parts = gradient.split_with_sizes([*map(len, weights)]) if len(weights) > 1 else [gradient]
-        state: Any = weights, parts, momentum, velocity, [], counts
-        _FUSED_ADAM(*state, lr=learning_rate, eps=self.eps)
-
-    def _gradient(self, loss: Loss, *args: object) -> tuple[Tensor, dict[str, Tensor]]:
-        """The flat gradient, and the loss's report."""
+    def _find_gradient(
+        self, loss: Loss, args: tuple[object, ...], longest: float | None
+    ) -> tuple[dict[str, Tensor], Tensor, Tensor | None]:
+        """Fill `_gradient`. Return the report, the norm, and on a GPU whether to skip the step."""
         self._set_training(True)
         try:
             with torch.enable_grad():
@@ -248,8 +267,49 @@ class GradientStep(Follower, Stateful):
             parts = list(torch.autograd.grad(value, wanted, materialize_grads=True))
         else:
             parts = [torch.zeros_like(p) for p in wanted]
-        report = {"loss": value, **extras}.items()
-        return _flat(parts), {k: v.detach() if v.requires_grad else v for k, v in report}
+        gradient = _flat(parts)
+        norm = gradient.dot(gradient).sqrt()
+        if longest is None:
+            self._gradient.copy_(gradient)
+        else:
+            torch.div(gradient, (norm / longest).clamp(min=1), out=self._gradient)
+        items = {"loss": value, **extras}.items()
+        report = {name: x.detach() if x.requires_grad else x for name, x in items}
+        if self._skipped is None:
+            return report, norm, None
+        self._skipped.add_(self._skipped.bool() | ~(report["loss"].sum() + norm).isfinite())
+        return report, norm, self._skipped.clamp(max=1)
+
+    def require_finite(self) -> None:
+        """Raise if a step on a GPU has diverged. That step, and those since, moved no weight."""
+        if self._skipped is not None and (skipped := int(self._skipped)):
+            self._skipped.zero_()
+            self.counts[: len(self._trainable)] -= skipped
+            self.count -= skipped
+            raise self._diverged("The loss")
+
+    def _diverged(self, what: str) -> DivergedError:
+        fix = "Lower learning_rate, or scale the rewards and observations."
+        if not self.count:
+            fix = (
+                "Nothing has been learned yet, so look for a division by 0 or the like in the "
+                "network or the loss, or scale the rewards and observations."
+            )
+        return DivergedError(
+            f"{what} or its gradient is NaN or infinite at update {self.count + 1}; the weights "
+            f"are as they were before it. {fix}"
+        )
+
+    def _adam(self, learning_rate: float, skips: Tensor | None) -> None:
+        # A dead unit's moments decay into denormal numbers, which are slow.
+        if not self.count % 256:
+            self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
+            self.velocity.masked_fill_(self.velocity < 1e-36, 0)
+        weights, momentum, velocity, counts = self._pieces
+        self.counts[: len(self._trainable)].add_(1)
+        parts = self._gradient.split_with_sizes([*map(len, weights)])
+        state: Any = weights, parts, momentum, velocity, [], counts
+        _FUSED_ADAM(*state, lr=learning_rate, beta1=self.beta1, eps=self.eps, found_inf=skips)
 
     def _set_training(self, training: bool) -> None:
         for module in self._users_layers:
@@ -257,8 +317,13 @@ class GradientStep(Follower, Stateful):
 
     def _state_to_save(self) -> dict[str, Any]:
         self._catch_up()
+        self.require_finite()
         names: dict[object, str] = {p: name for name, p in self._parameters.items()}
         state = super()._state_to_save() | {"layout": [[names[p], n] for p, n in self._tracked]}
+        if (norm := self.norm) is None:
+            del state["norm"]
+        else:
+            state["norm"] = norm
         if self._other is not None:
             state["optimizer"] = self._other.state()
             state["optimizer attributes"] = self._other.attributes()
@@ -269,6 +334,7 @@ class GradientStep(Follower, Stateful):
             warnings.warn(ANOTHER_OPTIMIZER, stacklevel=2)
             return
         self._catch_up()
+        self.norm = None
         state = saved.take("optimizer")
         if self._other is not None:
             self._other.load(state, functools.partial(saved.take, "optimizer attributes"))
@@ -280,6 +346,24 @@ class GradientStep(Follower, Stateful):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pieces": [], "_addresses": []}
+
+
+def reads_are_slow(device: torch.device) -> bool:
+    """Whether reading a tensor's value would make Python wait for the device."""
+    return device.type == "cuda"
+
+
+@functools.lru_cache(maxsize=16)
+def scalar(value: float, device: torch.device) -> Tensor:
+    """A number as a tensor, which a record takes as an input and not as a constant."""
+    return torch.scalar_tensor(value, device=device)
+
+
+def _rows(args: tuple[object, ...]) -> int:
+    """The length of the first batch or tensor among a loss's arguments."""
+    first = next(trees.leaves(args), None)
+    first = first.rewards if isinstance(first, Batch) else first
+    return len(first) if isinstance(first, Tensor) and first.ndim else 0
 
 
 def own_rate(step: GradientStep) -> float | None:

@@ -16,6 +16,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Stateful
 from rlcore.data import validation
@@ -60,20 +61,18 @@ class _History:
         built: Every value as the agent was built with it. It is None until the agent is built.
         before_runs: Every value as the script left it before the first run.
         unread: The settings that none of the agent's parts reads, which can't be assigned.
-        version: Counts the changes that may matter to a compiled loss.
     """
 
     built: dict[str, Any] | None = None
     before_runs: dict[str, Any] | None = None
     unread: Collection[str] = ()
-    version: int = 0
 
 
 _KEYS = "assigned", "assigned by the run", "callables", "values"
 
 
 @stored(extra=_KEYS, optional=_KEYS)
-class _InPlace(Stateful):
+class _InPlace(Stateful, WatchedByUse):
     """How `Settings` are assigned and stored. The slot keeps `vars(settings)` to the fields."""
 
     __slots__ = ("_history",)
@@ -113,7 +112,6 @@ class _InPlace(Stateful):
     def _overwrite(self, values: Mapping[str, object]) -> None:
         if values := differences(self, values):
             checked = dataclasses.replace(self, **values)
-            self._history.version += not values.keys() <= names_for_parts(type(self))
             vars(self).clear()  # A cached property would keep what the old values gave.
             self.__setstate__(vars(checked) | values_of(checked))
 
@@ -307,11 +305,6 @@ def values_before_runs(settings: _InPlace) -> dict[str, Any]:
     """The values that the script gave. The first call notes them, so every run starts with one."""
     settings._history.before_runs = settings._history.before_runs or values_of(settings)
     return settings._history.before_runs
-
-
-def version_of(settings: Settings | None) -> int:
-    """A number that changes whenever a setting does that a loss may read."""
-    return 0 if settings is None else settings._history.version
 
 
 def set_first_values(settings: Settings, values: Mapping[str, object]) -> None:

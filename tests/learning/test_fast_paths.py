@@ -10,11 +10,12 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from rlcore import StopAfterNSteps, run
+from rlcore._programs import kernels
+from rlcore._programs.backends import compiled
 from rlcore.algorithms import DQN, PPO, SAC
 from rlcore.data.links import predecessors
 from rlcore.envs import make, make_vec
-from rlcore.learning import GradientStep, Network, mlp, products
-from rlcore.learning.compiled import _compile
+from rlcore.learning import GradientStep, Network, mlp
 from rlcore.learning.layers import Dense, seed_weights
 
 X = torch.linspace(-3, 3, 12).reshape(4, 3)
@@ -100,26 +101,15 @@ def test_a_dead_units_moments_never_become_denormal():
 
 
 @pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
-def test_compiled_gradients_are_the_plain_ones(monkeypatch):
-    compared, adam, call = [], GradientStep._adam, GradientStep.__call__
+def test_compiled_gradients_are_the_plain_ones():
+    def gradients(compile):
+        env = make("Pendulum-v1")
+        agent = SAC(env, hidden=(8, 8), batch_size=16, learning_starts=8, compile=compile)
+        run(agent, env, StopAfterNSteps(12), seed=0)
+        learner = agent.policy.learner
+        return learner.metrics, [p.grad for p in learner.model.parameters() if p.requires_grad]
 
-    def compare(self, loss, *args, learning_rate):
-        self.plain = self._gradient(loss, *args)
-        report = call(self, loss, *args, learning_rate=learning_rate)
-        torch.testing.assert_close(report, self.plain[1])
-        return report
-
-    def check_gradient(self, gradient, *rest):
-        torch.testing.assert_close(gradient, self.plain[0])
-        compared.append(len(self._compiled._cache))
-        adam(self, gradient, *rest)
-
-    monkeypatch.setattr(GradientStep, "__call__", compare)
-    monkeypatch.setattr(GradientStep, "_adam", check_gradient)
-    env = make("Pendulum-v1")
-    agent = SAC(env, hidden=(8, 8), batch_size=16, learning_starts=8, compile=True)
-    run(agent, env, StopAfterNSteps(12), seed=0)
-    assert compared == [1] * 10
+    torch.testing.assert_close(gradients(True), gradients(False), atol=1e-5, rtol=1e-4)
 
 
 PRODUCTS = [(24, 40, 33), (2, 14, 16, 32), (16, 40, 3), (2, 9, 3, 20), (1, 20, 20), (13, 20, 20)]
@@ -127,7 +117,7 @@ PRODUCTS = [(24, 40, 33), (2, 14, 16, 32), (16, 40, 3), (2, 9, 3, 20), (1, 20, 2
 
 @pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
 def test_products_compiled_as_sums_are_the_plain_ones(monkeypatch):
-    monkeypatch.setattr(products, "prefers_sums", lambda: True)
+    monkeypatch.setattr(kernels, "prefers_sums", lambda: True)
     generator, factors = torch.Generator().manual_seed(0), []
     for *members, rows, inner, columns in PRODUCTS:
         for shape in (rows, inner), (inner, rows), (columns, inner):
@@ -137,9 +127,9 @@ def test_products_compiled_as_sums_are_the_plain_ones(monkeypatch):
         triples = zip(given[::3], given[1::3], given[2::3], strict=True)
         return [x @ w.mT for a, turned, w in triples for x in (a.tanh(), turned.tanh().mT)]
 
-    code = make_fx(multiply, products.decompositions())(*factors).code
+    code = make_fx(multiply, kernels.decompositions())(*factors).code
     assert code.count("mm.default(") == 2  # Those of thirteen rows, which form no groups.
-    torch.testing.assert_close(_compile(multiply, factors, {})[0](*factors), multiply(*factors))
+    torch.testing.assert_close(compiled(multiply, factors)(*factors), multiply(*factors))
 
 
 def test_bf16_is_near_float32_in_updates_and_leaves_acting_alone(monkeypatch):
@@ -168,8 +158,8 @@ def test_many_lanes_are_linked_as_a_few_are():
         assert list(at_once.items()) == list(in_turn.items())
 
 
-def test_a_compiled_ppos_first_pass_gives_the_plain_values():
-    agent, batches = PPO(env := make_vec("CartPole-v1", 9), n_steps=64, compile=True), []
+def test_ppo_takes_next_values_from_the_rows_that_follow():
+    agent, batches = PPO(env := make_vec("CartPole-v1", 9), n_steps=64), []
     learner = agent.policy.learner
     learner.update = lambda batch: batches.append(batch) or 0.0
     run(agent, env, StopAfterNSteps(576), seed=0)
@@ -179,11 +169,3 @@ def test_a_compiled_ppos_first_pass_gives_the_plain_values():
         torch.testing.assert_close(outputs, model.actor(batch.observations))
         expected = model.critic(batch.next_observations).squeeze(1)
         torch.testing.assert_close(learner.next_values(batch, values), expected)
-
-
-def test_a_users_network_is_not_compiled_and_says_so():
-    env = make("CartPole-v1")
-    with pytest.warns(UserWarning, match="not Linear, so going on without"):
-        agent = DQN(env, network=nn.Linear(4, 2), learning_starts=4, compile=True)
-    run(agent, env, StopAfterNSteps(4), seed=0)
-    assert agent.policy.learner.updates == 1

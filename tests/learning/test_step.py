@@ -88,9 +88,9 @@ def test_a_compiled_step_matches_the_plain_one_with_schedules_and_masks():
     torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
 def test_batches_of_too_many_sizes_are_warned_of_once(monkeypatch):
-    monkeypatch.setattr("rlcore.learning.compiled._MOST_SHAPES", 1)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
+    monkeypatch.setattr("rlcore._programs.program._MOST_COMPILED", 1)
 
     def trained(net, compile):
         step, loss = GradientStep(net, compile=compile), lambda x: net(x).square().sum()
