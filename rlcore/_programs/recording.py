@@ -80,7 +80,7 @@ class Recording(QuickKernels):
             for name, method in methods.items():
                 setattr(Tensor, name, lambda *a, _name=name, **k: noticed(_name, *a, **k))
                 stack.callback(setattr, Tensor, name, method)
-            WatchedByUse.__getattribute__ = get_attribute  # type: ignore[method-assign, assignment]
+            WatchedByUse.__getattribute__ = get_attribute  # type: ignore[method-assign]
             stack.callback(delattr, WatchedByUse, "__getattribute__")
             with self:
                 yield

@@ -239,9 +239,9 @@ class GradientStep(Follower, Stateful, WatchedByUse):
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
                 parameter.grad = grad
-        if skips is None and not math.isfinite(report["loss"].item() + (norm := norm.item())):
+        if skips is None and not math.isfinite(report["loss"].item() + norm.item()):
             raise self._diverged(f"The loss {name_of(loss)}")
-        self.norm, self.count = norm, self.count + 1
+        self.norm, self.count = norm.item() if skips is None else norm, self.count + 1
         if self._other is not None:
             self._other.step(learning_rate)
         elif self._trainable:

@@ -66,7 +66,7 @@ class Annealing(DQNLearner):
 
     def td_loss(self, batch):
         loss, report = super().td_loss(batch)
-        return loss * self.gamma * (self.gamma < 0.9 and self.steps > 45 or 0.5), report
+        return loss * self.gamma * (1 if self.gamma < 0.9 and self.steps > 45 else 0.5), report
 
 
 def interfere(t, agent, env):
