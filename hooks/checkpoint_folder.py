@@ -29,6 +29,33 @@ class Entry(NamedTuple):
         return f"run-{self.call}-step-{self.step:09}{'-end' * self.is_end}.safetensors"
 
 
+def _entries_in(folder: Path) -> list[Entry]:
+    found = (_NAME.fullmatch(name) for name in os.listdir(folder))
+    return sorted(Entry(int(m[1]), int(m[2]), bool(m[3])) for m in found if m)
+
+
+def _read(path: Path, trust: bool) -> archive.Contents:
+    """A checkpoint's header and state, mapped so that a large buffer is not held twice."""
+    contents = archive.read(path, "checkpoint", mapped=True, is_trusted=trust)
+    with checks.reading(path):
+        migrations.upgraded_checkpoint(contents.state, contents.version)
+    return contents
+
+
+def latest_in(folder: Path, trust: bool) -> archive.Contents:
+    """The newest sound checkpoint. It takes no lock and changes nothing, so a run may go on."""
+    if not (entries := _entries_in(folder)):
+        raise FileNotFoundError(
+            f"{folder} holds no checkpoints. Pass the folder that Checkpoint was given, or a file."
+        )
+    for entry in entries[:0:-1]:
+        try:
+            return _read(folder / entry.name, trust)
+        except archive.DamagedFileError:
+            warnings.warn(f"{folder / entry.name} is damaged; using the one before.", stacklevel=3)
+    return _read(folder / entries[0].name, trust)
+
+
 class Folder:
     """Holds the folder's lock until `close()`. The system frees it if the process dies."""
 
@@ -56,23 +83,14 @@ class Folder:
 
     def entries(self, call: int | None = None) -> list[Entry]:
         """The checkpoints of one run, or of all, oldest first."""
-        found = (_NAME.fullmatch(name) for name in os.listdir(self.path))
-        entries = sorted(Entry(int(m[1]), int(m[2]), bool(m[3])) for m in found if m)
-        return [entry for entry in entries if call in (None, entry.call)]
-
-    def _read(self, entry: Entry, trust: bool) -> archive.Contents:
-        """A checkpoint's header and state, mapped so that a large buffer is not held twice."""
-        contents = archive.read(self.path / entry.name, "checkpoint", mapped=True, is_trusted=trust)
-        with checks.reading(self.path / entry.name):
-            migrations.upgraded_checkpoint(contents.state, contents.version)
-        return contents
+        return [entry for entry in _entries_in(self.path) if call in (None, entry.call)]
 
     def read_latest(self, call: int, trust: bool) -> tuple[Entry, archive.Contents]:
         """The newest sound checkpoint of a run. Damaged ones after it are set aside."""
         damaged: list[tuple[Entry, Exception]] = []
         for entry in reversed(self.entries(call)):
             try:
-                contents = self._read(entry, trust)
+                contents = _read(self.path / entry.name, trust)
             except archive.DamagedFileError as error:
                 damaged.append((entry, error))
                 continue

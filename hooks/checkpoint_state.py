@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import json
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from rlcore._persist import archive, migrations, nodes, state, values
 from rlcore._persist.keeper import PartsKeeper
 from rlcore._persist.names import is_ours, tag_of
 from rlcore._persist.resuming import TrackedRestorer
+from rlcore._runner import dispatch
+from rlcore._runner.episodes import Episodes, LaneEpisodes
 from rlcore._runner.seating import Team, picker_of, rejoin
 from rlcore.core.context import Run
 from rlcore.core.hook import AbstractHook, walk
@@ -24,8 +27,6 @@ from rlcore.core.stop import UsersCondition, catch_up, leaves_of, singles_of, wa
 from rlcore.envs.adapters.foreign import NotRestoredError
 from rlcore.envs.base import AbstractEnv, ask, begin, layers_of, movers_of, steps_taken
 from rlcore.envs.vector.base import VectorEnv, backend_of
-from rlcore.hooks.profile import Profile
-from rlcore.hooks.progress import Progress
 
 Settings = dict[str, dict[str, Any]]
 """The public settings of each hook and condition, by the name that it is stored under."""
@@ -64,7 +65,7 @@ class RunState:
         self.run, self.agent = run, agent
         watchers = watchers_of(run.stop_condition)
         hooks = [hook for hook in run.hooks if all(hook is not h for h in (checkpoint, *watchers))]
-        self.outline = _outline(run, agent, hooks, also)
+        self.outline = _outline(run, agent, also)
         self.is_checked = False
         self._has_env = run.open_episodes is not None  # What `fit` learns from never changes.
         self._teams = [part for part in (run.policy, *walk(hooks)) if isinstance(part, Team)]
@@ -115,10 +116,17 @@ class RunState:
             "observation": self._observation(),
             "parts": parts,
             "settings": self._settings,
+            "agent": self._description(),
             "answers": answers,
             "is checked": True,
             "generators": seeds.global_state(),
         }
+
+    def _description(self) -> str:
+        """What `rlcore.load` builds the agent from. It asks again for what JSON can't hold."""
+        describe: Any = getattr(self.agent, "_description", None)
+        described = describe() if is_ours(describe) else {}
+        return json.dumps(described, skipkeys=True, default=lambda value: {"code": name_of(value)})
 
     def require_fit(self, outline: Mapping[str, Any], version: int) -> None:
         """Refuse a checkpoint of another experiment, before anything is changed."""
@@ -169,6 +177,23 @@ class RunState:
                 begin(run.env)  # The stop check comes first, and needs a state.
                 run.open_episodes.abandon()
         seeds.set_global_state(saved["generators"])
+        for name, hook in self._roots.items():
+            if name.startswith("hook ") and name not in parts["roots"]:
+                self._bring_in(cast(AbstractHook, hook))
+
+    def _bring_in(self, hook: AbstractHook) -> None:
+        """Tell a hook that the script has added how far the run is, and of the open episodes."""
+        run, episodes = self.run, self.run.open_episodes
+        for member in walk([hook]):
+            if hasattr(member, "_catch_up"):
+                member._catch_up(run.step, run.episodes)
+        lanes: list[AbstractEnv] = []
+        if isinstance(episodes, LaneEpisodes):
+            lanes = [episodes.env[lane] for lane in np.flatnonzero(~episodes.waiting).tolist()]
+        elif isinstance(episodes, Episodes) and not episodes.idle:
+            lanes = [run.env]
+        for lane in lanes:
+            dispatch.tell(hook, "pre_episode", self.agent, lane)
 
     def _restore_stops(self, saved: Mapping[str, Any]) -> None:
         run, self.is_checked = self.run, saved["is checked"]
@@ -283,17 +308,12 @@ def _by_name(kind: str, parts: Iterable[Any], earlier: Settings) -> dict[str, An
     return {names[index]: part for index, part in enumerate(parts)}
 
 
-def _outline(
-    run: Run, agent: AbstractPolicy, hooks: list[AbstractHook], also: Iterable[str]
-) -> dict[str, str]:
+def _outline(run: Run, agent: AbstractPolicy, also: Iterable[str]) -> dict[str, str]:
     """What must be the same in the script that resumes."""
     env = run.env
     outline: dict[str, Any] = {
         "agent": "a function" if inspect.isroutine(agent) else _stored_name(agent),
         "seed": run.seed,
-        "list of hooks": sorted(
-            _stored_name(h) for h in hooks if not isinstance(h, Profile | Progress)
-        ),
         "also": sorted(also),
     }
     if isinstance(env, AbstractEnv):

@@ -233,6 +233,9 @@ class Evaluate(AbstractHook):
         if self._steps // self.every > self._evaluated_at // self.every:
             self._evaluate(agent, env)
 
+    def _catch_up(self, steps: int, episodes: int) -> None:
+        self._steps = self._evaluated_at = self._steps + steps
+
     def _at_start(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         if self._options.at_start and not current_run().step:
             self._evaluate(agent, env)

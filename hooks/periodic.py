@@ -61,6 +61,11 @@ class _DoEvery(AbstractHook):
         if self.f is None:
             raise UsageError(f"{self!r} has no function. Pass one, or decorate with @{self!r}.do.")
 
+    def _catch_up(self, steps: int, episodes: int) -> None:
+        """Count what a resumed run had done before this hook was added to the script."""
+        counts_steps = getattr(self, "_counted", "post_act") in STEP_STAGES
+        self.t += steps if counts_steps else episodes * self._waits_for_episodes
+
     def _another(self, f: Action) -> Self:
         return type(self)(self.n, f)
 

@@ -5,7 +5,19 @@ import sys
 from collections.abc import Callable
 
 from rlcore import Experiment
-from rlcore.algorithms import DQN, PPO, PQN, QRDQN, SAC, TD3, Algorithm, QLearning, Rainbow
+from rlcore.algorithms import (
+    DQN,
+    PPO,
+    PQN,
+    QRDQN,
+    SAC,
+    TD3,
+    TQC,
+    Algorithm,
+    CrossQ,
+    QLearning,
+    Rainbow,
+)
 from rlcore.experiments.recipes.envs import NamesItsEnv
 from rlcore.experiments.recipes.training import TrainingOnLanes
 from rlcore.wrappers import MaxTimeoutEnv
@@ -56,4 +68,6 @@ pqn = recipe_for(PQN)
 ppo = recipe_for(PPO)
 sac = recipe_for(SAC)
 td3 = recipe_for(TD3)
+tqc = recipe_for(TQC)
+crossq = recipe_for(CrossQ)
 q_learning = recipe_for(QLearning)

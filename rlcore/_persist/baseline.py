@@ -59,6 +59,8 @@ class Baseline:
         self.variables: list[FollowedVariable] = []
         self.variable_of: dict[tuple[int, str], Variable] = {}
         """Each variable by its name and the id of a function, or other object, that holds it."""
+        self.aliases: list[tuple[Path, Path]] = []
+        """The path of some code or of a variable, and a path to it from another part."""
 
     def __contains__(self, value: object) -> bool:
         return id(value) in self.originals
@@ -71,7 +73,20 @@ class Baseline:
             path = (*holder.path, place.key)
         if is_new := place.value not in self:
             self.originals[id(place.value)] = Original(place.value, path)
+        elif place.kind is Kind.CODE:
+            self.note_alias(self.originals[id(place.value)].path, path)
         return is_new
+
+    def note_alias(self, path: Path, other: Path) -> None:
+        """Note a second way to something, since a script that resumes may lack the first's hook."""
+        if path[0] != other[0]:
+            self.aliases.append((path, other))
+
+    def other_paths(self, path: Path) -> list[Path]:
+        """The paths by which other parts reach the variable at `path`."""
+        return [
+            other + path[len(head) :] for head, other in self.aliases if path[: len(head)] == head
+        ]
 
     def first(self, holder: object, key: object) -> Any:
         """What the script had put under that key of `holder`, or `MISSING`."""

@@ -51,7 +51,8 @@ class TrackedRestorer(Restorer):
 
     def finish(self) -> None:
         """Restore the closures and globals that changed, and the pickles that no root led to."""
-        for path, node in self.tree["variables"]:
+        for first, node, *others in self.tree["variables"]:
+            path = next((path for path in (first, *others) if path[0] in self.roots), first)
             variable = self.baseline.variable_of.get((id(self._find(path[:-1])), path[-1]))
             if variable is not None and not nodes.is_skip(node):
                 old = variable.get()

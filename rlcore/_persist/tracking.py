@@ -55,7 +55,7 @@ class TrackedCapture(Capture):
         self.lost: list[str] = []
         self._moves = 0
         self._packages: set[str] = set()  # Those that the parts come from.
-        self._followed: set[Hashable] = set()
+        self._followed: dict[Hashable, tuple[Any, ...]] = {}
         self._known: dict[int, object] = dict(baseline.originals)
         self._pickles: dict[Hashable, State] = {}
         self._needed: dict[Hashable, None] = {}
@@ -109,7 +109,7 @@ class TrackedCapture(Capture):
                 followed.fingerprint = nodes.fingerprint(node)
             is_same = moves == self._moves and nodes.fingerprint(node) == followed.fingerprint
             if self.keeps_all or not (self.is_first or is_same):
-                yield followed.path, node
+                yield followed.path, node, *self.baseline.other_paths(followed.path)
             else:
                 del self.lost[lost:]
 
@@ -140,9 +140,11 @@ class TrackedCapture(Capture):
         original = self.baseline.originals[id(owner.value)]
         first = original.holds[variable.name] = variable.get()
         self.baseline.variable_of[id(owner.value), variable.name] = variable
-        if variable.key not in self._followed:
-            self._followed.add(variable.key)
-            place, path = Place(first, variable.name, owner), (*original.path, variable.name)
+        path = *original.path, variable.name
+        if variable.key in self._followed:
+            self.baseline.note_alias(self._followed[variable.key], path)
+        else:
+            self._followed[variable.key], place = path, Place(first, variable.name, owner)
             self.baseline.variables.append(FollowedVariable(variable, place, path))
 
     def of(self, place: Place) -> Any:

@@ -60,7 +60,11 @@ def load(path: PathLike, *, into: Agent | None = None, **settings: object) -> An
 
 
 def agent_from(
-    path: PathLike, contents: archive.Contents, into: Agent | None, settings: dict[str, Any]
+    path: PathLike,
+    contents: archive.Contents,
+    into: Agent | None,
+    settings: dict[str, Any],
+    load_state: Callable[[Any, dict[str, Any], int], None] = states.load,
 ) -> Agent:
     """`rlcore.load`, once the file has been read."""
     header, state, version = contents
@@ -80,7 +84,7 @@ def agent_from(
     new = [name for name, value in settings.items() if _is_new(header["settings"], name, value)]
     if _has_new_explorer(agent, state.get("explorer"), new):
         state["explorer"] = migrations.SKIP
-    states.load(agent.policy, state, version)
+    load_state(agent.policy, state, version)
     connect_to_settings(agent)
     learner = getattr(agent.policy, "learner", None)
     if isinstance(learner, AbstractLearner) and isinstance(agent, Algorithm):

@@ -268,7 +268,6 @@ class Networked(Bandit):
         ({"agent": Bandit()}, "agent was Networked, and is now Bandit"),
         ({"agent": Networked(width=5)}, "size mismatch for weight"),
         ({"agent": Networked(table=4)}, r"Networked.table was of shape \(3,\)"),
-        ({"hook": StepsPerEpisode()}, r"hooks was \[\], and is now \['StepsPerEpisode'\]"),
         ({"seed": 1}, "seed was 0, and is now 1"),
         ({"also": {"pool": []}}, "also was"),
     ],

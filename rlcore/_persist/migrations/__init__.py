@@ -85,6 +85,7 @@ def upgraded_outline(
     outline: Mapping[str, str], now: Mapping[str, str], version: int
 ) -> Mapping[str, str]:
     """What a checkpoint requires of the script, with today's names for the layers of its env."""
+    outline = {name: value for name, value in outline.items() if name != "list of hooks"}
     return version_2_envs.upgraded_outline(outline, now) if version < 3 else outline
 
 
