@@ -160,6 +160,19 @@ def test_reaching_a_goal_is_no_failure(step, last, is_bad):
     assert _ending_is_bad(log(rows, Discrete(2)), 0.9) == is_bad
 
 
+def test_one_freak_episode_does_not_vouch_for_a_policy_that_runs_near_a_limit():
+    rng = np.random.default_rng(0)
+    heat, rows = np.full(60, 50.0), []
+    for _ in range(20):
+        valve = 50 + rng.normal(0, 3, 60) + 15 * (np.arange(60) == 30)
+        rows.append((heat, valve))
+        heat = heat + 0.5 * (valve - heat) + rng.normal(0, 0.2, 60)
+    rules = (lambda past_a, s, a, next_s: next_s[:, 0], lambda past_a, s, a, n: n[:, 0] > 80)
+    data = loaded(rows, ["T"], rules[0], done=rules[1])
+    verdict = assess({str(u): lambda env, u=u: [u] for u in (51.0, 60.0)}, data, 0.5, steps=100)
+    assert ["risks a failure" in " ".join(e.reasons) for e in verdict.values()] == [False, True]
+
+
 def test_failures_that_only_a_column_records_mark_a_limit_too():
     def tank(aim, episodes):
         rng = np.random.default_rng(0)

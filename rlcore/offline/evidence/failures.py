@@ -9,11 +9,15 @@ from __future__ import annotations
 import numpy as np
 
 from rlcore.data.dataset import Dataset
-from rlcore.offline.evidence.checks import state_name, unless
+from rlcore.offline.evidence.checks import state_name
 from rlcore.offline.evidence.rollouts import Rollouts
 from rlcore.offline.evidence.starts import Starts
 from rlcore.offline.learned_env import LeaEnv
 from rlcore.offline.models.cliffs import cliffs
+
+# A limit is set where none of the safe logged episodes went, and then where this share of them did,
+# since a single freak episode moves the first.
+_FURTHEST = 0.0, 0.05
 
 
 def risks_of(
@@ -21,32 +25,41 @@ def risks_of(
 ) -> list[str]:
     """The reason, if clearly more of the rollouts than of the log's episodes head for a failure."""
     is_bad = _ending_is_bad(data, gamma)
-    last_rows = data.initial_rows + data.episode_lengths - 1
-    is_safe = ~(data.terminated[last_rows] & is_bad).repeat(data.episode_lengths)
-    beyond = cliffs(data, env.reward_function, env.done_function if is_bad else None)
-    is_hazard, limits = ~np.isnan(beyond) & is_safe.any(), {}
-    if is_hazard.size and is_safe.any() and not is_safe.all():  # The log shows where it fails.
-        readings = data.next_observations[:, : beyond.shape[1]]
-        low, high = np.quantile(readings[is_safe], [0.1, 0.9], axis=0)
+    is_safe, has_failed = ~(starts.ended & is_bad), rollouts.ended & is_bad
+    hazards = np.argwhere(_hazards(env, data, is_bad) & is_safe.any())
+    # Overlapping stretches of a log without episodes count as fewer.
+    count = min(len(starts.rows), len(data) / starts.lengths.mean())
+    ages = np.minimum(np.arange(starts.lengths.max()), starts.lengths[:, None] - 1)
+    rows = (starts.rows[:, None] + ages)[is_safe]
+    for share in _FURTHEST:
+        passed = {}
+        for side, column in hazards:
+            sign, name = 2 * side - 1, state_name(data, column)
+            peaks = (sign * data.next_observations[rows, column]).max(1)
+            limit = np.quantile(peaks, 1 - share, method="higher")
+            words = f", or take {name} {'above' if side else 'below'} {sign * limit:.4g}"
+            passed[words] = (sign * rollouts.states[1:, :, column] > limit).any(0)
+        at_risk = np.any([has_failed, *passed.values()], axis=0).mean()
+        # Of n episodes, each is as likely as any other to go furthest, so 1 in n passes the rest.
+        usual = min(1 - is_safe.mean() + len(passed) * share + max(len(passed), 1) / (count + 1), 1)
+        if at_risk > usual + 2 * np.sqrt(usual * (1 - usual) * (1 / count + 1 / len(has_failed))):
+            words = max(passed, key=lambda words: passed[words].sum(), default="")
+            return [
+                f"The policy risks a failure: {at_risk:.0%} of its episodes end by done{words}, "
+                f"where {usual:.0%} of the log's would. Try a more cautious policy."
+            ]
+    return []
+
+
+def _hazards(env: LeaEnv, data: Dataset, is_bad: bool) -> np.ndarray:
+    """For each reading, whether a failure lies below it and whether one lies above it."""
+    found = ~np.isnan(cliffs(data, env.reward_function, env.done_function if is_bad else None))
+    if found.size and is_bad and data.terminated.any():
+        readings = data.next_observations[:, : found.shape[1]]
+        low, high = np.quantile(readings, [0.1, 0.9], axis=0)
         failed_at = np.median(readings[data.terminated], axis=0)
-        is_hazard |= np.array([failed_at < low, failed_at > high])
-    for side, column in np.argwhere(is_hazard):
-        sign, name = 2 * side - 1, state_name(data, column)
-        furthest = (sign * data.next_observations[is_safe, column]).max()
-        reached = (sign * rollouts.states[1:, :, column] > furthest).any(0)
-        limits[f"{name} {'above' if side else 'below'} {sign * furthest:.4g}"] = reached
-    at_risk = np.any([rollouts.ended & is_bad, *limits.values()], axis=0)
-    # Of n episodes, each is as likely as any other to go furthest, so 1 in n passes the others.
-    count = len(data) / starts.lengths.mean()
-    usual = min(starts.ended.mean() * is_bad + max(len(limits), 1) / (count + 1), 1)
-    error = np.sqrt(usual * (1 - usual) * (1 / len(starts.rows) + 1 / len(at_risk)))
-    limit = max(limits, key=lambda limit: limits[limit].sum(), default=None)
-    passing = f", or take {limit}, further than the log has safely gone" if limit else ""
-    return unless(
-        at_risk.mean() <= usual + 2 * error,
-        f"The policy risks a failure: {at_risk.mean():.0%} of its episodes end by done{passing}. "
-        f"Of new logged episodes, {usual:.0%} would. Try a more cautious policy.",
-    )
+        found |= np.array([failed_at < low, failed_at > high])
+    return found
 
 
 def _ending_is_bad(data: Dataset, gamma: float) -> bool:
