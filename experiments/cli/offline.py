@@ -57,6 +57,12 @@ class DataCommand(MayTrust):
     """How the times are written, such as "%d/%m/%Y %H:%M"."""
     decimal: Literal[".", ","] | None = option("MARK", None)
     """Whether numbers are written with a decimal point or a decimal comma."""
+    sheet: Words = option("NAME", ())
+    """The sheets of a workbook to read. The default is every visible one that has the columns."""
+    missing: Words = option("WORD", ())
+    """More words or numbers that mean a missing value, such as Bad or -9999."""
+    action_space: Words = option("ACTION", ())
+    """The codes or labels that the action column may hold, such as off low high."""
     out: Path = option("FILE", Path("data.png"))
     """The picture to write, which is a .png, .svg or .pdf file."""
 
@@ -68,6 +74,8 @@ class DataCommand(MayTrust):
         figures.format_of(self.out)  # A wrong name is refused before a long load.
         roles = {role: _columns(words) for role in _ROLES if (words := getattr(self, role))}
         settings = {name: getattr(self, name) for name in ("max_gap", "time_format", "decimal")}
+        for name in ("sheet", "missing", "action_space"):
+            settings[name] = list(map(_number_or_text, map(str.strip, getattr(self, name)))) or None
         if (loader := benchmark_loader(self.files[0], self.trust)) is None:
             report = data_report.of_log(list(self.files), roles, settings)
         elif len(self.files) > 1 or roles or any(settings.values()):
@@ -77,6 +85,12 @@ class DataCommand(MayTrust):
         print(report.text())
         data_picture.save(report, self.out)
         print(f"\nDrew {self.out}")
+
+
+def _number_or_text(word: str) -> float | str:
+    if re.fullmatch(r"-?\d+", word):
+        return int(word)
+    return float(word) if re.fullmatch(r"-?\d*\.\d+", word) else word
 
 
 def _columns(words: Words) -> list[Any]:

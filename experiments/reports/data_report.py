@@ -1,6 +1,7 @@
 """The text that `rlcore data` prints about a log or a benchmark dataset."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,13 +11,24 @@ from gymnasium.spaces import Box
 
 from rlcore._base.checks import UsageError
 from rlcore.experiments.reports.comparison import aligned
-from rlcore.offline.loaders import AppDataLoader, BaseBMLoader, D4rlDataLoader, cells, table
-from rlcore.offline.loaders.app import read_table
+from rlcore.offline import AppDataLoader, BaseBMLoader, D4rlDataLoader
+from rlcore.offline.loaders import cells, table
 from rlcore.offline.loaders.d4rl import task_of
-from rlcore.offline.loaders.detect import guess_roles
+from rlcore.offline.loaders.sources import find_files, read_tables
 from rlcore.policies import Dataset
 
 _MOST_LISTED = 100
+_LISTS = "state", "action", "next_state", "missing", "action_space"
+_UNIT = r"( ?[(\[].*[)\]])?"
+_INDEX = r"s?([ _.\[]?\d+\]?|[ _.].+)?"
+_USUAL_NAMES = {
+    "time": rf"(time|time[ _]?stamp|date[ _]?time|date|time[ _](s|sec|ms)){_UNIT}",
+    "episode": r"(episode|ep|batch|run|trial|traj|trajectory)([ _]?(id|no|number|index))?",
+    "reward": rf"(rewards?|rew){_UNIT}",
+    "done": r"(is[ _])?(dones?|terminals?|terminated|terminations?)",
+    "timeout": r"(is[ _])?(timeouts?|truncated|truncations?)",
+    "action": rf"(action|act){_INDEX}",
+}
 
 
 @dataclasses.dataclass
@@ -126,14 +138,15 @@ def of_log(
     sources: list[str], given: dict[str, list[Any]], settings: Mapping[str, Any]
 ) -> DataReport:
     """The report on a log. Roles that are not `given` are guessed from the columns' names."""
-    paths = table.find_files(sources)
-    table.require_room_for_tables(paths)
-    log = read_table(paths[0], [c for cs in given.values() for c in cs if isinstance(c, str)])
+    paths = find_files(sources)
+    wanted = [c for columns in given.values() for c in columns if isinstance(c, str)]
+    _, log = next(read_tables(paths, wanted, settings["sheet"] or ()))
+    log.mark_missing(range(len(log.names)), settings["missing"] or ())
     roles = {role: list(map(log.find, columns)) for role, columns in given.items()}
     taken = {i for columns in roles.values() for i in columns}
     guessed = {
         role: columns
-        for role, columns in guess_roles(log.names).items()
+        for role, columns in _guess_roles(log.names).items()
         if role not in roles and taken.isdisjoint(columns)
     }
     roles = {role: columns for role, columns in (guessed | roles).items() if columns}
@@ -154,7 +167,7 @@ def of_log(
         for role, places in roles.items()
     }
     arguments |= {name: value for name, value in settings.items() if value is not None}
-    title = str(paths[0]) if len(paths) == 1 else f"{len(paths):,} files, of which {paths[0]}"
+    title = str(log.path) if len(paths) == 1 else f"{len(paths):,} files, of which {log.path}"
     source = f"{len(log.rows):,} rows; {log.layout}"
     report = DataReport(title, source, columns, None, "reward" in roles, "action" in roles)
     del log
@@ -167,6 +180,18 @@ def of_log(
     return report
 
 
+def _guess_roles(names: list[str]) -> dict[str, list[int]]:
+    """The columns whose names say what they are for. The report shows each guess."""
+    roles = {}
+    for role, pattern in _USUAL_NAMES.items():
+        found = [i for i, name in enumerate(names) if re.fullmatch(pattern, name, re.IGNORECASE)]
+        if role == "time" and {names[i].lower() for i in found} == {"date", "time"}:
+            roles[role] = sorted(found, key=lambda i: names[i].lower())
+        elif found:
+            roles[role] = found if role == "action" else found[:1]
+    return roles
+
+
 def _name_or_position(name: str, i: int, counts: Counter[str]) -> str | int:
     """Refer to a column by its name if that is unique, and otherwise by its position."""
     return name if counts[table.key(name)] == 1 and name != f"column {i}" else i
@@ -174,7 +199,8 @@ def _name_or_position(name: str, i: int, counts: Counter[str]) -> str | int:
 
 def _log_column(log: table.Table, i: int, decimal: str | None) -> DataColumn:
     try:
-        return DataColumn(log.names[i], "", cells.numbers(log, i, decimal))
+        cells.as_float32(log, i, values := cells.numbers(log, i, decimal))  # It may be too large.
+        return DataColumn(log.names[i], "", values)
     except UsageError as error:
         column = log.cells(i).drop_nulls()
         first, last = (" ".join(str(cell).split())[:30] for cell in (column[0], column[-1]))
@@ -189,8 +215,8 @@ def _log_column(log: table.Table, i: int, decimal: str | None) -> DataColumn:
 def _advice(sources: list[str], arguments: Mapping[str, Any], guessed: bool) -> str:
     shown = {"state": "[...]", "action": "[...]", "reward": "..."}
     for role, value in arguments.items():
-        is_one = isinstance(value, list) and len(value) == 1 and role not in ("state", "action")
-        shown[role] = repr(value[0] if is_one and role != "next_state" else value)
+        is_one = isinstance(value, list) and len(value) == 1 and role not in _LISTS
+        shown[role] = repr(value[0] if is_one else value)
     listed = ", ".join(f"{role}={value}" for role, value in shown.items())
     path = sources[0] if len(sources) == 1 else sources
     call = f"AppDataLoader({path!r}, {listed}).load()"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -82,7 +83,7 @@ def copy(source: PathLike, target: PathLike) -> None:
 
 
 def decode(raw: bytes, source: object = "The file") -> str:
-    """Decode UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
+    """Decode UTF-8, UTF-16 or Windows-1252. Text that would come out garbled is refused."""
     # With a sample of one byte, the first encoding that fits the whole file is taken. Statistics
     # on a larger one mistake short headers with signs such as ° for another encoding.
     found = charset_normalizer.from_bytes(
@@ -97,7 +98,15 @@ def decode(raw: bytes, source: object = "The file") -> str:
         raise UsageError(
             f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
         )
-    return str(found)
+    text = str(found)
+    if "\0" in text and re.search("\0[^\0]\0", text):  # These zeros are halves of UTF-16 letters.
+        text = text.replace("\0", "")
+        if raw not in (text.encode("utf-16-le"), text.encode("utf-16-be")):
+            raise UsageError(
+                f"{source} seems to be UTF-16 that was cut short, or that has no byte-order mark. "
+                "Export it again, or save it as UTF-8."
+            )
+    return text
 
 
 def read_json(path: PathLike) -> Any:

@@ -89,7 +89,7 @@ class Framing:
         self, states: np.ndarray, actions: np.ndarray, readings: np.ndarray
     ) -> np.ndarray:
         """The states after `actions` have led to `readings`."""
-        flat = actions.reshape(len(actions), -1)
+        flat = np.asarray(actions, np.float32).reshape(len(actions), -1)  # They may be listed.
         return np.concatenate(self.pieces(states, flat, readings), axis=1, dtype=np.float32)
 
     def named(self, states: np.ndarray) -> np.ndarray:

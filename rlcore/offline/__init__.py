@@ -1,33 +1,12 @@
 """Offline RL: from logged data to a policy, and to an estimate of its value."""
 
-from rlcore.offline.algorithms import (
-    BC,
-    CQL,
-    IQL,
-    MOPO,
-    MOPP,
-    TD3BC,
-    BaseAgent,
-    BCLearner,
-    BCSettings,
-    BehaviourQ,
-    CQLLearner,
-    CQLSettings,
-    DiscreteCQLLearner,
-    IQLLearner,
-    IQLSettings,
-    MOPOLearner,
-    MOPOSettings,
-    MOPPLearner,
-    MOPPSettings,
-    OfflineLearner,
-    OfflineSettings,
-    TD3BCLearner,
-    TD3BCSettings,
-    agent_class,
-    agent_names,
-    register_agent,
-)
+from rlcore.offline.algorithms.bc import BC, BCLearner, BCSettings
+from rlcore.offline.algorithms.cql import CQL, CQLLearner, CQLSettings, DiscreteCQLLearner
+from rlcore.offline.algorithms.iql import IQL, IQLLearner, IQLSettings
+from rlcore.offline.algorithms.mopo import MOPO, MOPOLearner, MOPOSettings
+from rlcore.offline.algorithms.mopp import MOPP, MOPPLearner, MOPPSettings
+from rlcore.offline.algorithms.registry import agent_class, agent_names, register_agent
+from rlcore.offline.algorithms.td3_bc import TD3BC, TD3BCLearner, TD3BCSettings
 from rlcore.offline.assembly import (
     BenchmarkEvaluator,
     BenchmarkScore,
@@ -37,20 +16,19 @@ from rlcore.offline.assembly import (
     make_agent,
     make_ope,
 )
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
 from rlcore.offline.config import make_config
 from rlcore.offline.config_schema import Config
 from rlcore.offline.dynamics import DynamicsSettings
 from rlcore.offline.evaluators import FQE, Estimate, FarFromDataWarning, ModelBasedOPE
 from rlcore.offline.learned_env import LeaEnv, ModelErrors
-from rlcore.offline.loaders import (
-    AppDataLoader,
-    BaseBMLoader,
-    BaseDataLoader,
-    D4rlDataLoader,
-    MinariDataLoader,
-    write_sample_log,
-)
+from rlcore.offline.loaders.app import AppDataLoader
+from rlcore.offline.loaders.base import BaseBMLoader, BaseDataLoader
+from rlcore.offline.loaders.d4rl import D4rlDataLoader
+from rlcore.offline.loaders.minari import MinariDataLoader
+from rlcore.offline.loaders.sample import write_sample_log
 from rlcore.offline.trainer import Trainer
+from rlcore.offline.values import BehaviourQ
 from rlcore.offline.verdicts.assessing import assess
 from rlcore.offline.verdicts.verdict import Verdict
 from rlcore.policies import Dataset, fit

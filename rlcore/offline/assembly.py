@@ -19,15 +19,15 @@ from rlcore.envs import AbstractEnv, spaces
 from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.evaluation import evaluate
 from rlcore.hooks import Evaluate
-from rlcore.offline.algorithms import BaseAgent, agent_class
+from rlcore.offline.algorithms.registry import agent_class
+from rlcore.offline.base import BaseAgent
 from rlcore.offline.config import ESTIMATORS, require_config
 from rlcore.offline.config_data import benchmark_of, data_of, settings_of, with_rates
 from rlcore.offline.config_schema import Config
 from rlcore.offline.driven import BenchmarkEnv
 from rlcore.offline.evaluators import FQE, ModelBasedOPE
 from rlcore.offline.learned_env import LeaEnv
-from rlcore.offline.loaders import BaseBMLoader, D4rlDataLoader
-from rlcore.offline.loaders.d4rl import task_of
+from rlcore.offline.loaders.base import BaseBMLoader
 from rlcore.policies import Spaces
 
 
@@ -177,13 +177,6 @@ def bm_eval(agent: AgentLike, env: EnvLike, config: Config) -> BenchmarkEvaluato
         same_actions = spaces.layout(own.action) == spaces.layout(seen.action)
         own.require_fit(Spaces(seen.state, own.action if same_actions else seen.action), repr(env))
     benchmark, train = benchmark_of(config.env.external), config.train
-    if isinstance(benchmark, D4rlDataLoader) and benchmark.reference_scores is None:
-        if task := task_of(benchmark.path):
-            warnings.warn(
-                f"There are no reference scores for D4RL's {task}, so its returns are not "
-                "normalised. Set env.external.reference_scores to [random, expert].",
-                stacklevel=2,
-            )
     episodes = config.eval.n_eval_episodes
     return BenchmarkEvaluator(agent, env, benchmark, train.eval_freq, episodes, train.seed)
 

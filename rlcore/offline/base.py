@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -19,7 +18,7 @@ from rlcore.algorithms import Algorithm
 from rlcore.algorithms.replay import ActorCriticSettings
 from rlcore.data.dataset import Dataset, framing_of
 from rlcore.data.framing import Framed, Framing, give_framing, parsed
-from rlcore.data.signature import SpacesLike
+from rlcore.data.signature import Spaces, SpacesLike
 from rlcore.data.trajectories import draw_through
 from rlcore.envs import AbstractEnv
 from rlcore.learning import Learner
@@ -161,16 +160,14 @@ def _idle_among(learner: object, names: Iterable[str]) -> list[str]:
     return []
 
 
-def _warn_of_ignored(framing: Framing | None, dataset: Dataset) -> None:
-    """Warn of a column that varies now, but was constant in the first fit and so is scaled to 0."""
+def _refuse_ignored_columns(framing: Framing | None, dataset: Dataset) -> None:
+    """Refuse a column that varies now, but was constant in the first fit and so is scaled to 0."""
     if framing is not None and framing.low:
         readings, names = dataset.observations[:, : framing.width], dataset.state_names
-        varies_now = np.equal(framing.low, framing.high) & (np.ptp(readings, 0) > 0)
-        for i in np.flatnonzero(varies_now)[:1]:
-            warnings.warn(
+        for i in np.flatnonzero(np.equal(framing.low, framing.high) & (np.ptp(readings, 0) > 0)):
+            raise UsageError(
                 f"{repr(names[i]) if names else f'Column {i}'} was constant in the log that this "
-                "agent was first fitted to, so it goes on ignoring it. Fit a new agent to use it.",
-                stacklevel=4,
+                "agent was first fitted to, so it can't learn from it. Fit a new agent to this log."
             )
 
 
@@ -193,16 +190,14 @@ class BaseAgent(Algorithm[LearnedPolicy[L]]):
 
     def __init__(self, learner: L, explorer: AbstractExplorer | None = None) -> None:
         super().__init__(LoggedPolicy(learner, explorer), self.settings.trajectory(self.spaces))
-        if is_ours(type(self)):
-            given = differences(type(self.settings)(), self.settings)
-            for name in _idle_among(learner, given.keys() - _SHARED_BY_ALL):
-                warnings.warn(
-                    f"{name_of(learner)} does not use {name}, so it has no effect. Leave it out.",
-                    stacklevel=2,
-                )
 
     def _check_env(self, env: SpacesLike) -> None:
         super()._check_env(env)
+        # A saved agent is rebuilt from its spaces, with every setting that its file holds.
+        if is_ours(type(self)) and not isinstance(env, Spaces):
+            given = differences(type(self.settings)(), self.settings).keys() - _SHARED_BY_ALL
+            for name in _idle_among(self.policy.learner, given):
+                raise UsageError(f"{name_of(self)} does not use {name} on this data. Leave it out.")
         if isinstance(env, Dataset) and env.framing is not None:
             take_columns(self.policy, env)  # Its spaces don't say what a state holds.
 
@@ -256,7 +251,7 @@ class BaseAgent(Algorithm[LearnedPolicy[L]]):
         elif not (learner.calibrated or learner.updates):
             learner.calibrate(dataset)
         elif learner.framing is not None:
-            _warn_of_ignored(self.policy.framing, dataset)
+            _refuse_ignored_columns(self.policy.framing, dataset)
         self._dataset = None if isinstance(self, Part) else dataset  # For a later `run`.
 
     def _learn(self, learner: LearnerLike) -> None:

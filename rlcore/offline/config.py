@@ -8,7 +8,6 @@ import inspect
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,16 @@ from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._base.files import PathLike
 from rlcore.data.framing import checked_history
 from rlcore.offline import config_schema as schema
-from rlcore.offline.algorithms import BC, BaseAgent, BehaviourQ, agent_class, agent_names
+from rlcore.offline.algorithms.bc import BC
+from rlcore.offline.algorithms.registry import agent_class, agent_names
+from rlcore.offline.base import BaseAgent
 from rlcore.offline.config_data import FUNCTION, setting_names, settings_of
 from rlcore.offline.config_schema import CONFIG_VERSION, AlgorithmConfig, Config, ModelConfig
 from rlcore.offline.dynamics import Dynamics
 from rlcore.offline.evaluators import FQE, ModelBasedOPE
 from rlcore.offline.loaders.minari import find_data
 from rlcore.offline.loaders.table import no_such_file
+from rlcore.offline.values import BehaviourQ
 
 PARTS: dict[str, type[BaseAgent]] = {"dynamics": Dynamics, "behaviour": BC, "q": BehaviourQ}
 ESTIMATORS = {"fqe": FQE, "mb_ope": ModelBasedOPE}
@@ -60,10 +62,9 @@ def make_config(overrides: Mapping[str, Any] | None = None, path: PathLike | Non
 
     names, model = agent_names(), raw.setdefault("model", {})
     everywhere = list(schema.dotted_keys(Config))
-    chosen = model.get("model_name", ModelConfig.model_name) if isinstance(model, dict) else ""
+    chosen = _choose_algorithm(model, names) if isinstance(model, dict) else ""
     everywhere += schema.dotted_keys(AlgorithmConfig, f"model.{chosen}.")
     schema.require_known(model, ["model_name", *PARTS, *names], "model.", everywhere)
-    given = set(model) - set(PARTS)
     algorithms = {
         name: schema.build(AlgorithmConfig, model.pop(name, {}), f"model.{name}.", everywhere)
         for name in names
@@ -72,13 +73,17 @@ def make_config(overrides: Mapping[str, Any] | None = None, path: PathLike | Non
     config = schema.build(Config, raw, "", everywhere)
     model = dataclasses.replace(config.model, _algorithms=algorithms)
     _check(config := dataclasses.replace(config, model=model), everywhere)
-    if given and given.isdisjoint(["model_name", chosen]):
-        warnings.warn(
-            f"The config has model.{min(given)} but no model.model_name, so it trains {chosen}. "
-            f'Set model_name: "{min(given)}".',
-            stacklevel=2,
-        )
     return config
+
+
+def _choose_algorithm(model: dict[str, Any], names: list[str]) -> object:
+    """Fill in a missing `model_name`: the default, or else the only algorithm with a section."""
+    given = [name for name in names if name in model]
+    if "model_name" not in model and given and ModelConfig.model_name not in given:
+        if len(given) > 1:
+            raise UsageError(f"The config has sections for {given}. Set model.model_name to one.")
+        model["model_name"] = given[0]
+    return model.get("model_name", ModelConfig.model_name)
 
 
 def require_config(config: object, who: str) -> Config:

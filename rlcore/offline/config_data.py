@@ -19,15 +19,12 @@ from rlcore.envs import make
 from rlcore.envs.spaces import AnySpace
 from rlcore.offline.base import BaseAgent
 from rlcore.offline.config_schema import Config, DataConfig, ExternalConfig
-from rlcore.offline.loaders import (
-    AppDataLoader,
-    BaseBMLoader,
-    BaseDataLoader,
-    D4rlDataLoader,
-    table,
-)
-from rlcore.offline.loaders.d4rl import action_width
+from rlcore.offline.loaders import table
+from rlcore.offline.loaders.app import AppDataLoader
+from rlcore.offline.loaders.base import BaseBMLoader, BaseDataLoader
+from rlcore.offline.loaders.d4rl import D4rlDataLoader, action_width
 from rlcore.offline.loaders.detect import benchmark_loader
+from rlcore.offline.loaders.sources import find_files
 from rlcore.policies import Exponential, Linear, Piecewise
 from rlcore.policies.fitting import require_dataset
 
@@ -137,7 +134,7 @@ def _load(external: ExternalConfig, data: DataConfig) -> Dataset:
         if isinstance(loader, D4rlDataLoader) and is_flat:
             loader.action_space = _action_space(external, data, action_width(loader))
         return require_dataset(loader.load(), f"From {type(loader).__name__}.load, a config")
-    table.find_files(path)
+    find_files(path)
     if missing := [f"data.{key}" for key in ("state", "action", "reward") if key not in columns]:
         raise UsageError(
             f"To read a log, the config needs {' and '.join(missing)}. `rlcore data FILE` lists "
@@ -146,7 +143,11 @@ def _load(external: ExternalConfig, data: DataConfig) -> Dataset:
     for key in {"reward", "done"} & set(columns):
         columns[key] = _column_or_function(columns[key])
     space = _action_space(external, data, len(table.as_columns("data.action", data.action)))
-    return AppDataLoader(path, **columns, action_space=space).load()
+    if data.action_space is None:
+        columns["action_space"] = space
+    elif given.keys() & _SPACE_KEYS:
+        raise UsageError("data.action_space lists the actions. Remove their bounds and number.")
+    return AppDataLoader(path, **columns).load()
 
 
 def _action_space(external: ExternalConfig, data: DataConfig, width: int) -> AnySpace | None:

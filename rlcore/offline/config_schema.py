@@ -90,9 +90,12 @@ class DataConfig:
     max_gap: float | None = None
     time_format: str | None = None
     decimal: Literal[".", ","] | None = None
+    sheet: Column | Columns | None = None
+    missing: float | str | tuple[float | str, ...] | None = None
     action_low: float | tuple[float, ...] | None = None
     action_high: float | tuple[float, ...] | None = None
     n_actions: Count | None = None
+    action_space: list[int | float | str] | None = None
     history: int | None = None
     max_change: float | tuple[float, ...] | None = None
     exogenous: Column | Columns | None = None

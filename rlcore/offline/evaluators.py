@@ -48,13 +48,6 @@ __all__ = ["FQE", "Estimate", "FarFromDataWarning", "ModelBasedOPE"]
 _MOST_MODEL_STEPS = 2_000
 
 
-class _Usual(float):
-    """A default value, which can be told apart from the same number when a caller gives it."""
-
-
-_GAMMA = _Usual(0.99)
-
-
 @dataclasses.dataclass(frozen=True)
 class Estimate:
     """What an evaluator's `eval()` returns, in the rewards' units.
@@ -107,7 +100,7 @@ class _Evaluator:
         self,
         policy: AgentLike,
         dataset: Dataset,
-        gamma: float,
+        gamma: float | None,
         start_states: object,
         seed: int | None,
     ) -> None:
@@ -116,16 +109,12 @@ class _Evaluator:
             raise UsageTypeError(f"The policy comes first: {name}(policy, dataset, ...).")
         require_dataset(dataset, name)
         self.policy, self.dataset, self.start_states = policy, dataset, start_states
+        if gamma is None and (gamma := gamma_of(policy)) is None:
+            gamma = 0.99
         self.gamma = checks.number("gamma", gamma, 0, 1)
         self.seed = seeds.fresh() if seed is None else checks.count("seed", seed, minimum=0)
         self._player()
         self._given_starts(None)
-        if gamma is _GAMMA and (own := gamma_of(policy)) not in (None, gamma):
-            warnings.warn(
-                f"{name} discounts by its default gamma={gamma}, but the agent's differs: it "
-                f"learned with gamma={own}. Pass the gamma that you mean.",
-                stacklevel=3,
-            )
 
     def _player(self) -> Player:
         return Player(self.policy, self.dataset, self.seed)
@@ -167,6 +156,7 @@ class FQE(_Evaluator):
     Args:
         policy: An agent, another `AbstractPolicy`, or a function `env -> action`. It acts
             greedily, and may keep a memory, which it clears in `pre_episode`.
+        gamma: By default the agent's own, or 0.99.
         start_states: By default, those of the dataset's episodes.
         steps: How many updates. By default 100 / (1 - gamma), between 1,000 and 30,000.
         members: How many networks; the last step is solved on all their features.
@@ -177,7 +167,7 @@ class FQE(_Evaluator):
         self,
         policy: AgentLike,
         dataset: Dataset,
-        gamma: float = _GAMMA,
+        gamma: float | None = None,
         *,
         start_states: object = None,
         steps: int | None = None,
@@ -262,7 +252,7 @@ class ModelBasedOPE(_Evaluator):
     """Plays the policy in each member of a learned env, and averages its discounted returns.
 
     Args:
-        policy: As for `FQE`.
+        policy: As for `FQE`, and so is `gamma`.
         env: A trained `LeaEnv`. Any other env, or a subclass that overrides how it plays, is played
             from its own resets, and the interval is then that of the mean over its episodes.
         horizon: The most steps that count. By default the dataset's longest episode, up to 1,000.
@@ -275,7 +265,7 @@ class ModelBasedOPE(_Evaluator):
         policy: AgentLike,
         dataset: Dataset,
         env: EnvLike,
-        gamma: float = _GAMMA,
+        gamma: float | None = None,
         horizon: int | None = None,
         *,
         start_states: object = None,

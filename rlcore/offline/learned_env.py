@@ -139,7 +139,6 @@ class LeaEnv(Stepping, AbstractEnv):
         "max_steps",
         "spaces",
         "_settings",
-        "_has_own_rules",
         "action_space",
     )
     exogenous: Mapping[str, object] = {}
@@ -166,7 +165,6 @@ class LeaEnv(Stepping, AbstractEnv):
         held_out, max_steps = settings.pop("held_out", 0.1), settings.pop("max_steps", None)
         self.held_out = checks.number("held_out", held_out, 0, 0.9)
         self.max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
-        self._has_own_rules = False
         self.reward_function = self._rule("reward_function")
         self.done_function = self._rule("done_function")
         self._state: Any = None
@@ -188,7 +186,6 @@ class LeaEnv(Stepping, AbstractEnv):
         """The function among the settings, or else the dataset's."""
         if (own := self._settings.pop(name, None)) is not None:
             checks.function(name, own, "(past_a, s, a, next_s)")
-            self._has_own_rules = True
         return own or getattr(self.dataset, name, None)
 
     @property
@@ -458,9 +455,11 @@ def members_of(env: LeaEnv) -> int:
     return env._learner.settings.members
 
 
-def has_own_rules(env: LeaEnv) -> bool:
-    """Whether it was given a reward or done function that is not its dataset's."""
-    return env._has_own_rules
+def own_rules(env: LeaEnv) -> list[str]:
+    """The functions and methods by which it plays that its models did not learn from the data."""
+    names = "reward_function", "done_function"
+    given = [n for n in names if getattr(env, n) not in (None, getattr(env.dataset, n, None))]
+    return given + overridden(env)
 
 
 def overridden(env: LeaEnv) -> list[str]:

@@ -6,7 +6,6 @@ import dataclasses
 import difflib
 import functools
 import io
-import warnings
 from typing import Any
 
 from rlcore._base import checks
@@ -17,15 +16,17 @@ from rlcore.core.hook import AbstractHook, HookLike, flatten
 from rlcore.core.stop import StopAfterNSteps
 from rlcore.data.dataset import Dataset
 from rlcore.hooks import Checkpoint, CSVLog, Progress
-from rlcore.offline.algorithms import BC, BaseAgent, BehaviourQ
+from rlcore.offline.algorithms.bc import BC
 from rlcore.offline.algorithms.model_based import ModelBasedAgent
 from rlcore.offline.assembly import Data, dataset_of
+from rlcore.offline.base import BaseAgent
 from rlcore.offline.config import require_config
 from rlcore.offline.config_data import model_file, settings_of
 from rlcore.offline.config_schema import Config
 from rlcore.offline.dynamics import Dynamics
 from rlcore.offline.learned_env import LeaEnv
 from rlcore.offline.trainer_record import PhaseRecord, checksum, data_checksum, held_by
+from rlcore.offline.values import BehaviourQ
 from rlcore.policies.fitting import fit, require_dataset
 
 _NAMES = {"d": "dynamics", "b": "behaviour", "q": "q", "agent": "agent"}
@@ -59,9 +60,7 @@ class Trainer:
         for name in vars(cls).keys() - {*_PHASE_METHODS, "_train_behavior"}:
             meant = [own for own in unused if own == f"_{name}"]
             if meant := meant or difflib.get_close_matches(name, unused, 1, 0.94):
-                warnings.warn(
-                    f"Trainer never calls {cls.__name__}.{name}. Name it {meant[0]}.", stacklevel=2
-                )
+                raise UsageError(f"Trainer never calls {cls.__name__}.{name}. Name it {meant[0]}.")
 
     def __init__(
         self,
@@ -120,7 +119,7 @@ class Trainer:
         """Run the phases that are not finished, and return the agent."""
         plan = self._plan()
         if "agent" in plan and isinstance(self.agent, ModelBasedAgent):
-            self._warn_of_settings_for_parts()
+            self._refuse_settings_for_parts()
         for phase in plan:
             if phase == "agent":
                 self._hand_over()
@@ -236,7 +235,7 @@ class Trainer:
         steps: int | None = getattr(self.config.model, _NAMES[phase]).steps
         return steps
 
-    def _warn_of_settings_for_parts(self) -> None:
+    def _refuse_settings_for_parts(self) -> None:
         """An agent that is handed its parts never builds them by its own settings."""
         settings = self.agent.settings
         for name, (phase, key) in _FOR_PARTS.items():
@@ -245,10 +244,9 @@ class Trainer:
                 theirs = self.steps(phase) if key == "steps" else getattr(part, key)
                 if own not in (theirs, getattr(type(settings), name)):
                     place = f"model.{_NAMES[phase]}.{'hyper_params.' * (key != 'steps')}{key}"
-                    warnings.warn(
+                    raise UsageError(
                         f"The trainer hands {checks.name_of(self.agent)} its {_NAMES[phase]} "
-                        f"model, so the agent's {name} has no effect. Set {place}.",
-                        stacklevel=3,
+                        f"model, so the agent's {name} has no effect. Set {place} instead."
                     )
 
     def _has(self, phase: str) -> bool:

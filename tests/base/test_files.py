@@ -55,7 +55,9 @@ def test_a_failed_write_leaves_the_old_file_and_no_scratch(path):
     assert path.read_bytes() == good and list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "cp1252"]
+)
 def test_json_is_read_in_any_usual_encoding(tmp_path, encoding):
     (tmp_path / "a").write_bytes('{"é": 1}'.encode(encoding))
     assert files.read_json(tmp_path / "a") == {"é": 1}
@@ -102,3 +104,23 @@ def test_text_that_a_guess_by_statistics_gets_wrong_is_decoded(text, encoding):
 def test_text_in_another_encoding_is_refused():
     with pytest.raises(UsageError, match="log.csv is not text in UTF-8.*Save it as UTF-8"):
         files.decode("温度、流量".encode("shift_jis"), "log.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("header", ["a,b", "T°,Débit", "温度,€"])
+def test_utf_16_that_is_cut_within_a_letter_is_refused(header, encoding):
+    with pytest.raises(UsageError, match="UTF-16.* as UTF-8"):
+        files.decode(f"{header}\n1,2\n3,4\n".encode(encoding)[:-1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_byte_order_mark_is_never_garbled(encoding):
+    assert files.decode("T°,Débit\n1,2\n".encode(encoding)) == "T°,Débit\n1,2\n"
+    for header in ("温度,流量", "€,Ω", "Температура,Клапан"):
+        with pytest.raises(UsageError, match="UTF-16.* as UTF-8"):
+            files.decode(f"{header}\n1,2\n".encode(encoding))
+
+
+def test_a_byte_that_windows_1252_lacks_is_refused():
+    with pytest.raises(UsageError, match="not text in UTF-8, UTF-16 or Windows-1252"):
+        files.decode(b"T\x81,b\n1,2\n")

@@ -16,7 +16,7 @@ from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make, spaces
 from rlcore.learning import Learner
 from rlcore.learning.export import ExportError, export
 from rlcore.learning.export import onnx_file as exporting
-from rlcore.offline.algorithms import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ
+from rlcore.offline import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ
 from rlcore.policies import AbstractExplorer, Dataset, LearnedPolicy, OneStep, Softmax, Spaces
 from rlcore.wrappers import ObservationFunctionEnv, central_critic_observer
 from tests.learning.onnx_check import Exported, assert_export_matches

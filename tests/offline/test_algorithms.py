@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from rlcore import StopAfterNSteps, evaluate, load, run
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.algorithms import configured_by
-from rlcore.offline.algorithms import (
+from rlcore.offline import (
     BC,
     CQL,
     IQL,
@@ -23,8 +23,8 @@ from rlcore.offline.algorithms import (
     agent_class,
     agent_names,
     register_agent,
-    registry,
 )
+from rlcore.offline.algorithms import registry
 from rlcore.offline.algorithms.iql import expectile_loss
 from rlcore.offline.algorithms.mopo import uncertainty
 from rlcore.offline.algorithms.mopp import plan_weights

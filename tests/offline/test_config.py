@@ -179,7 +179,8 @@ def test_names_as_json_escapes_them_are_read_whole(job):
     assert make_config(path=job).data.state == ("温度", "🔥", "𠀋")
 
 
-def test_a_section_for_an_algorithm_that_is_not_chosen_is_warned_of():
-    with pytest.warns(UserWarning, match='trains td3_bc. Set model_name: "iql"'):
-        make_config({"model.iql.hyper_params.beta": 1})
+def test_a_config_that_sets_up_one_algorithm_trains_that_one():
+    assert make_config({"model.iql.hyper_params.beta": 1}).model.model_name == "iql"
+    with pytest.raises(ValueError, match="Set model.model_name"):
+        make_config({"model.iql.hyper_params.beta": 1, "model.bc.hyper_params.seed": 1})
     make_config({"model.iql.hyper_params.beta": 1, "model.model_name": "bc"})

@@ -13,7 +13,7 @@ from rlcore import StopAfterNSteps, evaluate, load, run
 from rlcore._base.checks import UsageError
 from rlcore.envs import make_vec
 from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate
-from rlcore.offline.algorithms import BC, CQL, IQL, MOPO, MOPP, TD3BC
+from rlcore.offline import BC, CQL, IQL, MOPO, MOPP, TD3BC
 from rlcore.policies import Linear
 from rlcore.policies.fitting import fit
 from tests.offline.logs import Tank, log, same_weights, tank_log

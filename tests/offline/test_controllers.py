@@ -258,7 +258,7 @@ def test_a_column_that_stays_ignored_stays_guarded():
         for log in (frame(), varied)
     )
     agent = fitted(BC, first)
-    with pytest.warns(UserWarning, match="'Pressure' was constant .* Fit a new agent"):
+    with pytest.raises(ValueError, match="'Pressure' was constant .* Fit a new agent"):
         fit(agent, later, StopAfterNSteps(2))
     with pytest.warns(UserWarning, match="Pressure"):
         agent.controller()([50, 50, 52])

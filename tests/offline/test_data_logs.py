@@ -334,7 +334,7 @@ def test_a_file_too_large_is_refused_unread(tmp_path, monkeypatch, suffix):
     frame = pl.DataFrame({name: np.arange(50_000) for name in "sar"})
     getattr(frame, f"write_{suffix}")(path := tmp_path / f"log.{suffix}")
     monkeypatch.setattr(memory, "total_memory", lambda: 1e6)
-    monkeypatch.setattr("rlcore.offline.loaders.app.read_table", None)
+    monkeypatch.setattr("rlcore.offline.loaders.sources.read_text", None)
     with pytest.raises(UsageError, match=r"\(0\.\d MB\) would take"):
         AppDataLoader(path, "s", "a", "r").load()
 

@@ -4,7 +4,7 @@ from gymnasium.spaces import Box, Discrete
 
 from rlcore import RandomPolicy, StopAfterNSteps
 from rlcore._base.checks import MistakeError
-from rlcore.offline.algorithms import BC, MOPO, BehaviourQ
+from rlcore.offline import BC, MOPO, BehaviourQ
 from rlcore.offline.ensembles import interval
 from rlcore.offline.evaluators import FQE, FarFromDataWarning, ModelBasedOPE
 from rlcore.offline.learned_env import LeaEnv
@@ -175,7 +175,7 @@ def test_overridden_methods_of_the_env_and_the_policy_count():
     data = three_steps()
     env = Generous(data, done_function=lambda p, s, a, n: n[:, 0] > 2.5, **MODEL).train(300)
     assert ModelBasedOPE(rest, data, env, 1, rollouts=4).eval().value == pytest.approx(30, abs=1)
-    with pytest.warns(UserWarning, match="its own reward has no effect"):
+    with pytest.raises(ValueError, match="not its own reward"):
         MOPO(data).use(dynamics=Generous(data, **MODEL).train(1))
     blind = Blind(BC(data, seed=0).policy.learner)
     assert np.ptp(actor_of(blind, data, 0)(data.observations, None)) == 0

@@ -144,12 +144,11 @@ def test_the_simulator_is_driven_as_gymnasiums_are_and_is_still_ours(tmp_path):
 
 
 def test_a_d4rl_task_with_no_reference_scores_says_so(tmp_path):
-    with h5py.File(path := tmp_path / "maze2d-umaze-v1.hdf5", "w") as file:
+    with h5py.File(path := tmp_path / "flow-ring-v0-random.hdf5", "w") as file:
         file.update(
             observations=np.eye(4), actions=[0, 1, 0, 1], rewards=[1] * 4, terminals=[0] * 4
         )
     external = {"data_file_path": path, "env_name": "CartPole-v1"}
     config = make_config({"env.external": external, "model.model_name": "bc"})
-    with pytest.warns(UserWarning, match="no reference scores for D4RL's maze2d"):
-        evaluator = bm_eval(make_agent(config), benchmark_env(config), config)
+    evaluator = bm_eval(make_agent(config), benchmark_env(config), config)
     assert "no reference scores" in str(evaluator.eval())

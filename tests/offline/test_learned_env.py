@@ -7,7 +7,7 @@ from rlcore import RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore._base.checks import UsageError
 from rlcore.envs import check_env, make_vec, to_gymnasium
 from rlcore.hooks import Checkpoint, DoEveryNSteps, TotalRewardPerEpisode
-from rlcore.offline.algorithms import BC
+from rlcore.offline import BC
 from rlcore.offline.learned_env import LeaEnv
 from rlcore.wrappers import MaxTimeoutEnv
 from tests.offline.logs import controller, log, same_weights, tank_log, three_steps, two_steps

@@ -214,6 +214,10 @@ def test_minari_with_an_advisory_mask_and_an_old_spec(tmp_path):
     assert MinariDataLoader(tmp_path / "a-v0").load().masks is not None
     with h5py.File(tmp_path / "a-v0/data/main_data.hdf5", "a") as file:
         file["episode_0/actions"][0] = file["episode_0/infos/action_mask"][0].argmin()
+    data = MinariDataLoader(tmp_path / "a-v0").load()
+    assert data.masks is not None and data.dropped == {"that break their mask": 1}
+    with h5py.File(tmp_path / "a-v0/data/main_data.hdf5", "a") as file:
+        file["episode_0/actions"][5] = file["episode_0/infos/action_mask"][5].argmin()
     about = json.loads((path := tmp_path / "a-v0/data/metadata.json").read_text())
     old = json.loads(about["env_spec"]) | {"autoreset": False, "apply_api_compatibility": False}
     where = "gymnasium.wrappers.record_episode_statistics:RecordEpisodeStatistics"
@@ -228,17 +232,9 @@ def test_an_inferred_space_is_continuous_under_max_change():
     assert load(source, max_change=1).action_space() == Box(0, 2, (1,))
 
 
-def test_labels_that_differ_by_a_slip_are_pointed_out():
-    with pytest.warns(UserWarning, match="both 'auto.' and 'auto'"):
-        load(pl.DataFrame(LOG | {"Mode": ["auto"] * 6 + ["auto."]}), ["Mode"])
-
-
-@pytest.mark.parametrize("label", ["Batch\xa0A", "batch a", "Batch  A", "Batch A\u200b"])
-def test_an_episodes_label_in_another_case_or_spacing_does_not_split_it(label):
-    labels = ["Batch A", "Batch A", label, *["Batch A"] * 3, *["Batch B"] * 6]
-    source = pl.DataFrame({"run": labels, "level": range(12), "valve": np.arange(12) + 0.5})
-    data = AppDataLoader(source, "level", "valve", "level", episode="run").load()
-    assert data.episode_lengths.tolist() == [5, 5]
+def test_labels_that_differ_by_a_final_stop_are_one():
+    data = load(pl.DataFrame(LOG | {"Mode": ["auto."] + ["auto"] * 5 + ["eco"]}), ["Mode"])
+    assert data.state_names == ["Mode=auto", "Mode=eco"]
 
 
 def test_a_function_that_indexes_by_name_is_told_how_to():

@@ -133,7 +133,7 @@ def test_a_broken_phase_resumes_and_a_larger_budget_extends():
         trainer(schedule=["b", "agent"], evaluator=watch(5)).train()
     assert trainer(schedule=["b", "agent"], evaluator=watch()).train().ran == ["agent"]
     longer = trainer(evaluator=watch(), total_train_steps=8).train()
-    assert steps == [1, 2, 3, 4, 5, 5, 6, 7, 8]
+    assert steps == [1, 2, 3, 4, 5, 6, 7, 8]  # The list is resumed too, as it was at step 4.
     unbroken = trainer(total_train_steps=8, model_dir="other").train()
     assert weights(longer.agent) == weights(unbroken.agent)
 
@@ -250,7 +250,7 @@ def test_what_subclasses_and_hooks_hold_comes_back_in_a_broken_and_in_a_finished
 
 @pytest.mark.parametrize("name", ["_train_behavour", "train_agent", "_train_dynamic"])
 def test_a_misspelt_phase_is_named(name):
-    with pytest.warns(UserWarning, match=f"never calls Mine.{name}. Name it _train_"):
+    with pytest.raises(ValueError, match=f"never calls Mine.{name}. Name it _train_"):
         type("Mine", (Trainer,), {name: lambda self: None})
     type("Mine", (Trainer,), {"_train_agent_once": lambda self: None, "_train_v": None})
 
@@ -265,10 +265,10 @@ def test_d2cs_spelling_of_a_phase_is_called():
     assert job.was_called and job.behaviour.policy.learner.updates
 
 
-def test_settings_for_a_part_that_the_trainer_hands_over_are_warned_of():
+def test_settings_for_a_part_that_the_trainer_hands_over_are_refused():
     given = {"model.model_name": "mopo", "model.mopo.hyper_params.dynamics_members": 3}
     config = make_config(given, "model_config.json5")
-    with pytest.warns(UserWarning, match="Set model.dynamics.hyper_params.members"):
+    with pytest.raises(ValueError, match="Set model.dynamics.hyper_params.members"):
         Trainer(make_agent(config), Data(config), config).train()
 
 

@@ -150,9 +150,7 @@ def test_a_memory_in_a_scripts_variables_is_each_episodes_own(script):
 def test_the_default_gamma_is_not_taken_in_silence():
     rows = [(t, a, 1, t + 1, "end" * (t == 9)) for a in (-1, 1) for t in range(10)]
     agent = TD3BC(data := log(rows, Box(-1, 1, (1,))), gamma=0.5, **QUICK)
-    with pytest.warns(UserWarning, match="the agent's differs: it learned with gamma=0.5"):
-        FQE(agent, data)
-    FQE(agent, data, gamma=0.99)
+    assert FQE(agent, data).gamma == 0.5 and FQE(agent, data, gamma=0.99).gamma == 0.99
     with pytest.warns(UserWarning, match="can't be trusted"):
         estimate = FQE(agent, data, gamma=0.5, steps=1).eval()
     assert estimate.behaviour_value == pytest.approx(1.998, abs=1e-3) and not estimate.trusted

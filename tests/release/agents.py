@@ -1,5 +1,7 @@
 """Tiny agents with every setting given, so that a retuned default changes none of them."""
 
+from unittest import mock
+
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -21,8 +23,6 @@ from rlcore.algorithms import (
 )
 from rlcore.offline import BC, CQL, IQL, MOPO, MOPP, TD3BC, BehaviourQ, LeaEnv
 
-IDLE = "ignore:.*Learner does not use"
-"""Giving every setting includes those that an offline agent inherits and warns of."""
 EPSILON = {"exploration_initial_eps": 0.9, "exploration_final_eps": 0.2, "exploration_steps": 50}
 TABULAR = {"gamma": 0.9, "learning_rate": 0.3, "initial_value": 0.5, **EPSILON}
 NEURAL = {
@@ -86,7 +86,9 @@ SETTINGS = {
 
 
 def tiny(cls, env, **changes):
-    return cls(env, **SETTINGS[cls] | changes)
+    # The samples were made with every setting, even those that an offline agent has no use for.
+    with mock.patch("rlcore.offline.base._SHARED_BY_ALL", set(SETTINGS[cls])):
+        return cls(env, **SETTINGS[cls] | changes)
 
 
 def tank_log():

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from rlcore import Agent
-from tests.release.agents import IDLE
 from tests.release.facts import label, recorded, require_numbers_kept, require_same, samples
 from tests.release.saved_agents import NAMES, describe, reopen, train
 
 # The learner that is assembled by hand returns no errors to its prioritised sampler.
-pytestmark = pytest.mark.filterwarnings("ignore:Prioritised replay draws uniformly", IDLE)
+pytestmark = pytest.mark.filterwarnings("ignore:Prioritised replay draws uniformly")
 
 
 def test_every_agent_has_a_sample():

@@ -12,7 +12,6 @@ from unittest.mock import ANY
 import numpy as np
 import pytest
 
-from tests.release.agents import IDLE
 from tests.release.facts import (
     differences,
     label,
@@ -24,7 +23,7 @@ from tests.release.facts import (
 from tests.release.scenarios import SCENARIOS, play
 
 # The learner that is assembled by hand returns no errors to its prioritised sampler.
-pytestmark = pytest.mark.filterwarnings("ignore:Prioritised replay draws uniformly", IDLE)
+pytestmark = pytest.mark.filterwarnings("ignore:Prioritised replay draws uniformly")
 
 
 def test_every_scenario_has_a_sample():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -24,7 +23,7 @@ from rlcore.learning.layers import seed_weights
 from rlcore.offline.algorithms.bc import BC, BCLearner, BCSettings
 from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, frame, saved_framing
 from rlcore.offline.dynamics import DynamicsLearner, DynamicsSettings, require_modelled
-from rlcore.offline.learned_env import LeaEnv, has_own_rules, overridden
+from rlcore.offline.learned_env import LeaEnv, own_rules
 from rlcore.offline.values import BehaviourQ, ValueLearner, ValueSettings
 from rlcore.policies import Spaces
 from rlcore.policies.fitting import require_same_columns, require_same_limits
@@ -170,23 +169,11 @@ class ModelBasedAgent(BaseAgent[M]):
         self.spaces.require_fit(source.spaces, f"the {name} model")
         require_same_columns(self.policy, source)  # type: ignore[arg-type]
         require_same_limits(self.policy, source.policy)
-        if isinstance(part, LeaEnv) and has_own_rules(part):
+        if isinstance(part, LeaEnv) and (rules := own_rules(part)):
             raise UsageError(
-                f"{type(self).__name__} uses the rewards and terminations that the model learned "
-                "from the data. Give your functions to the data's loader, not to LeaEnv."
+                f"{type(self).__name__} takes only the models of this LeaEnv, and not its own "
+                f"{rules[0]}. Give such functions to the data's loader, not to LeaEnv."
             )
-        if isinstance(part, LeaEnv):
-            rules = {
-                name: getattr(part.dataset, name, None)
-                for name in ("reward_function", "done_function")
-            }
-            assigned = [name for name, f in rules.items() if f is None and getattr(part, name)]
-            if unused := assigned + overridden(part):
-                warnings.warn(
-                    f"{type(self).__name__} takes only the models of this LeaEnv, so its own "
-                    f"{unused[0]} has no effect there. Give such rules to the data's loader.",
-                    stacklevel=2,
-                )
         if source.settings.network is not None:
             raise UsageError(f"The {name} model must be built with hidden=, not network=.")
         if name == "q" and source.settings.gamma != self.settings.gamma:

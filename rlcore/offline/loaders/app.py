@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,18 @@ from rlcore.core.stages import check_parameters
 from rlcore.data import dataset_checks, signature
 from rlcore.data.dataset import Dataset, RowFunction
 from rlcore.data.framing import Framing, checked_history, checked_max_change
-from rlcore.envs.spaces import AnySpace
+from rlcore.envs.spaces import AnySpace, Choices, numbered
 from rlcore.offline.loaders import cells, stamps, table
-from rlcore.offline.loaders.base import BaseDataLoader
-from rlcore.offline.loaders.sources import Frame, frame_table, is_frame
+from rlcore.offline.loaders.base import BaseDataLoader, clipped
+from rlcore.offline.loaders.sources import LOG_SUFFIX, Frame, read_tables
 from rlcore.offline.loaders.steps import END, FILE_END, JOINED, REASONS, REPEAT, Steps
 from rlcore.offline.loaders.table import Column, Table
-from rlcore.offline.loaders.text import read_text
 from rlcore.offline.loaders.texts import Texts
 
 Columns = Column | Sequence[Column]
-_MOST_INFERRED_CHOICES = 16
-
-
-def read_table(path: Path, wanted: Sequence[str] = ()) -> Table:
-    """The table in a file of any kind that a log may be."""
-    return table.read_parquet(path) if table.is_parquet(path) else read_text(path, wanted)
+Words = str | float | Sequence[str | float]
+_MOST_CODES = 16
+_OVERSHOOT = 0.01  # The share of its range by which a logged action may pass a bound.
 
 
 class AppDataLoader(BaseDataLoader):
@@ -52,14 +48,17 @@ class AppDataLoader(BaseDataLoader):
         episode: A column whose value changes when a new episode begins.
         time: A column of numbers or time stamps, or a date column and a time column. With it,
             no transition spans a gap.
-        action_space: A Gymnasium space. By default it is a Box round the logged actions, but
-            `Discrete(n)` for one column that holds each of 0 to n - 1 and no more (n up to 16).
+        action_space: A Gymnasium space, or a list of codes or labels. By default it is a Box round
+            the logged actions, but one column of a few whole numbers below 16 is taken as codes.
         timeout: A column that marks the last row of each episode that was cut short.
         next_state: The next state's columns, if the log has them.
         max_gap: The longest time between joined rows, in seconds or in the time column's own
             unit. By default, 1.5 times the median.
         time_format: A format such as `"%d/%m/%Y %H:%M"`, for stamps that are ambiguous.
         decimal: `"."` or `","`, for numbers that are ambiguous.
+        sheet: A workbook's sheet or sheets, by name or position. By default, every visible sheet
+            that has the columns.
+        missing: More words or numbers that mean a missing value, such as `["Bad", -9999]`.
         history: The state also holds this many earlier states and actions, as dead time needs.
         max_change: The most that a policy's action may move in a step: a number, or one for each
             column. The state then holds the last action.
@@ -79,13 +78,15 @@ class AppDataLoader(BaseDataLoader):
         done: Column | RowFunction | None = None,
         episode: Column | None = None,
         time: Columns | None = None,
-        action_space: AnySpace | None = None,
+        action_space: AnySpace | list[Any] | range | None = None,
         *,
         timeout: Column | None = None,
         next_state: Columns | None = None,
         max_gap: float | None = None,
         time_format: str | None = None,
         decimal: str | None = None,
+        sheet: Columns | None = None,
+        missing: Words = (),
         history: int = 0,
         max_change: float | Sequence[float] | None = None,
         exogenous: Columns | None = None,
@@ -93,8 +94,11 @@ class AppDataLoader(BaseDataLoader):
         propensity: Column | None = None,
         trust: bool = False,
     ) -> None:
-        self.path, self.action_space = path, action_space
-        self.time_format, self.decimal = time_format, decimal
+        is_list = isinstance(action_space, list | range)
+        self.action_space: Any = Choices(action_space) if is_list else action_space  # type: ignore[arg-type]
+        self.path, self.time_format, self.decimal = path, time_format, decimal
+        self.sheets = [] if sheet is None else table.as_columns("sheet", sheet)
+        self.missing = np.ravel(np.array(missing, object)).tolist()
         self.max_gap = None if max_gap is None else checks.positive("max_gap", max_gap)
         self._columns: dict[str, list[Column]] = {}
         self._functions: dict[str, RowFunction] = {}
@@ -127,49 +131,45 @@ class AppDataLoader(BaseDataLoader):
         if "time" not in counts and (self.max_gap or self.time_format):
             raise UsageError("max_gap and time_format are about the time column; name it as time.")
         checked_history(self.history)
-        is_limited = bool(checked_max_change(self.max_change, self._columns["action"]))
-        if (space := self.action_space) is None:
-            return
-        if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        checked_max_change(self.max_change, self._columns["action"])
+        if self.action_space is not None:
+            self._check_space(self.action_space)
+
+    def _check_space(self, space: AnySpace) -> None:
+        if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary | Choices):
             raise UsageTypeError(
                 f"action_space must be a Gymnasium space, such as Box(0, 100, (2,)) or "
-                f"Discrete(5), got {space!r}."
+                f"Discrete(5), or a list of the actions; got {space!r}."
             )
-        if is_limited and not isinstance(space, Box):
+        if self.max_change is not None and not isinstance(space, Box):
             raise UsageError(f"max_change needs continuous actions, not {space}. Leave it out.")
-        shape = space.shape or ()
-        if len(shape) > 1 or math.prod(shape) != counts["action"]:
+        shape, width = numbered(space).shape or (), len(self._columns["action"])
+        if len(shape) > 1 or math.prod(shape) != width:
             raise UsageError(
-                f"action names {counts['action']} columns, which does not fit {space}. Give a "
-                f"space of shape ({counts['action']},)."
+                f"action names {width} columns, which does not fit {space}. Give a space of shape "
+                f"({width},)."
             )
 
     def load(self) -> Dataset:
         """Read the files. `dropped` counts every row that gave no transition."""
-        parts, skipped, texts = [], Counter[str](), Texts()
-        names: dict[str, list[str]] = {}
-        for log in self._tables():
-            places = {role: list(map(log.find, cs)) for role, cs in self._columns.items()}
-            names = names or _names(log, places)
-            _require_same_columns(log, places, names)
-            parts.append(self._steps(log, places, texts))
-            skipped.update(log.skipped)
-            del log
-        steps = Steps.join(parts)
-        del parts
+        skipped, texts = Counter[str](), Texts()
+        steps, names = self._read(skipped, texts)
         labels = texts.settle(names["state"])
         steps.states = texts.expanded(steps.states, labels)
         if steps.next_states is not None:
             steps.next_states = texts.expanded(steps.next_states, labels)
         state_names, framing = self._framing(names, labels)
-        space = self.action_space
-        if space is None:
+        if (space := self.action_space) is None:
             may_choose = self.max_change is None and steps.randomized is None
             space = _infer_space(steps.actions, may_choose)
+        else:
+            steps.actions = clipped(steps.actions, space, "the log")
         if space is not None and not isinstance(space, Box):
             steps.incomplete |= np.isnan(steps.actions).any(axis=1)
-            choices = np.nan_to_num(steps.actions).astype(np.int64)
-            steps.actions = choices.reshape(-1, *space.shape or ())
+            codes = np.nan_to_num(steps.actions).astype(np.int64)
+            steps.actions = codes.reshape(-1, *space.shape or ())
+        if isinstance(self.action_space, Choices):  # Its column was read as places in the list.
+            steps.actions = self._members()[steps.actions]
         dataset = steps.dataset(
             self._functions.get("reward"),
             self._functions.get("done"),
@@ -183,20 +183,34 @@ class AppDataLoader(BaseDataLoader):
         _warn_of_losses(dataset)
         return dataset
 
-    def _tables(self) -> Iterator[Table]:
-        listed: list[Any] = list(self.path) if isinstance(self.path, list | tuple) else [self.path]
-        if isinstance(self.path, dict | np.ndarray):
-            raise UsageTypeError(
-                f"The log must be a path or a data frame, not a {type(self.path).__name__}. Pass "
-                "pandas.DataFrame(log)."
-            )
-        if listed and all(map(is_frame, listed)):
-            for i, frame in enumerate(listed):
-                yield frame_table(frame, f"Frame {i}" if len(listed) > 1 else "The frame")
-            return
-        table.require_room_for_tables(paths := table.find_files(listed))
+    def _members(self) -> np.ndarray:
+        """The listed actions, as an array of numbers if they all are, for functions to work on."""
+        members = self.action_space.members
+        if np.array(members).dtype.kind in "fiu":
+            return np.array(members)
+        if self.history:
+            raise UsageError("history needs actions that are numbers. Give the labels codes.")
+        return np.array(members, object)
+
+    def _read(self, skipped: Counter[str], texts: Texts) -> tuple[Steps, dict[str, list[str]]]:
+        """The rows of all the tables, and the names of each role's columns."""
         wanted = [c for columns in self._columns.values() for c in columns if isinstance(c, str)]
-        yield from (read_table(path, wanted) for path in paths)
+        parts, names, firsts = [], dict[str, list[str]](), dict[str, tuple[str, Steps]]()
+        for file, log in read_tables(self.path, wanted, self.sheets):
+            places = {role: list(map(log.find, cs)) for role, cs in self._columns.items()}
+            names = names or _names(log, places)
+            _require_same_columns(log, places, names)
+            log.mark_missing(itertools.chain(*places.values()), self.missing)
+            steps = self._steps(log, places, texts)
+            # A folder often holds a log twice, as in log.csv and log.xlsx.
+            other_file, other = firsts.setdefault(LOG_SUFFIX.sub("", file), (file, steps))
+            if other_file != file and np.array_equal(steps.states, other.states, equal_nan=True):
+                skipped["in a copy of another file"] += len(log.rows)
+            else:
+                parts.append(steps)
+            skipped.update(log.skipped)
+            del log
+        return Steps.join(parts), names
 
     def _framing(
         self, names: dict[str, list[str]], labels: dict[int, list[str]]
@@ -233,15 +247,17 @@ class AppDataLoader(BaseDataLoader):
             values = np.empty((size, len(places[role])), np.float32)
             for i, column in enumerate(places[role]):
                 found = texts.codes(log, column, i) if role.endswith("state") else None
-                if found is None:
+                if role == "action" and isinstance(self.action_space, Choices):
+                    found = cells.choices(log, column, self.action_space, self.decimal)
+                elif found is None:
                     found = cells.numbers(log, column, self.decimal)
-                with np.errstate(over="ignore"):
-                    values[:, i] = found
+                values[:, i] = cells.as_float32(log, column, found)
                 if size and np.isnan(values[:, i]).all():
                     raise UsageError(f"{log.path}: the column {log.names[column]!r} is empty.")
-            values[np.isinf(values)] = np.nan
             if role == "action":
                 self._require_in_space(log, places[role], values)
+            if role == "state":  # So that no row leads to one whose time or episode is unknown.
+                values[unplaced] = np.nan
             return values[order]
 
         ends = {}
@@ -259,24 +275,26 @@ class AppDataLoader(BaseDataLoader):
             ends["done"] == 1,
             breaks,
             numbers("next_state"),
-            unplaced,
             unflagged,
             numbers("randomized"),
             numbers("propensity"),
         )
 
     def _require_in_space(self, log: Table, columns: list[int], actions: np.ndarray) -> None:
-        if self.action_space is not None:
-            strays = signature.outside(actions, self.action_space) & ~np.isnan(actions)
-            if strays.any():
-                row, i = np.argwhere(strays)[0]
-                problem = f"is not in {self.action_space}. Correct it, or widen the action space."
-                raise log.error(columns[i], row, problem)
+        if (space := self.action_space) is None:
+            return
+        allowed = numbered(space)
+        if isinstance(space, Box) and space.dtype.kind == "f":  # A little more is clipped later.
+            margin = _OVERSHOOT * np.nan_to_num(space.high - space.low, posinf=0)
+            allowed = Box(space.low - margin, space.high + margin, dtype=space.dtype.type)
+        for row, i in np.argwhere(signature.outside(actions, allowed) & ~np.isnan(actions))[:1]:
+            problem = f"is not in {space}. Correct it, list it in missing, or widen the space."
+            raise log.error(columns[i], row, problem)
 
     def _timeline(
         self, log: Table, places: dict[str, list[int]]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows in time order, the break below each, and which can't be placed in time."""
+        """The rows in time order, the break below each, and which rows can't be placed in time."""
         size = len(log.rows)
         order, breaks, unplaced = np.arange(size), np.zeros(size, np.int8), np.zeros(size, bool)
         section = np.searchsorted(log.restarts, order)
@@ -300,33 +318,31 @@ class AppDataLoader(BaseDataLoader):
         joined = boundaries()
         if "time" in places:
             options = stamps.readings(log, places["time"], self.time_format, self.decimal)
-            options = [np.where(np.isfinite(times), times, np.nan) for times in options]
-            if stamps.runs_backwards(options[0][order], joined):
+            options = {form: np.where(np.isinf(t), np.nan, t) for form, t in options.items()}
+            times = next(iter(options.values()))
+            if stamps.runs_backwards(times[order], joined):
                 order = order[::-1]
                 joined = boundaries()
-            unplaced = unplaced | np.isnan(options[0])
+            unplaced = unplaced | np.isnan(times)
             found = self._time_breaks(log, places["time"][0], options, order, joined)
             breaks[joined] = found[joined]
         if "episode" in places:
             breaks[-1:] = END
-        return order, breaks, unplaced[order]
+        return order, breaks, unplaced
 
     def _time_breaks(
         self,
         log: Table,
         column: int,
-        options: list[np.ndarray],
+        options: dict[str, np.ndarray],
         order: np.ndarray,
         joined: np.ndarray,
     ) -> np.ndarray:
-        found = []
-        for times in (option[order] for option in options):
-            longest = self.max_gap or stamps.GAP_FACTOR * stamps.usual_step(times, joined)
-            found.append(stamps.breaks_in(times, longest) * joined)
+        found = [stamps.breaks_in(t[order], joined, self.max_gap) for t in options.values()]
         if len(differ := np.flatnonzero(found[0] != found[-1])):
             problem = (
                 "could have the day or the month first, and the gaps in the log depend on which. "
-                'Say it with time_format, such as "%d/%m/%Y %H:%M:%S".'
+                f"Give time_format as {' or '.join(map(repr, options))}."
             )
             raise log.error(column, order[differ[0] + 1], problem)
         repeats = np.flatnonzero(found[0] == REPEAT)
@@ -337,9 +353,6 @@ class AppDataLoader(BaseDataLoader):
             )
             raise log.error(column, order[repeats[0] + 1], problem)
         return np.asarray(found[0])
-
-    def __repr__(self) -> str:
-        return f"AppDataLoader({'a frame' if is_frame(self.path) else repr(self.path)})"
 
 
 def _names(log: Table, places: dict[str, list[int]]) -> dict[str, list[str]]:
@@ -370,9 +383,12 @@ def _infer_space(actions: np.ndarray, may_choose: bool) -> AnySpace | None:
     if not len(known):
         return None
     low, high = known.min(axis=0), known.max(axis=0)
-    if may_choose and len(low) == 1 and low[0] == 0 and 1 <= high[0] < _MOST_INFERRED_CHOICES:
-        if np.array_equal(np.unique(known), np.arange(high[0] + 1)):
-            return Discrete(int(high[0]) + 1)
+    if may_choose and len(low) == 1 and -_MOST_CODES < low[0] < high[0] < _MOST_CODES:
+        codes = np.unique(known)
+        has_gap, are_repeated = (np.diff(codes) > 1).any(), len(known) >= 10 * len(codes)
+        if (codes % 1 == 0).all() and (are_repeated or (codes[0] == 0 and not has_gap)):
+            listed = codes.astype(int).tolist()
+            return Choices(listed) if has_gap else Discrete(len(listed), start=listed[0])
     return Box(low, high, dtype=np.float32)
 
 

@@ -105,7 +105,7 @@ class BaseBMLoader(BaseDataLoader):
 
 
 def clipped(actions: np.ndarray, space: AnySpace | None, source: object) -> np.ndarray:
-    """Benchmarks log some actions before the env clipped them; return what the env acted on."""
+    """Clip actions to their bounds, as the env or the actuator did, and say how many there were."""
     if not isinstance(space, Box) or np.shape(actions)[1:] != space.shape:
         return actions
     if not (strays := signature.outside(actions, space) & np.isfinite(actions)).any():

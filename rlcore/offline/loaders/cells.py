@@ -1,16 +1,22 @@
-"""Reading a column's cells as numbers, flags or labels. NaN stands for a missing value."""
+"""Reading a column's cells as numbers, times, flags or labels. NaN stands for a missing value.
+
+A cell that has a type keeps it, and only text is parsed.
+"""
 
 from __future__ import annotations
 
+import datetime as dt
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from numbers import Number
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlcore.data.columns import WORDS
-from rlcore.offline.loaders.table import Table, polars
+from rlcore.envs.spaces import Choices
+from rlcore.offline.loaders.table import Table, key, polars
 
 if TYPE_CHECKING:
     from polars import Series
@@ -86,7 +92,53 @@ def numbers(table: Table, column: int, decimal: str | None = None) -> np.ndarray
     """A column as float64. `decimal` is the mark that the user named, if any."""
     pl, cells = polars(), table.cells(column)
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-        return _floats(cells)
+        return floats(cells)
+    if column not in table.objects:
+        return _parse_numbers(table, column, cells, decimal)
+    typed, text = _split(table, column, (Number, np.bool_, dt.timedelta))
+    return np.asarray(np.fmax(typed, _parse_numbers(table, column, text, decimal)))
+
+
+def typed_times(table: Table, column: int) -> tuple[np.ndarray | float, Series]:
+    """The seconds of the cells that are typed as dates or times, and the column without them."""
+    if (cells := table.cells(column)).dtype.is_temporal():
+        return seconds(cells), cells.clear(len(cells))
+    if column not in table.objects:
+        return np.nan, cells
+    return _split(table, column, (dt.date, dt.time, dt.timedelta))
+
+
+def _split(table: Table, column: int, types: tuple[type, ...]) -> tuple[np.ndarray, Series]:
+    """The values of the cells that have one of these types, and the text of the others."""
+    text, objects = table.cells(column), table.objects[column]
+    is_typed = np.array([isinstance(cell, types) for cell in objects], bool)
+    rows = np.flatnonzero(is_typed & text.is_not_null().to_numpy())
+    values = np.full(len(text), np.nan)
+    values[rows] = list(map(_value_of, objects[rows]))
+    return values, text.clone().scatter(rows, None)
+
+
+def _value_of(cell: Any) -> float:
+    """A typed cell as a number. Dates and times count seconds, as `seconds` does."""
+    if isinstance(cell, dt.time):
+        cell = dt.datetime.combine(dt.date(1970, 1, 1), cell)
+    if isinstance(cell, dt.datetime):
+        return cell.replace(tzinfo=cell.tzinfo or dt.UTC).timestamp()
+    if isinstance(cell, dt.date):
+        cell -= dt.date(1970, 1, 1)
+    return cell.total_seconds() if isinstance(cell, dt.timedelta) else float(cell)
+
+
+def seconds(times: Series) -> np.ndarray:
+    """A column of dates as seconds since 1970, or one of times or durations as seconds."""
+    pl = polars()
+    if times.dtype in (pl.Time, pl.Duration):
+        times = times.cast(pl.Duration("us")).to_physical().cast(pl.Datetime("us"))
+    return np.asarray(floats(times.dt.epoch("us")) / 1e6)
+
+
+def _parse_numbers(table: Table, column: int, cells: Series, decimal: str | None) -> np.ndarray:
+    pl = polars()
     if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
         first = int(cells.is_not_null().arg_max() or 0)
         raise table.error(column, first, f"is a {cells.dtype}, not a number. Use plain columns.")
@@ -94,7 +146,7 @@ def numbers(table: Table, column: int, decimal: str | None = None) -> np.ndarray
     if (decimal or table.decimal) != ",":
         for quick in (cells, cells.str.strip_chars()):
             if (values := quick.cast(pl.Float64, strict=False)).null_count() == cells.null_count():
-                return _floats(values)
+                return floats(values)
     text = tidy(cells)
     mark = decimal or _decimal_of(table, column, text)
     if (grouped := text.str.contains(_grouped(mark))).any():
@@ -103,16 +155,34 @@ def numbers(table: Table, column: int, decimal: str | None = None) -> np.ndarray
     stray = text.str.contains(_OTHER[mark], literal=True)
     values = text.replace(WORDS).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if len(bad := (text.is_not_null() & (values.is_null() | stray)).arg_true()):
-        problem = "is not a number. Correct it, or empty the cell to have its row dropped."
+        problem = "is not a number. Correct it, or list it in missing to have its row dropped."
         if re.match(_FITS[_OTHER[mark]], text[bad[0]]):
             problem = f"does not have the decimal mark {mark!r} as the rest do. Keep to one mark."
         more = f" The column has {len(bad):,} such cells." if len(bad) > 1 else ""
         raise table.error(column, bad[0], problem + more)
-    return _floats(values)
+    return floats(values)
 
 
-def _floats(cells: Series) -> np.ndarray:
+def floats(cells: Series) -> np.ndarray:
+    """Typed numbers as float64."""
     return np.asarray(cells.cast(polars().Float64).to_numpy(), float)
+
+
+def as_float32(table: Table, column: int, values: np.ndarray) -> np.ndarray:
+    """A column as agents keep it, with NaN for infinity. Refuse one that would lose its changes."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+    if not (is_known := np.isfinite(rounded)).all():
+        rounded[~is_known], values = np.nan, values[is_known]
+    # Only a column that is far from zero for its range can be helped by an offset.
+    if len(values) and 1e-12 * abs(values[0]) < np.ptp(values) < abs(values[0]) / 50:
+        if abs(rounded[is_known] - values).mean() > 0.05 * abs(np.diff(values)).mean():
+            problem = (
+                "is so large beside its changes that float32, in which agents work, would lose "
+                f"them. Subtract {values[0]:.15g} from the column, or use its change in each row."
+            )
+            raise table.error(column, int(is_known.argmax()), problem)
+    return rounded
 
 
 def _decimal_of(table: Table, column: int, text: Series) -> str:
@@ -136,6 +206,22 @@ def flags(table: Table, column: int, decimal: str | None = None) -> np.ndarray:
     if len(bad := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))):
         raise table.error(column, bad[0], "is neither true nor false. Use these, or 1 and 0.")
     return values if (values == 0).any() else np.nan_to_num(values)
+
+
+def choices(table: Table, column: int, space: Choices, decimal: str | None) -> np.ndarray:
+    """A column of listed actions, as their places in the list. Text matches in any case."""
+    pl, cells = polars(), table.cells(column)
+    if all(isinstance(member, Number) for member in space.members):
+        cells = pl.Series(numbers(table, column, decimal), nan_to_null=True).cast(pl.Float32)
+        known = {float(np.float32(member)): i for i, member in enumerate(space.members)}
+    else:
+        cells, listed = cells.cast(pl.String), {key(str(m)): i for i, m in enumerate(space.members)}
+        known = {c: listed[key(c)] for c in cells.drop_nulls().unique() if key(c) in listed}
+    places = cells.replace_strict(known, default=None, return_dtype=pl.Float64)
+    rest = places.is_null().arg_true()
+    if len(bad := rest.filter(tidy(cells.gather(rest)).is_not_null())):
+        raise table.error(column, bad[0], f"is not in {space}. Add it there, or to missing.")
+    return floats(places)
 
 
 def labels(table: Table, column: int) -> np.ndarray:

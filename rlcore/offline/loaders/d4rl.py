@@ -23,7 +23,7 @@ from rlcore.offline.loaders import table
 from rlcore.offline.loaders.base import BaseBMLoader, clipped
 from rlcore.offline.loaders.d4rl_ends import episode_ends
 
-# The returns of D4RL's random and expert policies (Fu et al. 2020), by a file name's first word.
+# The returns of D4RL's random and expert policies (Fu et al. 2020), by task.
 _REFERENCE_SCORES = {
     "halfcheetah": (-280.178953, 12135.0),
     "hopper": (-20.272305, 3234.3),
@@ -35,9 +35,17 @@ _REFERENCE_SCORES = {
     "hammer": (-274.856578, 12794.134825),
     "door": (-56.512833, 2880.569309),
     "relocate": (-6.425911, 4233.877798),
+    "maze2d-open": (0.01, 20.66),
+    "maze2d-umaze": (23.85, 161.86),
+    "maze2d-medium": (13.13, 277.39),
+    "maze2d-large": (6.7, 273.99),
+    "maze2d-open-dense": (11.17817, 27.166538620695782),
+    "maze2d-umaze-dense": (68.537689, 193.66285642381482),
+    "maze2d-medium-dense": (44.264742, 297.4552547777125),
+    "maze2d-large-dense": (30.569041, 303.4857382709002),
 }
 _ENVS = {"halfcheetah": "HalfCheetah-v5", "hopper": "Hopper-v5", "walker2d": "Walker2d-v5"}
-_QUALITIES = "random|medium|expert|mixed|full|human|cloned|umaze|large|complete|partial|open|eval"
+_QUALITIES = "random|medium|(v0_)?(expert|demos)|mixed|full|human|cloned|complete|partial|microwave"
 _TIME_LIMITS = {"pen": 100, "hammer": 200, "door": 200, "relocate": 200}
 _TIME_LIMITS |= dict.fromkeys(["halfcheetah", "hopper", "walker2d", "ant"], 1_000)
 _BY_EPISODE = ("observations", "actions", "rewards", "terminated")
@@ -108,11 +116,17 @@ class D4rlDataLoader(BaseBMLoader):
             states = sum(size for key, size in sizes.items() if key.startswith("observations"))
             needed = 2 * sum(sizes.values()) + states
             table.require_room([self.path], needed, "Load a copy with fewer rows.")
-            claimed = (bytes_in(self.path, a) for each in arrays.values() for a in each)
+            claimed = (_bytes_in(self.path, a) for each in arrays.values() for a in each)
             require_stored(self.path, sum(claimed))
             told = None if flag is None or flag.size != 1 else bool(flag[()])
             data = trees.tree_map(lambda array: array[()], found)
-            return _joined(self.path, data) if "rewards_0" in data else data, told
+            if "rewards_0" not in data:
+                return data, told
+            data = _joined(self.path, data)
+            # d3rlpy 2 may store discrete actions as floats, and takes whole numbers as choices.
+            actions = data["actions"]
+            is_whole = actions.size == len(actions) and (actions == actions.round()).all()
+            return data, bool(is_whole and actions.min() >= 0) or None
 
     @contextlib.contextmanager
     def _arrays(self) -> Iterator[dict[str, Any]]:
@@ -159,9 +173,6 @@ class D4rlDataLoader(BaseBMLoader):
                 hint = "It is Minari's; read its folder with MinariDataLoader."
             raise UsageError(f"{self.path} has no {missing[0]!r} array. {hint}")
 
-    def __repr__(self) -> str:
-        return f"D4rlDataLoader({str(self.path)!r})"
-
 
 def action_width(loader: D4rlDataLoader) -> int:
     """How many numbers an action of the file has."""
@@ -170,8 +181,10 @@ def action_width(loader: D4rlDataLoader) -> int:
 
 
 def task_of(path: Path) -> str:
-    """The D4RL task that a file's name shows, such as "hopper"; or nothing."""
-    name = path.name.lower()
+    """The D4RL task that a file's name shows, such as "hopper". Other names give nothing."""
+    name = path.name.lower().removeprefix("mini_").replace("walker_", "walker2d_")
+    if found := re.match(r"maze2d(?:-eval)?(-(?:open|umaze|medium|large)(?:-dense)?)", name):
+        return f"maze2d{found[1]}"
     found = re.match(rf"([a-z\d]+(?:[-_][a-z\d]+)??)[-_]({_QUALITIES})", name)
     return "antmaze" if name.startswith(("ant_maze", "antmaze")) else found[1] if found else ""
 
@@ -191,7 +204,7 @@ def _joined(path: Path, data: dict[str, Any]) -> dict[str, Any]:
     return joined | {"terminals": ended, "episode_terminals": lasts}
 
 
-def bytes_in(path: Path, array: Any) -> int:
+def _bytes_in(path: Path, array: Any) -> int:
     """The size that an HDF5 array claims, if `path` is the file that must hold it."""
     is_linked = array.is_virtual or array.external or not path.samefile(array.file.filename)
     return 0 if is_linked else int(array.nbytes)

@@ -18,7 +18,7 @@ _UNIT = re.compile(
     r"|sec|min|h|c|f|k|rpm|psi|ppm|cm|rad",
     re.IGNORECASE,
 )
-_SAMPLE_ROWS = 300
+SAMPLE_ROWS = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _records(head: str, separator: str) -> list[tuple[list[str], int]]:
         for row in reader:
             records.append(([cell.strip() for cell in row], line))
             line = reader.line_num
-            if len(records) == _SAMPLE_ROWS:
+            if len(records) == SAMPLE_ROWS:
                 break
     except csv.Error:  # An unclosed quote. Reading the body reports it, with its row.
         pass

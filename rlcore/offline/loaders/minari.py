@@ -12,14 +12,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Dict, Text
 
 from rlcore._base import checks, files, trees
-from rlcore._base.checks import MistakeError, UsageError
+from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._base.files import PathLike
 from rlcore._persist.trust import UntrustedError, require_trust
 from rlcore.data import signature
 from rlcore.data.dataset import Dataset
-from rlcore.data.signature import space_tree, stored_dtype
+from rlcore.data.signature import space_tree
 from rlcore.envs import AbstractEnv, as_env, masks
 from rlcore.envs.adapters.foreign import find_mask
 from rlcore.envs.spaces import AnySpace
@@ -54,8 +55,9 @@ def find_data(id_or_path: PathLike) -> Path | None:
 class MinariDataLoader(BaseBMLoader):
     """Reads a Minari dataset that is on this machine. It downloads nothing.
 
-    Masks are taken from `action_mask` in the infos or the observations, unless the logged
-    actions break them.
+    Masks are taken from `action_mask` in the infos or the observations. A row that breaks its
+    mask is dropped and counted. If many do, the masks are only advice, and are left out. Text in a
+    `Dict` observation, such as a mission, is left out if it never changes.
 
     Args:
         id_or_path: The dataset's folder, or its id under `MINARI_DATASETS_PATH`.
@@ -152,8 +154,18 @@ class MinariDataLoader(BaseBMLoader):
             storage = storages.get_minari_storage(self._metadata["data_format"])(
                 self._folder, states, actions, bool(self._metadata.get("jpeg_encoding", True))
             )
+            parts = states.spaces if isinstance(states, Dict) else {}
+            texts = {name: set[str]() for name, part in parts.items() if isinstance(part, Text)}
+            if texts:
+                states = Dict([item for item in parts.items() if item[0] not in texts])
             self._require_room(states)
-            episodes = [_rows(e, actions) for e in storage.get_episodes(range(count))]
+            episodes = []
+            for episode in storage.get_episodes(range(count)):
+                for name, seen in texts.items():
+                    seen.update(episode["observations"].pop(name))
+                    if len(seen) > 1:
+                        raise self._unsupported(f"the text {name!r}, which changes")
+                episodes.append(_rows(episode, actions))
             columns: list[Any] = [
                 None if any(part is None for part in parts) else trees.concatenate(parts)
                 for parts in zip(*episodes, strict=True)
@@ -168,17 +180,19 @@ class MinariDataLoader(BaseBMLoader):
         ids = np.repeat(np.arange(count), [len(episode[2]) for episode in episodes])
         del episodes
         columns[1] = clipped(columns[1], actions, self.id_or_path)
-        if not (complete := is_finite(tuple(columns), len(ids))).all():
-            columns[5][:-1] |= ~complete[1:] & ~columns[4][:-1]
-            columns, ids = [trees.take(column, complete) for column in columns], ids[complete]
-        if columns[6] is not None and not _are_binding(actions, columns):
-            columns[6:] = None, None
+        complete = is_finite(tuple(columns), len(ids))
+        illegal = complete & _break_masks(actions, columns)
+        if illegal.sum() > max(1, 0.01 * len(ids)):  # The masks only advise, as Taxi's do.
+            columns[6:], illegal[:] = (None, None), False
+        if not (keep := complete & ~illegal).all():
+            columns[5][:-1] |= ~keep[1:] & ~columns[4][:-1]
+            columns, ids = [trees.take(column, keep) for column in columns], ids[keep]
         return Dataset(
             *columns,
             state_space=states,
             action_space=actions,
             episode_ids=ids,
-            dropped={INCOMPLETE: int(np.count_nonzero(~complete))},
+            dropped={INCOMPLETE: (~complete).sum(), "that break their mask": illegal.sum()},
         )
 
     def _require_honest_sizes(self) -> None:
@@ -202,23 +216,27 @@ class MinariDataLoader(BaseBMLoader):
     def _require_room(self, space: AnySpace) -> None:
         parts = list(trees.leaves(space_tree(space)))
         for part in parts:
-            stored_dtype(part)  # Refuses text and the like.
+            if part.shape is None:
+                raise self._unsupported(str(part))
         row = sum(int(np.prod(part.shape)) * part.dtype.itemsize for part in parts)
         stored = [path for path in self._folder.rglob("*.*") if path.name != "metadata.json"]
         needed = 4 * row * self._metadata.get("total_steps", 0)
         table.require_room(stored, needed, _SPLIT)
 
-    def __repr__(self) -> str:
-        return f"MinariDataLoader({os.fspath(self.id_or_path)!r})"
+    def _unsupported(self, what: str) -> UsageTypeError:
+        return UsageTypeError(
+            f"The observations of {self.id_or_path} hold {what}, and agents take only numbers. "
+            "Read the episodes with Minari, encode them, and pass the arrays to Dataset."
+        )
 
 
-def _are_binding(space: AnySpace, columns: list[Any]) -> bool:
-    """False for masks that only advise, as Taxi's do: the env took actions that they rule out."""
+def _break_masks(space: AnySpace, columns: list[Any]) -> Any:
+    """Which rows take an action that their mask forbids, or lead to a state that allows none."""
     taken, terminated, now, after = (np.asarray(columns[i]) for i in (1, 4, 6, 7))
     if now.shape[1:] != (sum(masks.part_sizes(space)),) or signature.outside(taken, space).any():
-        return True  # The dataset's own checks say what is wrong.
-    legal = np.take_along_axis(now, masks.positions(space, taken), axis=1)
-    return bool(legal.all() and (masks.has_choice(space, after != 0) | terminated).all())
+        return False  # There are no masks, or the dataset's own checks say what is wrong.
+    legal = np.take_along_axis(now, masks.positions(space, taken), axis=1).all(axis=1)
+    return ~legal | ~(masks.has_choice(space, after != 0) | terminated)
 
 
 def _rows(episode: dict[str, Any], action_space: AnySpace) -> tuple[Any, ...]:

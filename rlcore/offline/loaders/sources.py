@@ -1,31 +1,34 @@
-"""What a log may come as besides plain text: gzip, an Excel workbook, or a data frame."""
+"""Finding a log's files, and reading each file or data frame as tables."""
 
 from __future__ import annotations
 
-import csv
-import datetime
+import glob
 import gzip
-import io
+import os
+import re
 import sys
-import warnings
-import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from rlcore._base import checks, limits
+from rlcore._base import files, limits
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore.offline.loaders.table import Table, polars, require_room
+from rlcore._base.files import PathLike
+from rlcore.offline.loaders.table import Table, no_such_file, polars, require_room
+from rlcore.offline.loaders.text import read_text
+from rlcore.offline.loaders.workbook import read_workbook
 
 if TYPE_CHECKING:
-    from polars import Series
+    from polars import DataFrame, LazyFrame
 
+LOG_SUFFIX = re.compile(r"(\.(csv|tsv|parquet|xlsx)(\.\d+)?(\.gz)?|\.gz)$", re.IGNORECASE)
 _CHUNK = 1 << 24
-_BYTES_PER_BYTE = 5  # What a log takes in memory while it is read, over its text.
-_SMALLER = "Load a copy with fewer rows or columns."
+_BYTES_PER_BYTE = 5  # The memory that reading takes for each byte of text.
+_BYTES_PER_CELL = 24  # A little above the peak that benchmarks/loading.py measures.
+_SMALLER = "Load fewer files, or a copy with fewer rows or columns."
 
 
 class Frame(Protocol):
@@ -35,105 +38,143 @@ class Frame(Protocol):
     def columns(self) -> object: ...
 
 
-def unpacked(path: Path) -> bytes:
-    """A file's bytes; of a gzip file, those inside; of a workbook, its sheet as tabbed text."""
-    data = path.read_bytes()
-    if data.startswith(b"\x1f\x8b"):
-        return b"".join(_inflated(path, data))
-    return _sheet(path, data) if data.startswith(b"PK\x03\x04") else data
+def read_tables(
+    source: object, wanted: Sequence[str] = (), sheets: Sequence[str | int] = ()
+) -> Iterator[tuple[str, Table]]:
+    """Read a log's tables one at a time, each with the name of its file.
+
+    Args:
+        wanted: Names of columns, by which a header and the right sheets are found.
+        sheets: The sheets to read from each workbook, if the user chose them.
+    """
+    if isinstance(source, dict | np.ndarray):
+        raise UsageTypeError(
+            f"The log must be a path or a data frame, not a {type(source).__name__}. Pass "
+            "pandas.DataFrame(log)."
+        )
+    listed: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+    if listed and all(map(_is_frame, listed)):
+        for i, frame in enumerate(listed):
+            title = f"Frame {i}" if len(listed) > 1 else "The frame"
+            yield title, _frame_table(frame, title)
+        return
+    paths = find_files(listed)
+    require_room(paths, sum(map(_memory_needed, paths)), _SMALLER)
+    for path in paths:
+        start = _head(path)
+        if start.startswith(b"PK\x03\x04"):
+            yield from ((str(path), sheet) for sheet in read_workbook(path, wanted, sheets))
+        elif start.startswith(b"PAR1"):
+            yield str(path), _parquet_table(path)
+        else:
+            yield str(path), read_text(path, _unpacked(path), wanted)
 
 
-def _inflated(path: Path, data: bytes) -> Iterator[bytes]:
-    size = 0
+def find_files(source: PathLike | Sequence[PathLike]) -> list[Path]:
+    """List the files that a path, a folder, a pattern or a list of these stands for."""
+    found: list[Path] = []
+    for entry in source if isinstance(source, list | tuple) else [source]:
+        path = files.as_path("The log's path", entry)
+        if path.is_dir():
+            inside = [p for p in path.iterdir() if LOG_SUFFIX.search(p.name)]
+            matches = [p for p in inside if p.is_file() and not p.name.startswith((".", "~$"))]
+            if not matches:
+                raise UsageError(f"The folder {path} holds no .csv, .tsv, .xlsx or .parquet file.")
+        elif path.exists():
+            matches = [path]
+        elif not (matches := [Path(p) for p in glob.glob(str(path)) if os.path.isfile(p)]):
+            raise no_such_file(path)
+        found += sorted(matches, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)))
+    if not found:
+        raise UsageError("The list of log files is empty.")
+    if len({path.resolve() for path in found}) < len(found):
+        raise UsageError(f"A file is named twice in {source!r}, so its rows would count double.")
+    return found
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 16)
+
+
+def _memory_needed(path: Path) -> float:
+    """Estimate it from the file's first bytes, or from a Parquet file's footer."""
+    if (head := _head(path)).startswith(b"PAR1"):
+        rows: int = _parquet(path, lambda scan: scan.select(polars().len())).item()
+        return rows * _parquet(path, lambda scan: scan.head(0)).width * _BYTES_PER_CELL
+    cells = max(map(head.count, (b";", b"\t", b"|"))) or head.count(b",")
+    per_byte = (cells + head.count(b"\n")) / max(len(head), 1)
+    return path.stat().st_size * (2 + per_byte * _BYTES_PER_CELL)
+
+
+def _parquet(path: Path, query: Callable[[LazyFrame], LazyFrame]) -> DataFrame:
+    pl = polars()
     try:
-        with gzip.open(io.BytesIO(data)) as file:
+        return query(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)).collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).splitlines()[0]
+        raise UsageError(f"{path} is a damaged Parquet file ({reason}). Save it again.") from None
+
+
+def _parquet_table(path: Path) -> Table:
+    frame = _parquet(path, lambda scan: scan)
+    names = [name.strip() for name in frame.columns]
+    return Table(path, names, frame, np.arange(1, len(frame) + 1), "Parquet")
+
+
+def _unpacked(path: Path) -> bytes:
+    """A file's bytes, or for a gzip file the bytes inside it."""
+    if not _head(path).startswith(b"\x1f\x8b"):
+        return path.read_bytes()
+    chunks: list[bytes] = []
+    try:
+        with gzip.open(path) as file:
             while chunk := file.read(_CHUNK):
-                require_room([path], _BYTES_PER_BYTE * (size := size + len(chunk)), _SMALLER)
-                yield chunk
+                chunks.append(chunk)
+                require_room([path], _BYTES_PER_BYTE * sum(map(len, chunks)), _SMALLER)
                 if len(chunk) >= limits.LINE_BYTES and b"\n" not in chunk and b"\r" not in chunk:
-                    yield file.read(_CHUNK)
-                    return  # The reader of lines refuses it.
+                    chunks.append(file.read(_CHUNK))
+                    break  # `read_text` refuses a line this long.
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"{path} is a damaged gzip file ({error}). Pack it again.") from None
+    return b"".join(chunks)
 
 
-def _sheet(path: Path, data: bytes) -> bytes:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            parts = {part.filename: part.file_size for part in archive.infolist()}
-    except zipfile.BadZipFile:
-        parts = {}
-    if "xl/workbook.xml" not in parts:
-        raise UsageError(
-            f"{path} is a zip archive, or a spreadsheet that is not a whole .xlsx file. Save or "
-            "unpack it as CSV."
-        )
-    require_room([path], 2 * sum(parts.values()), _SMALLER)
-    excel, out = checks.import_extra("openpyxl", "offline"), io.StringIO()
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of styles and charts that it skips.
-            book = excel.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            sheets = [s for s in book.worksheets if s.sheet_state == "visible" and any(_rows(s))]
-            rows = _rows(sheets[0]) if sheets else ()
-            csv.writer(out, delimiter="\t", lineterminator="\n").writerows(rows)
-    except (*checks.MISREADINGS, SyntaxError, OSError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path} is a damaged workbook ({error}). Save it again.") from None
-    if len(sheets) > 1:
-        warnings.warn(
-            f"{path} has {len(sheets)} sheets, and only the first, {sheets[0].title!r}, is read. "
-            "For another, pass pandas.read_excel(path, sheet_name=...) as the log.",
-            stacklevel=2,
-        )
-    return out.getvalue().encode()
-
-
-def _rows(sheet: Any) -> Iterator[list[object]]:
-    sheet.reset_dimensions()  # Other programs' exports often state them wrongly.
-    for row in sheet.iter_rows(values_only=True):
-        cells = [c.total_seconds() if isinstance(c, datetime.timedelta) else c for c in row]
-        yield cells if any(cell is not None for cell in cells) else []
-
-
-def is_frame(source: object) -> bool:
+def _is_frame(source: object) -> bool:
     """Whether it is a pandas or polars frame. Neither library is imported to find out."""
     kinds = [("pandas", "DataFrame"), ("polars", "DataFrame"), ("polars", "LazyFrame")]
     return any(isinstance(source, getattr(sys.modules.get(m), k, ())) for m, k in kinds)
 
 
-def frame_table(source: Any, title: str) -> Table:
+def _frame_table(source: Any, title: str) -> Table:
     """A frame's table. The named levels of a pandas index count as its last columns."""
-    pl = polars()
+    pl, objects = polars(), {}
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.lazy().collect()
-        names, rows = frame.columns, np.arange(len(frame))
+        names = frame.columns
+    elif source.columns.nlevels > 1:
+        raise UsageTypeError(
+            "The frame's columns have several levels. Give each one name, as with "
+            "frame.columns = [' '.join(map(str, c)) for c in frame.columns]."
+        )
     else:
-        if source.columns.nlevels > 1:
-            raise UsageTypeError(
-                "The frame's columns have several levels. Give each one name, as with "
-                "frame.columns = [' '.join(map(str, c)) for c in frame.columns]."
-            )
         names, columns = list(source.columns), [column for _, column in source.items()]
         for level, name in enumerate(source.index.names):
             if name is not None and name not in names:
                 names.append(name)
                 columns.append(source.index.get_level_values(level).to_series())
-        frame = pl.DataFrame({str(i): _series(column) for i, column in enumerate(columns)})
-        rows = np.arange(len(source))
-    return Table(title, [str(name).strip() for name in names], frame, rows, "a data frame")
-
-
-def _series(column: Any) -> Series:
-    """A pandas column in polars, whose own conversion would need pyarrow."""
-    pl, kind = polars(), column.dtype.kind
-    if kind == "M" and hasattr(column.dt, "tz") and column.dt.tz is not None:
-        column = column.dt.tz_convert(None)
-    if kind in "Mm":
-        values = column.to_numpy(f"{kind}8[us]")
-    elif kind in "fiub":
-        is_plain = isinstance(column.dtype, np.dtype) and kind != "f"
-        values = column.to_numpy() if is_plain else column.to_numpy(float, na_value=np.nan)
-    else:
-        codes, texts = column.factorize()
-        found = pl.Series([*map(str, texts), None], dtype=pl.String).gather(codes)
-        return found  # type: ignore[no-any-return]
-    return pl.Series(values)  # type: ignore[no-any-return]
+        # polars' own conversion would need pyarrow.
+        for i, column in enumerate(columns):
+            if (kind := column.dtype.kind) in "Mm":
+                columns[i] = column.to_numpy(f"{kind}8[us]")
+            elif kind in "fiub":
+                is_plain = isinstance(column.dtype, np.dtype)
+                columns[i] = np.array(column) if is_plain else column.to_numpy(float, False, np.nan)
+            else:
+                codes, values = column.factorize()
+                columns[i] = pl.Series([*map(str, values), None], dtype=pl.String).gather(codes)
+                if not all(isinstance(value, str) for value in values):
+                    objects[i] = column.to_numpy(object)
+        frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
+    names = [str(name).strip() for name in names]
+    return Table(title, names, frame, np.arange(len(frame)), "a data frame", objects=objects)

@@ -15,58 +15,62 @@ from rlcore.offline.loaders.table import Table, polars
 if TYPE_CHECKING:
     from polars import Series
 
-GAP_FACTOR = 1.5
+_GAP_FACTOR = 1.5
 _DAY = 86_400.0
 _CLOCK = r"^(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?([ap]m)?$"
+_HOUR = "%[-_0]?[HIklRTXr]"
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", " %I:%M:%S%.f %p", " %I:%M %p")
 
 
 def readings(
     table: Table, columns: list[int], time_format: str | None, decimal: str | None
-) -> list[np.ndarray]:
-    """The time of each row, in seconds if it has a unit: twice if day and month could swap."""
-    pl, column = polars(), columns[0]
-    stamps = table.cells(column)
-    if len(columns) > 1:  # A date and a time of day.
-        parts = (table.cells(i).cast(pl.String).str.strip_chars() for i in columns)
-        stamps = pl.select(pl.concat_str(*map(pl.lit, parts), separator=" ")).to_series()
-    elif stamps.dtype.is_temporal():
-        if stamps.dtype == pl.Time:
-            return [_past_midnight(_array(stamps.to_physical()) / 1e9)]
-        is_span = stamps.dtype == pl.Duration
-        return [_array(stamps.dt.total_microseconds()) / 1e6 if is_span else _seconds(stamps)]
-    elif time_format is None and stamps.dtype != pl.String:
-        return [cells.numbers(table, column, decimal)]
-    stamps = stamps.cast(pl.String).str.strip_chars()
-    sample = cells.tidy(stamps.head(1000)).drop_nulls()
-    sample = sample if len(sample) else cells.tidy(stamps).drop_nulls()
-    first = sample[0] if len(sample) else ""
-    if time_format is not None:
-        options = [_with_format(stamps, time_format)]
-    elif re.match(_CLOCK, first):
-        options = [_past_midnight(_clock_seconds(cells.tidy(stamps)))]
-    elif dates := _date_formats(first):
-        options = [_parse(stamps, date) for date in dates]
+) -> dict[str, np.ndarray]:
+    """The time of each row, in seconds if it has a unit, by each date format that fits."""
+    typed, stamps = cells.typed_times(table, columns[0])
+    if len(columns) == 1:
+        first = _first(stamps)
+        if not (time_format or re.match(_CLOCK, first) or _date_formats(first)):
+            if np.isnan(typed).all():
+                return {"": cells.numbers(table, columns[0], decimal)}
+        options = _parse_column(table, columns[0], stamps, time_format)
+        return {form: _past_midnight(np.fmax(typed, times)) for form, times in options.items()}
+
+    date_format, *clock_format = re.split(f"[ T]*(?={_HOUR})", time_format or "", maxsplit=1)
+    days = _parse_column(table, columns[0], stamps, date_format)
+    typed_clock, clock = cells.typed_times(table, columns[1])
+    # On the first day of 1970, a time of day is its own number of seconds.
+    stamps = "1970-01-01 " + cells.tidy(clock).str.to_uppercase()
+    (seconds,) = _parse_column(table, columns[1], stamps, " ".join(["%F", *clock_format])).values()
+    seconds = np.fmax(typed_clock % _DAY, seconds)
+    return {form: np.fmax(typed, day) // _DAY * _DAY + seconds for form, day in days.items()}
+
+
+def _first(stamps: Series) -> str:
+    """The first cell that is not blank, tidied."""
+    samples = (cells.tidy(some).drop_nulls() for some in (stamps.head(1000), stamps.drop_nulls()))
+    return next((sample[0] for sample in samples if len(sample)), "")
+
+
+def _parse_column(
+    table: Table, column: int, stamps: Series, time_format: str | None
+) -> dict[str, np.ndarray]:
+    """Parse text as seconds, by each date format that fits all of it. Blanks are NaN."""
+    if not (first := _first(stamps)):
+        return {"": np.full(len(stamps), np.nan)}
+    stamps = stamps.cast(polars().String).str.strip_chars()
+    if time_format and re.search(f"{_HOUR}|%[Msc+]", time_format):
+        options = {time_format: _with_format(stamps, time_format)}
+    elif not time_format and re.match(_CLOCK, first):
+        options = {"": _clock_seconds(cells.tidy(stamps))}
     else:
-        return [cells.numbers(table, column, decimal)]
-    failures = [_unread(stamps, option) for option in options]
-    if all(map(len, failures)):
-        problem = (
-            f"does not match the time_format {time_format!r}."
-            if time_format
-            else "is not a time stamp like the others. Correct it, or say how to read the column, "
-            'as in time_format="%d.%m.%Y %H:%M:%S".'
-        )
-        raise table.error(column, min(failures, key=len)[0], problem)
-    return [option for option, failed in zip(options, failures, strict=True) if not len(failed)]
-
-
-def _array(values: Series) -> np.ndarray:
-    return np.array(values.cast(polars().Float64).to_numpy(), float)
-
-
-def _seconds(stamps: Series) -> np.ndarray:
-    return np.asarray(_array(stamps.dt.epoch("us")) / 1e6)
+        dates = [time_format] if time_format else _date_formats(first) or ["%F"]
+        options = {date: _parse(stamps, date) for date in dates}
+    failures = {form: _unread(stamps, seconds) for form, seconds in options.items()}
+    if all(map(len, failures.values())):
+        problem = "is not a time stamp like the others, or does not match time_format. Correct it, "
+        fix = "or give time_format in the codes of Python's strptime."
+        raise table.error(column, min(failures.values(), key=len)[0], problem + fix)
+    return {form: seconds for form, seconds in options.items() if not len(failures[form])}
 
 
 def _unread(stamps: Series, seconds: np.ndarray) -> np.ndarray:
@@ -81,8 +85,8 @@ def _with_format(stamps: Series, time_format: str) -> np.ndarray:
         if others:
             stamps = stamps.str.replace(r"^(.*\d\d)[,:](\d+)([^,:]*)$", "${1}.${2}${3}")
         if not re.search("%[-_0]?[YyFDdesjc+]", pattern):
-            return _past_midnight(_array(stamps.str.to_time(pattern, strict=False)) / 1e9)
-        return _seconds(stamps.str.to_datetime(pattern, time_unit="us", strict=False))
+            return cells.seconds(stamps.str.to_time(pattern, strict=False))
+        return cells.seconds(stamps.str.to_datetime(pattern, time_unit="us", strict=False))
     except polars().exceptions.PolarsError as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"The time_format {time_format!r} can't be used: {reason}") from None
@@ -92,8 +96,9 @@ def _date_formats(stamp: str) -> list[str]:
     """The ways to read the date with which `stamp` begins."""
     if found := re.match(r"\d{4}([-/.])\d{1,2}\1\d", stamp):
         return [found[1].join(["%Y", "%m", "%d"])]
-    if found := re.match(r"\d{1,2}([-/.])\d{1,2}\1\d", stamp):
-        orders = [["%d", "%m", "%Y"], ["%m", "%d", "%Y"]]
+    if found := re.match(r"\d{1,2}([-/.])\d{1,2}\1(\d+)", stamp):
+        year = "%y" if len(found[2]) == 2 else "%Y"
+        orders = [["%d", "%m", year], ["%m", "%d", year]]
         return [found[1].join(order) for order in orders[: 1 if found[1] == "." else 2]]
     if found := re.match(r"\d{1,2}([-/ ])[a-z]{3,9}\1\d", stamp):
         return [found[1].join(["%d", "%B", "%Y"])]
@@ -123,10 +128,10 @@ def _parse(stamps: Series, date: str) -> np.ndarray:
 def _clock_seconds(text: Series) -> np.ndarray:
     """Seconds from h:mm, h:mm:ss.f, or a spreadsheet's mm:ss.f."""
     *whole, fraction, half = text.str.extract_groups(_CLOCK).struct.unnest().iter_columns()
-    first, second, third = map(_array, whole)
+    first, second, third = map(cells.floats, whole)
     if half.is_not_null().any():
         first = first % 12 + 12 * (half == "pm").fill_null(False).to_numpy()
-    rest = np.nan_to_num(_array(fraction.str.replace(",", ".")))
+    rest = np.nan_to_num(cells.floats(fraction.str.replace(",", ".")))
     if np.isnan(third).all() and fraction.is_not_null().any():
         return np.asarray(60 * first + second + rest)
     return np.asarray(3600 * first + 60 * second + np.nan_to_num(third) + rest)
@@ -134,8 +139,8 @@ def _clock_seconds(text: Series) -> np.ndarray:
 
 def _past_midnight(seconds: np.ndarray) -> np.ndarray:
     """Times of day, made to go on where the clock comes round."""
-    known = np.flatnonzero(~np.isnan(seconds))
-    if len(known) and seconds[known].max() < _DAY:
+    if not (seconds >= _DAY).any():
+        known = np.flatnonzero(~np.isnan(seconds))
         turns = np.trunc(np.diff(seconds[known]) / (0.51 * _DAY))
         seconds[known[1:]] -= _DAY * np.cumsum(turns)
     return seconds
@@ -147,15 +152,10 @@ def runs_backwards(times: np.ndarray, joined: np.ndarray) -> bool:
     return bool(np.count_nonzero(steps < 0) > 4 * np.count_nonzero(steps > 0))
 
 
-def usual_step(times: np.ndarray, joined: np.ndarray) -> float:
-    """The median time from a row to the next; NaN if no row is later than the one above."""
-    steps = np.diff(times)[joined[:-1]]
-    steps = steps[steps > 0]
-    return float(np.quantile(steps, 0.5, method="lower")) if len(steps) else np.nan
-
-
-def breaks_in(times: np.ndarray, max_gap: float) -> np.ndarray:
-    """For each row, whether and how the time breaks off below it."""
-    steps = np.append(np.diff(times), np.nan)
-    kinds = [steps < 0, steps == 0, steps > max_gap * (1 + 1e-6)]
+def breaks_in(times: np.ndarray, joined: np.ndarray, max_gap: float | None) -> np.ndarray:
+    """For each `joined` row, whether and how the time breaks off below it."""
+    steps = np.where(joined, np.append(np.diff(times), np.nan), np.nan)
+    if max_gap is None and len(forward := steps[steps > 0]):
+        max_gap = _GAP_FACTOR * np.quantile(forward, 0.5, method="lower")
+    kinds = [steps < 0, steps == 0, steps > (max_gap or np.inf) * (1 + 1e-6)]
     return np.select(kinds, [RESTART, REPEAT, GAP], JOINED).astype(np.int8)

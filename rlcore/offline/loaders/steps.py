@@ -36,7 +36,6 @@ class Steps:
         rewards: None if a function will give them.
         breaks: For each row, `JOINED` or why the row below does not continue it.
         next_states: The next states, where the log has them.
-        unplaced: Rows whose time or episode is unknown, so that no other may lead to them.
         incomplete: Rows that lack something else which no NaN shows, such as a flag.
         randomized: With `propensity`, as a `Dataset` takes them, where the log has them.
     """
@@ -47,7 +46,6 @@ class Steps:
     terminated: np.ndarray
     breaks: np.ndarray
     next_states: Any = None
-    unplaced: np.ndarray | np.bool_ = np.False_
     incomplete: np.ndarray | np.bool_ = np.False_
     randomized: np.ndarray | None = None
     propensity: np.ndarray | None = None
@@ -75,7 +73,7 @@ class Steps:
         size, counts = len(self.breaks), Counter(dropped or {})
         breaks = self.breaks.copy()
         _close(breaks)
-        has_state = is_finite(self.states, size) & ~self.unplaced
+        has_state = is_finite(self.states, size)
         complete = has_state & is_finite((self.actions, self.rewards, self.next_states), size)
         complete &= ~self.incomplete & is_finite((self.randomized, self.propensity), size)
         breaks[:-1][(breaks[:-1] == JOINED) & ~has_state[1:]] = MISSING

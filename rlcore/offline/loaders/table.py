@@ -1,31 +1,26 @@
-"""`Table`: a file's cells, with what a message needs to point at one."""
+"""`Table`: the cells of a file, a sheet or a frame, and how a message points at one of them."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import glob
 import numbers
 import os
-import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlcore._base import checks, files
+from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore._base.files import PathLike
 from rlcore.data.memory import require_memory
 
 if TYPE_CHECKING:
-    from polars import DataFrame, LazyFrame, Series
+    from polars import DataFrame, Series
 
 Column = str | int
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz", ".tsv.gz")
-_BYTES_PER_CELL = 24  # A little above the peak that benchmarks/loading.py measures.
 
 
 def polars() -> Any:
@@ -40,15 +35,17 @@ def key(name: str) -> str:
 
 @dataclasses.dataclass
 class Table:
-    """The data rows of one file.
+    """The data rows of one file, sheet or frame.
 
     Attributes:
-        path: The file, or what messages call a frame.
+        path: The file, or what messages call a sheet or a frame.
         rows: Each row's number in the file, from 1, as a spreadsheet shows it; in a frame, from 0.
         restarts: The rows that come just before a repeated header.
         skipped: Rows below the header that hold no data, by reason.
         decimal: The decimal mark that the file's first rows show, if they show one.
         layout: How the file was understood, in words.
+        objects: The cells as Python objects, for the columns in which each cell has its own type.
+            `frame` holds their text, by which labels are compared and messages show a cell.
     """
 
     path: Path | str
@@ -59,6 +56,7 @@ class Table:
     restarts: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     decimal: str | None = None
+    objects: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -97,6 +95,17 @@ class Table:
         """One column."""
         return self.frame.to_series(column)
 
+    def mark_missing(self, columns: Iterable[int], missing: Iterable[object]) -> None:
+        """Empty the cells of these columns that hold one of the words or numbers in `missing`."""
+        pl, words = polars(), [str(word).strip().lower() for word in missing]
+        codes = pl.Series(words, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+        for cells in map(self.cells, set(columns) if words else ()):
+            if not cells.dtype.is_nested() and not cells.dtype.is_temporal():
+                text = cells.cast(pl.String).str.strip_chars().str.to_lowercase()
+                number = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+                is_missing = text.is_in(words) | number.is_in(codes.to_list()).fill_null(False)
+                self.frame = self.frame.with_columns(pl.when(~is_missing).then(cells))
+
     def error(self, column: int, index: int, problem: str) -> UsageError:
         """The error for one cell, which `problem` goes on to describe."""
         cell = self.cells(column)[int(index)]
@@ -118,34 +127,6 @@ def as_columns(role: str, value: object) -> list[Column]:
     return [str(column) if isinstance(column, str) else int(column) for column in listed]
 
 
-def find_files(source: PathLike | Sequence[PathLike]) -> list[Path]:
-    """The files that a path, a folder, a pattern or a list of these stands for."""
-    found: list[Path] = []
-    for entry in source if isinstance(source, list | tuple) else [source]:
-        path = files.as_path("The log's path", entry)
-        if path.is_dir():
-            inside = [p for p in path.iterdir() if p.name.lower().endswith(_SUFFIXES)]
-            matches = [p for p in inside if p.is_file() and not p.name.startswith((".", "~$"))]
-            if not matches:
-                raise UsageError(f"The folder {path} holds no .csv, .tsv, .xlsx or .parquet file.")
-            # A workbook or an archive beside the plain files is most often a copy of one.
-            matches = [p for p in matches if p.suffix.lower() in _SUFFIXES[:3]] or matches
-        elif path.exists():
-            matches = [path]
-        elif not (matches := [Path(p) for p in glob.glob(str(path)) if os.path.isfile(p)]):
-            raise no_such_file(path)
-        found += sorted(matches, key=_in_natural_order)
-    if not found:
-        raise UsageError("The list of log files is empty.")
-    if len({path.resolve() for path in found}) < len(found):
-        raise UsageError(f"A file is named twice in {source!r}, so its rows would count double.")
-    return found
-
-
-def _in_natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
-
-
 class NoSuchFileError(UsageError, FileNotFoundError):
     """A data file that is not there."""
 
@@ -162,43 +143,3 @@ def require_room(paths: list[Path], needed: float, fix: str) -> None:
     shown = f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"
     what = paths[0] if len(paths) == 1 else f"these {len(paths):,} files"
     require_memory(needed, f"Loading {what} ({shown})", fix)
-
-
-def is_parquet(path: Path) -> bool:
-    """Whether the file is Parquet, whatever its name."""
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
-def require_room_for_tables(paths: list[Path]) -> None:
-    """Estimate from each file's first bytes, or its footer, whether they all fit in memory."""
-    needed = 0.0
-    for path in paths:
-        if is_parquet(path):
-            rows = _parquet(path, lambda scan: scan.select(polars().len()).collect()).item()
-            needed += (
-                rows * _parquet(path, lambda scan: scan.head(0).collect()).width * _BYTES_PER_CELL
-            )
-            continue
-        with path.open("rb") as file:
-            head = file.read(1 << 16)
-        cells = max(map(head.count, (b";", b"\t", b"|"))) or head.count(b",")
-        per_byte = (cells + head.count(b"\n")) / max(len(head), 1)
-        needed += path.stat().st_size * (2 + per_byte * _BYTES_PER_CELL)
-    require_room(paths, needed, "Load fewer files, or a copy with fewer rows or columns.")
-
-
-def _parquet(path: Path, read: Callable[[LazyFrame], DataFrame]) -> DataFrame:
-    pl = polars()
-    try:
-        return read(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise UsageError(f"{path} is a damaged Parquet file ({reason}). Save it again.") from None
-
-
-def read_parquet(path: Path) -> Table:
-    """A Parquet file's table."""
-    frame = _parquet(path, lambda scan: scan.collect())
-    names = [name.strip() for name in frame.columns]
-    return Table(path, names, frame, np.arange(1, len(frame) + 1), "Parquet")

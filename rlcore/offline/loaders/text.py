@@ -13,9 +13,9 @@ import numpy as np
 
 from rlcore._base import files, limits
 from rlcore._base.checks import UsageError
+from rlcore.data.memory import require_memory
 from rlcore.offline.loaders.layout import SEPARATORS, Layout, find_layout, find_separator
-from rlcore.offline.loaders.sources import unpacked
-from rlcore.offline.loaders.table import Table, polars, require_room
+from rlcore.offline.loaders.table import Table, polars
 
 if TYPE_CHECKING:
     from polars import DataFrame, Series
@@ -25,6 +25,7 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or locked Excel workbook. Save it as .xlsx or CSV",
     b"\x1f\x8b": "compressed twice. Unpack it first",
     b"PAR1": "a compressed Parquet file. Unpack it first",
+    b"PK\x03\x04": "a compressed workbook. Unpack it first",
     b"\x89HDF": "an HDF5 file. Read it with D4rlDataLoader",
     b"\x93NUMPY": "a NumPy file. Pass its arrays to BaseDataLoader.from_steps",
 }
@@ -32,11 +33,13 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|average|avg|mean):?", re.IGN
 _COMMENT = r"^(#( |$)|```)"
 
 
-def read_text(path: Path, wanted: Collection[str] = ()) -> Table:
-    """The table in a text file. `wanted` are names by which its header can be told."""
-    data = _as_utf8(path)
+def read_text(
+    path: Path | str, data: bytes, wanted: Collection[str], separator: str | None = None
+) -> Table:
+    """Find the table in a file's bytes. `wanted` are names by which its header can be told."""
+    data = _as_utf8(path, data)
     _require_width(path, data)
-    if (separator := find_separator(_head(data))) is None:  # Columns lined up with spaces.
+    if not (separator := separator or find_separator(_head(data))):  # Lined up with spaces.
         data, separator = _with_tabs(data), "\t"
         _require_width(path, data)
     layout = find_layout(_head(data), separator, wanted)
@@ -46,7 +49,7 @@ def read_text(path: Path, wanted: Collection[str] = ()) -> Table:
     body = _with_plain_quotes(path, data[start:], layout)
     del data
     needed = body.count(b"\n") * layout.width * _BYTES_PER_CELL  # Short rows are filled up.
-    require_room([path], needed, "Load a copy with fewer rows or columns.")
+    require_memory(needed, f"Loading {path}", "Load a copy with fewer rows or columns.")
 
     # One spare column catches the rows that have more cells than the header.
     header = separator.join(map(str, range(layout.width + 1))) + "\n"
@@ -67,15 +70,14 @@ def read_text(path: Path, wanted: Collection[str] = ()) -> Table:
     return table
 
 
-def _as_utf8(path: Path) -> bytes:
+def _as_utf8(path: Path | str, data: bytes) -> bytes:
     """The file as UTF-8, with a newline at the end of every line."""
-    data = unpacked(path)
     for magic, what in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise UsageError(f"{path} is {what}.")
     _require_lines(path, data)
     if b"\0" in data or not data.isascii():
-        # Zeros pad a log after a crash, and fill every other byte of UTF-16 that has no mark.
+        # Zeros pad a log after a crash.
         data = files.decode(data, path).replace("\0", "").replace("\ufeff", "").encode()
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -94,7 +96,7 @@ def _with_tabs(data: bytes) -> bytes:
     return re.sub(rb'((?<!\S)"[^"\n]*")|' + gap, lambda found: found[1] or b"\t", data)
 
 
-def _require_lines(path: Path, data: bytes) -> None:
+def _require_lines(path: Path | str, data: bytes) -> None:
     start, most = 0, limits.LINE_BYTES
     while len(data) - start > most:
         start = max(data.rfind(end, start, start + most + 1) for end in (b"\n", b"\r")) + 1
@@ -104,7 +106,7 @@ def _require_lines(path: Path, data: bytes) -> None:
             )
 
 
-def _require_width(path: Path, data: bytes) -> None:
+def _require_width(path: Path | str, data: bytes) -> None:
     lines = (line for line in _head(data).split("\n") if len(line) >= limits.COLUMNS)
     if any(line.count(mark) >= limits.COLUMNS for line in lines for mark in SEPARATORS):
         raise UsageError(
@@ -118,7 +120,7 @@ def _head(data: bytes) -> str:
     return (data[:end] if end else data).decode()
 
 
-def _with_plain_quotes(path: Path, body: bytes, layout: Layout) -> bytes:
+def _with_plain_quotes(path: Path | str, body: bytes, layout: Layout) -> bytes:
     """Rewrite quotes that polars would misread, as in `1, "a, b"` or `5" pipe`."""
     if b'"' not in body:
         return body

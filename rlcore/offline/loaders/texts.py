@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,14 +48,6 @@ class Texts:
         for place, known in sorted(self._labels.items()):
             if not known.keys() <= WORDS.keys() | {"none"}:
                 found[place] = [known[form] for form in sorted(known)]
-            bare = {form: form.rstrip(".,;:") for form in known}
-            for form in [f for f in known if bare[f] != f and bare[f] in known][:1]:
-                warnings.warn(
-                    f"The column {names[place]!r} has both {known[form]!r} and "
-                    f"{known[bare[form]]!r}, which count as two labels. If one is a slip, "
-                    "correct it.",
-                    stacklevel=3,
-                )
             if place in self._numeric and place in found:
                 raise UsageError(
                     f"The column {names[place]!r} holds numbers in {self._numeric[place]}, and "
@@ -99,7 +90,8 @@ def _labels_in(log: Table, column: int) -> dict[str, tuple[str, str]] | None:
                 continue
             if form not in WORDS and cells.looks_like_value(form):
                 return None
-            found[cell] = form, cell.strip()
+            # A stop at the end is a slip of the hand, and makes no other label.
+            found[cell] = form.rstrip(".,;:") or form, cell.strip().rstrip(".,;:") or cell
     units = {(m := _MEASURE.fullmatch(form)) and m[1] for form, _ in found.values()}
     are_measures = len(units) == 1 and None not in units  # Such as "12.5 bar".
     return None if are_measures or not found else found
