@@ -12,6 +12,7 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 
+from rlcore._base.runtime import CORES_VARIABLE
 from rlcore.experiments.runs import folder
 from rlcore.experiments.runs.config import RunConfig
 from rlcore.experiments.runs.formats import write_stamped
@@ -20,7 +21,7 @@ from rlcore.hooks.checkpoint_folder import Folder
 RETRIES = 2
 """How often a trial that was killed is started again."""
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", CORES_VARIABLE)
 ERROR = "The trial failed: "
 
 

@@ -1,10 +1,21 @@
-"""Two workarounds, for CPython and glibc, that speed up small steps and change no result."""
+"""The cores that a process may use, and two workarounds that speed up small steps."""
 
 from __future__ import annotations
 
 import functools
+import os
 
 import numpy as np
+
+CORES_VARIABLE = "RLCORE_CORES"
+"""Names the most cores that a process is to use. A sweep sets it for its trials."""
+
+
+def allotted_cores() -> int:
+    """The cores that this process may use, which in a sweep or under a scheduler are not all."""
+    if (given := os.environ.get(CORES_VARIABLE, "")).isdecimal():
+        return max(int(given), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def restore_quick_attributes(*objects: object) -> None:

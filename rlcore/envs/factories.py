@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import gymnasium
 
-from rlcore._base import checks, limits
+from rlcore._base import checks, limits, runtime
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env, make
 from rlcore.envs.adapters.atari import atari_game
@@ -91,7 +91,7 @@ def _pool_of(
     if ray:
         count = None if isinstance(processes, bool) else checks.count("processes", processes)
         return RayPool(drivers, count, None if ray is True else ray)
-    count = os.cpu_count() or 1 if processes is True else checks.count("processes", processes)
+    count = runtime.allotted_cores() if processes is True else checks.count("processes", processes)
     count = limits.within(
         "The number of worker processes", min(count, len(drivers)), limits.WORKERS
     )
@@ -101,16 +101,29 @@ def _pool_of(
 @overload
 def make_atari(id: str, n: None = None, **kwargs: Any) -> AbstractEnv: ...
 @overload
-def make_atari(id: str, n: int, **kwargs: Any) -> VectorEnv: ...
-def make_atari(id: str, n: int | None = None, **kwargs: Any) -> AbstractEnv:
+def make_atari(
+    id: str, n: int, *, processes: bool | int | None = None, **kwargs: Any
+) -> VectorEnv: ...
+def make_atari(
+    id: str, n: int | None = None, *, processes: bool | int | None = None, **kwargs: Any
+) -> AbstractEnv:
     """An Atari game with the standard preprocessing, or `n` lanes of it.
 
     A state is the last four steps' frames, grey and 84×84, and a step is four frames. An episode
     is a whole game, and rewards are its score; to learn from their signs, give the agent
     `reward_transform=np.sign`. Other keywords go to ale-py's env.
+
+    `processes` is as for `make_vec`. By default the lanes are spread over the cores that this
+    process may use. With one core, as in a sweep's trial, or on Windows, they stay in this process.
     """
     game = functools.partial(atari_game, id, **kwargs)
-    return game() if n is None else make_vec(game, n)
+    if n is None:
+        if processes:
+            raise UsageError("One game needs no workers. Give n lanes, or leave out processes=.")
+        return game()
+    if processes is None:
+        processes = os.name == "posix" and n != 1 and runtime.allotted_cores() > 1
+    return make_vec(game, n, processes)
 
 
 def is_array_class(source: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import gymnasium
@@ -21,11 +22,15 @@ _SIDE, _SKIP, _STACK, _MOST_NOOPS = 84, 4, 4, 30
 
 
 @functools.cache
-def _shrinking(size: int) -> np.ndarray:
-    """The share of each of `size` pixels in each of 84, by area."""
-    edges, pixels = np.linspace(0, size, _SIDE + 1)[:, None], np.arange(size)
-    overlaps = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
-    return np.asarray(overlaps.clip(0) * _SIDE / size, np.float32)
+def _overlaps(size: int) -> np.ndarray:
+    """How much each of 84 pixels covers of each of `size`, up to where the pattern repeats.
+
+    They are whole numbers, so that sums of them are exact, and the same on every machine.
+    """
+    repeats = math.gcd(size, _SIDE)
+    old, new = size // repeats, _SIDE // repeats
+    overlaps = np.eye(old).repeat(new, axis=0).reshape(new, old, old).sum(axis=1)
+    return np.asarray(overlaps, np.float32, order="F")
 
 
 class AtariFrames(gymnasium.Wrapper[np.ndarray, int, np.ndarray, int], RecordConstructorArgs):
@@ -62,7 +67,7 @@ class AtariFrames(gymnasium.Wrapper[np.ndarray, int, np.ndarray, int], RecordCon
             screens.append(screen)
             if terminated or truncated:
                 break
-        frame = _shrunk(np.maximum.reduce(screens[-2:]))
+        frame = _shrunk(np.maximum(screens[-2:][0], screen))
         self.frames = np.concatenate([self.frames[1:], frame[None]])
         return self.frames, total, terminated, truncated, info
 
@@ -74,8 +79,12 @@ class TimeLimit(gymnasium.wrappers.TimeLimit[np.ndarray, int]):
 
 
 def _shrunk(screen: np.ndarray) -> np.ndarray:
-    rows, columns = map(_shrinking, screen.shape)
-    return np.asarray(np.rint(rows @ screen.astype(np.float32) @ columns.T), np.uint8)
+    """The screen at 84×84, by area. The products are kept too small for BLAS to start threads."""
+    rows, columns = map(_overlaps, screen.shape)
+    short = rows @ screen.reshape(-1, rows.shape[1], screen.shape[1]).astype(np.float32)
+    small = short.reshape(2, -1, columns.shape[1]) @ columns.T
+    small /= rows.shape[1] * columns.shape[1]
+    return np.asarray(np.rint(small, out=small), np.uint8).reshape(_SIDE, _SIDE)
 
 
 def atari_game(id: str, **kwargs: Any) -> AbstractEnv:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from rlcore._base import runtime, seeds, trees
+from rlcore._base import runtime, seeds
 from rlcore._base.checks import UsageError
 from rlcore._persist import state as states
 from rlcore._persist import values
@@ -230,7 +230,9 @@ class ForeignEnv(Layer):
         expected, failure = copy.deepcopy(self._observation()), None
         try:
             with seeds.globals_kept():
-                is_same = self._play_again() and trees.same(expected, self._observation())
+                is_same = self._play_again() and simulators.shows_the_same(
+                    self._stack[-1], expected, self._observation()
+                )
         except Exception as error:  # An env that has gone another way may fail in any way.
             is_same, failure = False, error
         put_data()

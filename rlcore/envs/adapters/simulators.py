@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rlcore._base import trees
+
 
 def renew_box2d_world(core: object) -> None:
     """Replace a world that resets reuse: its past orders its contacts, and so spoils a replay."""
@@ -49,12 +51,23 @@ def set_physics(core: object, saved: Mapping[str, np.ndarray]) -> None:
             array[...] = saved[name]
 
 
+def shows_the_same(core: object, saved: Any, replayed: Any) -> bool:
+    """Whether a replay came to the saved observation. A resized screen may be rounded otherwise."""
+    is_screen = type(saved) is np.ndarray and saved.dtype == np.uint8 and saved.ndim > 1
+    if is_screen and _is_emulator(core):
+        return np.allclose(saved, replayed, rtol=0, atol=1)
+    return trees.same(saved, replayed)
+
+
+def _is_emulator(core: object) -> bool:
+    return type(vars(core).get("ale")).__name__ == "ALEInterface"
+
+
 def emulator_state(core: object) -> bytes | None:
     """An Atari emulator's state, whose generator of sticky actions runs on through resets."""
-    ale = vars(core).get("ale")
-    if ale is None or type(ale).__name__ != "ALEInterface":
+    if not _is_emulator(core):
         return None
-    state: bytes = ale.cloneState(include_rng=True).serialize()
+    state: bytes = vars(core)["ale"].cloneState(include_rng=True).serialize()
     return state
 
 

@@ -20,6 +20,7 @@ from typing import Any
 
 import cloudpickle
 
+from rlcore._base import runtime
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.envs.vector.patience import Patience
 
@@ -95,6 +96,7 @@ class RemotePool:
     """The objects live in `count` other processes, and object `i` in number `i % count`."""
 
     def __init__(self, size: int, count: int) -> None:
+        runtime.keep_freed_memory()  # Replies with images are large.
         self._size, self._count, self._busy, self._patience = size, count, False, Patience()
 
     def send(self, method: str, calls: Calls) -> list[Any]:
@@ -254,6 +256,7 @@ class Server:
     """A worker's side. The first message builds its objects, and the others call them."""
 
     def __init__(self) -> None:
+        runtime.keep_freed_memory()
         self._pool: LocalPool | None = None
         self._warned: list[tuple[object, ...]] = []
         vars(warnings)["showwarning"] = self._note  # The parent shows them, under its own filters.
