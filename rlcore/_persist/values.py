@@ -409,6 +409,8 @@ def contents(place: Place) -> Iterable[tuple[Any, Any]]:
         return ()
     if type(value) in CONTAINERS:
         return items_of(value)
+    if getattr(type(value), "_is_cache", False):  # What it refers to is not its own.
+        return ()
     return [*items_of(value), *attributes(value).items()]
 
 

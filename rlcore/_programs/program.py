@@ -63,6 +63,7 @@ class Program:
     """
 
     _unwatched = ("_records", "_compiled", "_has_warned")
+    _is_cache = True
 
     def __init__(self, compile: bool = False) -> None:
         self.compile = compile

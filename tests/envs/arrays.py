@@ -138,6 +138,8 @@ class Drift(ArrayEnv):
 class Ledges(TensorEnv):
     """`Shuffled` in tensors. It changes one attribute in place, and assigns the other."""
 
+    capturable = True
+
     def __init__(self, n, device="cpu"):
         import torch
 

@@ -20,7 +20,7 @@ from rlcore._base.checks import MistakeError, UsageError
 from rlcore.algorithms import DQN, PPO
 from rlcore.envs import IllegalActionError, TensorEnv, as_env, check_env, make_vec
 from rlcore.envs.vector.base import batch_of, columns_on, device_of
-from rlcore.hooks import Checkpoint, StepsPerEpisode, TotalRewardPerEpisode
+from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate, StepsPerEpisode, TotalRewardPerEpisode
 from rlcore.wrappers import (
     AbstractEnvWrapper,
     ActionTransformedEnv,
@@ -34,6 +34,7 @@ from rlcore.wrappers import (
 )
 from tests.envs.arrays import Ledges
 from tests.envs.test_arrays import IDS, SMALL, TINY, pumping
+from tests.programs import no_host_reads, plainly, replaying
 
 
 class OnDevice(AbstractPolicy):
@@ -114,6 +115,8 @@ def test_its_code_gets_tensors_and_hooks_get_numpy():
     got, seen = [], []
 
     class Noting(Ledges):
+        capturable = False
+
         def reset(self, lanes):
             got.append(lanes)
             super().reset(lanes)
@@ -353,3 +356,113 @@ def test_such_an_env_trains_and_resumes(mode, tmp_path):
 
     trained(20, Checkpoint(tmp_path))
     assert trained(60, Checkpoint(tmp_path)) == trained(60)
+
+
+class Trails(Ledges):
+    """It swaps tensors, keeps its action, and holds tensors in a dict and a tuple."""
+
+    def __init__(self, n):
+        super().__init__(n)
+        self.last = self.zeros = torch.zeros(n, dtype=torch.int64)
+        self.parts, self.pair = {"action": self.zeros}, (self.zeros, 2)
+
+    def act(self, action):
+        self.last, self.parts["action"], self.pair = self.place, action, (self.pair[0] + 1, 2)
+        super().act(action)
+
+    def info(self):
+        return {"last": self.last + self.zeros, "more": {**self.parts, "count": self.pair[0]}}
+
+
+class Counted(Ledges):
+    """A Python attribute changes at each step."""
+
+    steps = 0
+
+    def act(self, action):
+        self.steps += 1
+        self.prize = self.prize * 0 + self.steps
+        super().act(action)
+
+
+class Aliased(Ledges):
+    """It reads by one name what it changes in place by another."""
+
+    def reset(self, lanes):
+        if not hasattr(self, "alias"):
+            self.alias = self.place
+        self.place.masked_fill_(lanes, 1)
+        self.time.masked_fill_(lanes, 0)
+
+    def act(self, action):
+        super().act(action)
+        self.alias = self.place
+
+    def info(self):
+        return {"alias": self.alias}
+
+
+class Peeking(Ledges):
+    """It breaks its promise."""
+
+    def reset(self, lanes):
+        if lanes[0]:
+            self.prize += 1
+        super().reset(lanes)
+
+
+CAPTURABLE = [*(lambda n, id=id: tensors(id, n) for id in IDS), Ledges, Trails]
+
+
+@pytest.mark.parametrize("build", CAPTURABLE)
+def test_a_capturable_env_reads_nothing_on_the_host(build):
+    env, lanes = build(3), np.array([True, False, True])
+    env.reset()
+    actions = np.ones((3, *env.action_space().shape), env.action_space().dtype)
+    with no_host_reads():
+        for _ in range(3):
+            env.act(actions)
+            env.reset(lanes)
+
+
+class Diary(AbstractHook):
+    batched = True
+
+    def __init__(self):
+        self.entries = []
+
+    def post_act(self, agent, env):
+        seen = env.state(), env.reward(), env.is_done()
+        self.entries.append([each.tolist() for each in seen] + [repr(list(env.info()))])
+
+
+def change(step, agent, env):
+    """Sets a tensor's rows, and then a Python value."""
+    if isinstance(env, Ledges):
+        env.set_attr(*("prize", step) if step < 50 else ("limit", 3))
+    elif step < 50:
+        env.set_attr(env._constants[0], 2.0, lanes=1)
+    else:
+        env.set_attr(
+            "reset_options", {"low": -0.5, "high": -0.4, "x_init": 0.1}, lanes=step % 7 % 3
+        )
+
+
+def diary_of(env, steps=150, *more):
+    judge = Evaluate(every=60, episodes=1, max_episode_steps=4)
+    hooks = [diary := Diary(), DoEveryNSteps(45, change), judge, *more]
+    run(RandomPolicy(), env, StopAfterNSteps(steps), hooks, ResetAfterNSteps(5), seed=0)
+    return diary.entries, [record.score for record in judge.history]
+
+
+@pytest.mark.parametrize("build", [*CAPTURABLE, Counted, Aliased, Peeking])
+def test_replayed_steps_equal_plain_ones_through_changes_evaluation_and_resuming(build, tmp_path):
+    with plainly():
+        (plain := build(3)).capturable = False
+        expected = diary_of(plain)
+    with replaying():
+        diary_of(build(3), 75, Checkpoint(tmp_path))
+        assert diary_of(build(3), 150, Checkpoint(tmp_path)) == expected
+    with replaying() as replays:
+        assert diary_of(build(3)) == expected
+    assert len(replays) > 30 or build not in CAPTURABLE

@@ -326,6 +326,8 @@ def _as_state(rows: Any) -> Any:
 class _ControlTensors(_Control, TensorEnv):
     """The same task in float32 tensors."""
 
+    capturable = True
+
     def _own(self, array: np.ndarray) -> Any:
         return to_tensor(array, self.device)
 

@@ -48,6 +48,8 @@ def to_tensor(value: object, device: Device, dtype: np.dtype[Any] | None = None)
     """
     import torch
 
+    if dtype is None and type(value) is torch.Tensor and value.device == device:
+        return value
     if not is_tensor(value):
         if (array := np.asarray(value)).dtype.kind not in "biuf":
             return value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._persist.names import stored
-from rlcore.envs.vector.devices import to_numpy
+from rlcore.envs.vector.devices import on_host, to_numpy
 
 _LONGEST_CHAIN = 8
 
@@ -30,7 +30,9 @@ class Infos(Sequence[Any]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
     def __getitem__(self, lane: int) -> Any:  # type: ignore[override]
-        split = vars(self).setdefault("_split", {})  # So that what is added to a lane's dict stays.
+        if not is_split(self):
+            vars(self).update(info=on_host(self.info), _split={})
+        split = vars(self)["_split"]  # So that what is added to a lane's dict stays.
         if (lane := range(self.n)[lane]) not in split:
             split[lane] = self._of(lane)
         return split[lane]
@@ -41,7 +43,6 @@ class Infos(Sequence[Any]):
             is_flag = str(key).startswith("_") and key[1:] in info
             if is_flag or key in ("final_obs", "final_info"):
                 continue
-            value = info[key] = to_numpy(value)
             if f"_{key}" not in info or info[f"_{key}"][lane]:
                 if isinstance(value, dict):
                     found[key] = Infos(value, self.n)[lane]
@@ -96,7 +97,7 @@ def entries_of(infos: Sequence[Any], key: str, lanes: Sequence[int]) -> list[Any
     if isinstance(infos, Infos):
         column = to_numpy(infos.info.get(key, np.full(infos.n, None)))
         if isinstance(column, np.ndarray) and column.shape == (infos.n,):
-            column = np.where(infos.info.get(f"_{key}", True), column, np.array(None))
+            column = np.where(to_numpy(infos.info.get(f"_{key}", True)), column, np.array(None))
             split = vars(infos).get("_split", {})
             return [split[lane].get(key) if lane in split else column[lane] for lane in lanes]
     chosen = [infos[lane] for lane in lanes]
