@@ -84,7 +84,8 @@ def table(findings: Findings) -> list[list[str]]:
     """The header, the log's row and a row for each policy."""
 
     def row(name: str, found: Finding, interval: str, more: str, verdict: str) -> list[str]:
-        failure = [f"{found.estimate.failure:.1%}"] if findings.can_fail else []
+        floor = "at least " if verdict == UNKNOWN else ""  # The model may not foresee a failure.
+        failure = [f"{floor}{found.estimate.failure:.1%}"] if findings.can_fail else []
         values = number(found.by_model), number(found.by_fqe)
         return [name, number(found.estimate.value), interval, more, *failure, *values, verdict]
 
