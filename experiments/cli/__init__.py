@@ -19,6 +19,7 @@ COMMANDS = {
     "plot": ("results", "Draw the learning curves of runs."),
     "check": ("agents", "Play an env, and report anything that would spoil training."),
     "sweep": ("sweeps", "Run a recipe or an offline config with many seeds and settings."),
+    "tune": ("sweeps", "Search for a recipe's best settings, and end poor trials early."),
     "report": ("results", "Compare runs, in tables and on an HTML page."),
     "data": ("offline", "Describe and draw a log or a benchmark dataset."),
     "fit": ("offline", "Train offline from a config file, and give a verdict on the policy."),

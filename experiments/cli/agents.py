@@ -87,7 +87,7 @@ class ExportCommand(UsesAnAgent):
     """A folder that `rlcore run` or `rlcore fit` wrote, or an agent's file."""
     out: Path | None = option("FILE", None)
     """The file to write. The default is the agent's file, with the ending .onnx."""
-    mask: Literal["optional", "required", "none"] = "optional"
+    mask: Literal["optional", "required", "none"] = option("|".join(_MASKS), "optional")
     """Whether the model takes an action mask. An agent that trained with masks requires one."""
 
     def main(self) -> None:

@@ -23,7 +23,10 @@ def read(path: Path, recipe: Recipe, options: Mapping[str, Setting]) -> dict[str
         try:
             if {key, SETTING + key} & content.keys():
                 raise UsageError(f"{key} is given twice.")
-            if recipe.has(key):
+            if key == "env_kwargs" and key in recipe.added and isinstance(value, list):
+                words = keywords.from_words(list(map(str, value)))
+                content |= {SETTING + n: recipe.setting(n).read(words[n]) for n in words}
+            elif recipe.has(key):
                 content[SETTING + key] = _setting(recipe, key, value, path.parent)
             elif key.partition(".")[0] == "grid" and "grid" in options:
                 if key == "grid" or not isinstance(value, list):

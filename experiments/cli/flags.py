@@ -56,7 +56,8 @@ class Parser(argparse.ArgumentParser):
         self.options = {each.name: each for each in settings_of(command)}
         for each in self.options.values():
             self._add_option(each)
-        shown = [f"{a.metavar}{'...' * bool(a.nargs)}" for a in self._get_positional_actions()]
+        forms, positionals = {"+": "{}...", "*": "[{}...]"}, self._get_positional_actions()
+        shown = [forms.get(str(each.nargs), "{}").format(each.metavar) for each in positionals]
         self.usage = " ".join([self.prog, *shown, "[options]"])
 
     def error(self, message: str) -> NoReturn:

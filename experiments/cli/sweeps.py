@@ -1,23 +1,26 @@
-"""`rlcore sweep`."""
+"""The commands that run many trials: `rlcore sweep` and `rlcore tune`."""
 
+import contextlib
 import dataclasses
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore._base import limits
+from rlcore._base import limits, sources
 from rlcore._base.checks import UsageError
 from rlcore._base.escaping import printable
+from rlcore._persist.trust import trusting
 from rlcore.data.validation import Count
-from rlcore.experiments.cli.flags import Words, option
+from rlcore.experiments.cli.flags import Natural, Words, option
 from rlcore.experiments.cli.options import TakesARecipe, UsesThreads
-from rlcore.experiments.recipes import values
+from rlcore.experiments.recipes import RECIPES, values
 from rlcore.experiments.runs.config import names_config
-from rlcore.experiments.runs.folder import LOG
+from rlcore.experiments.runs.folder import LOG, SWEEP, safe_name
 from rlcore.experiments.sweeps import sweep
+from rlcore.experiments.sweeps.tuning import BEST, Search
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -25,7 +28,7 @@ class RunsTrials(UsesThreads):
     """A command that runs many trials into one folder."""
 
     out: Path = option("DIR", None)
-    """The folder for all the trials. It is required. If it holds some, the rest are run."""
+    """The folder for the trials, which is required. Trials that it already holds are resumed."""
     jobs: Count | None = None
     """How many trials run at once. The default is one for each core."""
     ray: bool | str = option("ADDRESS", False, nargs="?", const="true")
@@ -34,6 +37,24 @@ class RunsTrials(UsesThreads):
     def __post_init__(self) -> None:
         if self.out is None:
             raise UsageError("Say which folder gets the trials, with --out DIR.")
+        self.out = self.out.expanduser()
+
+    def status(self, summary: str, failed: dict[str, str]) -> int:
+        """Print the summary and the failed trials, and return the exit status."""
+        print(f"{summary} To compare: rlcore report {shlex.quote(str(self.out))}", flush=True)
+        for name, error in failed.items():
+            log = self.out / name / LOG
+            print(f"Failed: {name}: {printable(error)}\n  See {log}", file=sys.stderr)
+        return 1 if failed else 0
+
+
+@contextlib.contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        print("Interrupted. The same command finishes what is missing.", file=sys.stderr)
+        raise
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -51,18 +72,10 @@ class SweepsAGrid(RunsTrials):
         """Run the sweep, say how it went, and return the exit status."""
         more |= {"jobs": self.jobs, "ray": self.ray, "threads": self.threads, "trust": self.trust}
         seeds, shard = _seeds(values.text(values.plain(self.seeds))), _shard(self.shard)
-        try:
+        with _resumable():
             result = sweep(reference, self.out, seeds=seeds, shard=shard, **more)
-        except (KeyboardInterrupt, SystemExit):
-            print("Interrupted. The same command finishes what is missing.", file=sys.stderr)
-            raise
         counts = f"{len(result.finished)} finished, {len(result.skipped)} finished earlier"
-        compare = f"To compare: rlcore report {shlex.quote(str(self.out))}"
-        print(f"{counts}, {len(result.failed)} failed. {compare}", flush=True)
-        for name, error in result.failed.items():
-            log = self.out / name / LOG
-            print(f"Failed: {name}: {printable(error)}\n  See {log}", file=sys.stderr)
-        return 1 if result.failed else 0
+        return self.status(f"{counts}, {len(result.failed)} failed.", result.failed)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -109,6 +122,68 @@ class OfflineSweepCommand(SweepsAGrid):
             raise UsageError(f"Write a key of the config as KEY=VALUE, not {strays[0]!r}.")
         given = dict(word.split("=", 1) for word in self.overrides)
         return self.sweep(self.config, grid=_grid(self.grid), settings=given)
+
+
+@dataclasses.dataclass(kw_only=True)
+class TuneCommand(RunsTrials, TakesARecipe):
+    """`rlcore tune`."""
+
+    search: Words = option("SETTING=VALUES", ())
+    """Search this setting. Write VALUES as LOW:HIGH, as log:LOW:HIGH for a log scale, or as A,B,C.
+    Most built-in recipes have a search of their own, which is the default."""
+    trials: Count = 30
+    """How many trials to run in all."""
+    seed: Natural = 0
+    """The seed of the search, and of every trial."""
+    out: Path = option("DIR", None)
+    """The trials' folder. Those that it holds are resumed. The default is runs/RECIPE-tuning."""
+    jobs: Count | None = None
+    """How many trials run at once. The default is one for each core, up to a fifth of them."""
+
+    def __post_init__(self) -> None:
+        name = safe_name(sources.short_name(self.reference).replace(".py:", "-"))
+        self.out = (self.out or Path("runs", f"{name}-tuning")).expanduser()
+
+    def main(self) -> int:
+        limits.within("The number of trials", self.trials, limits.TRIALS)
+        shared = self.shared(self.seed, self.out / SWEEP)
+        space = self._space()
+        fixed = {name: value for name, value in shared.settings.items() if name not in space}
+        search = Search(self.recipe, dataclasses.replace(shared, settings=fixed), self.out, space)
+        with trusting(self.trust), _resumable():
+            search.run(self.trials, self.jobs, self.ray)
+        if (best := search.best) is not None:
+            score = values.short(best.summary["final"]["score"])
+            print(f"The best trial scored {score}, with {printable(search.shown(best.config))}.")
+            words = ["rlcore", "run", self.reference, "--config", str(self.out / BEST)]
+            print(f"To train with these settings: {shlex.join(words)} --seed {self.seed + 1}")
+        elif not search.failed:
+            raise UsageError(
+                "No trial has a score. Give the recipe's Evaluate a player or a score."
+            )
+        runs = search.finished.values()
+        pruned = sum(run.summary["pruned"] for run in runs)
+        counts = f"{len(runs) - pruned} finished, {pruned} pruned, {len(search.failed)} failed"
+        steps = sum(run.summary["steps"] or 0 for run in runs)
+        return self.status(f"{counts}, in {steps:,} steps.", search.failed)
+
+    def _space(self) -> dict[str, str]:
+        """Return the values to search, by setting."""
+        space: dict[str, str] = {}
+        for word in self.search:
+            written, _, choices = word.partition("=")
+            if not all(values.split(choices)):
+                raise UsageError(
+                    f"Write --search as SETTING=LOW:HIGH or SETTING=A,B, not {word!r}."
+                )
+            if (name := self.recipe.setting(written.strip()).name) in space | self.given:
+                raise UsageError(f"{name} is given twice. Either search it or set it.")
+            space[name] = choices
+        usual = RECIPES[self.reference].search if self.reference in RECIPES else {}
+        space = space or {n: usual[n] for n in usual if n not in self.given | self.from_file}
+        if not space:
+            raise UsageError("Say what to search, as in --search learning_rate=log:1e-4:1e-2.")
+        return space
 
 
 def _seeds(written: str) -> list[int]:

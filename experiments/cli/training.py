@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore._base.checks import UsageError
+from rlcore._base.escaping import printable
 from rlcore.core.hook import flatten
 from rlcore.data.validation import Count
 from rlcore.experiments.cli.flags import Natural, option
@@ -15,7 +16,7 @@ from rlcore.experiments.runs import folder, scoring
 from rlcore.experiments.runs.config import RunConfig
 from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.training import PreparedRun
-from rlcore.hooks import Progress
+from rlcore.hooks import Profile, Progress
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -32,19 +33,21 @@ class TrainsARun(MayTrust):
             return _show(folder.read_summary(out), out)
         ready = PreparedRun(recipe, config, out)
         out = out or folder.new_folder(f"{recipe.name}-seed{config.seed}")
-        has_progress = any(isinstance(hook, Progress) for hook in flatten(ready.experiment.hook))
-        watchers = [] if has_progress else [Progress()]
+        hooks = flatten(ready.experiment.hook)
+        watchers = [] if any(isinstance(hook, Progress) for hook in hooks) else [Progress()]
+        profile = Profile()
         resumed = folder.earlier_run(out, config) and folder.has_checkpoints(out)
         verb = "Resuming" if resumed else "Training"
         print(f"{verb} {config.name}, seed {config.seed}, in {out}", flush=True)
         try:
-            summary = ready.train(out, watchers, self.trust, exact=not self.inexact)
+            summary = ready.train(out, [*watchers, profile], self.trust, exact=not self.inexact)
         except (KeyboardInterrupt, SystemExit):
             saved = f" The agent is in {out / folder.FINAL}." * (out / folder.FINAL).exists()
             onward = f" To go on: rlcore resume {shlex.quote(str(out))}"
             print(f"Interrupted.{saved}{onward * folder.has_checkpoints(out)}", file=sys.stderr)
             raise
         _show(summary, out)
+        print(f"Time spent:     {_shares(profile.seconds)}")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -57,11 +60,9 @@ class RunCommand(TrainsARun, TakesARecipe):
     """The run's folder. A run that it holds is resumed. The default is a new one in runs/."""
 
     def main(self) -> None:
-        out, reference = self.out and self.out.expanduser(), self.recipe.reference
-        defaults = folder.stored_defaults(out / folder.CONFIG, reference) if out else {}
-        sizes = self.threads, self.test_episodes, self.checkpoint_every
-        shared = RunConfig(reference, {}, self.seed, *sizes, track=self.track, defaults=defaults)
-        self.train(self.recipe, self.recipe.configure(self.from_file | self.given, shared), out)
+        out = self.out and self.out.expanduser()
+        shared = self.shared(self.seed, out and out / folder.CONFIG)
+        self.train(self.recipe, self.recipe.configure({}, shared), out)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -83,8 +84,17 @@ class ResumeCommand(TrainsARun, OpensARun):
         self.train(recipe, config, self.folder)
 
 
+def _shares(seconds: dict[str, float]) -> str:
+    """List the parts that took at least a hundredth of the time, with the largest first."""
+    total = sum(seconds.values()) or 1.0
+    parts = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    return ", ".join(f"{n} {seconds[n] / total:.0%}" for n in parts if seconds[n] >= total / 100)
+
+
 def _show(summary: dict[str, Any], out: Path) -> None:
     final, best = summary["final"], summary["best"]
+    if summary["stopped_by"]:
+        print(f"Stopped by:     {printable(', '.join(summary['stopped_by']))}")
     if final:
         print(f"Final agent:    {scoring.show(final)}")
     if best and best["step"] is not None:

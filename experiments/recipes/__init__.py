@@ -6,10 +6,17 @@ from typing import Any, NamedTuple
 
 
 class BuiltInRecipe(NamedTuple):
-    """A recipe's function, as "module:name", and the defaults that replace its config's own."""
+    """One row of the table.
+
+    Attributes:
+        function: The recipe's function, as "module:name".
+        defaults: The defaults that replace those of its config.
+        search: What `rlcore tune` tries by default, as for `--search`.
+    """
 
     function: str
     defaults: dict[str, Any]
+    search: dict[str, str]
     group: str
     about: str
 
@@ -23,7 +30,8 @@ def _read_recipes() -> dict[str, BuiltInRecipe]:
             tables[name] = tables[own.pop("base", None)] | own
             defaults = dict(tables[name])
             function, about = defaults.pop("function"), defaults.pop("about")
-            recipes[name] = BuiltInRecipe(f"{__name__}.{function}", defaults, group, about)
+            search = defaults.pop("search", {})
+            recipes[name] = BuiltInRecipe(f"{__name__}.{function}", defaults, search, group, about)
     return recipes
 
 

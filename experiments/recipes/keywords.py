@@ -62,6 +62,11 @@ def from_words(words: Sequence[str]) -> dict[str, str]:
     return {PREFIX + key.strip().replace("-", "_"): value for key, _, value in pairs}
 
 
+def as_words(settings: Mapping[str, object]) -> list[str]:
+    """Write such settings, which are in their JSON form, as words for `--env-kwargs`."""
+    return [f"{name.removeprefix(PREFIX)}={value}" for name, value in settings.items()]
+
+
 def among(settings: Mapping[str, object]) -> dict[str, object]:
     """Turn such settings into the keywords that the env gets."""
     return {name.removeprefix(PREFIX): read(value) for name, value in settings.items()}

@@ -143,6 +143,8 @@ class Comparison:
         for run in group.runs:
             if (status := run.summary["status"]) != "finished":
                 reason = str(run.summary.get("error") or "")
+            elif run.summary["pruned"]:
+                reason = "It was pruned."
             elif (score := self._score(run)) is None or not abs(score) < LARGEST:
                 reason = f"It has no finite {self.metric!r}; --metric picks another."
                 if self.metric not in _MEANINGS:

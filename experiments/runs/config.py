@@ -9,7 +9,7 @@ import itertools
 import json
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class RunConfig:
         track_in: MLflow's store, if it is local.
         defaults: The defaults that the run began with, where the recipe has others now.
         modules_in: The folder that holds the modules which the run names, if they are the user's.
+        prune_below: In a trial of `rlcore tune`, the scores that it must reach by certain steps.
         usual: The settings that are at their defaults. A stored run that lacks one of them is older
             than that setting, and does not differ in it. This list is not stored.
     """
@@ -54,6 +55,7 @@ class RunConfig:
     track_in: str | None = None
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     modules_in: str | None = None
+    prune_below: Sequence[tuple[int, float]] = ()
     usual: list[str] = dataclasses.field(default_factory=list, compare=False, repr=False)
 
     @property

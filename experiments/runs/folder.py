@@ -202,13 +202,14 @@ def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:
 
 
 def continuing(folder: Path, config: RunConfig) -> RunConfig:
-    """Add to `config` what a resumed run keeps from `folder`: its first budget and tracker."""
+    """Add to `config` what a resumed run keeps from `folder`: its first budget, tracker and bar."""
     if (old := earlier_run(folder, config)) is None or not has_checkpoints(folder):
         return config
     first = old.first_budget or old.settings.get("steps")
     is_extended = first != config.settings.get("steps")
     first = first if is_extended else None
-    return dataclasses.replace(config, first_budget=first, track=old.track, track_in=old.track_in)
+    kept = {name: getattr(old, name) for name in ("track", "track_in", "prune_below")}
+    return dataclasses.replace(config, first_budget=first, **kept)
 
 
 def is_done(folder: Path, config: RunConfig) -> bool:

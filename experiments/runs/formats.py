@@ -27,6 +27,7 @@ class _StoredConfig(BaseModel):
     track_in: str | None
     defaults: _Defaults = {}
     modules_in: str | None = None
+    prune_below: list[tuple[_Count, float]] = []
     signature: str | None = None
 
 
@@ -56,6 +57,8 @@ class _StoredSummary(BaseModel):
     best: _StoredScore | None = None
     error: str | None = None
     estimate: _StoredEstimate | None = None
+    stopped_by: list[str] = []
+    pruned: bool = False
 
 
 class _StoredSweep(BaseModel):

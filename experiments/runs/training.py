@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from rlcore._base import files
-from rlcore._base.checks import UsageError
+from rlcore._base.checks import UsageError, name_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, flatten
 from rlcore.core.policy import AbstractPolicy
+from rlcore.core.stop import AbstractStopCondition
 from rlcore.envs import AbstractEnv, as_env
-from rlcore.experiments.runs import folder, mistakes, tracking
+from rlcore.experiments.runs import folder, mistakes, pruning, tracking
 from rlcore.experiments.runs.config import RunConfig
 from rlcore.experiments.runs.formats import write_stamped
 from rlcore.experiments.runs.recipe import Recipe
@@ -77,14 +78,22 @@ class PreparedRun:
             if scorer.can_keep_best():
                 scorer.evaluator.keep_best = out / folder.BEST
             hooks = [*self._hooks(out, trust, exact), *watchers, record]
+            stop = self.experiment.stop_condition
+            if config.prune_below:
+                record.pruner = scorer.evaluator.pruned_by(pruning.BelowTheBar(config.prune_below))
+                stop = stop | record.pruner
+            experiment = dataclasses.replace(self.experiment, stop_condition=stop, hook=hooks)
             try:
-                dataclasses.replace(self.experiment, hook=hooks).run(seed=config.seed)
+                experiment.run(seed=config.seed)
             except (KeyboardInterrupt, SystemExit):
                 if record.has_begun:
                     _save(scorer, out)
                 raise
             _save(scorer, out)
-            summary = record.write("finished", **_test(scorer, config, out))
+            # A pruned trial gets no score, which keeps it out of every comparison.
+            is_tested = config.test_episodes and not record.facts["pruned"]
+            scores = _test(scorer, config, out) if is_tested else {"final": None, "best": None}
+            summary = record.write("finished", **scores)
         _draw(out)
         return summary
 
@@ -137,7 +146,8 @@ class RunRecord(AbstractHook):
     def __init__(self, config: RunConfig, out: Path, evaluator: Evaluate) -> None:
         self.config, self.out, self._evaluator = config, out, evaluator
         self.has_begun = False
-        self._facts: dict[str, object] = {"steps": 0, "episodes": 0}
+        self.pruner: AbstractStopCondition | None = None
+        self.facts: dict[str, object] = {"steps": 0, "episodes": 0}
         self._start = time.monotonic()
         self._end: float | None = None
 
@@ -149,7 +159,7 @@ class RunRecord(AbstractHook):
         self.config.write(self.out)
 
     def write(self, status: str, **more: object) -> dict[str, Any]:
-        summary = {"status": status, **self._facts, **self._state_to_save(), **more}
+        summary = {"status": status, **self.facts, **self._state_to_save(), **more}
         if self.has_begun:
             write_stamped(self.out / folder.SUMMARY, summary)
         return summary
@@ -158,23 +168,31 @@ class RunRecord(AbstractHook):
         current_run().on_start(self._once_restored, early=True)
 
     def _once_restored(self) -> None:
-        if len([hook for hook in current_run().hooks if isinstance(hook, Evaluate)]) > 1:
-            self._facts["kept_by"] = log_prefix_of(self._evaluator)
+        evaluators = [hook for hook in current_run().hooks if isinstance(hook, Evaluate)]
+        if [log_prefix_of(hook) for hook in evaluators] not in ([], ["eval"]):
+            self.facts["kept_by"] = log_prefix_of(self._evaluator)
         self._note_progress()
         self.begin()
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         self._note_progress()
-        self._end = time.monotonic()
+        self._end, held = time.monotonic(), current_run().stopped_by
+        self.facts["stopped_by"] = list(map(_described, held))
+        self.facts["pruned"] = len(held) == 1 and held[0] is self.pruner
 
     def _note_progress(self) -> None:
-        self._facts |= {"steps": current_run().step, "episodes": current_run().episodes}
+        self.facts |= {"steps": current_run().step, "episodes": current_run().episodes}
 
     def _state_to_save(self) -> dict[str, Any]:
         return {"seconds": round((self._end or time.monotonic()) - self._start, 3)}
 
     def _load_state(self, saved: Saved) -> None:
         self._start = time.monotonic() - saved.take("seconds")
+
+
+def _described(condition: object) -> str:
+    """Name a stop condition, without the address that Python shows for functions and objects."""
+    return name_of(condition) if " at 0x" in repr(condition) else repr(condition)
 
 
 def _refuse_linked_logs(out: Path) -> None:
@@ -208,8 +226,6 @@ def _test(scorer: Scorer, config: RunConfig, out: Path) -> dict[str, Any]:
 
     The evaluation that chose the kept agent overrates it, so that score is not used.
     """
-    if not config.test_episodes:
-        return {"final": None, "best": None}
     final = scorer.score(config.test_episodes, unseen_seed(config.seed))
     if (kept := scorer.kept) is None:
         return {"final": final, "best": final | {"step": None}}

@@ -50,7 +50,7 @@ def outcome_of(ended: Running) -> str:
     if ended.error is not None:
         return "failed"
     if (score := (run := StoredRun(ended.trial.out)).score("final")) is None:
-        return "finished"
+        return f"pruned at step {run.summary['steps']:,}" if run.summary["pruned"] else "finished"
     return f"score {short(score)}" + ", not trusted" * bool(run.doubts)
 
 

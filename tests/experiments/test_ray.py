@@ -37,8 +37,8 @@ def recipe(config: Config):
 """
 
 
-def sweep(env, address, *flags):
-    process = start("sweep", *flags, "--ray", address, env=env)
+def sweep(env, address, *flags, command="sweep"):
+    process = start(command, *flags, "--ray", address, env=env)
     try:
         output = "".join(process.communicate(timeout=300))
     finally:
@@ -81,6 +81,9 @@ def test_ray_gives_the_same_results_retries_a_killed_worker_and_hands_out_gpus(c
             status, output = sweep(env, address, *pickling, "--seeds", "0-1", "--out", "p")
             assert status == 1 and "1 finished" in output, output
             assert "seed-1: Opening" in output and "pickled values" in output
+            search = "--search", "rate=0.1:0.9", "--trials", 1, "--out", "t"
+            status, output = sweep(env, address, LEARN, *search, command="tune")
+            assert status == 0 and Path("t/best.toml").read_text().startswith("rate = 0."), output
             status, output = sweep(env, address, *flags, "--seeds", "0-1", "--out", "s")
             assert status == 0, output
             wait_for(lambda: not list(scratch.glob("rlcore-trial-*")))

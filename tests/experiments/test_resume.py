@@ -37,7 +37,7 @@ def test_a_finished_run_is_left_alone(cli):
     before = contents("a")
     for again in (["run", LEARN, "--out", "a"], ["resume", "a"]):
         shown = cli(*again)
-        assert "already finished" in shown and shown.splitlines()[-4:] == first.splitlines()[-4:]
+        assert "already finished" in shown and shown.splitlines()[-5:] == first.splitlines()[-6:-1]
     assert "with seed 0, not 1" in cli.refusal("run", LEARN, "--out", "a", "--seed", 1)
     assert "with steps 90, not 60" in cli.refusal("run", LEARN, "--out", "a", "--steps", 60)
     assert "only raise" in cli.refusal("resume", "a", "--steps", 60)

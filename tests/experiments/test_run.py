@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from PIL import Image
 
 import rlcore
 from rlcore.policies import Linear
-from tests.experiments.helpers import LEARN, OWN, contents, read, rows
+from tests.experiments.helpers import LEARN, OWN, TABULAR, contents, read, rows
 
 
 def test_a_run_fills_its_folder_and_eval_repeats_its_score(cli):
@@ -27,7 +28,10 @@ def test_a_run_fills_its_folder_and_eval_repeats_its_score(cli):
     assert [step for step, name, _ in rows(out) if name == "eval/score"] == ["100", "200", "300"]
     assert len(list(out.glob("events.out.tfevents.*"))) == 1
     assert Image.open(out / "curve.png").width > 1000
-    assert "Kept agent" in shown and shown.endswith(f"{out / 'curve.png'}\n")
+    assert "Kept agent" in shown and f"{out / 'curve.png'}\n" in shown
+    assert "Stopped by:     StopAfterNSteps(300)\n" in shown
+    assert summary["stopped_by"] == ["StopAfterNSteps(300)"]
+    assert re.fullmatch(r"Time spent: .*learning \d+%.*", shown.splitlines()[-1])
     for agent in ("best", "final"):
         again = json.loads(cli("eval", out, "--agent", agent, "--json"))
         assert again.items() <= summary[agent].items()
@@ -44,6 +48,11 @@ class TestSmallRuns:
         assert "return 0 ± 0 over 3" in cli("eval", "a", "--agent", "final", "--episodes", 3)
         cli("eval", "a", "--video", "a.gif")
         assert Image.open("a.gif").n_frames == 4
+
+    def test_an_early_stop_is_named_also_when_the_run_is_shown_again(self, cli):
+        line = ["run", *TABULAR, "--stop-at", -1e9, "--out", "a"]
+        for shown in cli(*line), cli(*line):
+            assert re.search(r"Stopped by: +Evaluate\(.*\).reaches\(-1e\+09\)\n", shown)
 
     def test_without_evaluate_the_final_agent_is_the_best(self, cli):
         cli("run", f"{OWN}:unjudged", "--out", "a")

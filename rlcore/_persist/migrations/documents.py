@@ -10,7 +10,7 @@ from rlcore._base.checks import UsageError
 
 VERSIONS = {
     "rlcore.config": 3,
-    "rlcore.summary": 1,
+    "rlcore.summary": 2,
     "rlcore.sweep": 2,
     "rlcore.fit": 3,
     "rlcore.phase": 1,
@@ -19,6 +19,7 @@ VERSIONS = {
 
 _ADDED: dict[str, dict[int, Mapping[str, object]]] = {
     "rlcore.config": {2: {"track": None, "track_in": None}, 3: {"signature": None}},
+    "rlcore.summary": {2: {"stopped_by": [], "pruned": False}},
     "rlcore.fit": {2: {"job": None}, 3: {"signature": None}},
 }
 """The keys that each version added, with the values that they have in older files."""
