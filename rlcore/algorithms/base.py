@@ -15,19 +15,21 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist.names import class_name, is_ours, stored
 from rlcore._persist.state import Saved
+from rlcore.algorithms import demonstrations
 from rlcore.data.signature import SpacesLike
 from rlcore.data.validation import declaring_class, default_of
 from rlcore.envs.adapters.adapt import as_env, is_env
-from rlcore.envs.base import ExperienceSource
+from rlcore.envs.base import AbstractEnv, ExperienceSource
 from rlcore.envs.masks import leaves_of
 from rlcore.envs.spaces import numbered
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.export import export
 from rlcore.learning.learner import Learner, adopt_own_rate, require_owners, torch_seeded
-from rlcore.policies import AbstractTrajectory, Agent, Rollout, Spaces, Trajectory
+from rlcore.policies import AbstractTrajectory, Agent, Dataset, Rollout, Spaces, Trajectory
 from rlcore.policies.agent import P
 from rlcore.policies.assigning import unknown_setting
 from rlcore.policies.fitting import DatasetFitting
+from rlcore.policies.learned import LearnerLike
 from rlcore.policies.settings import (
     Settings,
     assembling,
@@ -163,6 +165,22 @@ class Algorithm(Agent[P]):
         super()._start_learning()
         require_owners(self._learner)
 
+    def pre_experiment(self, env: AbstractEnv) -> None:
+        if not self._is_fixed:
+            demonstrations.require_usable(getattr(self.settings, "demonstrations", None), env)
+        super().pre_experiment(env)
+
+    def _logged_rows(self) -> tuple[Dataset | None, float]:
+        """The dataset that gives a share of each batch in a run, and that share."""
+        return getattr(self.settings, "demonstrations", None), 0.5
+
+    def _learn(self, learner: LearnerLike) -> None:
+        dataset, share = self._logged_rows()
+        if dataset is None:
+            super()._learn(learner)
+        else:
+            demonstrations.learn_beside(self, dataset, share)
+
     def _check_env(self, env: SpacesLike) -> None:
         """Check, once it is built, whatever needs the env itself and not just its spaces."""
         reads_env = getattr(self.settings, "hindsight", 0) or type(self.trajectory) is Rollout
@@ -247,7 +265,7 @@ def as_json(value: object) -> Any:
     """A setting as an agent's file has it."""
     if type(value) is ColumnScorer:  # It takes no arguments, so `load` can build it again.
         return {"data": "ColumnScorer", "fields": {}}
-    if is_code(value):
+    if is_code(value) or isinstance(value, Dataset):
         return {"code": name_of(value)}
     return {"data": type(value).__name__, "fields": vars(value)} if callable(value) else value
 
@@ -270,12 +288,16 @@ def configured_by(
                 )
             for key in keywords.keys() - parameters.keys():
                 raise unknown_setting(name, key, parameters)
+            if (logged := keywords.get("demonstrations")) is not None:
+                keywords.setdefault("learning_starts", 0)
             settings = self._built_with = vars(self)["settings"] = settings_class(*args, **keywords)
             self._given_settings, self.spaces = frozenset(keywords), self.spaces_for(env)
             _require_few_choices(self.spaces)
             with assembling(settings):
                 assemble(self, self.spaces, settings)
             self._check_env(env)
+            if logged is not None:
+                demonstrations.take(self, logged)
             chosen = getattr(settings, "learner", None)
             if chosen and not isinstance(self._learner, getattr(chosen, "func", chosen)):
                 raise UsageError(

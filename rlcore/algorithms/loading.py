@@ -28,7 +28,7 @@ from rlcore.policies.assigning import warn_if_over
 from rlcore.policies.settings import is_code, undo_assignments
 
 _DATA = {cls.__name__: cls for cls in (*SCHEDULES, FillInActions, ColumnScorer)}
-_ONLY_FOR_LEARNING = ("reward_transform", "postprocess", "optimizer")
+_ONLY_FOR_LEARNING = ("reward_transform", "postprocess", "optimizer", "demonstrations")
 _SPARE_WEIGHTS = 1 << 24  # For parts that are built, and then replaced by the saved ones.
 
 
@@ -107,7 +107,7 @@ def _numbers_in(state: object) -> int:
 def _is_new(saved: dict[str, object], name: str, value: object) -> bool:
     """Whether a given setting is data, and not what the file has."""
     was, now = (json.dumps(x, default=repr) for x in (saved.get(name), as_json(value)))
-    return name != "device" and not is_code(value) and now != was
+    return name not in ("device", "demonstrations") and not is_code(value) and now != was
 
 
 def _has_new_explorer(agent: Agent, saved: object, new: list[str]) -> bool:
@@ -135,8 +135,8 @@ def _build(path: PathLike, header: dict[str, Any], given: dict[str, Any]) -> Age
             settings[name] = _DATA[value["data"]](**value["fields"])
         else:
             message = (
-                f"{path} was saved with {name}={value['code']}, and a file holds no code. "
-                f"Pass it again: load(path, {name}=...)."
+                f"{path} was saved with {name}={value['code']}, and a file holds no code or "
+                f"dataset. Pass it again: load(path, {name}=...)."
             )
             if name not in _ONLY_FOR_LEARNING:
                 raise UsageError(message)

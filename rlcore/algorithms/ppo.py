@@ -19,8 +19,10 @@ from rlcore._persist.names import stored
 from rlcore._programs.kernels import QuickKernels
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.central_critic import OTHERS_ACTIONS, OWN, FillInActions, has_central_critic
+from rlcore.algorithms.cloning import Cloning
 from rlcore.data.schedules import Rate
 from rlcore.envs import AbstractEnv
+from rlcore.envs.base import ExperienceSource
 from rlcore.envs.masks import choice_sizes
 from rlcore.learning import Distribution, Network, Pick, WithLogStd, code
 from rlcore.learning.actor_critic import ActorCriticLearner, ActorCriticShape, Rows
@@ -219,6 +221,32 @@ class PPOLearner(ActorCriticLearner):
         parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, parts | {"log_ratios": log_ratios}
 
+    def imitate(self, batch: Batch) -> None:
+        """Take a step of `fit`, on logged rows that have their returns in `notes`."""
+
+        def learn(raw: Batch) -> None:
+            ready = super(PPOLearner, self).prepare(raw)
+            rows = {"observations": ready.observations, "actions": ready.actions}
+            rows |= {"returns": self.model.returns(ready.notes["returns"])}
+            rows |= {} if ready.masks is None else {"masks": ready.masks}
+            if self.settings.memory:
+                rows[MEMORY] = self.tensor(self.blank_memory(len(raw), acting_only=False))
+                rows = next(self.in_sequences(rows, ready.followers, parts=1))
+            self._record_update(
+                self.step(self.cloning_loss, rows, learning_rate=self.learning_rate)
+            )
+
+        self._learn_with(learn, batch)
+
+    def cloning_loss(self, rows: Rows) -> tuple[Tensor, dict[str, Tensor]]:
+        """Minus the log-probability of the logged actions, plus the critic's loss."""
+        outputs, values = self.outputs_and_values(rows)
+        log_probs, entropies = self.log_prob_and_entropy(rows | {"outputs": outputs})
+        policy_loss, entropy = -log_probs.mean(), entropies.mean()
+        value_loss = torch.nn.functional.mse_loss(values, rows["returns"])
+        parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return policy_loss + self.settings.vf_coef * value_loss, parts
+
 
 def _distribution(spaces: Spaces, settings: PPOSettings) -> Distribution:
     if settings.distribution is None:
@@ -247,7 +275,7 @@ def approx_kl(log_ratios: Tensor) -> Tensor:
 class PPO(Algorithm[LearnedPolicy[PPOLearner]]):
     """Proximal policy optimisation, for discrete, continuous and mixed actions.
 
-    Its keywords are those of `PPOSettings`.
+    Its keywords are those of `PPOSettings`. `fit` starts it from a dataset, by cloning.
     """
 
     @configured_by(PPOSettings)
@@ -263,3 +291,7 @@ class PPO(Algorithm[LearnedPolicy[PPOLearner]]):
         learner = self.build_learner(PPOLearner)
         kind = RememberingPolicy if settings.memory else LearnedPolicy
         super().__init__(kind(learner, learner.explorer()), Rollout(settings.n_steps))
+
+    def _fitting(self, source: ExperienceSource) -> Cloning:
+        self._start_learning()
+        return Cloning(self, source)

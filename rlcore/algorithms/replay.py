@@ -15,7 +15,7 @@ from rlcore.data.following import follow
 from rlcore.data.hindsight import HindsightSampler, require_goals
 from rlcore.data.memory import require_memory
 from rlcore.learning import NeuralSettings
-from rlcore.policies import ReplayBuffer, Sampler, Spaces, Trajectory, UniformSampler
+from rlcore.policies import Dataset, ReplayBuffer, Sampler, Spaces, Trajectory, UniformSampler
 from rlcore.policies.settings import code, fixed, own_settings
 
 
@@ -35,6 +35,8 @@ class ReplaySettings(NeuralSettings):
     """Updates in each round; -1 for one for each step."""
     n_steps: int = 1
     """How many steps of rewards a target holds before it bootstraps."""
+    demonstrations: Dataset | None = fixed(None)
+    """A dataset that gives half of each batch. `learning_starts` is then 0, unless it is passed."""
 
     limits = {
         "batch_size": (1, BATCH_SIZE),

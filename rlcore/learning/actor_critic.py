@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._base.trees import Arrays
+from rlcore._persist.names import stored
 from rlcore.data.batch import Batch
 from rlcore.learning.inputs import Normalizer
 from rlcore.learning.layers import Dense, held_still
@@ -42,10 +43,16 @@ class ActorCriticShape(NeuralSettings):
     """Remember the episode so far, in a layer as wide as the last hidden one, which it follows."""
 
 
+@stored("calibrated", optional=["calibrated"])
 class ActorCriticLearner(Learner):
-    """Has `model.actor`, `model.critic`, and `model.returns`, the scale of the critic's outputs."""
+    """Has `model.actor`, `model.critic`, and `model.returns`, the scale of the critic's outputs.
+
+    Attributes:
+        calibrated: Whether the observations' statistics came from a dataset. They then hold still.
+    """
 
     settings: ActorCriticShape
+    calibrated = False
 
     def build(self, actor: Network, *last: nn.Module) -> None:
         """Build the actor from `actor` followed by the layers in `last`, and build the critic."""
@@ -74,13 +81,13 @@ class ActorCriticLearner(Learner):
         model.returns = Normalizer(clip=math.inf)  # It is the identity until it sees returns.
 
     def _update_statistics(self, observations: Any) -> None:
-        if not self.settings.memory:
+        if not (self.settings.memory or self.calibrated):
             super()._update_statistics(observations)
 
     def learn(self, batch: Batch) -> Any:
         result = super().learn(batch)
         # A rollout's memories must be made under the statistics that its update reads it with.
-        if self.settings.memory and self.model.inputs.normalizes:
+        if self.settings.memory and self.model.inputs.normalizes and not self.calibrated:
             super()._update_statistics(batch.observations)
         return result
 

@@ -34,12 +34,14 @@ def _require_within_limit(*shape: int) -> None:
 class SelfSeeding(nn.Module):
     """A layer whose first weights are provisional, until `seed_weights` draws them from a seed.
 
-    `gain` makes them orthogonal with that gain; without it they are uniform, as torch's are.
+    `gain` makes them orthogonal with that gain, and the bias `first_bias`. Without it both are
+    uniform, as torch's are.
     """
 
     weight: Tensor
     bias: Any
     gain: float | None = None
+    first_bias: float | np.ndarray = 0.0
     _provisional: tuple[str, int] | None = None
     """Until it is seeded: an id that its copies share, and the checksum of its first weights."""
 
@@ -61,7 +63,10 @@ class SelfSeeding(nn.Module):
             rows, columns = shape[0], math.prod(shape[1:])
             q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
             q = self.gain * q * np.sign(np.diag(r))
-            weight, bias = (q if rows >= columns else q.T).reshape(shape), np.zeros(self.bias.shape)
+            weight, bias = (
+                (q if rows >= columns else q.T).reshape(shape),
+                np.full(self.bias.shape, self.first_bias),
+            )
         self.weight.detach().copy_(torch.from_numpy(weight).float())
         self.bias.detach().copy_(torch.from_numpy(bias).float())
 
@@ -148,9 +153,11 @@ def require_shapes(model: nn.Module, saved: Mapping[str, object], what: str, fix
 class Dense(SelfSeeding, nn.Linear):
     """A fully connected layer."""
 
-    def __init__(self, inputs: int, outputs: int, gain: float | None = None) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, gain: float | None = None, first_bias: Any = 0.0
+    ) -> None:
         _require_within_limit(int(inputs), int(outputs))
-        self.gain = gain
+        self.gain, self.first_bias = gain, first_bias
         super().__init__(inputs, outputs)
 
     def forward(self, input: Tensor) -> Tensor:

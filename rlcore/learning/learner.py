@@ -136,7 +136,9 @@ class AbstractLearner(HasSettings, Seeded, WatchedByUse):
 
     def learn(self, batch: Batch) -> Any:
         """Update on a batch from a trajectory, and return each row's error if there is one."""
-        result = self.update(self.prepare(batch))
+        return self._record_update(self.update(self.prepare(batch)))
+
+    def _record_update(self, result: Any) -> Any:
         report = dict(result) if isinstance(result, Mapping) else {"loss": result}
         if report.get("loss") is None:
             raise UsageTypeError(
@@ -501,13 +503,16 @@ class Learner(AbstractLearner):
             self.model.inputs.observe(observations | {DESIRED: observations[ACHIEVED]})
 
     def learn(self, batch: Batch) -> Any:
+        return self._learn_with(super().learn, batch)
+
+    def _learn_with(self, learn: Callable[[Batch], Any], batch: Batch) -> Any:
         self._require_owners()
         token = in_bf16.set(self._in_bf16)
         try:
             if not self._has_users_code:
-                return super().learn(batch)
+                return learn(batch)
             with torch_seeded(int(self.rng.integers(2**63)), self.device):  # For dropout.
-                return super().learn(batch)
+                return learn(batch)
         finally:
             in_bf16.reset(token)
 

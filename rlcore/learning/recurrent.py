@@ -54,7 +54,13 @@ class Cell(nn.Module):
         self.is_lstm, self.width = kind == "lstm", width
         self.memory_size = width * (2 if self.is_lstm else 1)
         gates = width * (4 if self.is_lstm else 3)
-        self.of_input, self.of_memory = (Network(Dense(width, gates, 1.0)) for _ in range(2))
+        # The second gate says how much is kept. With a bias of 0 a cue would halve at each step,
+        # leaving no gradient to learn from. With these, units start by keeping it for 2 to 50.
+        bias = np.zeros(gates)
+        bias[width : 2 * width] = np.linspace(0, 4, width)
+        # A GRU takes in only as much as it forgets, so its inputs need to be stronger.
+        self.of_input = Network(Dense(width, gates, 1.0 if self.is_lstm else 3.0, bias))
+        self.of_memory = Network(Dense(width, gates, 1.0))
 
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:
         """The memory after one step."""

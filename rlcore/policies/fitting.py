@@ -29,19 +29,13 @@ class DatasetFitting:
 
     def __init__(self, agent: Any, dataset: object) -> None:
         self.agent, self.dataset = agent, require_dataset(dataset, "fit")
-        _require_replay(agent)
-        own, logged = agent.policy.learner.spaces, self.dataset.spaces
-        # A dataset's action space is often just what was logged, so the agent's may be wider.
-        fits = self.dataset.masks is None and lies_within(logged.action, own.action)
-        require_same_limits(agent.policy, self.dataset)
-        require_same_columns(agent.policy, self.dataset)
-        own.require_fit(Spaces(logged.state, own.action) if fits else logged, "the dataset")
-        framing = self.dataset.framing
-        if framing and framing.max_change and not isinstance(agent.policy.learner, Framed):
-            raise UsageError(
-                f"{agent!r} can't keep to the dataset's max_change. Use an algorithm of "
-                "rlcore.offline, such as TD3BC or CQL, or load the log without it."
-            )
+        if agent.trajectory is None:
+            raise UsageError("A snapshot never learns. Fit the agent that it was taken from.")
+        self._set_up_replay()
+        require_suited(agent, self.dataset)
+
+    def _set_up_replay(self) -> None:
+        _require_replay(agent := self.agent)
         # The priorities of the agent's own sampler belong to the rows of its own buffer.
         sampler = agent.trajectory.sampler
         is_prioritized = isinstance(sampler, PrioritizedSampler)
@@ -65,6 +59,22 @@ class DatasetFitting:
         errors, sampler = learner.learn(batch), self.agent.trajectory.dataset_sampler
         if errors is not None and sampler is not None:
             sampler.reprioritize(batch.indices, errors)
+
+
+def require_suited(agent: Any, dataset: Dataset) -> None:
+    """Refuse a dataset whose states or actions are not those of the agent."""
+    own, logged = agent.policy.learner.spaces, dataset.spaces
+    # A dataset's action space is often just what was logged, so the agent's may be wider.
+    fits = dataset.masks is None and lies_within(logged.action, own.action)
+    require_same_limits(agent.policy, dataset)
+    require_same_columns(agent.policy, dataset)
+    own.require_fit(Spaces(logged.state, own.action) if fits else logged, "the dataset")
+    framing = dataset.framing
+    if framing and framing.max_change and not isinstance(agent.policy.learner, Framed):
+        raise UsageError(
+            f"{agent!r} can't keep to the dataset's max_change. Use an algorithm of "
+            "rlcore.offline, such as TD3BC or CQL, or load the log without it."
+        )
 
 
 def take_columns(policy: Any, dataset: Dataset) -> None:
@@ -149,12 +159,10 @@ def lies_within(inner: AnySpace, outer: AnySpace) -> bool:
 
 
 def _require_replay(agent: Any) -> None:
-    if agent.trajectory is None:
-        raise UsageError("A snapshot never learns. Fit the agent that it was taken from.")
     if not isinstance(agent.trajectory, Trajectory):
         raise UsageError(
             f"{agent!r} learns only from its own latest steps, so it can't be fitted to a dataset. "
-            "Use an algorithm of rlcore.offline, or DQN, SAC or TD3."
+            "Use an algorithm of rlcore.offline, or DQN, SAC, TD3 or PPO."
         )
     if agent.reward_transform is not None and agent.trajectory.sampler.n_steps > 1:
         raise UsageError(

@@ -64,7 +64,7 @@ def changes(cls, data):
         value = getattr(settings, field.name)
         if field.name in OTHER:
             yield field.name, OTHER[field.name]
-        elif field.name not in ("learner", "critic"):  # Each has tests of its own.
+        elif field.name not in ("learner", "critic", "demonstrations"):  # Tested elsewhere.
             yield field.name, not value if isinstance(value, bool) else type(value)(value / 2)
 
 

@@ -19,7 +19,7 @@ from rlcore import (
     run,
 )
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore.algorithms import DQN, PPO, SAC, TD3
+from rlcore.algorithms import DQN, PQN, SAC, TD3
 from rlcore.hooks import (
     Checkpoint,
     CSVLog,
@@ -157,7 +157,7 @@ def test_mistakes_name_their_fix():
         "use run": (agent, Tank(), stop),
         "StopAfterNSteps": (agent, TANK, 100),
         "needs an Agent": (RandomPolicy(), TANK, stop),
-        "own latest steps": (PPO(TANK), TANK, stop),
+        "own latest steps": (PQN(two_steps()), two_steps(), stop),
         "snapshot": (agent.snapshot(), TANK, stop),
         "state space": (agent, two_steps(), stop),
         "no env to copy": (agent, TANK, stop, Evaluate()),

@@ -132,6 +132,7 @@ def _drop_checksum(state: State) -> None:
 MIGRATION = Migration(
     added={
         "AbstractLearner": ["settings"],
+        "ActorCriticLearner": ["calibrated"],
         "Agent": ["reward_transform"],
         "Algorithm": ["other defaults"],
         "LearnedPolicy": ["needs_mask"],

@@ -1,0 +1,76 @@
+"""`fit` for PPO: the actor imitates a dataset's actions, and the critic learns its returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcore._base import trees
+from rlcore.data.dataset import Dataset
+from rlcore.learning import gae
+from rlcore.policies.fitting import DatasetFitting, shaped
+
+
+class Cloning(DatasetFitting):
+    """Draws rows with their discounted returns, for `PPOLearner.imitate`."""
+
+    _made_with: object = None
+
+    def _set_up_replay(self) -> None:
+        """A rollout has no sampler."""
+
+    def begin(self) -> None:
+        learner = self.agent.policy.learner
+        learner.calibrated |= not learner.steps
+        super().begin()
+        self.agent.trajectory._clear()  # Its steps were taken by the policy from before the fit.
+        self._ends = _last_rows(self.dataset)
+        if learner.settings.normalize_returns and not learner.model.returns.count:
+            learner.model.returns.observe(self._returns())
+
+    def update(self) -> None:
+        learner, data = self.agent.policy.learner, self.dataset
+        rows = self._draw(learner)
+        batch, ends, returns = data.buffer[rows], self._ends[rows], self._returns()[rows]
+        if (
+            is_cut := ~data.terminated[ends]
+        ).any():  # The critic stands in for what was not logged.
+            ends, ahead = ends[is_cut], (ends - rows + 1)[is_cut]
+            values = learner.estimate_values(trees.take(data.next_observations, ends))
+            returns[is_cut] += learner.settings.gamma**ahead * values
+        batch.notes = {"returns": returns}
+        if learner.settings.memory:
+            goes_on = rows < self._ends[rows]
+            batch.followers = np.where(goes_on, np.arange(1, len(rows) + 1), -1)
+        learner.steps += 1
+        learner.imitate(batch)
+
+    def _draw(self, learner: Any) -> np.ndarray:
+        """A batch's worth of rows. A memory needs whole episodes."""
+        size = learner.settings.batch_size
+        if not learner.settings.memory:
+            return np.asarray(learner.rng.integers(len(self.dataset), size=size))
+        lasts = np.unique(self._ends)
+        firsts, rows = np.append(0, lasts[:-1] + 1), list[int]()
+        while len(rows) < size:
+            episode = learner.rng.integers(len(lasts))
+            rows += range(firsts[episode], lasts[episode] + 1)
+        return np.array(rows)
+
+    def _returns(self) -> np.ndarray:
+        """Each row's discounted sum of rewards, up to where its episode ends or is cut."""
+        gamma, transform = now = self.agent.settings.gamma, self.agent.reward_transform
+        if now != self._made_with:  # A hook may assign either.
+            rewards = torch.tensor(shaped(transform, self.dataset.rewards))
+            followers = torch.tensor(self.dataset.buffer.followers)
+            self._sums = gae(rewards, torch.full_like(rewards, gamma), followers).numpy()
+            self._made_with = now
+        return self._sums
+
+
+def _last_rows(dataset: Dataset) -> np.ndarray:
+    """For each row, the last one that follows it without a break."""
+    ends = np.flatnonzero(dataset.terminated | dataset.truncated)
+    return ends[np.searchsorted(ends, np.arange(len(dataset)))]
