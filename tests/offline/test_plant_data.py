@@ -233,7 +233,7 @@ def test_an_inferred_space_is_continuous_under_max_change():
 
 
 def test_labels_that_differ_by_a_final_stop_are_one():
-    data = load(pl.DataFrame(LOG | {"Mode": ["auto."] + ["auto"] * 5 + ["eco"]}), ["Mode"])
+    data = load(pl.DataFrame(LOG | {"Mode": ["auto", "auto."] * 3 + ["eco"]}), ["Mode"])
     assert data.state_names == ["Mode=auto", "Mode=eco"]
 
 

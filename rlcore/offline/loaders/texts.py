@@ -91,7 +91,7 @@ def _labels_in(log: Table, column: int) -> dict[str, tuple[str, str]] | None:
             if form not in WORDS and cells.looks_like_value(form):
                 return None
             # A stop at the end is a slip of the hand, and makes no other label.
-            found[cell] = form.rstrip(".,;:") or form, cell.strip().rstrip(".,;:") or cell
+            found[cell] = form.rstrip(".,;:") or form, cell.strip()
     units = {(m := _MEASURE.fullmatch(form)) and m[1] for form, _ in found.values()}
     are_measures = len(units) == 1 and None not in units  # Such as "12.5 bar".
     return None if are_measures or not found else found
