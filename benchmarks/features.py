@@ -3,6 +3,7 @@
 Each feature is timed on a small input and on one ten times larger, in CPU time, which includes that
 of child processes. What the job needs is the same work without the feature, or in plain Python,
 NumPy or the library beneath. With words, only the features whose names hold one are timed.
+`eval` and `export` read the folder that `rlcore run` writes, and `report` that of `sweep`.
 """
 
 import contextlib
@@ -60,6 +61,7 @@ class Feature:
     job: Job
     need: str
     needed: Job
+    needed_times: int = 1
 
 
 def cpu_seconds():
@@ -494,8 +496,8 @@ def features():
     yield Feature("rlcore eval", 3, "episodes", command("eval ppo-500 --episodes {size}"), *heavy)
     yield Feature("rlcore export", 0, "", command("export ppo-500 --out {out}.onnx"), *heavy)
     job = command("sweep qlearning-cliffwalking --seeds 1-{size} --steps 200 --out sweep-{size}")
-    yield Feature("rlcore sweep", 1, "trials", job, *light)
-    job = command("report sweep-{size} --out {out}")
+    yield Feature("rlcore sweep", 1, "trials", job, f"{heavy[0]} for each", heavy[1], 10)
+    job = command("report sweep-{size} --out {out}.html")
     yield Feature("rlcore report", 1, "runs", job, *importing("matplotlib.pyplot"))
     data = command("data tank-{size}.csv --action Heater --out {out}.png")
     job = lambda batches: log(batches) and data(batches)  # noqa: E731
@@ -508,7 +510,7 @@ def row(feature):
     if not is_command:
         warm_up(feature)
     times = [seconds(feature.job, size) for size in (small, large)]
-    needed = seconds(feature.needed, 0 if is_command else large)
+    needed = feature.needed_times * seconds(feature.needed, 0 if is_command else large)
     size = f"{small:,} {feature.unit}" if small else ""
     figures = *(f"{1e3 * each:,.1f}" for each in times), f"{times[1] / times[0]:.1f}×"
     return size, *figures, feature.need, f"{1e3 * needed:,.1f}", f"{times[1] / needed:.1f}×"

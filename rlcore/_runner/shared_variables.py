@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import FunctionType, ModuleType
 
 from rlcore._base.checks import UsageError
 from rlcore._persist import names, values
@@ -51,7 +52,7 @@ def _variables_in(roots: list[object]) -> Iterator[Variable]:
     for place in walk(roots, _is_followed):
         if isinstance(value := place.value, FunctionPolicy):
             yield from filter(_holds_data, [Variable(value, "plan")])
-        elif _is_followed(place) and (inspect.isfunction(value) or inspect.ismodule(value)):
+        elif isinstance(value, FunctionType | ModuleType) and _is_followed(place):
             yield from filter(_holds_data, values.variables_of(value))
         elif place.kind in (Kind.OBJECT, Kind.PART):
             classes.add(type(value))
@@ -66,6 +67,8 @@ def _variables_in(roots: list[object]) -> Iterator[Variable]:
 def _is_followed(place: Place) -> bool:
     """The walk ends at an agent, an env or a hook that a function names: it means that one."""
     value = place.value
+    if type(value) in values.CONTAINERS:  # Each torch module has a dozen empty ones.
+        return bool(value)
     if place.kind is Kind.CODE:
         place.scope = "inside code"
     if inspect.isfunction(value) or inspect.ismodule(value):

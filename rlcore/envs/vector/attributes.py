@@ -134,13 +134,14 @@ def restore_rows(owner: object, lanes: np.ndarray, saved: list[tuple[str, int, A
     """Put back what `save_rows` returned."""
     places = lanes.nonzero()[0]
     for name, index, rows in saved:
-        # An attribute may be read-only, or have been given another form since.
-        with contextlib.suppress(LookupError, TypeError, ValueError, RuntimeError):
+        try:
             if isinstance(leaf := _leaves(vars(owner)[name])[index], list):
                 for place, row in zip(places, rows, strict=True):
                     leaf[place] = row
             else:
                 leaf[places] = rows
+        except (LookupError, TypeError, ValueError, RuntimeError):
+            continue  # The attribute is read-only, or has been given another form since.
 
 
 def _leaves(value: object) -> Sequence[Any]:
