@@ -1,7 +1,7 @@
 """Tiny envs whose values and best actions are known exactly."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 
 from rlcore import AbstractEnv
 
@@ -10,11 +10,14 @@ CONTINUOUS = Box(np.float32([2.0]), np.float32([6.0]))
 
 
 class Probe(AbstractEnv):
-    """States 0 to 2, as Discrete or one-hot. A `choice` is 0 or 1, whatever the action space."""
+    """States 0 to 2: Discrete, one-hot or in sets. A `choice` is 0 or 1, whatever the actions."""
 
     def __init__(self, actions=None, states="box"):
         self.actions = Discrete(2) if actions is None else actions
         self.states = Discrete(3) if states == "discrete" else Box(0, 1, (3,), np.float32)
+        if states == "sets":
+            options = Sequence(Discrete(self.actions.n), stack=True)
+            self.states = Dict(options=options, clues=Sequence(self.states))
         self.seed(0)  # Or a resumed script would build it with other values.
         self.reset()
 
@@ -37,6 +40,9 @@ class Probe(AbstractEnv):
         return int(action - self.actions.start)
 
     def show(self, s):
+        if isinstance(self.states, Dict):  # An item for each action, and `s` clues.
+            clue = np.eye(3, dtype=np.float32)[s]
+            return {"options": np.arange(self.actions.n), "clues": (clue,) * s}
         return s if isinstance(self.states, Discrete) else np.eye(3, dtype=np.float32)[s]
 
     def state(self):
@@ -112,6 +118,9 @@ class Reusing(Wander):
         if isinstance(self.states, Discrete):
             return self.s
         shared = vars(self).setdefault("shared", np.zeros(3, np.float32))
+        if isinstance(self.states, Dict):
+            shared[:] = np.arange(3) == self.s
+            return self.show(self.s) | {"clues": (shared,) * self.s}
         shared[:] = self.show(self.s)
         return shared
 

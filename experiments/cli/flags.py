@@ -87,7 +87,7 @@ class Parser(argparse.ArgumentParser):
                     off = group.add_argument(f"--no-{setting.flag[2:]}", action="store_const")
                     off.const, off.dest, off.help = "false", flag.dest, argparse.SUPPRESS
             if _origins(setting) & {*SEQUENCES}:
-                flag.nargs = "+"
+                flag.nargs = "*" if bool in _origins(setting) else "+"
             if "SCHEDULE" in flag.metavar:
                 self.epilog = f"A SCHEDULE is written as {values.SCHEDULES}."
 

@@ -113,7 +113,8 @@ class TakesARecipe(MakesAnEnv, UsesThreads):
             in_file = config_file.read(Path(flags["config"]).expanduser(), recipe, options)
         command = cls(**parser.checked(in_file | flags))
         given = _under(SETTING, flags)
-        given |= {name: ",".join(text) for name, text in given.items() if isinstance(text, list)}
+        lists = ((name, words) for name, words in given.items() if isinstance(words, list))
+        given |= {name: ",".join(words or ["true"]) for name, words in lists}  # A bare flag is on.
         given |= keywords.from_words(command.env_kwargs)
         if command.wrapper:
             given["wrapper"] = [] if command.wrapper in (("none",), ("[]",)) else command.wrapper

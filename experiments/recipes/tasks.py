@@ -1,4 +1,4 @@
-"""The recipes that make their own env, for tasks that need memory, hindsight or pixels."""
+"""The recipes that make their own env, for tasks that need memory, hindsight, pixels or sets."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 from rlcore import AbstractEnv, Experiment
 from rlcore.algorithms import DQN, PPO, DQNSettings, PPOSettings
-from rlcore.envs import BitFlippingEnv, make, make_atari, make_vec
+from rlcore.envs import BitFlippingEnv, SchedulingEnv, make, make_atari, make_vec
 from rlcore.experiments.recipes.training import Training, TrainingOnLanes
 from rlcore.wrappers import StateTransformedEnv
 
@@ -44,6 +44,22 @@ def dqn_bitflipping(config: BitFlipping) -> Experiment:
     """Train DQN with hindsight on `BitFlippingEnv`."""
     env = BitFlippingEnv(config.bits)
     return config.experiment(config.agent(DQN, env), env, env=BitFlippingEnv(config.bits))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduling(PPOSettings, TrainingOnLanes):
+    """PPO that picks the next of 5 to 10 jobs."""
+
+    eval_jobs: int = 40
+    """How many jobs an evaluation's episodes have."""
+
+
+def ppo_scheduling(config: Scheduling) -> Experiment:
+    """Train PPO on `SchedulingEnv`, and evaluate it on more jobs than it trains on."""
+    capacity = max(config.eval_jobs, 10)
+    env = make_vec(lambda: SchedulingEnv(5, 10, capacity), config.lanes)
+    larger = SchedulingEnv(config.eval_jobs, config.eval_jobs, capacity)
+    return config.experiment(config.agent(PPO, env), env, env=larger)
 
 
 @dataclass(frozen=True, kw_only=True)

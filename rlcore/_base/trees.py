@@ -1,4 +1,7 @@
-"""Observations as trees: arrays, possibly nested in dicts and tuples."""
+"""Observations as trees: arrays, possibly nested in dicts and tuples.
+
+A batch of sets or of graphs is one leaf: an array of objects, with a tree for each row.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +37,15 @@ def leaves(tree: object) -> Iterator[Any]:
         yield tree
 
 
+def paths(tree: object, *keys: object) -> Iterator[list[Any]]:
+    """The keys and indices that lead to each leaf, in order."""
+    if isinstance(tree, dict | tuple):
+        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from paths(part, *keys, key)
+    else:
+        yield list(keys)
+
+
 def take(tree: Any, index: Any) -> Any:
     """Index every leaf along its first axis."""
     if type(tree) is np.ndarray:
@@ -60,7 +72,13 @@ def where(rows: np.ndarray, new: ArrayLike, old: ArrayLike) -> np.ndarray:
 def same(a: object, b: object) -> bool:
     """Whether two trees hold equal values."""
     first, second = list(leaves(a)), list(leaves(b))
-    return len(first) == len(second) and all(map(np.array_equal, first, second))
+    return len(first) == len(second) and all(map(_same_leaf, first, second))
+
+
+def _same_leaf(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is ndarray and a.dtype == b.dtype == object:
+        return a.shape == b.shape and all(map(same, a.flat, b.flat))
+    return np.array_equal(a, b)
 
 
 def is_finite(array: Any) -> bool:
@@ -70,6 +88,8 @@ def is_finite(array: Any) -> bool:
     # It runs on every step, and NumPy's own check is five times slower on a few numbers.
     if array.size <= 32 and array.dtype in _FLOATS and hypot(*array.ravel().tolist()) < inf:
         return True
+    if array.dtype.hasobject:
+        return all(map(is_finite, array))
     return bool(array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size)
 
 
@@ -78,6 +98,8 @@ def has_nan(tree: object) -> bool:
     if type(tree) is ndarray:
         if tree.ndim == 1 and tree.size <= 32 and tree.dtype in _FLOATS:  # Spares the loop a call.
             return not hypot(*tree.tolist()) < inf and bool(np.isnan(tree).any())
+        if tree.dtype.hasobject:
+            return any(map(has_nan, tree.flat))
         return not is_finite(tree) and bool(np.isnan(tree).any())
     if isinstance(tree, dict):
         return any(map(has_nan, tree.values()))

@@ -58,6 +58,8 @@ class DQNSettings(QSettings):
     n_steps: int = 5
     batch_size: int = 64
     exploration_final_eps: float = 0.02
+    select_from: str | None = fixed(None)
+    """The key of a Sequence in the observation. Action i picks item i, and is scored from it."""
 
 
 def sampler_of(s: QSettings) -> PrioritizedSampler | None:

@@ -28,6 +28,7 @@ from rlcore.learning import Distribution, Network, Pick, WithLogStd, code
 from rlcore.learning.actor_critic import ActorCriticLearner, ActorCriticShape, Rows
 from rlcore.learning.distributions import Independent
 from rlcore.learning.losses import clipped_surrogate, explained_variance, gae, td_target
+from rlcore.learning.sets import in_parts
 from rlcore.learning.step import scalar
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Rollout, Softmax, Spaces
 from rlcore.policies.explorers import AbstractExplorer, FromDistribution
@@ -67,6 +68,8 @@ class PPOSettings(ActorCriticShape):
     """Let the critic predict returns scaled by their running statistics."""
     log_std_init: float = fixed(0.0)
     """The first log deviation of continuous actions, whose bounds count as -1 and 1."""
+    select_from: str | None = fixed(None)
+    """The key of a Sequence in the observation. Action i picks item i, and is scored from it."""
     postprocess: Callable[[Batch], Batch] | None = code()
     """Changes each rollout, in NumPy and the env's units, before values are computed."""
     distribution: Callable[[Spaces], Distribution] | None = code(fixed=True)
@@ -139,7 +142,7 @@ class PPOLearner(ActorCriticLearner):
         is_large = self._on_cpu and len(batch) >= _LARGE_ROLLOUT and not s.memory
         with torch.no_grad(), QuickKernels() if is_large else contextlib.nullcontext():  # type: ignore[no-untyped-call]
             # The weights have not changed since these actions were drawn.
-            outputs, scaled = self.outputs_and_values(rollout)
+            outputs, scaled = in_parts(self.outputs_and_values, rollout)
             log_probs, _ = self.log_prob_and_entropy(rollout | {"outputs": outputs})
             values, next_values = map(scale.inverse, (scaled, self.next_values(batch, scaled)))
             errors = td_target(batch.rewards, batch.discounts, next_values) - values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -19,6 +20,7 @@ from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.epsilon import EpsilonSettings
 from rlcore.data.schedules import Rate
 from rlcore.learning import Learner, NeuralSettings, best_value, gae, td_target, value_of
+from rlcore.learning.sets import in_parts
 from rlcore.policies import Batch, LearnedPolicy, Rollout, Spaces
 
 
@@ -60,7 +62,7 @@ class PQNLearner(Learner):
 
     def lambda_returns(self, batch: Batch) -> Tensor:
         """Peng's Q(lambda): the best value, plus the decaying sum of the errors that follow."""
-        q = self.model.actor
+        q = functools.partial(in_parts, self.model.actor)
         values = best_value(q(batch.observations), batch.masks)
         next_values = best_value(q(batch.next_observations), batch.next_masks)
         errors = td_target(batch.rewards, batch.discounts, next_values) - values

@@ -15,10 +15,10 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved, Stateful
 from rlcore.data.batch import BLANKS, Batch
-from rlcore.data.frames import FrameColumn, Frames
+from rlcore.data.frames import FrameColumn, Frames, SetColumn
 from rlcore.data.links import predecessors
 from rlcore.data.memory import require_memory
-from rlcore.data.signature import Spaces, SpacesLike, image_layout, space_tree, stored_dtype
+from rlcore.data.signature import SETS, Spaces, SpacesLike, image_layout, space_tree, stored_dtype
 from rlcore.envs.spaces import AnySpace, Choices, cast, numbered
 
 _SPACES: dict[str, AnySpace] = {"rewards": Box(-np.inf, np.inf, ())}
@@ -32,7 +32,8 @@ class ReplayBuffer(Stateful):
     """A ring of the latest `capacity` transitions, in the env's units.
 
     Each row links to the one that continues its episode, so lanes and players may interleave
-    freely. Images keep their dtype, and each distinct frame is stored once.
+    freely. Images keep their dtype, and each distinct frame is stored once. So is each set
+    or graph, in the room that its own items need.
 
     Args:
         env: An env, or its `Spaces`.
@@ -66,6 +67,8 @@ class ReplayBuffer(Stateful):
         self._plain_form = is_plain and _form(Batch(**self._columns)[:1])
 
     def _column(self, space: AnySpace) -> np.ndarray | FrameColumn:
+        if isinstance(space, SETS):
+            return SetColumn(self._frames, self.capacity, space)
         shape, dtype = space.shape or (), stored_dtype(space)
         if (layout := image_layout(space)) is None:
             return np.zeros((self.capacity, *shape), dtype)
@@ -172,6 +175,8 @@ class ReplayBuffer(Stateful):
             return np.full(shape, BLANKS[name], column.dtype)
         if name == "notes":
             value = np.asarray(value)
+        elif isinstance(column, SetColumn):
+            value = column.fitted(value)
         elif type(value) is not np.ndarray or value.dtype is not column.dtype:
             space = self.spaces.state if name.endswith("observations") else self.spaces.action
             value = cast(_SPACES.get(name, space), value, column.dtype)
@@ -299,6 +304,8 @@ def buffer_over(spaces: Spaces, columns: Mapping[str, Any]) -> ReplayBuffer:
 
 
 def _bytes_per_row(space: AnySpace) -> int:
+    if isinstance(space, SETS):
+        return 200  # The least that one takes.
     shape = space.shape or ()
     size: int = stored_dtype(space).itemsize * math.prod(shape)
     if (layout := image_layout(space)) is None:

@@ -1,13 +1,18 @@
-"""Image columns for the replay buffer, which keep each distinct frame once."""
+"""Replay's columns of images and of sets, which keep each distinct frame or set once."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
+from rlcore._base import trees
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved, Stateful
+from rlcore.data.signature import as_rows, entry_tree, stored_dtype
+from rlcore.envs.spaces import AnySpace
 
 
 @stored(extra=["data", "uses", "free"])
@@ -71,9 +76,48 @@ class FrameColumn:
 
     def __setitem__(self, rows: slice, images: np.ndarray) -> None:
         old = self.ids[rows].ravel().tolist()
-        parts = np.asarray(images, self.dtype).reshape(len(old), -1)
-        new = [self.frames.acquire(part.tobytes()) for part in parts]
+        new = [self.frames.acquire(frame) for frame in self._frames_of(images, len(old))]
         self.ids[rows] = np.reshape(new, (-1, self.ids.shape[1]))
         for index in old:
             if index >= 0:
                 self.frames.release(index)
+
+    def _frames_of(self, images: np.ndarray, n: int) -> list[bytes]:
+        return [part.tobytes() for part in np.asarray(images, self.dtype).reshape(n, -1)]
+
+
+class SetColumn(FrameColumn):
+    """Indexed like a batch of sets or graphs. Each is one frame, which is as long as it needs.
+
+    A frame holds the length of each of the entry's arrays, and then the arrays.
+    """
+
+    def __init__(self, frames: Frames, rows: int, space: AnySpace) -> None:
+        super().__init__(frames, rows, (), np.dtype(object), 1)
+        self.tree = entry_tree(space)
+        self.parts = [(stored_dtype(part), part.shape) for part in trees.leaves(self.tree)]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        frames = map(self.frames.data.__getitem__, self.ids[rows].ravel().tolist())
+        return np.fromiter(map(self._entry, frames), object)
+
+    def _entry(self, frame: bytes) -> Any:
+        lengths, arrays = np.frombuffer(frame, np.int64, len(self.parts)), []
+        start = lengths.nbytes
+        for length, (dtype, shape) in zip(lengths.tolist(), self.parts, strict=True):
+            flat = np.frombuffer(frame, dtype, length * math.prod(shape), start)
+            arrays.append(flat.reshape(length, *shape).copy())
+            start += flat.nbytes
+        return trees.tree_map(lambda _: arrays.pop(0), self.tree)
+
+    def fitted(self, entries: Any) -> np.ndarray:
+        """The entries in this column's dtypes. One of other shapes is refused."""
+        cast = functools.partial(as_rows, rows=True)
+        return np.fromiter((trees.tree_map(cast, self.tree, entry) for entry in entries), object)
+
+    def _frames_of(self, entries: np.ndarray, n: int) -> list[bytes]:
+        return [self._frame(list(trees.leaves(entry))) for entry in entries]
+
+    def _frame(self, arrays: list[np.ndarray]) -> bytes:
+        lengths = np.array([len(array) for array in arrays], np.int64)
+        return b"".join(array.tobytes() for array in [lengths, *arrays])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import warnings
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError, UsageTypeError
@@ -20,6 +21,9 @@ from rlcore.envs.spaces import AnySpace, Choices
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _PLAIN = Box, Discrete, MultiDiscrete, MultiBinary
+SETS = Sequence, Graph
+"""The spaces whose members differ in size. See `entry_tree` for how a batch of them is held."""
+_NO_FEATURES, _LINK = Box(0, 1, (0,)), Box(0, 2**62, (2,), np.int64)
 Images = bool | Literal["large"] | None
 """The values of the setting `images`."""
 
@@ -31,11 +35,14 @@ class Spaces:
     Attributes:
         action: A list, tuple or range stands for those actions.
         players: The game's players, for an agent that plays them as a team.
+        select_from: The key of the `Sequence` whose item `i` action `i` picks, if there is one.
     """
 
     state: AnySpace
     action: AnySpace
     players: tuple[Any, ...] = ()
+    select_from: str | None = dataclasses.field(default=None, repr=False, compare=False)
+    _unsaved = ("select_from",)  # It is a setting of the agent.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "action", spaces.as_space(self.action))
@@ -76,6 +83,24 @@ class Spaces:
         """The spaces that `to_json` described."""
         players = tuple(tuple(p) if isinstance(p, list) else p for p in data["players"])
         return Spaces(spaces.from_json(data["state"]), spaces.from_json(data["action"]), players)
+
+    @functools.cached_property
+    def has_sets(self) -> bool:
+        """Whether a `Sequence` or a `Graph` is part of the state, so that its size changes."""
+        return any(isinstance(leaf, SETS) for leaf in trees.leaves(space_tree(self.state)))
+
+    def restrict(self, observations: Any, mask: Any) -> Any:
+        """A batch's masks, or None, less the actions that `select_from` has no item for."""
+        if self.select_from is None:
+            return mask
+        counts = np.fromiter(map(count_of, observations[self.select_from]), int)
+        if counts.max(initial=0) > self.n_actions:
+            raise UsageError(
+                f"{self.select_from!r} has {counts.max()} items, and the actions {self.action} can "
+                f"pick only among {self.n_actions}. Give the env a larger action space."
+            )
+        has_item = np.arange(self.n_actions) < counts[:, None]
+        return has_item if mask is None else has_item & mask
 
     @functools.cached_property
     def sizes(self) -> list[int]:
@@ -221,8 +246,8 @@ def stored_dtype(space: AnySpace) -> np.dtype[Any]:
     """The dtype in which members of a plain space are kept. Networks need no more than float32."""
     if not isinstance(space, _PLAIN):
         raise UsageTypeError(
-            f"The space {space} is not supported: use Box, Discrete, MultiDiscrete, MultiBinary, "
-            "or a Tuple or Dict of them. StateTransformedEnv can convert observations."
+            f"The space {space} is not supported here: use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, or a Tuple or Dict of them. StateTransformedEnv can convert observations."
         )
     assert space.dtype is not None
     return _FLOAT32 if space.dtype.kind == "f" else space.dtype
@@ -231,13 +256,64 @@ def stored_dtype(space: AnySpace) -> np.dtype[Any]:
 def space_tree(space: AnySpace) -> Any:
     """The plain spaces within `space`, nested in dicts and tuples as its members are.
 
-    A list of members counts as the Discrete space of their positions.
+    A list of members counts as the Discrete space of their positions. A set or a graph is a leaf.
     """
     if isinstance(space, Dict):
         return {key: space_tree(part) for key, part in space.spaces.items()}
     if isinstance(space, Tuple):
         return tuple(map(space_tree, space.spaces))
     return spaces.numbered(space)
+
+
+def entry_tree(space: AnySpace) -> Any:
+    """The plain spaces of one entry in a batch of sets or of graphs, which is an object array.
+
+    A set's entry is a batch of its items. A graph's is a batch of its nodes, of its edges and of
+    their links.
+    """
+    if isinstance(space, Graph):
+        edges = _NO_FEATURES if space.edge_space is None else space.edge_space
+        return space_tree(space.node_space), space_tree(edges), _LINK
+    assert isinstance(space, Sequence)
+    return space_tree(space.feature_space)
+
+
+def count_of(batch: object) -> int:
+    """The number of rows in a batch, such as the items in a set's entry."""
+    return len(next(trees.leaves(batch)))
+
+
+def _entry(space: AnySpace, value: Any) -> Any:
+    """One set or graph as a batch holds it."""
+    if isinstance(space, Sequence):
+        return _items(space.feature_space, value, space.stack or isinstance(value, Mapping))
+    assert isinstance(space, Graph)
+    nodes, edges, links = value
+    nodes = _items(space.node_space, nodes, True)
+    links = _items(_LINK, () if links is None else links, True)
+    if space.edge_space is None:
+        edges = np.zeros((len(links), 0), np.float32)
+    elif edges is None:
+        edges = _items(space.edge_space, (), False)
+    else:
+        edges = _items(space.edge_space, edges, True)
+    if count_of(edges) != len(links) or ((links < 0) | (links >= count_of(nodes))).any():
+        raise _misfit(space, value)
+    return nodes, edges, links
+
+
+def _items(space: AnySpace, items: Any, is_stacked: bool) -> Any:
+    """Members of `space` as a batch, from a sequence of them or from their stacked parts."""
+    if not isinstance(space, Dict | Tuple):
+        if len(items):
+            return as_rows(space, items, True)
+        return np.zeros((0, *(space.shape or ())), stored_dtype(spaces.numbered(space)))
+    keys: Any = space.spaces if isinstance(space, Dict) else range(len(space))
+    columns = {key: items[key] if is_stacked else [item[key] for item in items] for key in keys}
+    parts = [_items(space[key], column, is_stacked) for key, column in columns.items()]
+    if len(set(map(count_of, parts))) > 1:
+        raise _misfit(space, items)
+    return spaces.joined(space, parts)
 
 
 def as_rows(space: AnySpace, value: object, rows: bool) -> Any:
@@ -254,6 +330,12 @@ def as_rows(space: AnySpace, value: object, rows: bool) -> Any:
         return tuple(as_rows(s, item, rows) for s, item in zip(space.spaces, value, strict=True))
     elif type(space) is Choices:
         return space.encode(value if rows else [value])  # type: ignore[arg-type]
+    elif isinstance(space, SETS):
+        try:
+            each: Any = value if rows else [value]
+            return np.fromiter([_entry(space, one) for one in each], object, len(each))
+        except (TypeError, ValueError, LookupError) as error:
+            raise _misfit(space, value) from error
     else:
         try:
             array = spaces.cast(space, value, stored_dtype(space))
@@ -305,6 +387,11 @@ def has_rows(space: AnySpace, value: Any) -> bool:
     """Whether `value` is a batch of observations and not a single one."""
     if type(space) is Choices:
         return isinstance(value, list | np.ndarray) and value not in space
+    if isinstance(space, SETS):
+        with contextlib.suppress(UsageError):
+            as_rows(space, value, False)
+            return getattr(value, "dtype", None) == np.dtype(object)
+        return True
     try:
         if isinstance(space, Dict | Tuple):
             first: Any = next(iter(space.spaces)) if isinstance(space, Dict) else 0

@@ -18,7 +18,12 @@ from rlcore.envs.examples.games import (
     TicTacToeEnv,
     TwoStepGameEnv,
 )
-from rlcore.envs.examples.tasks import BitFlippingEnv, MultiArmBanditsEnv, RandomWalk1D
+from rlcore.envs.examples.tasks import (
+    BitFlippingEnv,
+    MultiArmBanditsEnv,
+    RandomWalk1D,
+    SchedulingEnv,
+)
 from rlcore.envs.factories import make_atari, make_vec
 from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.traits import EnvTraits
@@ -43,6 +48,7 @@ __all__ = [
     "OpenSpielEnv",
     "RandomWalk1D",
     "RockPaperScissorsEnv",
+    "SchedulingEnv",
     "TensorEnv",
     "TicTacToeEnv",
     "TwoStepGameEnv",

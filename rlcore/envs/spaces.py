@@ -222,6 +222,8 @@ def stack(space: AnySpace, values: Sequence[Any]) -> Any:
         return {key: stack(part, [v[key] for v in values]) for key, part in space.spaces.items()}
     if isinstance(space, Tuple):
         return tuple(stack(part, [v[i] for v in values]) for i, part in enumerate(space.spaces))
+    if isinstance(space, gym.Sequence | gym.Graph):
+        values = [copy.deepcopy(value) for value in values]
     return np.fromiter(values, dtype=object, count=len(values))
 
 
@@ -297,6 +299,10 @@ def contains(space: AnySpace, value: object) -> bool:
     if isinstance(space, Dict | Tuple):
         return has_parts(space, value) and all(contains(*part) for part in parts(space, value))
     try:
+        if isinstance(space, gym.Sequence):
+            items: Any = unstack(space.feature_space, value) if space.stack else value
+            is_listed = isinstance(items, tuple | list)
+            return is_listed and all(contains(space.feature_space, item) for item in items)
         if not isinstance(space, Box):
             as_array = isinstance(value, tuple) and space.shape is not None
             if space.contains(np.array(value) if as_array else value):
@@ -313,7 +319,7 @@ def contains(space: AnySpace, value: object) -> bool:
         if ((array >= space.low) & (array <= space.high)).all():
             return True
         return bool(np.allclose(array, np.clip(array, space.low, space.high), 1e-6, 1e-7))
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, KeyError):
         return False
 
 
@@ -353,6 +359,10 @@ def layout(space: AnySpace) -> Any:
     """What a network depends on: a space's kinds and shapes, but not a Box's bounds."""
     if isinstance(space, Dict | Tuple):
         return each_part(space, layout)
+    if isinstance(space, gym.Sequence):
+        return [layout(space.feature_space), space.stack]
+    if isinstance(space, gym.Graph):
+        return [layout(space.node_space), space.edge_space and layout(space.edge_space)]
     return space.shape if isinstance(space, Box) else space
 
 

@@ -22,6 +22,7 @@ from rlcore.learning.layers import Dense, held_still
 from rlcore.learning.learner import Learner, estimate
 from rlcore.learning.networks import Network, encoder_layers, through
 from rlcore.learning.recurrent import Cell, RecurrentNetwork, Sequences, chains_of, sequences_in
+from rlcore.learning.sets import in_parts
 from rlcore.learning.settings import NeuralSettings
 from rlcore.learning.step import reads_are_slow
 from rlcore.policies.remembering import MEMORY
@@ -118,10 +119,10 @@ class ActorCriticLearner(Learner):
             memory = self._with_memories(batch.notes[MEMORY])[-1][1]
             return critic(after, critic(batch.observations, memory)[1])[0].squeeze(1)  # type: ignore[no-any-return]
         if getattr(s, "postprocess", None) is not None or reads_are_slow(self.device):
-            return critic(after).squeeze(1)  # type: ignore[no-any-return]
+            return in_parts(critic, after).squeeze(1)  # type: ignore[no-any-return]
         # Most next states are the states of other rows.
         result, ends = values[batch.followers], (batch.followers < 0).nonzero().squeeze(1)
-        return result.index_put_((ends,), critic(trees.take(after, ends))[:, 0])
+        return result.index_put_((ends,), in_parts(critic, trees.take(after, ends))[:, 0])
 
     def _with_memories(self, memory: Any) -> list[tuple[RecurrentNetwork, Any]]:
         """Pair the actor, and a critic that has its own memory, with their parts of `memory`."""

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, Graph, MultiDiscrete
 from torch import Tensor, nn
 
 from rlcore._base import limits, trees
+from rlcore._base.checks import UsageError, suggestion
 from rlcore._base.trees import Arrays
 from rlcore._base.watched import WatchedByUse
-from rlcore.data.signature import Images, image_layout, space_tree, stored_dtype
+from rlcore.data.signature import (
+    SETS,
+    Images,
+    Spaces,
+    count_of,
+    entry_tree,
+    image_layout,
+    space_tree,
+    stored_dtype,
+)
 from rlcore.envs.masks import part_sizes
 from rlcore.envs.spaces import AnySpace, placeholder
+from rlcore.learning.sets import Graphs, Sets
 
 Tensors: TypeAlias = "Tensor | dict[str, Tensors] | tuple[Tensors, ...]"
 _IMAGES_AT_ONCE = 256
@@ -60,8 +71,8 @@ class Normalizer(nn.Module, WatchedByUse):
         # Rounding a large mean to float32 could shift it by more than the deviation.
         x, rounded = x.float(), self.mean.astype(np.float32)
         scale = np.array([rounded, self.mean - rounded, self._deviation()], np.float32)
-        mean, rest, deviation = torch.from_numpy(scale).to(x.device)
-        return ((x - mean - rest) / deviation).clamp(-self.clip, self.clip)  # type: ignore[no-any-return]
+        mean, rest, deviation = torch.from_numpy(scale).to(x.device).unbind()
+        return ((x - mean - rest) / deviation).clamp(-self.clip, self.clip)
 
     def infer(self, x: np.ndarray) -> np.ndarray:
         """`forward`, in NumPy."""
@@ -144,6 +155,57 @@ class _Image(nn.Module):
         return x.float() * self.scale
 
 
+class _SetInputs(nn.Module):
+    """Converts each item of a batch of sets as an observation of the items' space."""
+
+    place: Tensor
+
+    def __init__(self, items: Any, normalize: bool) -> None:
+        super().__init__()
+        for part in trees.leaves(items):
+            stored_dtype(part)  # It refuses a set of sets.
+        self.items = Inputs(items, normalize, images=False)
+        self.register_buffer("place", torch.zeros(0), persistent=False)  # It follows the device.
+
+    def observe(self, rows: Any) -> None:
+        if len(rows):
+            self.items.observe(trees.concatenate(rows))
+
+    def gathered(self, rows: Any) -> Sets:
+        """A batch of entries on this module's device, not yet converted."""
+        # An empty set at the end gives the dtypes and shapes to a batch that has no rows.
+        sets = sets_of([*rows, _blank_rows(self.items.tree, 0)])
+        return Sets(sets.values, sets.counts[:-1]).to(self.place.device)
+
+    def forward(self, rows: np.ndarray | Sets) -> Sets:
+        sets = rows if isinstance(rows, Sets) else self.gathered(rows)
+        return sets.with_values(self.items(sets.values))
+
+
+class _GraphInputs(nn.Module):
+    """Converts the nodes and the edges of a batch of graphs as two batches of sets."""
+
+    def __init__(self, space: AnySpace, normalize: bool) -> None:
+        super().__init__()
+        self.nodes, self.edges = (_SetInputs(part, normalize) for part in entry_tree(space)[:2])
+
+    def observe(self, rows: np.ndarray) -> None:
+        self.nodes.observe([row[0] for row in rows])
+        self.edges.observe([row[1] for row in rows])
+
+    def forward(self, rows: np.ndarray) -> Graphs:
+        nodes, edges = self.nodes([row[0] for row in rows]), self.edges([row[1] for row in rows])
+        links = np.concatenate([np.zeros((0, 2), np.int64), *(row[2] for row in rows)])
+        links_there = torch.from_numpy(links).to(edges.counts.device)
+        return Graphs(nodes, edges.with_values((edges.values, links_there)))
+
+
+def sets_of(entries: Any) -> Sets:
+    """The entries of a batch of sets as tensors, with their values as they are."""
+    values = trees.tree_map(torch.from_numpy, trees.concatenate(entries))
+    return Sets(values, torch.tensor(list(map(count_of, entries))))
+
+
 class InputRules(NamedTuple):
     """How grids are converted. They are saved, since an agent's weights are trained to them.
 
@@ -162,10 +224,12 @@ class Inputs(nn.Module):
     """Turns a batch of raw observations into float tensors, nested as the space is.
 
     Discrete values become one-hot, and images (rows, channels, height, width). Any other Box keeps
-    its shape. Bytes are scaled to [0, 1], unless they are a grid too small to be an image.
+    its shape. Bytes are scaled to [0, 1], unless they are a grid too small to be an image. A
+    `Sequence` becomes `Sets` and a `Graph` becomes `Graphs`, whose items are converted likewise.
 
     Args:
-        normalize: Use running statistics, for all but images of bytes and the fields in `raw`.
+        space: A space, or plain spaces nested in dicts and tuples.
+        normalize: Use running statistics, for all but images of bytes. A list says so leaf by leaf.
         images: As the setting of that name.
         packs: Keep large images channels-last in memory. It is faster, but breaks a user's `view`.
     """
@@ -173,15 +237,14 @@ class Inputs(nn.Module):
     def __init__(
         self,
         space: AnySpace,
-        normalize: bool = False,
-        raw: Collection[str] = (),
+        normalize: bool | Sequence[bool] = False,
         images: Images = None,
         rules: InputRules | None = None,
         packs: bool = False,
     ) -> None:
         super().__init__()
         self.space, self.tree = space, space_tree(space)
-        self.normalize, self.raw, self.images, self.packs = normalize, raw, images, packs
+        self.normalize, self.images, self.packs = normalize, images, packs
         sizes = (sum(part_sizes(s)) or math.prod(s.shape or ()) for s in trees.leaves(self.tree))
         limits.within(
             "The size of an observation, one-hot where discrete,", sum(sizes), limits.SPACE_SIZE
@@ -191,17 +254,18 @@ class Inputs(nn.Module):
     def use_rules(self, rules: InputRules) -> None:
         """Convert by these rules from now on. Any statistics start afresh."""
         self.rules = rules
-        fields = self.tree.items() if isinstance(self.tree, dict) else [("", self.tree)]
-        self.parts = nn.ModuleList(
-            self._converter(leaf, self.normalize and name not in self.raw)
-            for name, field in fields
-            for leaf in trees.leaves(field)
-        )
+        leaves = list(trees.leaves(self.tree))
+        normalized = np.broadcast_to(self.normalize, len(leaves)).tolist()
+        self.parts = nn.ModuleList(map(self._converter, leaves, normalized))
         self._each: list[Any] = list(self.parts)
         self.normalizes = any(isinstance(part, Normalizer) for part in self.modules())
         self.in_numpy = all(hasattr(part, "infer") for part in self._each)
 
     def _converter(self, space: AnySpace, normalize: bool) -> nn.Module:
+        if isinstance(space, Graph):
+            return _GraphInputs(space, normalize)
+        if isinstance(space, SETS):
+            return _SetInputs(entry_tree(space), normalize)
         dtype, shape, rules = stored_dtype(space), space.shape or (), self.rules
         if isinstance(space, Discrete | MultiDiscrete):
             return _OneHot(space)
@@ -218,15 +282,16 @@ class Inputs(nn.Module):
             return _Image(layout, 1.0, Normalizer(shape), is_packed)
         return _Image(layout, scale, None, is_packed)
 
-    def example(self, space: AnySpace | None = None) -> Any:
+    def example(self, space: AnySpace | None = None, items: int = 2) -> Any:
         """A batch shaped like what this makes of its space, or of a part of that."""
-        return example_inputs(self.space if space is None else space, self.images, self.rules)
+        space = self.space if space is None else space
+        return example_inputs(space, self.images, self.rules, items)
 
     def observe(self, observations: Arrays) -> None:
         """Update the running statistics with a batch of NumPy observations."""
         for part, leaf in zip(self._each, trees.leaves(observations), strict=True):
             normalizer = part.normalizer if type(part) is _Image else part
-            if isinstance(normalizer, Normalizer):
+            if isinstance(normalizer, Normalizer | _SetInputs | _GraphInputs):
                 rows = _IMAGES_AT_ONCE if leaf.ndim > 2 else len(leaf) or 1
                 for start in range(0, len(leaf), rows):
                     normalizer.observe(leaf[start : start + rows])
@@ -244,8 +309,39 @@ class Inputs(nn.Module):
         return trees.tree_map(lambda _, leaf: next(parts).infer(leaf), self.tree, observations)
 
 
-def example_inputs(space: AnySpace, images: Images = None, rules: InputRules | None = None) -> Any:
-    """A batch of two rows, shaped like what `Inputs` makes of `space`."""
+def example_inputs(
+    space: AnySpace, images: Images = None, rules: InputRules | None = None, items: int = 2
+) -> Any:
+    """A batch of two rows, shaped like what `Inputs` makes of `space`. Each set has `items`."""
+
+    def two_rows(leaf: AnySpace) -> Any:
+        if isinstance(leaf, SETS):
+            return [_blank_rows(entry_tree(leaf), items)] * 2
+        return torch.from_numpy(_blank_rows(leaf, 2))
+
     inputs = Inputs(space, images=images, rules=rules)
-    rows = trees.tree_map(lambda s: np.array([placeholder(s)] * 2, stored_dtype(s)), inputs.tree)
-    return inputs(trees.tree_map(torch.from_numpy, rows))
+    return inputs(trees.tree_map(two_rows, inputs.tree))
+
+
+def _blank_rows(tree: Any, n: int) -> Any:
+    return trees.tree_map(lambda s: np.array([placeholder(s)], stored_dtype(s)).repeat(n, 0), tree)
+
+
+def normalized_leaves(
+    spaces: Spaces, setting: bool | Collection[str], raw: Collection[str]
+) -> list[bool]:
+    """Whether `normalize_observations` covers each leaf of the state. It never covers `raw`."""
+    paths = list(trees.paths(space_tree(spaces.state)))
+    if isinstance(setting, bool):
+        return [setting and not (path and path[0] in raw) for path in paths]
+    if spaces.players:  # The keys are those of a player's observation, which a team's holds.
+        paths = [{"own": path[1:], "all": path[2:]}.get(path[0], []) for path in paths]
+    keys = [path[0] if path and path[0] not in raw else None for path in paths]
+    for key in setting:
+        if key not in keys:
+            known = [name for name in dict.fromkeys(keys) if isinstance(name, str)]
+            fix = f"It has {known}.{suggestion(key, known)}" if known else "Pass True instead."
+            raise UsageError(
+                f"normalize_observations names {key!r}, which the observation lacks. {fix}"
+            )
+    return [key in setting for key in keys]

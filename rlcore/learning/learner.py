@@ -28,9 +28,10 @@ from rlcore.data.signature import Spaces, SpacesLike, image_layout, space_tree
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.devices import torch_device
-from rlcore.learning import networks
-from rlcore.learning.inputs import InputRules, Inputs
+from rlcore.learning import networks, selecting
+from rlcore.learning.inputs import InputRules, Inputs, normalized_leaves
 from rlcore.learning.layers import (
+    Dense,
     Structure,
     awaits_seed,
     held_still,
@@ -41,6 +42,7 @@ from rlcore.learning.mirror import Mirror
 from rlcore.learning.model import Model, assign_parameters
 from rlcore.learning.networks import Critics, Ensemble, Network, Target, UsersCritics
 from rlcore.learning.products import has_bf16, in_bf16
+from rlcore.learning.sets import side_by_side
 from rlcore.learning.settings import NeuralSettings
 from rlcore.learning.step import GradientStep, LazyNumber, is_users_layer, own_rate, scheduled_rate
 from rlcore.policies.assigning import HasSettings
@@ -261,15 +263,21 @@ class Learner(AbstractLearner):
             self._mirror = Mirror(self.device)
         self.model = Model(self.device)
         s, state = self.settings, self.spaces.state
+        self.spaces = selecting.with_selection(self.spaces, s)
         has_users_networks = s.network is not None or getattr(s, "critic", None) is not None
         rules = InputRules(keeps_shapes=has_users_networks)
         packs = not has_users_networks and is_ours(type(self))
-        self.model.inputs = Inputs(state, s.normalize_observations, raw, s.images, rules, packs)
+        normalized = normalized_leaves(self.spaces, s.normalize_observations, raw)
+        self.model.inputs = Inputs(state, normalized, s.images, rules, packs)
         if s.images is True and not any(
             image_layout(x, True) for x in trees.leaves(space_tree(state))
         ):
             raise UsageError(
                 f"images=True needs a grid of two to four axes, and {state} has none. Leave it out."
+            )
+        if s.compile and self.spaces.has_sets:
+            warnings.warn(
+                "compile=True does not cover sets and graphs, so going on without.", stacklevel=2
             )
         self._in_bf16 = s.precision == "bf16" and has_bf16(self.device)
         if s.precision == "bf16" and not self._in_bf16:
@@ -290,6 +298,8 @@ class Learner(AbstractLearner):
             gain: Makes the weights orthogonal, with this gain in the last layer.
             space: The part of the observation that it reads, if not all.
         """
+        if (key := self.spaces.select_from) is not None and not hasattr(self.model, "actor"):
+            return Network(selecting.OnePerAction(key, self._item_scores(key, gain), outputs))
         features, width, is_users = self._features(outputs, gain, space)
         if is_users and width == outputs and not hasattr(self.model, "actor"):
             return Network(features)
@@ -298,6 +308,18 @@ class Learner(AbstractLearner):
         return Network(
             features, networks.mlp(width, hidden, outputs, s.activation, gain, None, s.layer_norm)
         )
+
+    def _item_scores(self, key: str, gain: float | None) -> nn.Module:
+        """The user's network, if it gives something for each item, or layers on the features."""
+        s, inputs, n = self.settings, self.model.inputs, self.spaces.n_actions
+        if s.network is not None and (width := selecting.outputs_per_item(s.network, inputs, key)):
+            return s.network if width == 1 else Network(s.network, Dense(width, 1, gain))
+        features, width, is_users = self._features(n, gain, None)
+        if is_users and width == n:
+            return features
+        own = side_by_side(inputs.example()[key].values).shape[1]
+        layers = networks.mlp(2 * own + width, s.hidden, 1, s.activation, gain, None, s.layer_norm)
+        return selecting.ItemScores(key, features, Dense(width, own, gain and 1.0), layers)
 
     def critics(
         self, members: int = 2, outputs: int = 1, body: Callable[[int], nn.Module] | None = None
@@ -391,7 +413,7 @@ class Learner(AbstractLearner):
             compile=s.compile,
             optimizer=s.optimizer,
             beta1=beta1,
-            records=not getattr(s, "memory", None),
+            records=not (getattr(s, "memory", None) or self.spaces.has_sets),
         )
         follow(step, s)
         step.anchor(self.model)
@@ -484,6 +506,8 @@ class Learner(AbstractLearner):
         """An array on the learner's device, with floats as float32."""
         if isinstance(array, Tensor):  # From the mirror.
             return array.float() if array.is_floating_point() else array
+        if array.dtype.hasobject:  # Sets or graphs, of which `model.inputs` makes tensors.
+            return array  # type: ignore[return-value]
         is_float = array.dtype.kind == "f"
         if self._on_cpu:
             return torch.from_numpy(_aligned(array) if is_float else array)
@@ -523,6 +547,9 @@ class Learner(AbstractLearner):
             raw.next_actions = self.spaces.encode(batch.next_actions)
         if batch.discounts is None:
             raw.discounts = np.where(batch.terminated, 0.0, self.settings.gamma)
+        if self.spaces.select_from is not None:  # These masks are not stored, to save memory.
+            raw.masks = self.spaces.restrict(batch.observations, batch.masks)
+            raw.next_masks = self.spaces.restrict(batch.next_observations, batch.next_masks)
         inputs = self.model.inputs
         if in_numpy := self._on_cpu and inputs.in_numpy:  # It saves 3% of a small update.
             raw.observations = inputs.infer(raw.observations)

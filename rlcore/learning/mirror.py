@@ -41,7 +41,7 @@ class Mirror:
     def __call__(self, buffer: Storage, sampler: Sampler) -> Storage:
         """What `sampler` should draw from: `buffer`, or a view of it that gives tensors."""
         is_ours = type(sampler) is UniformSampler or type(sampler) is PrioritizedSampler
-        if type(buffer) is not ReplayBuffer or not is_ours:
+        if type(buffer) is not ReplayBuffer or not is_ours or buffer.spaces.has_sets:
             return buffer
         if origin_of(buffer) is not self._origin:
             self._origin, self._columns, self._added = origin_of(buffer), {}, 0

@@ -29,6 +29,7 @@ from rlcore.learning.layers import (
     Tanh,
     held_still,
 )
+from rlcore.learning.sets import ENCODERS, side_by_side
 
 _SIMPLE = frozenset({Dense, EnsembleDense, ReLU, Tanh})
 
@@ -126,8 +127,7 @@ class Join(nn.Module):
 
     def forward(self, x: Tensors) -> Tensor:
         """(rows, features)."""
-        flat = [t if t.ndim == 2 else t.reshape(t.shape[0], -1) for t in trees.leaves(x)]
-        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+        return side_by_side(x)
 
     def infer(self, x: Arrays) -> Any:
         """`forward`, in NumPy."""
@@ -137,14 +137,16 @@ class Join(nn.Module):
 
 
 class _EachPart(nn.ModuleList):
-    """Applies a CNN to each image in an observation, and leaves the other parts as they are."""
+    """Encodes each image, set and graph in an observation, and leaves the rest as it is."""
 
     def __init__(self, layouts: list[str | None], example: Tensors, **options: Any) -> None:
         self.layouts, self.shapes = layouts, [x.shape[1:] for x in trees.leaves(example)]
-        pairs = zip(self.shapes, layouts, strict=True)
-        super().__init__(
-            cnn(shape, **options) if layout else nn.Identity() for shape, layout in pairs
-        )
+        super().__init__()
+        for x, layout in zip(trees.leaves(example), layouts, strict=True):
+            if type(x) in ENCODERS:
+                self.append(ENCODERS[type(x)](x, options["gain"]))
+            else:
+                self.append(cnn(x.shape[1:], **options) if layout else nn.Identity())
 
     def forward(self, x: Tensors) -> tuple[Tensor, ...]:
         each = zip(self, self.layouts, self.shapes, trees.leaves(x), strict=True)
@@ -158,17 +160,20 @@ class _EachPart(nn.ModuleList):
 def encoder(
     space: AnySpace, gain: float | None = None, images: Images = None, layer_norm: bool = False
 ) -> tuple[Network, int]:
-    """Layers that make one vector of an observation, with a CNN for each image; and its width."""
+    """Layers that make one vector of an observation, and its width.
+
+    An image gets a CNN, and a set or a graph an encoder that ignores the order of its items.
+    """
     example = example_inputs(space, images=images)
     layouts = [image_layout(leaf, images) for leaf in trees.leaves(space_tree(space))]
     layers = Network(Join())
-    if any(layouts):
+    if any(layouts) or any(type(x) in ENCODERS for x in trees.leaves(example)):
         layers = Network(_EachPart(layouts, example, gain=gain, layer_norm=layer_norm), Join())
     return layers, output_width(layers, example)
 
 
 def encoder_layers(network: Network) -> int:
-    """How many of the first layers are those of an `encoder` with a CNN."""
+    """How many of the first layers are those of an `encoder` that has weights."""
     return 2 * isinstance(network[0], _EachPart)
 
 
@@ -181,7 +186,9 @@ def output_width(
         with torch.no_grad():
             output = network.eval()(*trees.tree_map(lambda x: x.to(device), (example, *actions)))
     except (RuntimeError, TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
-        shapes = trees.tree_map(lambda x: ["rows", *x.shape[1:]], example)
+        shapes = trees.tree_map(
+            lambda x: x if type(x) in ENCODERS else ["rows", *x.shape[1:]], example
+        )
         has_grid = any(x.ndim > 3 for x in trees.leaves(example))
         hint = " To get a grid as an image, with its channels first, pass images=True."
         raise UsageError(

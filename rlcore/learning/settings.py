@@ -29,8 +29,9 @@ class NeuralSettings(Settings):
     actor; otherwise it gives features, and the actor and critics add their last layers."""
     learner: Callable[..., object] | None = code(fixed=True)
     """Your own subclass of the algorithm's learner, such as of `PPOLearner` for `PPO`."""
-    normalize_observations: bool = fixed(False)
-    """Scale Box observations by running statistics, which are saved with the agent."""
+    normalize_observations: bool | tuple[str, ...] = fixed(False)
+    """Scale Box observations by running statistics, which are saved with the agent. A list of keys
+    scales only those parts of a Dict."""
     images: bool | Literal["large"] | None = fixed(None)
     """Whether every grid of two to four axes is an image, or none, or each that is large enough for
     the CNN. None is "large", except that your own network gets only grids of bytes as images."""

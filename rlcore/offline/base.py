@@ -41,7 +41,7 @@ _SHARED_BY_ALL = {"gamma", "tau", "reward_transform", "normalize_rewards"}
 class OfflineSettings(ActorCriticSettings):
     """What every offline algorithm takes. The replay settings matter only online, in `run`."""
 
-    normalize_observations: bool = True
+    normalize_observations: bool | tuple[str, ...] = True
     """Scale Box observations by the dataset's statistics, which are saved with the agent."""
     normalize_rewards: bool = fixed(True)
     """Divide rewards by their root mean square, so that other settings don't depend on units."""

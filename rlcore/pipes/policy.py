@@ -116,6 +116,11 @@ class PipelinePolicy(LearnedPolicy):
 
     def _adopt(self, spaces: Spaces) -> None:
         action = spaces.action
+        if spaces.has_sets:
+            raise UsageError(
+                f"A pipeline's steps need states of one size, unlike those of {spaces.state}. Use "
+                "the agent's own policy."
+            )
         if not spaces.sizes and not (isinstance(action, Box) and action.low.dtype.kind == "f"):
             raise UsageError(
                 f"PipelinePolicy needs listed, Discrete, MultiDiscrete or float Box actions, not "

@@ -2,6 +2,7 @@
 
 It takes the mask that it is given, or else the one in the observation. With neither, an agent that
 was trained with masks refuses to answer, since it has learned nothing about the illegal actions.
+With `select_from`, an action that has no item is never legal.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore.data.signature import Spaces
 from rlcore.envs import masks
+from rlcore.envs.base import has_lanes
 from rlcore.policies.bounds import Bounds, bounds_of
 from rlcore.policies.explorers import Mask
 
@@ -44,7 +46,8 @@ def shown_masks(spaces: Spaces, observations: Any) -> Mask:
 
 def are_hidden(spaces: Spaces, observations: Any, legal: np.ndarray) -> bool:
     """Whether these masks can't be told from their observations, and so must always be given."""
-    shown = shown_masks(spaces, observations)
+    shown = spaces.restrict(observations, shown_masks(spaces, observations))
+    legal = spaces.restrict(observations, legal)
     return not (legal.all() if shown is None else np.array_equal(shown, legal))
 
 
@@ -61,22 +64,41 @@ def legal_actions(
         is_needed: Whether the agent was trained with masks that its observations did not show.
     """
     size = len(next(trees.leaves(observations)))
+    legal: np.ndarray | None
     if given is None and mask_entry(spaces, observations) is None:
         given = mask_entry(spaces, observation)
     if given is None:
         if is_needed:
             raise _missing(spaces)
-        if (legal := shown_masks(spaces, observations)) is None:
+        if (legal := spaces.restrict(observations, shown_masks(spaces, observations))) is None:
             return None
         if rows:  # A batch from a vectorised env holds the last observations of episodes too.
             legal |= ~masks.has_choice(spaces.action, legal)[:, None]
     elif spaces.sizes or spaces.parts:
-        legal = _as_masks(spaces, given, size, rows)
+        legal = spaces.restrict(observations, _as_masks(spaces, given, size, rows))
     else:
         return _as_bounds(spaces, given, size)
     if not np.all(masks.has_choice(spaces.action, legal)):
+        if spaces.select_from is not None:
+            raise _nothing_to_pick(spaces)
         raise UsageError("The mask is empty. Allow at least one action.")
     return legal
+
+
+def selectable(spaces: Spaces, env: Any, observations: Any, mask: Mask) -> np.ndarray:
+    """With `select_from`, the actions in a run that have an item, and that `mask` allows."""
+    legal: np.ndarray = spaces.restrict(observations, mask)
+    is_empty = ~np.asarray(legal.any(axis=1))
+    if (is_empty & (env.active if has_lanes(env) else True)).any():
+        raise _nothing_to_pick(spaces)
+    return legal | is_empty[:, None]
+
+
+def _nothing_to_pick(spaces: Spaces) -> UsageError:
+    return UsageError(
+        f"{spaces.select_from!r} has no item that is legal to pick. End the episode in that state, "
+        "or add an item that stands for waiting."
+    )
 
 
 def _missing(spaces: Spaces) -> UsageError:

@@ -41,7 +41,7 @@ from rlcore.policies.explorers import (
     Mask,
     uniform_choice,
 )
-from rlcore.policies.finding_masks import are_hidden, legal_actions
+from rlcore.policies.finding_masks import are_hidden, legal_actions, selectable
 from rlcore.policies.picking import Picker
 from rlcore.policies.views import independent, is_built_in, view_of
 
@@ -143,6 +143,8 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     def _plan_on(self, env: Any, observations: Any, mask: Mask) -> Any:
         """The action for `env`, given what `observe` and `_choices` have read from it."""
         lanes = has_lanes(env)
+        if self.spaces.select_from is not None:
+            mask = selectable(self.spaces, env, observations, mask)
         is_random = self.random_steps > 0 and self._is_warming_up()
         if is_random:
             encoded = self._random(env.n if lanes else 1, mask)
@@ -178,6 +180,8 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         if is_outdone(self, "prob", "choose") and is_outdone(self, "_outputs_in", "choose"):
             raise UsageError(f"{self!r} has a choose of its own, so it must define prob(env) too.")
         require_own_prob(self)
+        if self.spaces.select_from is not None:
+            allowed = selectable(self.spaces, env, self.observe(env), allowed)
         if self._is_warming_up():
             chances = evenly(self.spaces.action, allowed)
         elif not self.greedy and is_outdone(explorer, "probabilities", "explore"):

@@ -97,7 +97,7 @@ class Entry:
         """The agent's estimate of the env's current state."""
         learner = agent.policy.learner
         observation = agent.policy.observe(env.view("solo") if self.is_game else env)
-        if hasattr(learner.model, "mixer") or "memory" in self.settings:
+        if hasattr(learner.model, "mixer") or "memory" in self.settings or self.states == "sets":
             return float(learner.estimate_values(observation)[0])
         if not hasattr(learner.model, "critic") and not hasattr(learner.model, "critics"):
             return float(learner.outputs(observation).max())
@@ -124,6 +124,7 @@ TABLE = EPSILON | {"learning_rate": 0.2}
 SHIFTED = Discrete(2, start=-1)
 MIXED = Dict(amount=CONTINUOUS, pick=Discrete(2))
 RESHAPED = {"share_features": True, "layer_norm": True, "optimizer": "adamw"}
+SELECTING = {"select_from": "options", "normalize_observations": ["clues"]}
 
 ENTRIES = [
     Entry(DQN, SHIFTED, Q),
@@ -134,6 +135,8 @@ ENTRIES = [
     Entry(PPO, MultiBinary(2), ON_POLICY | RESHAPED, steps=1500, name="bits-shared"),
     Entry(PPO, MIXED, ON_POLICY | {"learning_rate": 4e-3}, steps=2000, name="mixed"),
     Entry(PPO, SHIFTED, ON_POLICY | {"memory": "lstm"}, steps=1000, name="lstm"),
+    Entry(PPO, SHIFTED, ON_POLICY | SELECTING, states="sets", steps=1000, name="select-from"),
+    Entry(DQN, SHIFTED, Q | SELECTING, states="sets", name="select-from"),
     Entry(QRDQN, SHIFTED, Q | {"n_quantiles": 5}),
     Entry(Rainbow, SHIFTED, Q | {"n_atoms": 21, "v_min": -10, "v_max": 10}),
     Entry(PQN, SHIFTED, ON_POLICY | EPSILON, steps=1000),

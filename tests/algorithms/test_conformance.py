@@ -8,7 +8,17 @@ import sys
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import (
+    Box,
+    Dict,
+    Discrete,
+    Graph,
+    MultiBinary,
+    MultiDiscrete,
+    Sequence,
+    Text,
+    Tuple,
+)
 
 from rlcore import PreActStage, StopAfterNSteps, evaluate, load, on, run
 from rlcore.envs import make_vec
@@ -255,6 +265,7 @@ STATE_SPACES = {
     "nested": Dict(
         a=Tuple([Discrete(3), Box(-9, 9, (2, 2))]), b=Dict(view=IMAGE, c=MultiBinary(2))
     ),
+    "set and graph": Dict(a=Sequence(Box(-1, 1, (2,))), b=Graph(Box(-1, 1, (2,)), Discrete(2))),
 }
 
 

@@ -7,11 +7,20 @@ from benchmarks import bandits
 from rlcore import IllegalActionError, RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore._base.checks import MistakeError
 from rlcore.algorithms import QLearning
-from rlcore.envs import BitFlippingEnv, MultiArmBanditsEnv, RandomWalk1D, check_env, make_vec
+from rlcore.envs import (
+    BitFlippingEnv,
+    MultiArmBanditsEnv,
+    RandomWalk1D,
+    SchedulingEnv,
+    check_env,
+    make_vec,
+)
 from rlcore.hooks import Checkpoint, Evaluate, RewardsPerEpisode
 from tests.envs.toys import assert_twins, restored, started
 
-each_env = pytest.mark.parametrize("kind", [RandomWalk1D, MultiArmBanditsEnv, BitFlippingEnv])
+each_env = pytest.mark.parametrize(
+    "kind", [RandomWalk1D, MultiArmBanditsEnv, BitFlippingEnv, SchedulingEnv]
+)
 
 
 @each_env
@@ -49,6 +58,8 @@ def test_one_seed_fixes_a_run_through_evaluation_and_resuming(kind, lanes, tmp_p
         (MultiArmBanditsEnv, {"true_reward": np.nan}),
         (BitFlippingEnv, {"n_bits": 10**12}),
         (BitFlippingEnv, {"max_steps": 0}),
+        (SchedulingEnv, {"max_jobs": 4}),
+        (SchedulingEnv, {"capacity": 9}),
     ],
 )
 def test_a_bad_argument_is_named(kind, arguments):
@@ -130,3 +141,12 @@ def test_goals_are_judged_in_batches():
 def test_ucb_beats_epsilon_greedy_on_the_testbed():
     found = bandits.compare(bandits.SampleAverages, 0, problems=25, weights=[2])
     assert found["UCB(2)"] > found["EpsilonGreedy(0.1)"] > 1
+
+
+def test_a_schedules_return_is_minus_the_weighted_sum_of_finishing_times():
+    env, total = SchedulingEnv(), 0.0
+    env.jobs = np.array([[0.5, 1.0], [0.25, 0.5], [1.0, 0.25]], np.float32)
+    for action in (1, 1, 0):
+        env.act(action)
+        total += env.reward()
+    assert env.is_terminated() and total == -(0.25 * 0.5 + 1.25 * 0.25 + 1.75 * 1.0)

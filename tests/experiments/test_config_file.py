@@ -98,3 +98,19 @@ def test_a_mistake_names_the_file_and_the_key(cli, text, message):
     Path("job.toml").write_text(text)
     error = cli.refusal("run", RECIPE, "--config", "job.toml")
     assert message in error and "job.toml" in error and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "wanted"),
+    [
+        ("", ["jobs"]),
+        ("--normalize-observations", True),
+        ("--normalize-observations false", False),
+        ("--no-normalize-observations", False),
+        ("--normalize-observations jobs jobs", ["jobs", "jobs"]),
+    ],
+)
+def test_normalize_observations_is_a_switch_or_a_list_of_keys(cli, flags, wanted):
+    Path("job.toml").write_text('normalize_observations = ["jobs"]\nsteps = 8\nn_steps = 1')
+    cli("run", "ppo-scheduling", *f"--config job.toml {flags} --test-episodes 0 --out a".split())
+    assert read("a/config.json")["settings"]["normalize_observations"] == wanted

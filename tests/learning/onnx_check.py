@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Sequence
 
 from rlcore._base import trees
 from rlcore.data.signature import space_tree
@@ -35,7 +35,9 @@ class Exported:
         """`memories` holds each player's, from one call to the next."""
         feed = {}
         for entry in self.metadata["inputs"]:
-            if "keys" in entry:
+            if entry["shape"][:1] == [None]:
+                value = padded_input(self.metadata["state_space"], entry, observations)
+            elif "keys" in entry:
                 value = functools.reduce(operator.getitem, entry["keys"], observations)
             elif entry["name"] == "memory":
                 blank = np.zeros((len(next(trees.leaves(observations))), *entry["shape"]))
@@ -52,8 +54,29 @@ class Exported:
         return by_keys.get((), by_keys)
 
 
+def padded_input(state_space, entry, observations):
+    """One input for a batch of sets. Its padding is rubbish, which the file must not see."""
+    keys, space = entry["keys"], spaces.from_json(state_space)
+    depth = keys.index("items") if "items" in keys else len(keys) - 1
+    space, sets = (
+        functools.reduce(operator.getitem, keys[:depth], x) for x in (space, observations)
+    )
+    sets = [spaces.unstack(space.feature_space, own) if space.stack else own for own in sets]
+    rubbish = {"bool": False, "float32": np.nan}.get(entry["dtype"], 99)
+    rows = np.full((len(sets), max(map(len, sets)), *entry["shape"][1:]), rubbish, entry["dtype"])
+    for row, items in zip(rows, sets, strict=True):
+        for slot, item in enumerate(items):
+            is_mask = keys[depth] == "present"
+            row[slot] = is_mask or functools.reduce(operator.getitem, keys[depth + 1 :], item)
+    return rows
+
+
 def random_observations(space, rows, rng):
     def draw(leaf):
+        if isinstance(leaf, Sequence):  # Two items are as many as the fewest actions.
+            items, sizes = draw(leaf.feature_space), rng.integers(1, 3, rows)
+            sets = [np.unique(items[row : row + n], axis=0) for row, n in enumerate(sizes)]
+            return spaces.stack(leaf, sets)  # Equal items would tie.
         if isinstance(leaf, Box) and leaf.dtype.kind == "f":
             low, high = np.clip(leaf.low, -1e3, None), np.clip(leaf.high, None, 1e3)
             wide = (low == -1e3) | (high == 1e3)
@@ -108,6 +131,8 @@ def assert_export_matches(agent, observations=None, masks=None, rows=1_000):
     rows = len(next(trees.leaves(observations)))
     if masks is None and mask_tools.choice_sizes(signature.action):
         masks = each(random_masks, signature.action)
+        if signature.select_from is not None:  # One of the items must be legal.
+            masks[:, 0] = True
     act, memories = agent.controller() if "memory" in exported.names else agent.predict, {}
     is_needed = getattr(agent, "policy", agent).needs_mask
     for mask in [None] if masks is None else [masks] if is_needed else [None, masks]:

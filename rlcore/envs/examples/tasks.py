@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.typing import ArrayLike
 
 from rlcore._base import checks, limits, seeds
@@ -226,6 +227,59 @@ class BitFlippingEnv(AbstractEnv):
 
     def action_space(self) -> Discrete[Any]:
         return _discrete(self.n_bits)
+
+
+@stored("jobs", cost="_cost")
+class SchedulingEnv(AbstractEnv):
+    """Order some jobs on one machine, so that the weighted sum of their finishing times is least.
+
+    The state's `jobs` is a set with the duration and the weight of each job that is left. Action
+    `i` runs job `i`, and costs its duration times the weight of all the jobs that are left.
+
+    Args:
+        min_jobs: With `max_jobs`, the range of the number of jobs in an episode.
+        capacity: The number of actions, and so the most jobs that an agent built for it can take.
+
+    Attributes:
+        jobs: The jobs that are left, one to a row.
+    """
+
+    _unsaved = ("min_jobs", "max_jobs", "capacity", "_states")
+
+    def __init__(self, min_jobs: int = 5, max_jobs: int = 10, capacity: int = 40) -> None:
+        self.min_jobs = _size("min_jobs", min_jobs)
+        self.max_jobs = _size("max_jobs", max_jobs, self.min_jobs)
+        self.capacity = _size("capacity", capacity, self.max_jobs)
+        self._states = Dict(jobs=gymnasium.spaces.Sequence(Box(0, 1, (2,)), stack=True))
+        self.reset()
+
+    def reset(self) -> None:
+        n = self.rng.integers(self.min_jobs, self.max_jobs + 1)
+        self.jobs, self._cost = self.rng.uniform(0.1, 1, (n, 2)).astype(np.float32), 0.0
+
+    def act(self, action: int) -> None:
+        if (job := _index(self, action)) >= len(self.jobs):
+            raise IllegalActionError(f"There is no job {job}, as only {len(self.jobs)} are left.")
+        self._cost = float(self.jobs[job, 0] * self.jobs[:, 1].sum())
+        self.jobs = np.delete(self.jobs, job, axis=0)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"jobs": self.jobs.copy()}
+
+    def reward(self) -> float:
+        return -self._cost
+
+    def is_terminated(self) -> bool:
+        return not len(self.jobs)
+
+    def legal_action_space_mask(self) -> np.ndarray:
+        return np.arange(self.capacity) < len(self.jobs)
+
+    def state_space(self) -> Dict:
+        return self._states
+
+    def action_space(self) -> Discrete[Any]:
+        return _discrete(self.capacity)
 
 
 @functools.lru_cache(64)

@@ -15,8 +15,10 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError, name_of
 from rlcore.data.signature import Spaces, space_tree
 from rlcore.envs.spaces import numbered
+from rlcore.learning.export.sets import from_inputs, input_tree, padding_of
 from rlcore.learning.learner import AbstractLearner, Learner
 from rlcore.learning.noisy import NoisyPolicy
+from rlcore.learning.selecting import has_item
 from rlcore.policies import AbstractExplorer, Gaussian, LearnedPolicy
 from rlcore.policies.explorers import FromDistribution
 from rlcore.policies.remembering import RememberingPolicy
@@ -113,18 +115,24 @@ class GreedyModule(nn.Module):
         self.explorer: Any = copy.deepcopy(policy.explorer)
         spaces = policy.spaces
         self.tree, self.sizes = space_tree(spaces.state), spaces.sizes
+        self.input_tree, self.select_from = input_tree(spaces.state), spaces.select_from
+        self.padding = trees.tree_map(padding_of, self.tree)
         self.n_actions, self.columns = spaces.n_actions, spaces.columns
         self.decoders = list(map(_ActionDecoder, spaces.parts or [spaces]))
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         rest = iter(inputs)
-        observations = trees.tree_map(lambda _: next(rest), self.tree)
+        given = trees.tree_map(lambda _: next(rest), self.input_tree)
+        observations = trees.tree_map(from_inputs, self.tree, self.padding, given)
         if memory_size_of(self.network):
             outputs, *memory = self.network(observations, next(rest))
         else:
             outputs, memory = self.network(observations), []
         mask = next(rest, None)
+        if self.select_from is not None:
+            present = has_item(observations[self.select_from], self.n_actions)
+            mask = present if mask is None else mask & present
         if self.sizes and not isinstance(self.explorer, FromDistribution):
             legal = [None] * len(self.sizes) if mask is None else torch.split(mask, self.sizes, 1)
             encoded = torch.stack(list(map(self.pick, outputs.split(self.sizes, 1), legal)), dim=1)

@@ -9,12 +9,14 @@ from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import Sequence
 
 from rlcore._base import trees
 from rlcore._base.checks import import_extra
 from rlcore.data.signature import Spaces, space_tree, stored_dtype
 from rlcore.envs import masks, spaces
 from rlcore.learning.export.framed import shown_spaces
+from rlcore.learning.export.sets import input_tree
 from rlcore.policies import LearnedPolicy
 from rlcore.policies.finding_masks import mask_entry
 
@@ -31,18 +33,10 @@ _GIVEN_OR_USUAL = """given_or_usual () => () {
 }"""
 
 
-def _keys(tree: object, *keys: object) -> Iterator[list[Any]]:
-    if isinstance(tree, dict | tuple):
-        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _keys(part, *keys, key)
-    else:
-        yield list(keys)
-
-
 def input_paths(signature: Spaces) -> dict[str, list[Any]]:
     """Each leaf's input name, and the keys that lead to it within an observation."""
     paths: dict[str, list[Any]] = {}
-    for keys in _keys(space_tree(signature.state)):
+    for keys in trees.paths(input_tree(signature.state)):
         stem = "observation"
         if signature.players:  # A team's observation holds its own, everyone's, and the seat.
             field, *keys = keys
@@ -56,7 +50,7 @@ def input_paths(signature: Spaces) -> dict[str, list[Any]]:
 def output_paths(signature: Spaces) -> dict[str, list[Any]]:
     """Each output's name, and the keys that lead to it within an action."""
     paths: dict[str, list[Any]] = {}
-    for keys in _keys(space_tree(signature.action)):
+    for keys in trees.paths(space_tree(signature.action)):
         paths[_free_name("action", keys, paths)] = keys
     return paths
 
@@ -70,7 +64,7 @@ def _free_name(stem: str, keys: list[Any], taken: Container[str]) -> str:
 
 def mask_inputs(signature: Spaces) -> list[str]:
     """The inputs that make up the observation's own mask, if it has one that lies end to end."""
-    tree = space_tree(signature.state)
+    tree = input_tree(signature.state)
     names = iter(input_paths(signature))
     if (entry := mask_entry(signature, trees.tree_map(lambda _: next(names), tree))) is None:
         return []
@@ -173,7 +167,7 @@ def describe(model: ModelProto, agent: object, policy: LearnedPolicy) -> None:
     """Put what a caller must know into the file's metadata, each value as JSON."""
     signature, framing = shown_spaces(policy), policy.framing
     state, paths = signature.state, input_paths(signature)
-    leaves = dict(zip(paths, trees.leaves(space_tree(state)), strict=True))
+    leaves = dict(zip(paths, trees.leaves(input_tree(state)), strict=True))
     inputs = []
     for value in model.graph.input:
         if value.name in ("low", "high"):
@@ -184,7 +178,9 @@ def describe(model: ModelProto, agent: object, policy: LearnedPolicy) -> None:
         elif (leaf := leaves.get(value.name)) is None:
             details = {"dtype": "bool", "shape": [masks.mask_size(signature.action)]}
         else:
-            details = {"dtype": stored_dtype(leaf).name, "shape": [*map(int, leaf.shape)]}
+            item: Any = leaf.feature_space if isinstance(leaf, Sequence) else leaf
+            axes = [*[None] * (item is not leaf), *map(int, item.shape)]
+            details = {"dtype": stored_dtype(item).name, "shape": axes}
         where = {"keys": paths[value.name]} if value.name.startswith("observation") else {}
         optional = value.type.HasField("optional_type")
         inputs.append({"name": value.name, **details, **where, "optional": optional})

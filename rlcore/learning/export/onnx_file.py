@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Graph, Sequence
 from torch import Tensor, nn
 
 from rlcore._base import files, seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, import_extra, name_of
 from rlcore.core.policy import AbstractPolicy
-from rlcore.data.signature import space_tree, stored_dtype
+from rlcore.data.signature import as_rows, space_tree, stored_dtype
 from rlcore.envs import masks, spaces
 from rlcore.learning.export.framed import FramedModule, framing_in, history_size, shown_spaces
 from rlcore.learning.export.greedy import ExportError, GreedyModule, memory_size_of, network_of
@@ -34,6 +34,7 @@ from rlcore.learning.export.interface import (
     output_paths,
     tidy,
 )
+from rlcore.learning.export.sets import input_tree, padded
 from rlcore.policies import Agent, LearnedPolicy, Spaces
 from rlcore.policies.finding_masks import mask_entry, shown_masks
 from rlcore.policies.guarded import GuardedController
@@ -43,7 +44,9 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _onnx = functools.partial(torch.onnx.export, opset_version=18)
-_PROBES, _STEPS = 32, 3
+_PROBES, _STEPS, _MOST_ITEMS = 32, 3, 5
+Axes = dict[str, dict[int, str]]
+"""For each input, the names of the axes whose lengths the caller chooses."""
 
 
 def export(
@@ -72,6 +75,11 @@ def export(
         network = network_of(policy)
     except ExportError as error:
         raise ExportError(f"{name_of(agent)} can't be exported: {error}") from None
+    if any(isinstance(leaf, Graph) for leaf in trees.leaves(space_tree(policy.spaces.state))):
+        raise ExportError(
+            f"{name_of(agent)} can't be exported: it reads a Graph. Deploy it with rlcore.load and "
+            "predict."
+        )
     mask, bounds = _with_needed_inputs(policy, mask, bounds)
     if mask and not masks.choice_sizes(policy.spaces.action):
         raise UsageError(f"The actions {policy.spaces.action} have no mask; leave mask=True out.")
@@ -99,7 +107,8 @@ def _with_needed_inputs(
 ) -> tuple[bool | None, bool | None]:
     """The two options, once the file is made to require what it can't act legally without."""
     signature = policy.spaces
-    blank = trees.tree_map(lambda leaf: np.zeros((1, *leaf.shape)), space_tree(signature.state))
+    tree = space_tree(signature.state)
+    blank = trees.tree_map(lambda leaf: np.zeros((1, *(leaf.shape or ()))), tree)
     # The file reads a mask in the observation only if its parts lie end to end.
     is_unreadable = shown_masks(signature, blank) is not None and not mask_inputs(signature)
     if not (policy.needs_mask or is_unreadable):
@@ -124,7 +133,8 @@ def _convert(
         observations = trees.tree_map(np.round, observations)
     act, feeds, expected = _reference(agent, policy, memory_size > 0), [], []
     for _ in range(_STEPS if memory_size else 1):
-        feed = dict(zip(input_paths(signature), trees.leaves(observations), strict=True))
+        given = trees.tree_map(padded, space_tree(signature.state), observations)
+        feed = dict(zip(input_paths(signature), trees.leaves(given), strict=True))
         feed |= {MEMORY: np.zeros((_PROBES, memory_size), np.float32)} if memory_size else {}
         feeds.append(feed if legal is None else feed | {"mask": legal})
         actions = act(
@@ -136,13 +146,16 @@ def _convert(
             observations = trees.tree_map(lambda leaf: np.roll(leaf, 1, axis=0), observations)
             legal = None if legal is None else np.roll(legal, 1, axis=0)
     outputs = [*output_paths(signature), *[NEXT_MEMORY] * bool(memory_size)]
+    axes = {name: {0: "batch"} for name in feeds[0]}
+    for name, leaf in zip(axes, trees.leaves(input_tree(signature.state)), strict=False):
+        axes[name] |= {1: f"{name} slots"} if isinstance(leaf, Sequence) else {}
     failure: BaseException | None = None
     for exporter in (_by_tracing, _by_torch_export):
         try:
             example = tuple(torch.tensor(rows[:3]) for rows in feeds[0].values())
             module: nn.Module = GreedyModule(policy, network)
             module = module if framing is None else FramedModule(module, policy, framing)
-            model: ModelProto = exporter(module, example, list(feeds[0]), outputs)
+            model: ModelProto = exporter(module, example, axes, outputs)
             if legal is not None and not mask:
                 give_mask_a_default(model, signature, keep_input=mask is None)
             tidy(model, signature)
@@ -173,23 +186,24 @@ def _reference(agent: AbstractPolicy, policy: LearnedPolicy, remembers: bool) ->
 
 
 def _by_tracing(
-    module: nn.Module, example: tuple[Tensor, ...], names: list[str], outputs: list[str]
+    module: nn.Module, example: tuple[Tensor, ...], axes: Axes, outputs: list[str]
 ) -> Any:
     """Export by tracing, which takes milliseconds.
 
     It is deprecated and can't follow all code, so `_by_torch_export` is tried next.
     """
     written: Any = io.BytesIO()
-    axes = {name: {0: "batch"} for name in [*names, *outputs]}
     with warnings.catch_warnings(record=True, action="always") as caught:
+        # A constant, such as a normaliser's, is harmless: reading a traced value warns by itself.
+        warnings.filterwarnings("ignore", ".* results are registered as constants in the trace")
         _onnx(
             module,
             example,
             written,
-            input_names=names,
+            input_names=list(axes),
             output_names=outputs,
             dynamo=False,
-            dynamic_axes=axes,
+            dynamic_axes=axes | {name: {0: "batch"} for name in outputs},
         )
     for warning in caught:
         if warning.category.__name__ == "TracerWarning":  # A value may have become a constant.
@@ -198,10 +212,11 @@ def _by_tracing(
 
 
 def _by_torch_export(
-    module: nn.Module, example: tuple[Tensor, ...], names: list[str], outputs: list[str]
+    module: nn.Module, example: tuple[Tensor, ...], axes: Axes, outputs: list[str]
 ) -> Any:
     import_extra("onnxscript", "export")
-    shapes = (({0: torch.export.Dim("batch")},) * len(example),)
+    kinds = torch.export.Dim("batch"), torch.export.Dim.DYNAMIC
+    names, shapes = list(axes), (tuple({i: kinds[i] for i in own} for own in axes.values()),)
     program: Any = _onnx(
         module, example, input_names=names, output_names=outputs, dynamo=True, dynamic_shapes=shapes
     )
@@ -228,7 +243,19 @@ def _probes(signature: Spaces, masked: bool) -> tuple[Any, np.ndarray | None]:
     """Observations and masks to trace with and to check on."""
     rng = np.random.default_rng(0)
 
+    def draw_set(space: Sequence) -> Any:
+        items = trees.tree_map(draw, space_tree(space.feature_space))
+        size = int(rng.integers(_MOST_ITEMS + 1))
+        if signature.select_from is not None:
+            size = min(size + 1, signature.n_actions)
+        flat = np.hstack([leaf.reshape(_PROBES, -1) for leaf in trees.leaves(items)])
+        distinct = np.unique(flat, axis=0, return_index=True)[1]  # Equal items would tie.
+        items = trees.take(items, rng.permutation(distinct)[:size])
+        return items if space.stack else tuple(spaces.unstack(space.feature_space, items))
+
     def draw(space: spaces.AnySpace) -> np.ndarray:
+        if isinstance(space, Sequence):
+            return np.fromiter((draw_set(space) for _ in range(_PROBES)), object)
         if isinstance(space, Box) and space.low.dtype.kind == "f":
             low, high = space.low.astype(float), space.high.astype(float)
             # Bounds such as 3e38 stand for none, and would overflow the network.
@@ -244,6 +271,9 @@ def _probes(signature: Spaces, masked: bool) -> tuple[Any, np.ndarray | None]:
         return observations, None
     parts = masks.split(signature.action, rng.random((_PROBES, masks.mask_size(signature.action))))
     legal, start = np.hstack([p >= p.max(1, keepdims=True) / 2 for p in parts]), 0
+    if signature.select_from is not None:  # Each probe needs a legal action that has an item.
+        has_item = signature.restrict(as_rows(signature.state, observations, True), None)
+        legal[:, 0] |= ~(legal & has_item).any(1)
     for leaf in trees.leaves(mask_entry(signature, observations)) if mask_inputs(signature) else ():
         leaf.flat = legal[:, start : (start := start + leaf[0].size)]
     return observations, legal
