@@ -32,19 +32,20 @@ class QSettings(EpsilonSettings, GoalSettings):
     learning_starts: int = 1_000
     train_freq: int = 4
     target_update_interval: int = 500
-    """Steps between copies of the network to its target."""
+    """How many steps pass between two copies of the network to its target."""
     tau: float = 1.0
-    """The share of the way that the target moves at each copy."""
+    """How far the target network moves towards the online one at each copy, from 0 to 1."""
     double: bool = True
-    """Let the online network pick the next action, and the target value it."""
+    """Use double Q-learning: the online network picks the next action, and the target values it."""
     dueling: bool = fixed(False)
-    """Learn a state's value and the actions' advantages apart."""
+    """Use a dueling network, which learns a state's value and its actions' advantages
+    separately."""
     prioritized: bool = fixed(False)
     """Replay transitions with large errors more often."""
     priority_alpha: float = 0.6
-    """How strongly errors decide what is replayed."""
+    """How strongly prioritised replay favours large errors. With 0, it samples uniformly."""
     priority_beta: Rate = 0.4
-    """How fully importance weights correct for that."""
+    """How fully importance weights correct the bias of prioritised replay, from 0 to 1."""
 
     limits = {"tau": (0, 1), "priority_beta": (0, 1)}
     _for_parts = ("priority_alpha", "priority_beta")

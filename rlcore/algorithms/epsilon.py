@@ -16,11 +16,11 @@ class EpsilonSettings(Settings):
     """How the share of random actions falls."""
 
     exploration_initial_eps: float = 1.0
-    """The share of random actions at first."""
+    """The probability of a random action at the start of training."""
     exploration_final_eps: float = 0.05
-    """The share of random actions in the end."""
+    """The probability of a random action once `exploration_steps` have passed."""
     exploration_steps: int = 10_000
-    """The steps over which that share falls."""
+    """How many steps the probability of a random action takes to fall to its final value."""
 
     limits = {"exploration_initial_eps": (0, 1), "exploration_final_eps": (0, 1)}
     _for_parts: ClassVar[tuple[str, ...]] = (

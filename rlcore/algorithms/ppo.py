@@ -47,13 +47,13 @@ class PPOSettings(ActorCriticShape):
     activation: Literal["relu", "tanh"] = "tanh"
     max_grad_norm: float | None = 0.5
     n_steps: int = 2048
-    """The steps that each lane (and each seat, in a game) collects for an update."""
+    """How many steps each lane (and each seat, in a game) collects before an update."""
     batch_size: int = 64
-    """Transitions in each gradient step, at most."""
+    """How many transitions each gradient step uses, at most."""
     n_epochs: int = 10
-    """Passes over each rollout."""
+    """How many passes each update makes over the rollout."""
     gae_lambda: float = 0.95
-    """How far advantages look ahead: 0 is one step, 1 the whole episode."""
+    """How far advantages look ahead. With 0 it is one step, and with 1 the whole episode."""
     clip_range: Rate = 0.2
     """How far an update may change an action's probability, as a share of it."""
     ent_coef: Rate = 0.0
@@ -67,13 +67,14 @@ class PPOSettings(ActorCriticShape):
     normalize_returns: bool = fixed(False)
     """Let the critic predict returns scaled by their running statistics."""
     log_std_init: float = fixed(0.0)
-    """The first log deviation of continuous actions, whose bounds count as -1 and 1."""
+    """The initial log standard deviation of continuous actions, whose bounds count as -1 and 1."""
     select_from: str | None = fixed(None)
     """The key of a Sequence in the observation. Action i picks item i, and is scored from it."""
     postprocess: Callable[[Batch], Batch] | None = code()
-    """Changes each rollout, in NumPy and the env's units, before values are computed."""
+    """A function that changes each rollout before its values are computed. It gets NumPy arrays in
+    the env's units."""
     distribution: Callable[[Spaces], Distribution] | None = code(fixed=True)
-    """Makes your own `Distribution` of actions, from the agent's `Spaces`."""
+    """A function that makes your own `Distribution` of actions from the agent's `Spaces`."""
 
     limits = {"gae_lambda": (0, 1), "log_std_init": (-20, 2), "n_epochs": (1, REPEATS)}
     _for_parts = ("n_steps",)

@@ -34,13 +34,13 @@ class PQNSettings(EpsilonSettings, NeuralSettings):
     max_grad_norm: float | None = 10.0
     exploration_steps: int = 50_000
     n_steps: int = 64
-    """The steps that each lane (and each seat, in a game) collects for an update."""
+    """How many steps each lane (and each seat, in a game) collects before an update."""
     batch_size: int = 128
-    """Transitions in each gradient step, at most."""
+    """How many transitions each gradient step uses, at most."""
     n_epochs: int = 4
-    """Passes over each rollout."""
+    """How many passes each update makes over the rollout."""
     q_lambda: float = 0.65
-    """How far targets look ahead: 0 is one step, 1 the whole episode."""
+    """How far targets look ahead. With 0 it is one step, and with 1 the whole episode."""
 
     limits = {"q_lambda": (0, 1), "n_epochs": (1, REPEATS), "batch_size": (1, BATCH_SIZE)}
     _for_parts = ("n_steps",)

@@ -36,7 +36,7 @@ class QMIXSettings(VDNSettings):
     """The settings of `QMIX`."""
 
     mixing_width: int = fixed(32)
-    """The units in the mixing network's hidden layer."""
+    """How many units the mixing network's hidden layer has."""
 
     limits = {"mixing_width": (1, 4_096)}
 

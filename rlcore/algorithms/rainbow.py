@@ -32,13 +32,13 @@ class RainbowSettings(QSettings):
     exploration_initial_eps: float = 0.0
     exploration_final_eps: float = 0.0
     n_atoms: int = fixed(51)
-    """How many evenly spaced returns each action has a probability of."""
+    """How many evenly spaced values make up the distribution of each action's return."""
     v_min: float = fixed(-100.0)
-    """The lowest of those returns, discounted."""
+    """The lowest discounted return that the distribution can represent."""
     v_max: float = fixed(100.0)
-    """The highest."""
+    """The highest discounted return that the distribution can represent."""
     noisy_std: float = fixed(0.5)
-    """The first size of the noise in the last two layers. With 0, set an epsilon instead."""
+    """The initial size of the noise in the last two layers. With 0, explore by epsilon instead."""
 
     limits = {"n_atoms": (2, 4_096), "v_min": (-1e30, 1e30), "v_max": (-1e30, 1e30)}
 

@@ -26,13 +26,13 @@ class ReplaySettings(NeuralSettings):
     buffer_size: int = fixed(1_000_000)
     """How many transitions the replay buffer keeps."""
     batch_size: int = 256
-    """Transitions in each update."""
+    """How many transitions each update uses."""
     learning_starts: int = 100
-    """Steps to collect before the first update."""
+    """How many steps are collected before the first update."""
     train_freq: int = 1
-    """Steps between rounds of updates."""
+    """How many steps pass between two rounds of updates."""
     gradient_steps: int = 1
-    """Updates in each round; -1 for one for each step."""
+    """How many updates each round makes. With -1, it makes one for each step collected."""
     n_steps: int = 1
     """How many steps of rewards a target holds before it bootstraps."""
     demonstrations: Dataset | None = fixed(None)
@@ -71,7 +71,7 @@ class GoalSettings(ReplaySettings):
     """Settings for replay that may put other goals in the place of an episode's own."""
 
     hindsight: int = fixed(0)
-    """Rows relabelled with a goal that was reached later, for each real one; 4 is usual."""
+    """How many transitions hindsight replay relabels for each real one. A usual value is 4."""
 
     limits = {"hindsight": (0, REPEATS)}
 
@@ -89,7 +89,7 @@ class ActorCriticSettings(ReplaySettings):
     """Settings for an actor that learns from twin critics."""
 
     tau: float = 0.005
-    """The share of the way that the targets move towards their networks at each update."""
+    """How far the target networks move towards the online ones at each update, from 0 to 1."""
 
     limits = {"tau": (0, 1)}
     _for_parts: ClassVar[tuple[str, ...]] = ("action_noise",)
@@ -105,6 +105,6 @@ class TwinSettings(ActorCriticSettings, GoalSettings):
     """What SAC and TD3 share."""
 
     critic: Callable[[], nn.Module] | None = code(fixed=True)
-    """Makes one critic of your own: a module from (observations, actions) to (rows, 1)."""
+    """A function that makes your own critic: a module from (observations, actions) to (rows, 1)."""
     share_features: bool = fixed(False)
-    """One encoder for actor and critics, which the critics train: the CNN, or your own network."""
+    """Let the actor and critics share the CNN or your own network, which only the critics train."""

@@ -26,9 +26,10 @@ class SACSettings(TwinSettings):
     """The settings of `SAC`."""
 
     ent_coef: float | Literal["auto"] = "auto"
-    """The temperature, which weighs entropy against reward; "auto" tunes it, starting from 1."""
+    """The temperature, which weighs entropy against reward. With "auto", it is tuned from 1."""
     target_entropy: float | Literal["auto"] = "auto"
-    """The entropy that tuning aims for; "auto" is minus the number of action dimensions."""
+    """The entropy that tuning aims for. With "auto", it is minus the number of action
+    dimensions."""
 
     limits = {"target_entropy": (-math.inf, math.inf)}
 

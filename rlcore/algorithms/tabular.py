@@ -33,7 +33,7 @@ class TabularSettings(EpsilonSettings):
 
     learning_rate: Rate = 0.1
     initial_value: float = fixed(0.0)
-    """Every Q value at first. A high one makes the agent try everything."""
+    """The value that every Q value starts from. A high one makes the agent try everything."""
 
     limits = {"learning_rate": (0, 1), "initial_value": (-1e30, 1e30)}
 

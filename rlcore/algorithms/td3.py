@@ -28,13 +28,13 @@ class TD3Settings(TwinSettings):
     learning_rate: Rate = 1e-3
     learning_starts: int = 1_000
     action_noise: Rate = 0.1
-    """The deviation of the exploration noise."""
+    """The standard deviation of the exploration noise, where the action bounds are -1 and 1."""
     policy_delay: int = 2
-    """Critic updates for each update of the actor and the targets."""
+    """How many times the critics are updated for each update of the actor and the targets."""
     target_policy_noise: float = 0.2
-    """The deviation of the noise that smooths the targets."""
+    """The standard deviation of the noise that is added to the target actions to smooth them."""
     target_noise_clip: float = 0.5
-    """The bound on that noise."""
+    """The largest size that the noise on the target actions may have."""
 
 
 @stored("critic_step", "actor_step", "actor_report")

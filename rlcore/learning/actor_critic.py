@@ -37,11 +37,11 @@ class ActorCriticShape(NeuralSettings):
     """How an actor and its critic are built."""
 
     critic: Callable[[], nn.Module] | None = code(fixed=True)
-    """Makes your own critic: a module from observations to (rows, 1)."""
+    """A function that makes your own critic: a module from observations to (rows, 1)."""
     share_features: bool = fixed(False)
-    """One encoder for actor and critic: the CNN or your own network, else the hidden layers."""
+    """Let the actor and critic share the CNN or your own network, or else the hidden layers."""
     memory: Literal["lstm", "gru"] | None = fixed(None)
-    """Remember the episode so far, in a layer as wide as the last hidden one, which it follows."""
+    """Remember the episode so far, in a recurrent layer after the last hidden layer."""
 
 
 @stored("calibrated", optional=["calibrated"])

@@ -23,7 +23,7 @@ class NeuralSettings(Settings):
     hidden: tuple[int, ...] = fixed((256, 256))
     """The sizes of the hidden layers."""
     activation: Literal["relu", "tanh"] = fixed("relu")
-    """The hidden layers' activation."""
+    """The activation function of the hidden layers."""
     network: nn.Module | None = code(fixed=True)
     """Your own module, from observations to (rows, n). If n is what the actor needs, it is the
     actor; otherwise it gives features, and the actor and critics add their last layers."""
@@ -33,20 +33,21 @@ class NeuralSettings(Settings):
     """Scale Box observations by running statistics, which are saved with the agent. A list of keys
     scales only those parts of a Dict."""
     images: bool | Literal["large"] | None = fixed(None)
-    """Whether every grid of two to four axes is an image, or none, or each that is large enough for
-    the CNN. None is "large", except that your own network gets only grids of bytes as images."""
+    """Which observations are images. True takes every grid of two to four axes, False none, and
+    "large" those that are large enough for the CNN. None is like "large", except that your own
+    network gets only grids of bytes as images."""
     layer_norm: bool = fixed(False)
     """Normalise each hidden layer before its activation."""
     optimizer: Literal["adam", "adamw", "rmsprop", "sgd"] | Callable[..., Optimizer] = fixed("adam")
-    """One of torch's, or a function from the parameters to any `torch.optim.Optimizer`."""
+    """The name of an optimiser, or a function from the parameters to a `torch.optim.Optimizer`."""
     max_grad_norm: float | None = None
-    """Longer gradients are scaled down to this."""
+    """A gradient whose norm is larger than this is scaled down to it."""
     device: str = fixed("cpu")
-    """Where the networks live, such as "cuda"."""
+    """The device that holds the networks, such as "cuda"."""
     compile: bool = fixed(False)
     """Compile the gradient step. It takes some seconds and a C++ compiler."""
     precision: Literal["float32", "bf16"] = fixed("float32")
-    """With bf16, updates do their wide products in bfloat16, where the processor has it."""
+    """With bf16, updates multiply large matrices in bfloat16, if the processor supports it."""
 
     def __post_init__(self) -> None:
         if self.network is not None and not isinstance(self.network, nn.Module):

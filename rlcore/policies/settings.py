@@ -164,13 +164,14 @@ class Settings(_InPlace):
     """
 
     seed: int | None = dataclasses.field(default=None, kw_only=False, metadata={"fixed": True})
-    """Fixes the first weights. Without it they follow from the first learning run's seed."""
+    """The seed of the initial weights. Without it, they follow from the first learning run's
+    seed."""
     gamma: float = 0.99
-    """The discount."""
+    """The factor by which a reward is discounted for each step that it lies in the future."""
     learning_rate: Rate = 3e-4
-    """The step size."""
+    """The learning rate, which sets the size of each update."""
     reward_transform: Callable[[float], float] | None = code()
-    """A function of one reward that shapes what is learned from, not the scores."""
+    """A function that changes each reward before the agent learns from it. Scores are unchanged."""
 
     limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
 
