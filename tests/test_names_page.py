@@ -14,11 +14,12 @@ import torch
 
 import rlcore
 from rlcore.algorithms import DQN
-from rlcore.envs import TicTacToeEnv
+from rlcore.envs import KuhnPokerEnv, TicTacToeEnv
 
 PAGE = (Path(__file__).parents[1] / "docs/names.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (.*?) \| (.*) \|$", PAGE, re.MULTILINE)
-OURS = sorted({code for _, here in ROWS for code in re.findall(r"`([^`]+)`", here)})
+CELLS = [there + here if here.startswith("The same names") else here for there, here in ROWS]
+OURS = sorted({code for cell in CELLS for code in re.findall(r"`([^`]+)`", cell)})
 PACKAGES = "envs", "hooks", "wrappers", "policies", "learning", "algorithms", "pipes", "offline"
 MODULES = [rlcore, *(importlib.import_module(f"rlcore.{name}") for name in PACKAGES)]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
@@ -66,6 +67,7 @@ def known():
         **PUBLIC,
         **{"rlcore": rlcore, "torch": torch, "repr": builtins.repr, "env": Game(), "agent": agent},
         **{"policy": agent.policy, "learner": agent.policy.learner, "hook": rlcore.AbstractHook()},
+        **{"game": KuhnPokerEnv(chance=True), "wrapper": PUBLIC["StateCachedEnv"](Game())},
     }
 
 
