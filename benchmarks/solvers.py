@@ -1,4 +1,4 @@
-"""Search and CFR, beside OpenSpiel's own: the figures in docs/games.md. Times are CPU time.
+"""Search and CFR, beside OpenSpiel's own: the figures in docs/scores.md. Times are CPU time.
 
 python -m benchmarks.solvers [cfr] [agreement] [minimax] [mcts]
 """
