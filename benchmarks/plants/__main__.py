@@ -1,6 +1,6 @@
 """Verdicts on simulated plants: python -m benchmarks.plants [tuning | reporting | PLANT ...]
 
-It prints a row for each policy, and then the figures of docs/offline-verdicts.md.
+It prints a row for each policy, and then the figures of docs/offline-reference.md.
 """
 
 import argparse

@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -174,10 +173,10 @@ class LeaEnv(Stepping, AbstractEnv):
         if isinstance(source, str | os.PathLike):
             saved = vars(self.load(source).dynamics.settings)
             if idle := [k for k, v in settings.items() if not np.array_equal(saved.get(k), v)]:
-                warnings.warn(
+                raise UsageError(
                     f"{source} holds the models as they were trained, so {', '.join(idle)} has no "
-                    f"effect.{checks.suggestion(idle[0], set(saved) - set(idle))}",
-                    stacklevel=2,
+                    f"effect.{checks.suggestion(idle[0], set(saved) - set(idle))} Leave it out, or "
+                    "pass it to LeaEnv(dataset, ...) and train."
                 )
         elif source is self.dataset:  # A config's script builds the env even if it has no use.
             self._dynamics = Dynamics(source, **settings)

@@ -135,5 +135,5 @@ def test_settings_beside_a_file_take_effect_or_are_warned_of(env, tmp_path):
     pairs = (e.dynamics.policy.learner.model.dynamics.body.parameters() for e in (env, still))
     assert all(a.equal(b) for a, b in zip(*pairs, strict=True))
     LeaEnv(path, **SMALL)
-    with pytest.warns(UserWarning, match="member has no effect. Did you mean 'members'"):
+    with pytest.raises(ValueError, match="member has no effect. Did you mean 'members'"):
         LeaEnv(path, member=3)

@@ -31,7 +31,7 @@ class BCSettings(OfflineSettings):
 
     learning_rate: Rate = 1e-3
     action_noise: Rate = 0.1
-    """The deviation of the exploration noise online, where the action bounds are -1 and 1."""
+    """The standard deviation of the exploration noise online, with action bounds of -1 and 1."""
 
 
 @stored("step")

@@ -34,7 +34,7 @@ class CQLSettings(OfflineSettings, SACSettings):
     action_samples: int = 3
     """How many uniform actions, and how many of the actor's, stand for all the actions."""
     epsilon: Rate = 0.05
-    """The share of random discrete actions online."""
+    """The probability of a random discrete action when the agent trains online."""
 
     limits = {"epsilon": (0, 1), "action_samples": (1, LOOK_AHEAD)}
 

@@ -33,7 +33,7 @@ class IQLSettings(OfflineSettings):
     max_weight: float = 100.0
     """The most that one logged action can count for."""
     action_noise: Rate = 0.1
-    """The deviation of the exploration noise online, where the action bounds are -1 and 1."""
+    """The standard deviation of the exploration noise online, with action bounds of -1 and 1."""
 
     limits = {"expectile": (0.01, 0.99), "max_weight": (1, 1e30)}
 

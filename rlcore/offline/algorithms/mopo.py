@@ -38,7 +38,7 @@ class MOPOSettings(ModelBasedSettings, SACSettings):
     real_share: float = 0.05
     """The share of each batch that is logged, not imagined."""
     dynamics_steps: int = 5_000
-    """The first so many updates also train the dynamics, unless `use` handed them over."""
+    """How many of the first updates also train the dynamics, unless `use` handed them over."""
 
     limits = {"real_share": (0, 1)}
 

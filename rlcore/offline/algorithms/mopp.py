@@ -47,13 +47,13 @@ class MOPPSettings(ModelBasedSettings):
     action_samples: int = fixed(2)
     """At each step of a plan, the Q function picks the best of this many sampled actions."""
     plan_noise: float = fixed(0.3)
-    """The deviation of those samples round the cloned action, where the bounds are -1 and 1."""
+    """The standard deviation of sampled actions around the cloned one, with bounds of -1 and 1."""
     max_disagreement: float = 0.3
     """Plans are pruned where the models differ by more than this share of the data's spread."""
     kappa: float = 2.0
     """How strongly better plans are preferred, for each deviation of the plans' returns."""
     action_noise: Rate = 0.1
-    """The deviation of the exploration noise online."""
+    """The standard deviation of the exploration noise online, with action bounds of -1 and 1."""
 
     limits = dict.fromkeys(["horizon", "candidates", "action_samples"], (1, LOOK_AHEAD))
 
