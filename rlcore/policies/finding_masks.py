@@ -64,7 +64,6 @@ def legal_actions(
         is_needed: Whether the agent was trained with masks that its observations did not show.
     """
     size = len(next(trees.leaves(observations)))
-    legal: np.ndarray | None
     if given is None and mask_entry(spaces, observations) is None:
         given = mask_entry(spaces, observation)
     if given is None:
@@ -87,11 +86,12 @@ def legal_actions(
 
 def selectable(spaces: Spaces, env: Any, observations: Any, mask: Mask) -> np.ndarray:
     """With `select_from`, the actions in a run that have an item, and that `mask` allows."""
-    legal: np.ndarray = spaces.restrict(observations, mask)
+    legal = spaces.restrict(observations, mask)
+    assert legal is not None
     is_empty = ~np.asarray(legal.any(axis=1))
     if (is_empty & (env.active if has_lanes(env) else True)).any():
         raise _nothing_to_pick(spaces)
-    return legal | is_empty[:, None]
+    return np.asarray(legal | is_empty[:, None])
 
 
 def _nothing_to_pick(spaces: Spaces) -> UsageError:

@@ -10,7 +10,7 @@ import zlib
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, Sequence
 
 from rlcore import (
     AbstractEnv,
@@ -62,6 +62,21 @@ def contents(part):
 
 def mask_at(place):
     return np.arange(N) % 3 != place % 3
+
+
+SETS = Dict(
+    doors=Sequence(Box(0, 9, (2,)), stack=True),
+    keys=Sequence(Discrete(5)),
+    map=Graph(Discrete(5), None),
+)
+
+
+def as_sets(place):
+    """A place with three or four doors to pick from, up to two keys, and a chain of nodes."""
+    doors = np.float32([[door, place] for door in range(N - place % 2)])
+    nodes = np.arange(place + 1)
+    chain = GraphInstance(nodes, None, np.column_stack([nodes[:-1], nodes[1:]]))
+    return {"doors": doors, "keys": (place,) * (place % 3), "map": chain}
 
 
 class Maze(AbstractEnv):

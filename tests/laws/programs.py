@@ -33,6 +33,10 @@ NEED_DISCRETE_ACTIONS = {
     *("OwnExplorer", "OwnDQN", "OwnNetwork", "UCB", "ActionTransformedEnv", "LegalActionsEnv"),
     *("Mirror", "CarelessMirror", "Lenient"),
 }
+WITHOUT_SETS = {
+    *("ContinuousMaze", "ArrayMaze", "GymMaze", "Board", "StackFramesEnv", "FlattenStateEnv"),
+    *("OwnNetwork", "OwnPipe", "PlainPipelineStep"),
+}
 HOLD_NOTHING = {None, "UCB", "PPO", "ResetAfterNSteps", *BUILT_IN_WRAPPERS} - {*WITH_FUNCTIONS}
 AWKWARD = "awkward"
 """The name of the one attribute that may hold a handle, or something that can't be stored."""
@@ -44,6 +48,7 @@ class Program:
     env: str
     lanes: int = 0  # With 0, the env is not vectorised.
     gymnasium_lanes: bool = False
+    shows_sets: bool = False  # Whether the state is a set, which agents pick from, and a graph.
     wrappers: list = dataclasses.field(default_factory=list)  # Round each env, innermost first.
     round_lanes: list = dataclasses.field(default_factory=list)
     careless: str | None = None  # The wrapper that sends illegal actions inwards, if there is one.
@@ -98,6 +103,8 @@ def draw_program(seed, careless=False):
         program.evaluation = "hook"  # A function has no `snapshot` method.
     program.every, program.cut = rng.choice([5, 7, 11]), rng.randrange(1, STEPS - 3)
     program.crashes = program.own_stop or rng.random() < 0.5
+    names = [program.env, *program.wrappers, *program.round_lanes, *program.policies]
+    program.shows_sets = WITHOUT_SETS.isdisjoint(names) and rng.random() < 0.6
     return program
 
 

@@ -94,6 +94,8 @@ class Script:
     def make_lane(self):
         options = {"reset_options": {"level": 9}} if self.program.env == "GymMaze" else {}
         env = as_env(self.make_bare_env(), **options)
+        if self.program.shows_sets:
+            env = wrappers.StateTransformedEnv(env, parts.as_sets, parts.SETS)
         return functools.reduce(self.wrap, self.program.wrappers, env)
 
     def wrap(self, env, name):
@@ -125,9 +127,9 @@ class Script:
             case "policy_function":
                 return self.function(name, parts.choose_action)
             case "OwnDQN":
-                return self.part(name, env, **REPLAY)
+                return self.part(name, env, **REPLAY, **for_sets(env))
             case "PPO":
-                return PPO(env, **ROLLOUT)
+                return PPO(env, **ROLLOUT, **for_sets(env))
             case "postprocess":
                 return PPO(env, postprocess=self.function(name, parts.shape_batch), **ROLLOUT)
             case "reward_transform":
@@ -183,7 +185,14 @@ def quick_agent(env, **settings):
         return TD3(env, **REPLAY, **settings)
     if isinstance(states_of(env), Discrete | MultiDiscrete):
         return QLearning(env, **settings)
-    return DQN(env, **REPLAY, **settings)
+    return DQN(env, **REPLAY, **for_sets(env), **settings)
+
+
+def for_sets(env):
+    """The settings that pick a door, if the env shows sets."""
+    if states_of(env) != parts.SETS:
+        return {}
+    return {"select_from": "doors", "normalize_observations": ["doors"]}
 
 
 def all_but_the_first_legal_action(env):

@@ -177,6 +177,7 @@ def test_the_programs_cover_every_kind_of_value_and_part():
     drawn = [draw_program(seed) for seed in range(400)]
     plans = [plan for one in drawn for own in one.plans.values() for plan in own.values()]
     assert set().union(*(plan.kinds() for plan in plans)) >= {*values.LEAVES, *values.NESTS}
+    assert any(one.shows_sets for one in drawn[:20])
     holders = {name for one in drawn for name, own in one.plans.items() if own}
     named = {*programs.ENVS, *programs.OWN_WRAPPERS, *programs.POLICIES, *programs.HOOKS}
     assert holders >= (named | {"ArrayMaze", "BatchedBonus", "GymBonus"}) - programs.HOLD_NOTHING
