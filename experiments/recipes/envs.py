@@ -9,7 +9,7 @@ from typing import Any, get_origin
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Tuple
 
 from rlcore._base import sources
 from rlcore._base.checks import UsageError, UsageTypeError, suggestion
@@ -19,7 +19,7 @@ from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.examples.control import in_arrays
 from rlcore.envs.factories import is_array_class
 
-_NUMERIC = Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple
+_NUMERIC = Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple, Graph
 
 
 class EnvMaker:
@@ -46,7 +46,8 @@ class EnvMaker:
         # Each lane, and the evaluation, needs an env of its own.
         env = self.wrapped(as_env(self._source).copy() if is_env(self._source) else self.bare())
         if type(env) is GymnasiumEnv and isinstance(space := env.state_space(), Dict):
-            read = [key for key, part in space.items() if isinstance(part, _NUMERIC)]
+            kinds = {key: getattr(part, "feature_space", part) for key, part in space.items()}
+            read = [key for key, kind in kinds.items() if isinstance(kind, _NUMERIC)]
             if read and len(read) < len(space):
                 self.left_out = [repr(key) for key in space if key not in read]
                 return as_env(gymnasium.wrappers.FilterObservation(env.env, read))

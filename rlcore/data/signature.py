@@ -89,7 +89,7 @@ class Spaces:
         """Whether a `Sequence` or a `Graph` is part of the state, so that its size changes."""
         return any(isinstance(leaf, SETS) for leaf in trees.leaves(space_tree(self.state)))
 
-    def restrict(self, observations: Any, mask: np.ndarray | None) -> np.ndarray | None:
+    def restrict(self, observations: Any, mask: np.ndarray | None) -> Any:
         """A batch's masks, or None, less the actions that `select_from` has no item for."""
         if self.select_from is None:
             return mask

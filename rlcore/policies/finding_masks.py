@@ -81,14 +81,13 @@ def legal_actions(
         if spaces.select_from is not None:
             raise _nothing_to_pick(spaces)
         raise UsageError("The mask is empty. Allow at least one action.")
-    return legal
+    return np.asarray(legal)
 
 
 def selectable(spaces: Spaces, env: Any, observations: Any, mask: Mask) -> np.ndarray:
     """With `select_from`, the actions in a run that have an item, and that `mask` allows."""
     legal = spaces.restrict(observations, mask)
-    assert legal is not None
-    is_empty = ~np.asarray(legal.any(axis=1))
+    is_empty = ~legal.any(axis=1)
     if (is_empty & (env.active if has_lanes(env) else True)).any():
         raise _nothing_to_pick(spaces)
     return np.asarray(legal | is_empty[:, None])

@@ -10,6 +10,7 @@ import pytest
 from rlcore._base.checks import UsageError
 from rlcore.experiments import load_runs, sweep
 from rlcore.experiments.recipes import keywords
+from rlcore.experiments.recipes.envs import EnvMaker
 from rlcore.experiments.reports.comparison import Comparison
 from tests.experiments.helpers import ENVS, LEARN, TABULAR, outcome, read, rows
 
@@ -64,6 +65,21 @@ def test_a_suites_text_is_left_out_with_a_word(cli):
     status, _, errors = cli.call("run", "ppo", *flags.split(), "--test-episodes", 1, "--out", "a")
     assert status == 0 and errors.count("not shown 'mission'") == 1
     cli("resume", "a", "--steps", 16)
+
+
+WITH_SETS = """
+import gymnasium
+from gymnasium.spaces import Dict, Discrete, Graph, Sequence, Text
+
+class Sets(gymnasium.Env):
+    action_space = Discrete(2)
+    observation_space = Dict(a=Sequence(action_space), b=Graph(action_space, None), c=Text(2))
+"""
+
+
+def test_sets_and_graphs_of_numbers_are_not_left_out(tmp_path):
+    (tmp_path / "with_sets.py").write_text(WITH_SETS)
+    assert list(EnvMaker(f"{tmp_path}/with_sets.py:Sets")().state_space()) == ["a", "b"]
 
 
 def test_every_command_keeps_them_from_another_folder(cli, monkeypatch):
