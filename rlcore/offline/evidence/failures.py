@@ -59,7 +59,7 @@ def _hazards(env: LeaEnv, data: Dataset, is_bad: bool) -> np.ndarray:
         low, high = np.quantile(readings, [0.1, 0.9], axis=0)
         failed_at = np.median(readings[data.terminated], axis=0)
         found |= np.array([failed_at < low, failed_at > high])
-    return found
+    return np.asarray(found)
 
 
 def _ending_is_bad(data: Dataset, gamma: float) -> bool:
