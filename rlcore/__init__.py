@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from rlcore.evaluation import evaluate
     from rlcore.experiment import Experiment
     from rlcore.hooks import StopOnMetric
+    from rlcore.learning.checking import check_agent
     from rlcore.loading import load
     from rlcore.loop import fit, run
     from rlcore.policies import Agent, Dataset, RandomPolicy
@@ -81,6 +82,7 @@ __all__ = [
     "StopSignal",
     "UsageError",
     "UsageTypeError",
+    "check_agent",
     "current_run",
     "evaluate",
     "fit",
@@ -106,6 +108,7 @@ _HOMES = (
     "experiment",
     "hooks",
     "policies",
+    "learning.checking",
     "loading",
 )
 

@@ -40,14 +40,29 @@ def set_aside(players: list[object], watchers: list[object], parent: Run) -> Cal
             for key, variable in shared.items()
             if _is_among(variable, enclosing) and not _is_among(variable, watched)
         }
-    variables = list(shared.values())
+    return _swap_for_copies(list(shared.values()))
+
+
+def set_all_aside(players: list[object]) -> Callable[[], None]:
+    """`set_aside` for a trial that must leave no trace, so also for what their methods use."""
+    found = _variables_in(players, of_methods=_holds_data)
+    return _swap_for_copies(list({variable.key: variable for variable in found}.values()))
+
+
+def _swap_for_copies(variables: list[Variable]) -> Callable[[], None]:
     originals = [variable.get() for variable in variables]
     _assign(variables, _copies_of(variables))
     return lambda: _assign(variables, originals)
 
 
-def _variables_in(roots: list[object]) -> Iterator[Variable]:
-    """The variables of the functions that `roots` hold, and the generators of their methods."""
+def _holds_generator(variable: Variable) -> bool:
+    return values.kind_of(variable.get()) is Kind.GENERATOR
+
+
+def _variables_in(
+    roots: list[object], of_methods: Callable[[Variable], bool] = _holds_generator
+) -> Iterator[Variable]:
+    """The variables of the functions that `roots` hold, and some of those of their methods."""
     classes = set()
     for place in walk(roots, _is_followed):
         if isinstance(value := place.value, FunctionPolicy):
@@ -60,8 +75,7 @@ def _variables_in(roots: list[object]) -> Iterator[Variable]:
     # A method's other variables are often a log of the user's, which an evaluation may add to.
     for place in walk(list(classes), lambda place: place.parent is None or _is_own_code(place)):
         if _is_own_code(place):
-            used = values.variables_of(place.value)
-            yield from (one for one in used if values.kind_of(one.get()) is Kind.GENERATOR)
+            yield from filter(of_methods, values.variables_of(place.value))
 
 
 def _is_followed(place: Place) -> bool:

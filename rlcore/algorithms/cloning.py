@@ -23,12 +23,16 @@ class Cloning(DatasetFitting):
 
     def begin(self) -> None:
         learner = self.agent.policy.learner
-        learner.calibrated |= not learner.steps
+        is_new = not learner.steps
+        learner.calibrated |= is_new
         super().begin()
         self.agent.trajectory._clear()  # Its steps were taken by the policy from before the fit.
         self._ends = _last_rows(self.dataset)
-        if learner.settings.normalize_returns and not learner.model.returns.count:
-            learner.model.returns.observe(self._returns())
+        if is_new:
+            # Raw returns would give the critic a gradient that, once clipped, leaves none for the
+            # actor. With their mirror images, the scale is their size and not their spread.
+            returns = self._returns()
+            learner.model.returns.observe(np.concatenate([returns, -returns]))
 
     def update(self) -> None:
         learner, data = self.agent.policy.learner, self.dataset

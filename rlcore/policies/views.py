@@ -58,7 +58,7 @@ def view_of(owner: T, learner: object, *pairs: tuple[object, object]) -> T:
             shared.append(learner)
         for part, stand_in in (*zip(shared, shared, strict=True), *pairs):
             now.memo.setdefault(id(part), stand_in)
-        return _copied(owner, now.memo, _SHARED)
+        return copied(owner, now.memo, _SHARED)
 
 
 def weights_of(model: object) -> list[object]:
@@ -70,7 +70,7 @@ def weights_of(model: object) -> list[object]:
 
 def independent(view: T) -> T:
     """A copy of a view that has weights of its own."""
-    return _copied(view, {}, (ExperienceSource, Run))
+    return copied(view, {}, (ExperienceSource, Run))
 
 
 def is_built_in(*parts: object) -> bool:
@@ -84,7 +84,7 @@ def _is_stock(layer: object) -> bool:
     return is_ours(type(layer)) or type(layer).__module__.startswith("torch.nn.modules.")
 
 
-def _copied(owner: T, memo: dict[int, Any], kinds: tuple[type, ...]) -> T:
+def copied(owner: T, memo: dict[int, Any], kinds: tuple[type, ...]) -> T:
     """A twin that shares handles, envs and whatever is of one of these kinds."""
     uncopyable: list[str] = []
     try:
