@@ -12,7 +12,7 @@ from rlcore.algorithms import SAC, CrossQ
 from rlcore.envs import make, make_vec
 from rlcore.hooks import DoEveryNSteps
 
-CLONING_STEPS = 3_000
+CLONING_STEPS = 10_000
 
 
 class Race(DoEveryNSteps):
@@ -76,12 +76,13 @@ def landings(seed, episodes=20):
 
 def lunar_lander(is_warm, steps, seed):
     """The recipe's PPO, which ends at `steps` or, if it starts cold, once it scores 200."""
-    experiment, judge = experiment_of("ppo-lunarlander", seed), make_vec("LunarLander-v3", 10)
+    experiment = experiment_of("ppo-lunarlander", seed, normalize_observations=True)
+    judge = make_vec("LunarLander-v3", 10)
     agent, env, scores = experiment.agent, experiment.env, {}
     if is_warm:
         fit(agent, landings(seed), StopAfterNSteps(CLONING_STEPS), seed=seed)
         scores["cloned"] = evaluate(agent, judge, 50, seed=UNSEEN + seed).mean
-    race = Race(32_768, judge, 10, target=200)
+    race = Race(16_384 if is_warm else 65_536, judge, 10, target=200)
     stop = StopAfterNSteps(steps) | (lambda agent, env: bool(race.reached) and not is_warm)
     run(agent, env, stop, race, seed=seed)
     return scores | {"final": evaluate(agent, judge, 50, seed=UNSEEN + seed).mean} | race.reached
@@ -95,7 +96,7 @@ if __name__ == "__main__":
             "sb3-crossq-speed": (sb3_crossq_speed, 1),
             "tqc-bipedalwalker": (functools.partial(recipe, "tqc-bipedalwalker", 100), 3),
             "tqc-pendulum": (functools.partial(recipe, "tqc-pendulum", 100), 3),
-            "lunarlander-warm": (functools.partial(lunar_lander, True, 131_072), 3),
+            "lunarlander-warm": (functools.partial(lunar_lander, True, 65_536), 3),
             "lunarlander-cold": (functools.partial(lunar_lander, False, 1_000_000), 3),
         }
     )

@@ -10,6 +10,7 @@ from rlcore._base.checks import UsageError
 from rlcore._base.escaping import printable
 from rlcore.core.hook import flatten
 from rlcore.data.validation import Count
+from rlcore.experiment import Experiment
 from rlcore.experiments.cli.flags import Natural, option
 from rlcore.experiments.cli.options import MayTrust, OpensARun, TakesARecipe
 from rlcore.experiments.runs import folder, scoring
@@ -26,12 +27,16 @@ class TrainsARun(MayTrust):
     inexact: bool = False
     """Resume even if some of the run's state could not be saved."""
 
+    def check(self, experiment: Experiment) -> None:
+        """Look for mistakes before anything is written."""
+
     def train(self, recipe: Recipe, config: RunConfig, out: Path | None) -> None:
         """Train with a progress display, and show the outcome."""
         if out is not None and folder.is_done(out, config):
             print(f"{out} is already finished.")
             return _show(folder.read_summary(out), out)
         ready = PreparedRun(recipe, config, out)
+        self.check(ready.experiment)
         out = out or folder.new_folder(f"{recipe.name}-seed{config.seed}")
         hooks = flatten(ready.experiment.hook)
         watchers = [] if any(isinstance(hook, Progress) for hook in hooks) else [Progress()]
@@ -58,6 +63,20 @@ class RunCommand(TrainsARun, TakesARecipe):
     """The seed that fixes the whole run."""
     out: Path | None = option("DIR", None)
     """The run's folder. A run that it holds is resumed. The default is a new one in runs/."""
+    no_check: bool = False
+    """Skip `check_agent`, which first tries a recipe's own network or learner on a copy."""
+
+    def check(self, experiment: Experiment) -> None:
+        from rlcore.learning import checking  # It imports torch, which `--help` is spared.
+
+        if self.no_check or not checking.has_own_code(experiment.agent):
+            return
+        try:
+            checking.check_agent(experiment.agent, experiment.env)
+        except checking.AgentCheckError as error:
+            raise UsageError(f"{error}\nTo train it all the same, pass --no-check.") from error
+        except UsageError as error:  # Something can't be copied, which need not stop the training.
+            print(f"rlcore: The agent was not checked. {error}", file=sys.stderr)
 
     def main(self) -> None:
         out = self.out and self.out.expanduser()

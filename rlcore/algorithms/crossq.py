@@ -28,9 +28,9 @@ class CrossQSettings(SACSettings):
 
     learning_rate: Rate = 1e-3
     policy_delay: int = 3
-    """Critic updates for each update of the actor and the temperature."""
+    """How many times the critics are updated for each update of the actor and the temperature."""
     renorm_warmup_steps: int = 100_000
-    """Updates with plain batch normalisation, before it is corrected by the running statistics."""
+    """How many updates use plain batch normalisation before batch renormalisation takes over."""
     tau: ClassVar[float] = 1.0  # type: ignore[misc]  # It is no setting, as there are no targets.
 
     limits = {"batch_size": (2, BATCH_SIZE), "renorm_warmup_steps": (0, math.inf)}

@@ -135,10 +135,14 @@ class PPOLearner(ActorCriticLearner):
             changed.notes = batch.notes
         return super().prepare(changed)
 
+    def columns(self, batch: Batch) -> Rows:
+        """What the loss gets of each row of a batch. Extend it for a loss that needs more."""
+        rows = {"observations": batch.observations, "actions": batch.actions}
+        return rows if batch.masks is None else rows | {"masks": batch.masks}
+
     def update(self, batch: Batch) -> dict[str, Any]:
         s, scale = self.settings, self.model.returns
-        rollout = {"observations": batch.observations, "actions": batch.actions}
-        rollout |= {} if batch.masks is None else {"masks": batch.masks}
+        rollout = self.columns(batch)
         rollout |= {MEMORY: batch.notes[MEMORY], "followers": batch.followers} if s.memory else {}
         is_large = self._on_cpu and len(batch) >= _LARGE_ROLLOUT and not s.memory
         with torch.no_grad(), QuickKernels() if is_large else contextlib.nullcontext():  # type: ignore[no-untyped-call]
@@ -230,9 +234,8 @@ class PPOLearner(ActorCriticLearner):
 
         def learn(raw: Batch) -> None:
             ready = super(PPOLearner, self).prepare(raw)
-            rows = {"observations": ready.observations, "actions": ready.actions}
-            rows |= {"returns": self.model.returns(ready.notes["returns"])}
-            rows |= {} if ready.masks is None else {"masks": ready.masks}
+            rows = PPOLearner.columns(self, ready)  # A subclass's may need the notes of a run.
+            rows["returns"] = self.model.returns(ready.notes["returns"])
             if self.settings.memory:
                 rows[MEMORY] = self.tensor(self.blank_memory(len(raw), acting_only=False))
                 rows = next(self.in_sequences(rows, ready.followers, parts=1))

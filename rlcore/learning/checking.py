@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 from torch.optim import Optimizer
 
@@ -27,6 +28,7 @@ from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.vector.base import VectorEnv, copy_lane
 from rlcore.learning.learner import Learner, estimate, torch_seeded
 from rlcore.learning.model import Model
+from rlcore.learning.sets import Graphs, Sets
 from rlcore.loop import fit, run
 from rlcore.policies import Agent, Dataset, PrioritizedSampler, ReplayBuffer, Rollout, Trajectory
 from rlcore.policies.views import copied
@@ -161,7 +163,7 @@ class _Trial:
             step._program = None  # A replayed record would not call the hooks below.
         self.trainable = {n: p for n, p in learner.model.named_parameters() if p.requires_grad}
         for parameter in self.trainable.values():
-            parameter.register_hook(lambda _, p=parameter: self.reached.add(p))  # type: ignore[no-untyped-call]
+            parameter.register_hook(lambda _, p=parameter: self.reached.add(p))
 
     def problems(self, has_ended: bool) -> Iterator[str]:
         """What is wrong. If the run failed, a network that it never came to is left out."""
@@ -214,7 +216,8 @@ class _Trial:
             if not np.allclose(among_its_like, outputs[row], rtol=0, atol=tolerance):
                 yield (
                     f"The rows of a batch affect each other in the {name}. Look for a softmax, "
-                    "mean or reshape over the first axis, or for attention without batch_first=True."
+                    "mean or reshape over the first axis, attention without batch_first=True, "
+                    "or padding that is not masked."
                 )
 
     def _gives_probabilities(self) -> bool:
@@ -243,7 +246,7 @@ class _Trial:
 
     def _without_gradient(self, has_ended: bool) -> list[str]:
         """The layers with a parameter that no loss depends on."""
-        model, missed = self.learner.model, {}
+        model, missed = self.learner.model, dict[str, None]()
         reached = {n.partition(".")[0] for n, p in self.trainable.items() if p in self.reached}
         is_whole = has_ended and self.learner.updates > self.updates
         for name, parameter in self.trainable.items():
@@ -275,7 +278,13 @@ class _Trial:
 
 
 def _largest_typical_size(inputs: Any) -> Any:
-    return max(x.float().abs().mean(0).max() for x in trees.leaves(inputs) if x.numel())
+    """The largest of the features' mean sizes. Sets count by their items, and graphs by nodes."""
+    parts = tuple(
+        x.values if isinstance(x, Sets) else x.nodes if isinstance(x, Graphs) else x
+        for x in trees.leaves(inputs)
+    )
+    sizes = (x.float().abs().mean(0).max() for x in trees.leaves(parts) if x.numel())
+    return max(sizes, default=torch.zeros(()))
 
 
 def _is_extreme(size: float) -> bool:

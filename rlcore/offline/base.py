@@ -19,7 +19,6 @@ from rlcore.algorithms.replay import ActorCriticSettings
 from rlcore.data.dataset import Dataset, framing_of
 from rlcore.data.framing import Framed, Framing, give_framing, parsed
 from rlcore.data.signature import Spaces, SpacesLike
-from rlcore.data.trajectories import draw_through
 from rlcore.envs import AbstractEnv
 from rlcore.learning import Learner
 from rlcore.learning.inputs import Normalizer
@@ -27,8 +26,7 @@ from rlcore.learning.legal_box import MARGINS, NEXT_MARGINS
 from rlcore.offline.logged_policy import LoggedPolicy
 from rlcore.offline.models.whitening import Whitening
 from rlcore.policies import AbstractExplorer, Batch, LearnedPolicy
-from rlcore.policies.fitting import calibrate_inputs, draw, shaped, take_columns
-from rlcore.policies.learned import LearnerLike
+from rlcore.policies.fitting import calibrate_inputs, shaped, take_columns
 from rlcore.policies.settings import differences, fixed
 
 L = TypeVar("L", bound=Learner, default=Any, covariant=True)
@@ -254,14 +252,10 @@ class BaseAgent(Algorithm[LearnedPolicy[L]]):
             _refuse_ignored_columns(self.policy.framing, dataset)
         self._dataset = None if isinstance(self, Part) else dataset  # For a later `run`.
 
-    def _learn(self, learner: LearnerLike) -> None:
+    def _logged_rows(self) -> tuple[Dataset | None, float]:
         # A few fresh transitions alone would soon wipe out what the dataset taught.
-        share = getattr(self.settings, "dataset_share", 0)
-        draw_through(self.trajectory, None)  # The rows are joined with logged ones, as arrays.
-        for batch in self.trajectory.batches():
-            if self._dataset is not None and (logged := round(share * len(batch))):
-                batch = Batch.join([draw(self, self._dataset)[:logged], batch[logged:]])
-            learner.learn(batch)
+        given = super()._logged_rows()[0]
+        return self._dataset if given is None else given, getattr(self.settings, "dataset_share", 0)
 
     def for_evaluation(self, greedy: bool = True) -> Self:
         view = super().for_evaluation(greedy)

@@ -59,6 +59,33 @@ def test_only_a_memory_recalls_the_cue(memory, shared, score):
     assert_export_matches(agent, rows=50)
 
 
+class LongCue(Cue):
+    """The answer is due at the eighth step, and until then only waiting is legal."""
+
+    def reset(self):
+        super().reset()
+        self.length = 8
+
+    def action_space(self):
+        return Discrete(3)
+
+    def legal_action_space_mask(self):
+        return np.array([self.t == 7, self.t == 7, self.t != 7])
+
+
+@kinds
+def test_a_cue_lasts_eight_steps_from_the_start_and_is_learned(memory):
+    agent = PPO(env := make_vec(LongCue, 16), memory=memory, seed=0, n_steps=8, batch_size=128)
+    learner, gaps = agent.policy.learner, []
+    memories = learner.blank_memory(2, acting_only=True)
+    for step in range(8):
+        memories = learner.remembering(np.float32([[1, 0], [-1, 0]]) * (step == 0), memories)[1]
+        gaps.append(np.linalg.norm(memories[0] - memories[1]))
+    assert gaps[-1] > 0.1 * gaps[0]  # Gates that start half open leave 0.03 of it.
+    run(agent, env, StopAfterNSteps(2_000), seed=0)
+    assert evaluate(agent, LongCue(), 20, seed=1).mean == 1
+
+
 @kinds
 def test_a_cell_is_torchs_step_by_step_and_along_sequences(memory):
     cell, theirs = Cell(memory, 3), getattr(torch.nn, memory.upper())(3, 3)

@@ -1,8 +1,8 @@
 """`check_agent` finds each kind of mistake, raises no false alarm, and changes nothing."""
 
+import random
 import warnings
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -123,7 +123,7 @@ def test_it_warns_of_scales_that_the_agent_does_not_undo():
 def test_a_run_is_the_same_with_checks_before_it_and_within_it():
     class Noting(Net):
         def forward(self, x):
-            CALLS.append(np.random.random())
+            CALLS.append(random.random())
             return super().forward(x)
 
     def train(check):
@@ -135,7 +135,7 @@ def test_a_run_is_the_same_with_checks_before_it_and_within_it():
         count, env = 0, make_vec("CartPole-v1", 2)
         CALLS.clear()
         torch.manual_seed(0)
-        np.random.seed(0)
+        random.seed(0)
         settings = {"prioritized": True, "learning_starts": 8, "reward_transform": shaped}
         check(agent := DQN(env, network=Noting(), **SMALL, **settings), env)
         hook = DoEveryNSteps(30, lambda t, agent, env: check(agent, env))

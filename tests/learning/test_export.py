@@ -11,7 +11,20 @@ from torch import nn
 from rlcore import Agent, RandomPolicy, StopAfterNSteps, fit, load, run
 from rlcore._base import seeds, trees
 from rlcore._base.checks import MissingExtraError, UsageError
-from rlcore.algorithms import DQN, MAPPO, PPO, QMIX, SAC, SARSA, TD3, VDN, FillInActions, QLearning
+from rlcore.algorithms import (
+    DQN,
+    MAPPO,
+    PPO,
+    QMIX,
+    SAC,
+    SARSA,
+    TD3,
+    TQC,
+    VDN,
+    CrossQ,
+    FillInActions,
+    QLearning,
+)
 from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make, spaces
 from rlcore.learning import Learner
 from rlcore.learning.export import ExportError, export
@@ -64,6 +77,8 @@ class Through(nn.Module):
         (PPO, NESTED, Box(0, 1, (), np.float64), {}),
         (SAC, VECTOR, TORQUES, {}),
         (TD3, NESTED, TORQUES, {}),
+        (TQC, NESTED, TORQUES, {}),
+        (CrossQ, NESTED, TORQUES, {}),
     ],
 )
 def test_every_kind_of_space(algorithm, state, action, settings):
