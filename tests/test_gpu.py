@@ -14,18 +14,21 @@ from rlcore.algorithms import DQN, PPO, SAC, TD3
 from rlcore.envs import make, make_vec
 from rlcore.experiments.recipes.pipeline import PipelineDQN
 from rlcore.hooks import Checkpoint, DoEveryNSteps
-from rlcore.learning import GradientStep
+from rlcore.learning import DivergedError, GradientStep
 from rlcore.offline import BC, CQL, FQE, MOPO, LeaEnv, ModelBasedOPE
 from rlcore.policies import Batch
+from tests.algorithms import test_on_device
 from tests.algorithms.entries import label, weights
 from tests.algorithms.test_conformance import STATE_SPACES, choices, neural, trained
 from tests.envs.arrays import Drift
 from tests.hooks.resuming import Crash, Trap
 from tests.learning.onnx_check import assert_export_matches
+from tests.learning.test_recorded_updates import Gated, interfere
 from tests.offline.logs import three_steps, two_steps
 from tests.offline.test_conformance import ALL, TANK, each, fitted
 from tests.offline.test_evaluators import MODEL, rest, zero_then_one
 from tests.probes import Anything, Matching, Tempting, Wander
+from tests.programs import plainly, replaying
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -102,6 +105,52 @@ def test_resumes_exactly_and_nested_evaluation_changes_nothing(entry, tmp_path):
     with pytest.raises(Crash):
         finish(*hooks(Trap(230)))
     torch.testing.assert_close(finish(*hooks(Trap())), finish(), atol=0, rtol=0)
+
+
+def assert_all_captured(replays):
+    assert replays and {replay.__name__ for replay in replays} == {"launch"}
+
+
+@neural
+def test_captured_updates_are_the_plain_ones(entry):
+    with plainly():
+        expected = weights(trained(entry, device="cuda"))
+    with replaying() as replays:
+        found = weights(trained(entry, device="cuda"))
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+    if "memory" not in entry.settings:
+        assert_all_captured(replays)
+
+
+@pytest.mark.parametrize("case", test_on_device.CASES)
+def test_a_captured_run_on_tensors_is_the_plain_one(case, tmp_path):
+    assert_all_captured(test_on_device.assert_exact(case, tmp_path, "cuda"))
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_users_network_is_captured_through_changes(compile):
+    def train(compile):
+        torch.manual_seed(0)
+        settings = {"learning_starts": 8, "optimizer": "sgd", "device": "cuda", "compile": compile}
+        agent = DQN(env := Tempting(), network=Gated(), train_freq=1, **settings)
+        run(agent, env, StopAfterNSteps(56), DoEveryNSteps(30, interfere), seed=0)
+        return agent
+
+    with replaying() as replays:
+        agent = train(compile)
+    assert sum(replay.__name__ == "launch" for replay in replays) > 40
+    with plainly():
+        assert_near(agent, train(False), 1e-4 * compile)
+
+
+def test_a_divergence_moves_no_weight_and_is_raised_when_the_run_ends():
+    agent = DQN(env := Tempting(), learning_starts=4, train_freq=1, device="cuda")
+    run(agent, env, StopAfterNSteps(20), seed=0)
+    before = weights(agent)
+    agent.policy.learner.model.target.network[-1].bias.fill_(np.inf)
+    with pytest.raises(DivergedError, match="at update 18"):
+        run(agent, env, StopAfterNSteps(10))
+    assert torch.equal(weights(agent)["actor.1.weight"], before["actor.1.weight"])
 
 
 @pytest.mark.parametrize("cls", [PPO, DQN, SAC])

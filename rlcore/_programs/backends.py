@@ -13,6 +13,8 @@ from rlcore._programs.kernels import decompositions
 from rlcore._programs.recording import Recording
 
 Replay = Callable[..., Sequence[Tensor]]
+_ALIGNMENT = 256
+"""Entries between the starts of outputs, since a kernel's rounding may depend on alignment."""
 _OPTIONS = {
     "size_asserts": False,  # A program has checked the shapes.
     "fallback_random": True,  # Dropout then draws what it would draw plainly.
@@ -75,11 +77,26 @@ def captured(replay: Replay, inputs: Sequence[Tensor], recording: Recording) -> 
                 graph.register_generator_state(generator)
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             outputs = replay(*fixed)
+            sizes = {x.dtype: 0 for x in outputs}
+            places: list[Any] = []
+            for x in outputs:
+                places.append((x.dtype, x.shape, torch.empty_like(x).stride(), sizes[x.dtype]))
+                sizes[x.dtype] += -(-x.numel() // _ALIGNMENT) * _ALIGNMENT
+            # Launching costs more than copying, so the outputs share one tensor for each dtype.
+            packed = {
+                dtype: torch.empty(n, dtype=dtype, device=device) for dtype, n in sizes.items()
+            }
+            for x, (dtype, *place) in zip(outputs, places, strict=True):
+                packed[dtype].as_strided(*place).copy_(x)
+    groups: dict[torch.dtype, list[int]] = {}
+    for index in filter(recording.reads_input, range(len(fixed))):
+        groups.setdefault(fixed[index].dtype, []).append(index)
 
     def launch(*given: Tensor) -> list[Tensor]:
-        if given:
-            torch._foreach_copy_(fixed, given)
+        for group in groups.values():
+            torch._foreach_copy_([fixed[i] for i in group], [given[i] for i in group])
         graph.replay()
-        return [x.clone() for x in outputs]  # The next launch overwrites them.
+        copies = {dtype: x.clone() for dtype, x in packed.items()}  # The next launch overwrites it.
+        return [copies[dtype].as_strided(*place) for dtype, *place in places]
 
     return launch

@@ -62,7 +62,6 @@ class Program:
         compile: Compile each record, from the first call on, so that a resumed run rounds alike.
     """
 
-    _unwatched = ("_records", "_compiled", "_has_warned")
     _is_cache = True
 
     def __init__(self, compile: bool = False) -> None:

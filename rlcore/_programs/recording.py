@@ -199,6 +199,10 @@ class Recording(QuickKernels):
         )
         self._alive, self._names = [], {}
 
+    def reads_input(self, index: int) -> bool:
+        """Whether the replay uses this input, besides naming it as a parameter."""
+        return len(re.findall(rf"\bv{index}\b(?<!del v{index})", self.source)) > 1
+
     def binder(self) -> Callable[..., Callable[..., list[Tensor]]]:
         """The function that `source` defines. It holds only names and numbers from torch."""
         exec(compile(self.source, "<recorded program>", "exec"), self._globals)

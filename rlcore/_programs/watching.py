@@ -91,7 +91,10 @@ class Watch:
         value, cls = place.value, type(place.value)
         own = {} if cls in values.CONTAINERS else getattr(value, "__dict__", {})
         keys: set[str] | None = None
-        self._holders.append(value)
+        if getattr(cls, "_is_cache", False):
+            return []
+        if cls is not tuple:
+            self._holders.append(value)
         if isinstance(value, WatchedByUse) and "__dict__" not in used.get(id(value), ()):
             keys = used.get(id(value), set())
             self._unused.append((own, [*own.values()]))

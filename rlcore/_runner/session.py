@@ -39,7 +39,7 @@ from rlcore.core.hook import (
 )
 from rlcore.core.policy import AbstractPolicy, AgentLike, as_policy, fitting_of
 from rlcore.core.reset import ResetAfterNSteps, as_reset_condition, for_run
-from rlcore.core.stages import STAGES, overrides
+from rlcore.core.stages import EPISODE_STAGES, STAGES, overrides
 from rlcore.core.stop import AbstractStopCondition, Condition, StopAfterNEpisodes, StopSignal
 from rlcore.envs.adapters.adapt import EnvLike, as_env, is_env
 from rlcore.envs.base import AbstractEnv, ExperienceSource, layers_of, seat_of
@@ -265,18 +265,31 @@ class PlaySession(Session):
         self._bind_resets()
 
     def _bind(self) -> None:
-        super()._bind()
         run, policy, has_lanes = self.run, self.policy, self.run.traits.lanes is not None
+        reset = self.episodes.reset
+        if has_lanes and (start := policy._starts_lanes_together()) is not None:
+            self._policy_stages = [x for x in self._policy_stages if x not in EPISODE_STAGES]
+            reset = functools.partial(self._reset_lanes, start)
+        super()._bind()
         plan: Callable[[AbstractEnv], object] = policy.plan
         if has_lanes and not policy.batched:
             plan = functools.partial(dispatch.plan, policy)
         self.plan = wrapped_call(run, "acting", plan)
-        self.reset = wrapped_call(run, "env", self.episodes.reset)
+        self.reset = wrapped_call(run, "env", reset)
         self.act = wrapped_call(run, "env", self.act)
         # Of the built-in policies, none changes the env.
         users: list[dispatch.Part] = [] if is_ours(type(policy)) else [policy]
         self.may_change_end = bool(self._calls("post_act", [*users, *self.hooks]))
         self._bind_episode_ends(has_lanes)
+
+    def _reset_lanes(self, start: Callable[[Any, Any], None]) -> Sequence[AbstractEnv]:
+        """Reset the lanes that wait, and tell the policy of them all in one call."""
+        episodes: Any = self.episodes
+        (lanes,) = episodes.waiting.nonzero()
+        started: Sequence[AbstractEnv] = episodes.reset()
+        if len(lanes):
+            start(self.env, lanes)
+        return started
 
     def _bind_episode_ends(self, has_lanes: bool) -> None:
         """Split `post_episode` into the calls for each lane and those for all lanes together.

@@ -99,6 +99,10 @@ class AbstractPolicy(Seeded):
     def _blank_copy(self) -> AbstractPolicy:
         return twin_of(self)
 
+    def _starts_lanes_together(self) -> Callable[[Any, Any], None] | None:
+        """A function of an env and its starting lanes, if one can stand for both episode stages."""
+        return None
+
     def _ignores_seats(self) -> bool:
         return False
 

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlcore._base import trees
+from rlcore._persist.values import is_tensor
+from rlcore.envs.vector.devices import on_host, to_tensor
 
 BLANKS = {"masks": True, "next_masks": True, "notes": 0}
 """The fields that may appear in mid-run, and what stands in the rows that lack them."""
@@ -75,6 +77,18 @@ class Batch:
             for index, batch in enumerate(batches):
                 if parts[index] is None and name in BLANKS:
                     blank = functools.partial(np.full_like, fill_value=BLANKS[name])
-                    parts[index] = trees.tree_map(blank, trees.take(some, [0] * len(batch)))
-            joined[name] = trees.concatenate(parts)
+                    parts[index] = trees.tree_map(
+                        blank, trees.take(on_host(some), [0] * len(batch))
+                    )
+            joined[name] = trees.tree_map(_concatenate, *parts)
         return Batch(**joined)
+
+
+def _concatenate(*parts: Any) -> Any:
+    """Arrays end to end. If some are tensors, the result is a tensor on their device."""
+    kinds = {type(part): part for part in parts}
+    if (tensor := next(filter(is_tensor, kinds.values()), None)) is None:
+        return np.concatenate(parts)
+    import torch
+
+    return torch.cat([to_tensor(part, tensor.device) for part in parts])

@@ -16,7 +16,7 @@ from rlcore._persist.names import stored
 from rlcore._persist.state import Saved, Stateful
 from rlcore.data.batch import BLANKS, Batch
 from rlcore.data.frames import FrameColumn, Frames, SetColumn
-from rlcore.data.links import predecessors
+from rlcore.data.links import OpenEpisodes
 from rlcore.data.memory import require_memory
 from rlcore.data.signature import SETS, Spaces, SpacesLike, image_layout, space_tree, stored_dtype
 from rlcore.envs.spaces import AnySpace, Choices, cast, numbered
@@ -54,7 +54,7 @@ class ReplayBuffer(Stateful):
         self.added = 0
         self.followers = np.zeros(self.capacity, np.int64)
         self._frames, self._origin = Frames(), object()
-        self._latest: dict[Hashable, int] = {}  # By stream, counted as `added` is.
+        self._open = OpenEpisodes()  # Its rows are counted as `added` is.
         self._columns: dict[str, Any] = {
             "observations": trees.tree_map(self._column, tree),
             "actions": np.zeros((self.capacity, *(action.shape or ())), stored_dtype(action)),
@@ -123,7 +123,7 @@ class ReplayBuffer(Stateful):
         if first + size > self.capacity:
             edges = [0, *range(self.capacity - first, size, self.capacity), size]
             for part in map(slice, edges, edges[1:]):
-                self._add(Batch(**values)[part], None if streams is None else streams[part])
+                self._add(Batch(**values)[part], None if streams is None else [*streams[part]])
             return
         rows = slice(first, first + size)
         for name, column in columns.items():
@@ -136,7 +136,7 @@ class ReplayBuffer(Stateful):
             [None] * size if streams is None else streams,
             values["terminated"] | values["truncated"],
         )
-        previous = np.array(predecessors(self._latest, owners, self.added, ended), np.int64)
+        previous = np.asarray(self._open.link(owners, self.added, ended), np.int64)
         self.added += size
         (linked,) = (previous >= max(self.added - self.capacity, 0)).nonzero()
         self.followers[previous[linked] % self.capacity] = first + linked
@@ -154,10 +154,9 @@ class ReplayBuffer(Stateful):
         columns["terminated"][row] = terminated = batch.terminated[0]
         columns["truncated"][row] = truncated = batch.truncated[0]
         self.followers[row] = -1
-        if (previous := self._latest.pop(stream, -1)) >= max(added + 1 - self.capacity, 0):
+        previous = self._open.link_one(stream, -1 if terminated or truncated else added)
+        if previous >= max(added + 1 - self.capacity, 0):
             self.followers[previous % self.capacity] = row
-        if not (terminated or truncated):
-            self._latest[stream] = added
         self.added = added + 1
         return True
 
@@ -222,8 +221,8 @@ class ReplayBuffer(Stateful):
 
     def cut(self, streams: Iterable[Hashable] | None = None) -> None:
         """Close the open episodes of some streams, or of all, as truncated."""
-        for stream in list(self._latest) if streams is None else streams:
-            if (latest := self._latest.pop(stream, -1)) >= max(self.added - self.capacity, 0):
+        for latest in self._open.close(streams):
+            if latest >= max(self.added - self.capacity, 0):
                 self._columns["truncated"][latest % self.capacity] = True
 
     def _arrays(self) -> Any:
@@ -232,7 +231,7 @@ class ReplayBuffer(Stateful):
 
     def _state_to_save(self) -> dict[str, Any]:
         filled = trees.take(self._arrays(), slice(len(self)))
-        latest, frames = list(self._latest.items()), self._frames
+        latest, frames = list(self._open.latest().items()), self._frames
         return {"added": self.added, "rows": filled, "latest": latest, "frames": frames}
 
     def _load_state(self, saved: Saved) -> None:
@@ -254,7 +253,7 @@ class ReplayBuffer(Stateful):
             if isinstance(column, FrameColumn):
                 column.ids[size:] = -1
         trees.tree_map(lambda mine, saved: np.copyto(mine[:size], saved), self._arrays(), rows)
-        self.added, self._latest = added, dict(saved.take("latest"))
+        self.added, self._open = added, OpenEpisodes(dict(saved.take("latest")))
         saved.take("frames", self._frames)
 
     def __repr__(self) -> str:

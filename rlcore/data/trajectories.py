@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +15,12 @@ from rlcore._persist.state import Saved, Seeded
 from rlcore.data.batch import Batch
 from rlcore.data.buffer import ReplayBuffer, require_room_for_batch
 from rlcore.data.following import Follower, SameAsSetting
-from rlcore.data.links import predecessors
+from rlcore.data.links import OpenEpisodes
 from rlcore.data.protocols import Sampler, Storage, require_protocol
 from rlcore.data.samplers import PrioritizedSampler, UniformSampler
 from rlcore.envs.base import AbstractEnv, has_players
 from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector.devices import to_numpy
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -153,26 +153,29 @@ def draw_through(trajectory: AbstractTrajectory, mirror: Mirror | None) -> None:
         trajectory._mirror = mirror
 
 
-@stored(streams="_streams", steps="_steps", followers="_followers", cuts="_cuts", latest="_latest")
+@stored(streams="_streams", steps="_steps", cuts="_cuts", extra=["followers", "latest"])
 class Rollout(Follower, AbstractTrajectory):
     """On-policy experience: one batch of `n_steps` for each lane and seat, used once."""
 
-    _unsaved = ("n_steps",)
+    _unsaved = ("n_steps", "_open", "_previous", "_size", "_last_streams")
     n_steps = SameAsSetting()
 
     def __init__(self, n_steps: int) -> None:
         self.n_steps = limits.within("n_steps", checks.count("n_steps", n_steps), limits.BATCH_SIZE)
         self._streams: set[Hashable] = set()
+        self._open = OpenEpisodes()
+        self._last_streams: Streams | None = None
         self._clear()
 
     def _clear(self) -> None:
         self._steps: list[Batch] = []
-        self._followers: list[int] = []
+        self._previous: list[Any] = []  # For each step, the rows that its rows continue.
         self._cuts: list[int] = []
-        self._latest: dict[Hashable, int] = {}
+        self._size = 0
+        self._open.clear()
 
     def __len__(self) -> int:
-        return len(self._followers)
+        return self._size
 
     def pre_experiment(self, env: AbstractEnv) -> None:
         if type(self) is Rollout and (unused := vars(self).keys() & {"sampler", "buffer"}):
@@ -186,31 +189,47 @@ class Rollout(Follower, AbstractTrajectory):
 
     def push(self, batch: Batch, streams: Streams) -> None:
         self._steps.append(batch)
-        self._streams.update(streams)
-        followers, first = self._followers, len(self._followers)
-        previous = predecessors(self._latest, streams, first, batch.terminated | batch.truncated)
-        followers += [-1] * (len(previous) + 1)  # The last takes the links of rows that have none.
-        any(map(followers.__setitem__, previous, itertools.count(first)))
-        followers.pop()
+        if streams is not self._last_streams or type(streams) is not tuple:
+            self._streams.update(streams)
+            self._last_streams = streams
+        ended = batch.terminated | batch.truncated
+        self._previous.append(self._open.link(streams, self._size, ended))
+        self._size += len(ended)
+
+    def _followers(self) -> np.ndarray:
+        return _inverse(np.concatenate([[-1], *self._previous]).astype(np.int64)[1:])
 
     def batches(self) -> Iterator[Batch]:
-        if self._streams and len(self) >= (self._sole_source or self).n_steps * len(self._streams):
+        if self._streams and self._size >= (self._sole_source or self).n_steps * len(self._streams):
             batch = Batch.join(self._steps)
             batch.truncated[self._cuts] = True
-            batch.followers = np.fromiter(self._followers, np.int64)
+            batch.followers = self._followers()
             self._clear()
             yield batch
 
     def cut(self, streams: Streams | None = None) -> None:
-        for stream in list(self._latest) if streams is None else streams:
-            if stream in self._latest:
-                self._cuts.append(self._latest.pop(stream))
-        if streams is None:
-            self._streams = set()  # The next run may have other lanes.
+        self._cuts += self._open.close(streams)
+        if streams is None:  # The next run may have other lanes.
+            self._streams, self._last_streams = set(), None
 
     def _state_to_save(self) -> dict[str, Any]:
-        self._steps = self._steps and [Batch.join(self._steps)]  # A few arrays, not thousands.
-        return super()._state_to_save()
+        # It is saved as a few arrays, not thousands.
+        self._steps = self._steps and [Batch.join(self._steps).map(to_numpy)]
+        links = {"followers": self._followers().tolist(), "latest": self._open.latest()}
+        return super()._state_to_save() | links
+
+    def _load_state(self, saved: Saved) -> None:
+        followers = np.array(saved.take("followers"), np.int64)
+        self._previous, self._size = [_inverse(followers)], len(followers)
+        self._open, self._last_streams = OpenEpisodes(saved.take("latest")), None
+        super()._load_state(saved)
+
+
+def _inverse(links: np.ndarray) -> np.ndarray:
+    """For each row, the row that links to it, or -1."""
+    inverse = np.full(len(links) + 1, -1)  # The last entry takes the links to no row.
+    inverse[links] = np.arange(len(links))
+    return inverse[:-1]
 
 
 @stored(ready="_ready", held="_held")

@@ -25,7 +25,7 @@ class NumpyPass:
     It shares their memory, so it follows every update.
     """
 
-    _unwatched = ("_steps",)  # They show the weights, which change at every update.
+    _is_cache = True
 
     def __init__(self, network: nn.Sequential) -> None:
         self._modules, self._layers = network._modules, list(network)

@@ -20,6 +20,7 @@ from rlcore._base.trees import Arrays
 from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Seeded
+from rlcore._programs import Program
 from rlcore.data.batch import Batch
 from rlcore.data.following import follow
 from rlcore.data.hindsight import ACHIEVED, DESIRED
@@ -27,7 +28,8 @@ from rlcore.data.schedules import Rate, check_rate, rate_at
 from rlcore.data.signature import Spaces, SpacesLike, image_layout, space_tree
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.devices import torch_device
+from rlcore.envs.vector.base import device_of
+from rlcore.envs.vector.devices import on_host, torch_device
 from rlcore.learning import networks, selecting
 from rlcore.learning.inputs import InputRules, Inputs, normalized_leaves
 from rlcore.learning.layers import (
@@ -41,6 +43,7 @@ from rlcore.learning.layers import (
 from rlcore.learning.mirror import Mirror
 from rlcore.learning.model import Model, assign_parameters
 from rlcore.learning.networks import Critics, Ensemble, Network, Target, UsersCritics
+from rlcore.learning.on_device import DeviceActor, encoded
 from rlcore.learning.products import has_bf16, in_bf16
 from rlcore.learning.sets import side_by_side
 from rlcore.learning.settings import NeuralSettings
@@ -244,6 +247,7 @@ class Learner(AbstractLearner):
         "_has_users_code",
         "_in_bf16",
         "_mirror",
+        "_acting",
     )
     _steps_made: tuple[GradientStep, ...] = ()
     _structure: Structure | None = None
@@ -261,7 +265,7 @@ class Learner(AbstractLearner):
         self._on_cpu = self.device.type == "cpu"
         if self.device.type == "cuda":
             self._mirror = Mirror(self.device)
-        self.model = Model(self.device)
+        self.model, self._acting = Model(self.device), Program()
         s, state = self.settings, self.spaces.state
         self.spaces = selecting.with_selection(self.spaces, s)
         has_users_networks = s.network is not None or getattr(s, "critic", None) is not None
@@ -464,6 +468,14 @@ class Learner(AbstractLearner):
         norms = [step.norm for step in self._gradient_steps() if step.norm is not None]
         return math.hypot(*norms) if norms else None
 
+    def _device_actor_for(self, env: Any) -> DeviceActor | None:
+        """What acts in tensors, if `env` has them on this device and no user's code needs arrays."""
+        names = "outputs", "note", "observe", "learn", "prepare", "tensor"
+        is_stock = all(is_ours(getattr(self, name)) for name in names)
+        if device_of(env) != self.device or getattr(self.settings, "postprocess", None):
+            return None
+        return DeviceActor(self) if is_stock and DeviceActor.suits(self.spaces, env) else None
+
     def _replay_mirror(self) -> Mirror | None:
         """The copy of replay on the GPU; None if an override gets the batches and needs arrays."""
         names = "learn", "prepare", "tensor"
@@ -504,7 +516,7 @@ class Learner(AbstractLearner):
 
     def tensor(self, array: np.ndarray | Tensor) -> Tensor:
         """An array on the learner's device, with floats as float32."""
-        if isinstance(array, Tensor):  # From the mirror.
+        if isinstance(array, Tensor):
             return array.float() if array.is_floating_point() else array
         if array.dtype.hasobject:  # Sets or graphs, of which `model.inputs` makes tensors.
             return array  # type: ignore[return-value]
@@ -519,7 +531,7 @@ class Learner(AbstractLearner):
         self.__dict__["steps"] += len(batch.rewards)  # This skips `__setattr__` at every step.
         held: Any = self.model._modules  # Going through `__getattr__` would cost 2% of a run.
         if held["inputs"].normalizes:
-            self._update_statistics(batch.observations)
+            self._update_statistics(on_host(batch.observations))
 
     def _update_statistics(self, observations: Any) -> None:
         self.model.inputs.observe(observations)
@@ -542,7 +554,8 @@ class Learner(AbstractLearner):
 
     def prepare(self, batch: Batch) -> Batch:
         raw = Batch(**vars(batch))
-        raw.actions = self.spaces.encode(batch.actions)
+        is_on_device = isinstance(batch.actions, Tensor)
+        raw.actions = (encoded if is_on_device else Spaces.encode)(self.spaces, batch.actions)
         if batch.next_actions is not None:
             raw.next_actions = self.spaces.encode(batch.next_actions)
         if batch.discounts is None:
@@ -551,7 +564,8 @@ class Learner(AbstractLearner):
             raw.masks = self.spaces.restrict(batch.observations, batch.masks)
             raw.next_masks = self.spaces.restrict(batch.next_observations, batch.next_masks)
         inputs = self.model.inputs
-        if in_numpy := self._on_cpu and inputs.in_numpy:  # It saves 3% of a small update.
+        # NumPy saves 3% of a small update.
+        if in_numpy := self._on_cpu and inputs.in_numpy and not is_on_device:
             raw.observations = inputs.infer(raw.observations)
             raw.next_observations = inputs.infer(raw.next_observations)
         ready = raw.map(self.tensor)
@@ -572,9 +586,9 @@ class Learner(AbstractLearner):
                 "This learner has a memory, so its outputs depend on the episode so far. Act "
                 "through its agent, or through agent.controller()."
             )
-        with held_still(actor):
-            result = actor(inputs(trees.tree_map(self.tensor, observations)))
-        return np.asarray(result.detach().cpu().numpy())
+        with torch.no_grad():
+            x = inputs(trees.tree_map(self.tensor, observations))
+        return np.asarray(self._acting(_outputs_of, actor, x).cpu().numpy())
 
     def estimate_action_values(self, observations: Arrays) -> np.ndarray:
         """By default, the outputs of an actor for Discrete actions that has a `model.target`."""
@@ -583,6 +597,11 @@ class Learner(AbstractLearner):
         if is_q and len(self.spaces.sizes) == 1:
             return self.outputs(observations)
         return super().estimate_action_values(observations)
+
+
+def _outputs_of(actor: nn.Module, x: object) -> Tensor:
+    with held_still(actor):
+        return actor(x).detach()  # type: ignore[no-any-return]
 
 
 def adopt_own_rate(learner: object) -> None:

@@ -203,7 +203,10 @@ class GradientStep(Follower, Stateful, WatchedByUse):
             setattr(self, name, getattr(self, name).to(device))
         n = len(self._trainable)
         if set(self._packed) == set(self._trainable) and len({*self.counts[:n].tolist()}) == 1:
-            self._pieces = [[flat], *self._moments([(flat, len(flat))])]
+            # A GPU gives one block of threads up to 65,536 weights, so it is quicker with more.
+            whole = flat, self.momentum[: len(flat)], self.velocity[: len(flat)]
+            self._pieces = [x.chunk(16 if flat.is_cuda else 1) for x in whole]
+            self._pieces.append([self.counts[0]] * len(self._pieces[0]))
         else:
             weights = [p.detach().view(-1) for p in self._trainable]
             self._pieces = [weights, *self._moments(self._tracked[:n])]
@@ -225,17 +228,17 @@ class GradientStep(Follower, Stateful, WatchedByUse):
         # Copying a module, or moving it to another device, gives its parameters new storage.
         if not self._addresses or [p.data_ptr() for p in self._trainable] != self._addresses:
             self._allocate()
-        if (program := self._program) is None:
-            report, norm, skips = self._find_gradient(loss, args, self.max_grad_norm)
+        program, device, rate = self._program, self._gradient.device, None
+        if program is not None and program.compile:  # A scheduled number would be compiled in.
+            args = tuple(scalar(x, device) if type(x) is float else x for x in args)
+        elif self._skipped is not None:  # With no check to wait for, Adam is part of the record.
+            rate = scalar(float(learning_rate), device)
+        call = self._descend, loss, args, self.max_grad_norm, rate
+        if program is None:
+            report, norm, skips = self._descend(*call[1:])
         else:
-            if program.compile:  # A scheduled number would otherwise be compiled in.
-                args = tuple(
-                    scalar(x, self._gradient.device) if type(x) is float else x for x in args
-                )
-            is_large = self._gradient.is_cpu and _rows(args) * len(self._gradient) >= _LARGE
-            report, norm, skips = program(
-                self._find_gradient, loss, args, self.max_grad_norm, is_large=is_large
-            )
+            is_large = device.type == "cpu" and _rows(args) * len(self._gradient) >= _LARGE
+            report, norm, skips = program(*call, is_large=is_large)
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
                 parameter.grad = grad
@@ -244,16 +247,24 @@ class GradientStep(Follower, Stateful, WatchedByUse):
         self.norm, self.count = norm.item() if skips is None else norm, self.count + 1
         if self._other is not None:
             self._other.step(learning_rate)
-        elif self._trainable:
+        elif rate is None:
             self._adam(learning_rate, skips)
+        if (
+            not self.count % 256
+        ):  # A dead unit's moments decay into denormal numbers, which are slow.
+            self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
+            self.velocity.masked_fill_(self.velocity < 1e-36, 0)
         if not self.count % _CHECK_EVERY:
             self.require_finite()
         return report
 
-    def _find_gradient(
-        self, loss: Loss, args: tuple[object, ...], longest: float | None
+    def _descend(
+        self, loss: Loss, args: tuple[object, ...], longest: float | None, rate: Tensor | None
     ) -> tuple[dict[str, Tensor], Tensor, Tensor | None]:
-        """Fill `_gradient`. Return the report, the norm, and on a GPU whether to skip the step."""
+        """Fill `_gradient`, and with a `rate` take Adam's step too.
+
+        Return the report, the norm, and on a GPU whether the step must be skipped.
+        """
         self._set_training(True)
         try:
             with torch.enable_grad():
@@ -278,7 +289,10 @@ class GradientStep(Follower, Stateful, WatchedByUse):
         if self._skipped is None:
             return report, norm, None
         self._skipped.add_(self._skipped.bool() | ~(report["loss"].sum() + norm).isfinite())
-        return report, norm, self._skipped.clamp(max=1)
+        skips = self._skipped.clamp(max=1)
+        if rate is not None:
+            self._adam(rate, skips)
+        return report, norm, skips
 
     def require_finite(self) -> None:
         """Raise if a step on a GPU has diverged. That step, and those since, moved no weight."""
@@ -300,11 +314,9 @@ class GradientStep(Follower, Stateful, WatchedByUse):
             f"are as they were before it. {fix}"
         )
 
-    def _adam(self, learning_rate: float, skips: Tensor | None) -> None:
-        # A dead unit's moments decay into denormal numbers, which are slow.
-        if not self.count % 256:
-            self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
-            self.velocity.masked_fill_(self.velocity < 1e-36, 0)
+    def _adam(self, learning_rate: float | Tensor, skips: Tensor | None) -> None:
+        if not self._trainable:
+            return
         weights, momentum, velocity, counts = self._pieces
         self.counts[: len(self._trainable)].add_(1)
         parts = self._gradient.split_with_sizes([*map(len, weights)])

@@ -16,6 +16,7 @@ from rlcore._base.files import PathLike
 from rlcore._persist import archive
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved
+from rlcore._persist.values import is_tensor
 from rlcore._runner import dispatch
 from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, as_policy, ignores_seats
@@ -25,7 +26,7 @@ from rlcore.data.following import Follower, FromSettings
 from rlcore.data.samplers import PrioritizedSampler
 from rlcore.data.schedules import SCHEDULES, rate_at
 from rlcore.data.signature import Spaces, action_rows, as_rows
-from rlcore.data.trajectories import AbstractTrajectory, OneStep, draw_through
+from rlcore.data.trajectories import AbstractTrajectory, OneStep, Rollout, Trajectory, draw_through
 from rlcore.envs import masks
 from rlcore.envs.base import (
     AbstractEnv,
@@ -40,6 +41,7 @@ from rlcore.envs.base import (
 )
 from rlcore.envs.queries import mask_of, mixed_masks_of
 from rlcore.envs.vector.base import active_lanes, is_turn_view
+from rlcore.envs.vector.devices import on_host, to_numpy
 from rlcore.policies import idle
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.chances import for_movers, require_own_prob
@@ -81,8 +83,11 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         "_is_view",
         "_is_asked_by_loop",
         "_seen",
+        "_planned",
+        "_device_actor",
     )
     _is_asked_by_loop = False  # Nothing can change the env between `plan` and `pre_act`.
+    _device_actor: Any = None  # It is True while the first step has yet to show the env's device.
     _run_began = 0
     _warned_of: tuple[str, ...] = ()
     reward_transform = FromSettings()
@@ -146,11 +151,25 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def plan(self, env: AbstractEnv) -> Any:
         policy: Any = self.policy
+        if self._device_actor is not None and (action := self._plan_on_device(env)) is not None:
+            return action
         if not (self._is_asked_by_loop and type(policy) is LearnedPolicy):
             return dispatch.plan(policy, env)
         seen = policy.observe(env), policy._choices(env) if is_masked(env) else None
         self.__dict__["_seen"] = seen  # For `pre_act`, which would read the same.
         return policy._plan_on(env, *seen)
+
+    def _plan_on_device(self, env: Any) -> Any:
+        """A tensor of actions, or None if they must be planned in NumPy."""
+        run = active.run
+        if run is None or env is not run.env or type(self.policy) is not LearnedPolicy:
+            return None
+        if self._device_actor is True:
+            self._device_actor = self._learner._device_actor_for(env)
+        if (planned := self._device_actor and self._device_actor.plan(self.policy, env)) is None:
+            return None
+        self.__dict__["_planned"] = planned
+        return planned[0]
 
     def prob(self, env: AbstractEnv) -> Any:
         if has_players(env):
@@ -225,6 +244,27 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             self.trajectory.cut()  # In case this run is nested in another of ours.
             self.policy.pre_experiment(env)
             self._is_asked_by_loop = self._runs_only_our_code()
+            is_stock = self._has_stock("plan", "choose", "observe", "pre_act", "post_act")
+            is_stock &= hasattr(self._learner, "_device_actor_for") and has_lanes(env)
+            is_asked = active.run is not None and active.run.policy is self
+            self._device_actor = (is_stock and is_asked) or None
+
+    def _has_stock(self, *methods: str) -> bool:
+        """Whether its policy is a plain `LearnedPolicy`, and no user has replaced these methods."""
+        if type(policy := self.policy) is not LearnedPolicy or policy.framing is not None:
+            return False
+        own = (name for name in methods if hasattr(Agent, name) and overrides(self, Agent, name))
+        return vars(policy).keys().isdisjoint(methods) and not any(own)
+
+    def _starts_lanes_together(self) -> Callable[[Any, np.ndarray], None] | None:
+        is_stock = self._has_stock("pre_episode", "post_episode")
+        is_ready = self._is_fixed or type(self.trajectory) in (Rollout, Trajectory)
+        return self._start_lanes if is_stock and is_ready else None
+
+    def _start_lanes(self, env: Any, lanes: np.ndarray) -> None:
+        self.policy.pre_episode(env[int(lanes[0])])  # It only checks the spaces.
+        if not self._is_fixed:
+            self.trajectory.cut([(lane, None) for lane in lanes.tolist()])
 
     def _runs_only_our_code(self) -> bool:
         """Whether the loop calls this agent itself, and no user's code takes part in a plan."""
@@ -242,6 +282,9 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def pre_act(self, env: AbstractEnv, action: Any) -> None:
         if self._is_fixed:
+            return
+        if (planned := self.__dict__.pop("_planned", None)) and planned[0] is action:
+            self._open[None] = planned[1]
             return
         policy, spaces = self.policy, self._spaces
         space = env.action_space() if spaces is None else spaces.action
@@ -272,7 +315,9 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         batch, streams = self._close(env)
         if not streams:
             return
-        self.trajectory.push(batch, list(streams))
+        if self._device_actor is not None and type(self.trajectory) is not Rollout:
+            batch = batch.map(to_numpy)
+        self.trajectory.push(batch, streams)
         if (learner := getattr(self.policy, "learner", None)) is not None:
             learner.observe(batch)
             self._learn(learner)
@@ -291,10 +336,13 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         terminated = np.array(env.is_terminated(), bool, ndmin=1)
         truncated = np.array(env.is_truncated(), bool, ndmin=1)
         policy = self.policy
-        if following is None:
+        if is_on_device := self._device_actor is not None and is_tensor(actions):
+            following, legal = self._device_actor.read(env)
+        elif following is None:
             is_learned = isinstance(policy, LearnedPolicy)
             following = policy.observe(env) if is_learned else _observations(env)  # type: ignore[attr-defined]
-        legal = self._masks(env) if is_masked(env) else None
+        if not is_on_device:
+            legal = self._masks(env) if is_masked(env) else None
         batch = Batch(observations, actions, rewards, following, terminated, truncated, mask, legal)
         if notes is not None:
             note = policy.noted if isinstance(policy, LearnedPolicy) else self._learner.note
@@ -305,13 +353,14 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             if np.count_nonzero(env.active) < env.n:
                 playing = active_lanes(env)
                 batch, streams = batch[playing], [streams[lane] for lane in playing]
-        if not trees.is_finite(batch.next_observations):
-            raise not_finite_error(batch.next_observations)
-        if batch.masks is not None and isinstance(policy, LearnedPolicy):
-            policy.note_masks(batch.observations, batch.masks)
-        if (legal := batch.next_masks) is not None:
-            if not (masks.has_choice(env.action_space(), legal) | batch.terminated).all():
-                raise masks.empty_mask_error()
+        if batch.masks is not None and isinstance(policy, LearnedPolicy) and not policy.needs_mask:
+            policy.note_masks(on_host(batch.observations), to_numpy(batch.masks))
+        if not is_on_device:  # There, the next plan makes these checks.
+            if not trees.is_finite(batch.next_observations):
+                raise not_finite_error(batch.next_observations)
+            if (legal := batch.next_masks) is not None:
+                if not (masks.has_choice(env.action_space(), legal) | batch.terminated).all():
+                    raise masks.empty_mask_error()
         if (transform := (self._sole_source or self).reward_transform) is not None:
             batch.rewards = shaped(transform, batch.rewards)
         return batch, streams
@@ -343,10 +392,15 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         if self._is_fixed or not self._outer:
             return
         self._open, self._is_asked_by_loop = self._outer.pop(), False
+        actor, self._device_actor = self._device_actor, None
         self.trajectory.cut()
         run, learner = active.run, self._learner
         if ends_well := learner is not None and (run is None or run.error is None):
+            if actor not in (None, True):
+                actor.require_no_faults()
             self._learn(learner)
+            if hasattr(learner, "_require_finite"):
+                learner._require_finite()
         self.policy.post_experiment(env)
         if ends_well and run is not None and run.parent is None and run.progress in (None, 1):
             self._say_once(idle.why_nothing_was_learned(self, self._run_began))
@@ -358,11 +412,11 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def for_evaluation(self, greedy: bool = True) -> Self:
         """A copy that shares the weights, records nothing and changes nothing."""
-        unused = self._open, self._outer, self.reward_transform
+        unused = self._open, self._outer, self.reward_transform, self._device_actor
         with viewing(self):
             policy = self.policy.for_evaluation(greedy=greedy)
             view = view_of(self, self._learner, (self.policy, policy), *((x, x) for x in unused))
-        vars(view).update(policy=policy, trajectory=None, _open={}, _outer=[])
+        vars(view).update(policy=policy, trajectory=None, _open={}, _outer=[], _device_actor=None)
         view._is_fixed, view._is_view, view._is_asked_by_loop = True, True, False
         vars(view).pop("rng", None)
         return view

@@ -78,8 +78,13 @@ class Picker:
         if self.env is not None and has_lanes(self.env):
             is_nan = is_nan[self.env.active]
         if is_nan.any():
-            raise UsageError(
-                "The network gave NaN for a finite observation, so no action can be picked. Look "
-                "in its forward pass for a division by zero, such as the mean of an empty set, or "
-                "for the logarithm or root of a negative number."
-            )
+            raise nan_outputs_error()
+
+
+def nan_outputs_error() -> UsageError:
+    """The error for a network that gives NaN."""
+    return UsageError(
+        "The network gave NaN for a finite observation, so no action can be picked. Look in its "
+        "forward pass for a division by zero, such as the mean of an empty set, or for the "
+        "logarithm or root of a negative number."
+    )

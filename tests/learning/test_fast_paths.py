@@ -13,7 +13,7 @@ from rlcore import StopAfterNSteps, run
 from rlcore._programs import kernels
 from rlcore._programs.backends import compiled
 from rlcore.algorithms import DQN, PPO, SAC
-from rlcore.data.links import predecessors
+from rlcore.data.links import OpenEpisodes
 from rlcore.envs import make, make_vec
 from rlcore.learning import GradientStep, Network, mlp
 from rlcore.learning.layers import Dense, seed_weights
@@ -148,14 +148,15 @@ def test_bf16_is_near_float32_in_updates_and_leaves_acting_alone(monkeypatch):
 
 
 def test_many_lanes_are_linked_as_a_few_are():
-    rng, at_once, in_turn = np.random.default_rng(0), {}, {}
-    for first in range(0, 120, 12):
-        streams, ended = rng.permutation(15)[:12].tolist(), rng.random(12) < 0.3
-        each = [
-            predecessors(in_turn, [s], first + i, ended[i : i + 1]) for i, s in enumerate(streams)
-        ]
-        assert predecessors(at_once, streams, first, ended) == [found for (found,) in each]
-        assert list(at_once.items()) == list(in_turn.items())
+    rng, at_once, in_turn = np.random.default_rng(0), OpenEpisodes(), OpenEpisodes()
+    for step in range(30):
+        if not step % 4:
+            streams = tuple(rng.choice(20, 16, replace=step == 12).tolist())
+        ended, cut = rng.random(16) < 0.3, rng.integers(20, size=2).tolist()
+        expected = in_turn.link(list(streams), 16 * step, ended)
+        assert list(at_once.link(streams, 16 * step, ended)) == expected
+        assert at_once.close(cut) == in_turn.close(cut)
+        assert list(at_once.latest().items()) == list(in_turn.latest().items())
 
 
 def test_ppo_takes_next_values_from_the_rows_that_follow():
