@@ -12,8 +12,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from rlcore._base.watched import WatchedByUse
-from rlcore._programs import Program, kernels
+from rlcore._programs import Changing, Program, kernels
 from tests.programs import no_host_reads, replaying
 
 X = torch.linspace(-3, 3, 12).reshape(4, 3)
@@ -25,8 +24,11 @@ def scaled(x):
     return x * SCALE
 
 
-class Counts(WatchedByUse):
-    calls = 0
+class Counts:
+    calls, last = Changing(), Changing()
+
+    def __init__(self):
+        self.calls, self.last = 0, None
 
 
 class Net(nn.Module):

@@ -6,7 +6,6 @@ import signal
 import time
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.with_rlcore import JOBS
 from benchmarks.speed.work import TURNS
@@ -21,25 +20,28 @@ PARTS = {
     "PPOLearner.update": "The first pass, and advantages",
     "PPOLearner.train_on": "Minibatches",
     "Learner.outputs": "The network, acting",
-    "LearnedPolicy.plan": "Reading the state, and exploring",
+    "Agent.plan": "Reading the state, and exploring",
     "Agent.pre_act": "Building the transition",
     "Agent.post_act": "Building the transition",
     "Trajectory.push": "Storing it",
+    "Rollout.push": "Storing it",
     "UniformSampler.sample": "Sampling and preparing a batch",
     "Learner.prepare": "Sampling and preparing a batch",
     "AbstractLearner.learn": "The rest of an update",
-    "GradientStep._gradient": "The loss and its gradient",
-    "Compiled.__call__": "The loss and its gradient",
+    "Watch.is_current": "Checking that the record still holds",
+    "Program.__call__": "Passing its arguments",
+    "GradientStep._descend": "The loss and its gradient",
+    "_replayed": "The loss and its gradient",
     "GradientStep.__call__": "Adam, and the check for NaN",
     "Target.follow": "Moving the targets",
 }
 
 
 class Sampler:
-    """Samples every turn but the first few, and times a plain matrix product between turns."""
+    """Samples every turn but the first few."""
 
     def __init__(self):
-        self.seconds, self.turns, self.products = collections.Counter(), 0, []
+        self.seconds, self.turns = collections.Counter(), 0
         signal.signal(signal.SIGALRM, self.sample)
 
     def sample(self, _, frame):
@@ -47,27 +49,15 @@ class Sampler:
             frame = frame.f_back
         part = "The loop" if frame is None else PARTS[frame.f_code.co_qualname]
         # A signal waits for a long C call, so a sample stands for all the time since the last.
-        self.seconds[part] += (now := time.perf_counter()) - self.last
+        self.seconds[part] += (now := time.process_time()) - self.last
         self.last = now
 
     def turn(self):
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.turns += 1
-        square, start = torch.ones(256, 256), time.perf_counter()
-        for _ in range(20):
-            square @ square
-        self.last = time.perf_counter()
-        self.products.append((self.last - start) / (20 * 2 * 256**3))
+        self.last = time.process_time()
         if TURNS // 5 <= self.turns < TURNS:
-            signal.setitimer(signal.ITIMER_REAL, 1e-4, 3e-4)
-
-
-def operations_per_step(job):
-    """The floating-point operations of the matrix products, in the job's last turn."""
-    counter, totals = FlopCounterMode(display=False), []
-    with counter:
-        JOBS[job](4 * TURNS, 0, lambda: totals.append(counter.get_total_flops()))
-    return (totals[-1] - totals[-2]) / 4
+            signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-3)
 
 
 def main():
@@ -81,10 +71,7 @@ def main():
     total = sampler.seconds.total()
     for part, seconds in sampler.seconds.most_common():
         print(f"{seconds / total:4.0%}  {part}")
-    if args.job in ("sac", "td3bc", "iql"):  # Which update at every step.
-        operations = operations_per_step(args.job)
-        floor = operations * sum(sampler.products) / TURNS * STEPS[args.job] * 4 / 5
-        print(f"{floor / total:4.0%}  of the whole is what the matrix products alone would take")
+    print(f"{total / STEPS[args.job] * 5 / 4 * 1e6:.1f} microseconds a step")
 
 
 if __name__ == "__main__":

@@ -4,5 +4,6 @@ Importing this package imports torch.
 """
 
 from rlcore._programs.program import Program
+from rlcore._programs.watching import Changing
 
-__all__ = ["Program"]
+__all__ = ["Changing", "Program"]

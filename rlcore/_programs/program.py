@@ -139,7 +139,10 @@ class Program:
     ) -> Any:
         """Make this call, and record it. The second recording in a row is kept for replay."""
         draft, inputs = record.draft, [x.detach() for x in inputs]  # Now no two are one object.
-        watch, versions = Watch(others, draft.used if draft else {}), [x._version for x in inputs]
+        watch, versions = (
+            Watch(others, draft.used if draft else set()),
+            [x._version for x in inputs],
+        )
         can_undo = self.compile or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
         recording = Recording(inputs, is_large and not self.compile, can_undo, self.compile)
         args = _rebuilt(args, iter(inputs))
@@ -208,7 +211,7 @@ def _obstacle(recording: Recording, draft: Recording | None, watch: Watch) -> st
     """Why a replay might not do what the function would, if it might not."""
     if watch.obstacle:
         return f"it can reach {watch.obstacle}"
-    if not watch.is_untouched():
+    if not watch.is_current():
         return "it changes a Python value"
     if watch.has_drawn():
         return "it draws from a generator of Python's or NumPy's"

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcore._base.watched import WatchedByUse
 from rlcore._programs.kernels import QuickKernels, aten, quicker
 from rlcore._programs.watching import Uses, uses
 
@@ -45,7 +44,7 @@ class Recording(QuickKernels):
         super().__init__()  # type: ignore[no-untyped-call]
         self._is_quick, self._can_undo, self._draws_apart = is_quick, can_undo, draws_apart
         self.obstacle: str | None = None
-        self.used: Uses = {}
+        self.used: Uses = set()
         self.held: list[Tensor] = []
         self.draws: list[Callable[[], Tensor]] = []
         self.generators: dict[int, list[Any]] = {}
@@ -68,11 +67,6 @@ class Recording(QuickKernels):
                 self.obstacle = f"it calls {name}()"
             return methods[name](tensor, *args, **kwargs)
 
-        def get_attribute(part: object, name: str) -> Any:
-            if uses.get() is self.used:
-                self.used.setdefault(id(part), set()).add(name)
-            return object.__getattribute__(part, name)
-
         self._note_state(torch.default_generator)
         with _patching, contextlib.ExitStack() as stack:
             stack.callback(uses.reset, uses.set(self.used))
@@ -80,8 +74,6 @@ class Recording(QuickKernels):
             for name, method in methods.items():
                 setattr(Tensor, name, lambda *a, _name=name, **k: noticed(_name, *a, **k))
                 stack.callback(setattr, Tensor, name, method)
-            WatchedByUse.__getattribute__ = get_attribute  # type: ignore[method-assign]
-            stack.callback(delattr, WatchedByUse, "__getattribute__")
             with self:
                 yield
         for generator, *_ in self.generators.values():

@@ -15,7 +15,6 @@ import numpy as np
 from torch import Tensor
 from torch.nn.modules import module as torch_modules
 
-from rlcore._base.watched import WatchedByUse
 from rlcore._persist import values
 from rlcore._persist.values import Kind, Place, Variable
 
@@ -23,10 +22,36 @@ _MOST_OBJECTS = 20_000
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(torch_modules).items() if name.endswith("_hooks")]
 _needs_gradient = operator.attrgetter("requires_grad")
 
-Uses = dict[int, set[str]]
-"""For each `WatchedByUse` object, by its id, the attributes that a function has used."""
+Uses = set[tuple[int, str]]
+"""The `Changing` attributes that a function has used, each with the id of its owner."""
 uses: ContextVar[Uses | None] = ContextVar("uses", default=None)
-"""It is a dict while a function is being recorded."""
+"""It is a set while a function is being recorded."""
+
+
+class Changing:
+    """Declares an attribute that changes between updates, such as a counter or a list of losses.
+
+    A recorded loss is dropped whenever a Python value that it can reach changes. One that is
+    declared in the class, as `calls = Changing()`, counts only if the loss uses it.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, part: object, owner: type | None = None) -> Any:
+        if part is None:
+            return self
+        if (used := uses.get()) is not None:
+            used.add((id(part), self.name))
+        try:
+            return part.__dict__[self.name]
+        except KeyError:
+            raise AttributeError(f"{type(part).__name__} has no {self.name} yet.") from None
+
+    def __set__(self, part: object, value: Any) -> None:
+        if (used := uses.get()) is not None:
+            used.add((id(part), self.name))
+        part.__dict__[self.name] = value
 
 
 class Watch:
@@ -45,7 +70,6 @@ class Watch:
         self._tables: list[dict[str, Any]] = []  # These are watched only at `_keys`.
         self._keys: list[str] = []
         self._sized: list[dict[str, Any]] = []
-        self._unused: list[tuple[dict[str, Any], list[object]]] = []
         self._variables: list[Variable] = []
         self._tensors: list[Tensor] = []
         self._arrays: list[np.ndarray] = []
@@ -90,18 +114,15 @@ class Watch:
     def _note_contents(self, place: Place, used: Uses) -> list[object]:
         value, cls = place.value, type(place.value)
         own = {} if cls in values.CONTAINERS else getattr(value, "__dict__", {})
-        keys: set[str] | None = None
         if getattr(cls, "_is_cache", False):
             return []
         if cls is not tuple:
             self._holders.append(value)
-        if isinstance(value, WatchedByUse) and "__dict__" not in used.get(id(value), ()):
-            keys = used.get(id(value), set())
-            self._unused.append((own, [*own.values()]))
-        elif hasattr(cls, "_unwatched"):
-            keys = own.keys() - cls._unwatched
+        changing = (name for name in own if isinstance(getattr(cls, name, None), Changing))
+        left_out = {name for name in changing if (id(value), name) not in used}
+        if left_out := left_out.union(getattr(cls, "_unwatched", ())):
+            keys = own.keys() - left_out
             self._sized.append(own)
-        if keys is not None:
             self._tables += [own] * len(keys)
             self._keys += keys
             return [*map(own.get, keys)]
@@ -132,11 +153,6 @@ class Watch:
         return are_identical(self._objects_now(), self._objects) and (
             self._numbers_now() == self._numbers
         )
-
-    def is_untouched(self) -> bool:
-        """`is_current`, also of the attributes that were not known to be used."""
-        unused = (are_identical([*own.values()], before) for own, before in self._unused)
-        return self.is_current() and all(unused)
 
     def has_drawn(self) -> bool:
         """Whether a generator of Python's or NumPy's has been drawn from."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 

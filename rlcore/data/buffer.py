@@ -16,7 +16,7 @@ from rlcore._persist.names import stored
 from rlcore._persist.state import Saved, Stateful
 from rlcore.data.batch import BLANKS, Batch
 from rlcore.data.frames import FrameColumn, Frames, SetColumn
-from rlcore.data.links import OpenEpisodes
+from rlcore.data.links import Links
 from rlcore.data.memory import require_memory
 from rlcore.data.signature import SETS, Spaces, SpacesLike, image_layout, space_tree, stored_dtype
 from rlcore.envs.spaces import AnySpace, Choices, cast, numbered
@@ -54,7 +54,7 @@ class ReplayBuffer(Stateful):
         self.added = 0
         self.followers = np.zeros(self.capacity, np.int64)
         self._frames, self._origin = Frames(), object()
-        self._open = OpenEpisodes()  # Its rows are counted as `added` is.
+        self._open = Links()  # Its rows are counted as `added` is.
         self._columns: dict[str, Any] = {
             "observations": trees.tree_map(self._column, tree),
             "actions": np.zeros((self.capacity, *(action.shape or ())), stored_dtype(action)),
@@ -253,7 +253,7 @@ class ReplayBuffer(Stateful):
             if isinstance(column, FrameColumn):
                 column.ids[size:] = -1
         trees.tree_map(lambda mine, saved: np.copyto(mine[:size], saved), self._arrays(), rows)
-        self.added, self._open = added, OpenEpisodes(dict(saved.take("latest")))
+        self.added, self._open = added, Links(dict(saved.take("latest")))
         saved.take("frames", self._frames)
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ _FEW = 12
 """Up to this many rows are quicker in a loop than in arrays."""
 
 
-class OpenEpisodes:
+class Links:
     """Knows the latest row of each stream's open episode.
 
     Args:

@@ -15,7 +15,7 @@ from rlcore._persist.state import Saved, Seeded
 from rlcore.data.batch import Batch
 from rlcore.data.buffer import ReplayBuffer, require_room_for_batch
 from rlcore.data.following import Follower, SameAsSetting
-from rlcore.data.links import OpenEpisodes
+from rlcore.data.links import Links
 from rlcore.data.protocols import Sampler, Storage, require_protocol
 from rlcore.data.samplers import PrioritizedSampler, UniformSampler
 from rlcore.envs.base import AbstractEnv, has_players
@@ -163,7 +163,7 @@ class Rollout(Follower, AbstractTrajectory):
     def __init__(self, n_steps: int) -> None:
         self.n_steps = limits.within("n_steps", checks.count("n_steps", n_steps), limits.BATCH_SIZE)
         self._streams: set[Hashable] = set()
-        self._open = OpenEpisodes()
+        self._open = Links()
         self._last_streams: Streams | None = None
         self._clear()
 
@@ -221,7 +221,7 @@ class Rollout(Follower, AbstractTrajectory):
     def _load_state(self, saved: Saved) -> None:
         followers = np.array(saved.take("followers"), np.int64)
         self._previous, self._size = [_inverse(followers)], len(followers)
-        self._open, self._last_streams = OpenEpisodes(saved.take("latest")), None
+        self._open, self._last_streams = Links(saved.take("latest")), None
         super()._load_state(saved)
 
 

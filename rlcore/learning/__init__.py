@@ -1,5 +1,6 @@
 """Learners and their parts: networks, distributions, losses and the one gradient step."""
 
+from rlcore._programs import Changing
 from rlcore.learning.distributions import (
     Distribution,
     categorical,
@@ -27,6 +28,7 @@ from rlcore.policies.settings import Settings, code, fixed
 
 __all__ = [
     "AbstractLearner",
+    "Changing",
     "Dense",
     "Distribution",
     "DivergedError",

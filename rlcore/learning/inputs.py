@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from rlcore._base import limits, trees
 from rlcore._base.checks import UsageError, suggestion
 from rlcore._base.trees import Arrays
-from rlcore._base.watched import WatchedByUse
+from rlcore._programs import Changing
 from rlcore.data.signature import (
     SETS,
     Images,
@@ -35,7 +35,7 @@ _ROUNDING = 1e-7
 """A deviation up to this share of a value's size is no more than the rounding of float32."""
 
 
-class Normalizer(nn.Module, WatchedByUse):
+class Normalizer(nn.Module):
     """Scales values by their running mean and deviation.
 
     A value that has never varied has no deviation. It is scaled by its own size, or by 1 if that is
@@ -45,6 +45,8 @@ class Normalizer(nn.Module, WatchedByUse):
         mean: With `variance` and `count`, a float64 array in main memory, as some devices have no
             float64. All three are in the `state_dict`.
     """
+
+    mean, variance, count = Changing(), Changing(), Changing()
 
     def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0) -> None:
         super().__init__()

@@ -17,10 +17,9 @@ from torch import Tensor, nn
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.trees import Arrays
-from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Seeded
-from rlcore._programs import Program
+from rlcore._programs import Changing, Program
 from rlcore.data.batch import Batch
 from rlcore.data.following import follow
 from rlcore.data.hindsight import ACHIEVED, DESIRED
@@ -64,7 +63,7 @@ T = TypeVar("T")
     extra=["awaits seed", "settings"],
     optional=["awaits seed", "settings"],
 )
-class AbstractLearner(HasSettings, Seeded, WatchedByUse):
+class AbstractLearner(HasSettings, Seeded):
     """What `Agent` and `LearnedPolicy` need from a learner. Most learners extend `Learner`.
 
     Attributes:
@@ -76,7 +75,8 @@ class AbstractLearner(HasSettings, Seeded, WatchedByUse):
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "settings")
-    loss = LazyNumber()
+    steps, updates, loss = Changing(), Changing(), LazyNumber()
+    _report, _learning_rate = Changing(), Changing()
 
     def __init__(self, env: SpacesLike, settings: Settings) -> None:
         early = list(vars(self))
@@ -85,8 +85,8 @@ class AbstractLearner(HasSettings, Seeded, WatchedByUse):
         self.model = Model()
         self.steps = self.updates = 0
         self.loss = None
-        self._report: dict[str, Any] = {}
-        self._learning_rate: Rate | None = None
+        self._report = {}
+        self._learning_rate = None
         self.settings = own_settings(settings) if isinstance(settings, Settings) else settings
         self._claim_setting_names(early)
 
@@ -187,13 +187,6 @@ class AbstractLearner(HasSettings, Seeded, WatchedByUse):
     def _learner_now(self) -> Any:
         return self
 
-    def _settings_now(self) -> Settings | None:
-        try:  # Through `vars`, a loss that reads `self.gamma` would depend on every attribute.
-            settings = self.__getattribute__("settings")
-        except AttributeError:
-            return None
-        return settings if isinstance(settings, Settings) else None
-
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
         # `settings.learning_rate` keeps the first value, so that a hook can scale from it.
         others = {name: value for name, value in changes.items() if name != "learning_rate"}
@@ -249,6 +242,7 @@ class Learner(AbstractLearner):
         "_mirror",
         "_acting",
     )
+    _unwatched = ("_mirror",)
     _steps_made: tuple[GradientStep, ...] = ()
     _structure: Structure | None = None
     _feature_width = 0
@@ -469,7 +463,7 @@ class Learner(AbstractLearner):
         return math.hypot(*norms) if norms else None
 
     def _device_actor_for(self, env: Any) -> DeviceActor | None:
-        """What acts in tensors, if `env` has them on this device and no user's code needs arrays."""
+        """What acts in tensors, if `env` has them on this device and no override needs arrays."""
         names = "outputs", "note", "observe", "learn", "prepare", "tensor"
         is_stock = all(is_ours(getattr(self, name)) for name in names)
         if device_of(env) != self.device or getattr(self.settings, "postprocess", None):

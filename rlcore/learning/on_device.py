@@ -11,7 +11,6 @@ from torch import Tensor
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
-from rlcore._base.watched import WatchedByUse
 from rlcore._programs import Program
 from rlcore.data.schedules import rate_at
 from rlcore.data.signature import Spaces
@@ -32,11 +31,13 @@ _CHECK_EVERY = 32
 """On a GPU, the steps between two looks for faults, since each look waits."""
 
 
-class DeviceActor(WatchedByUse):
+class DeviceActor:
     """Does a `LearnedPolicy`'s planning in tensors, as one program.
 
     Its generator is seeded from the policy's at each step, so it has no state of its own.
     """
+
+    _unwatched = ("_plans",)
 
     def __init__(self, learner: Any) -> None:
         self._learner, self._device, self._plans = learner, learner.device, 0
@@ -65,7 +66,7 @@ class DeviceActor(WatchedByUse):
         return columns.state, columns.legal
 
     def plan(self, policy: LearnedPolicy, env: VectorEnv) -> tuple[Tensor, tuple[Any, ...]] | None:
-        """The actions, and the step to learn from. None if this step must be planned on the host."""
+        """The actions, and the step to learn from. None if the host must plan this step."""
         explorer: Any = policy.explorer
         if type(explorer) not in _RATES or getattr(explorer, "random_ties", False):
             return None

@@ -13,10 +13,9 @@ from torch import Tensor, nn
 
 from rlcore._base import runtime, trees
 from rlcore._base.checks import MistakeError, UsageError, name_of
-from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved, Stateful
-from rlcore._programs import Program
+from rlcore._programs import Changing, Program
 from rlcore.data.batch import Batch
 from rlcore.data.following import Follower, FromSettings
 from rlcore.learning.layers import Structure
@@ -35,19 +34,13 @@ _CHECK_EVERY = 64
 """On a GPU, the steps between two looks at whether one has diverged, since each look waits."""
 
 
-class LazyNumber:
+class LazyNumber(Changing):
     """An attribute that may be given a tensor, and reads its value only when asked."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
     def __get__(self, part: object, owner: type | None = None) -> Any:
-        if part is not None and isinstance(value := vars(part).get(self.name), Tensor):
-            vars(part)[self.name] = float(value)
-        return self if part is None else vars(part).get(self.name)
-
-    def __set__(self, part: object, value: Tensor | float | None) -> None:
-        vars(part)[self.name] = value
+        if isinstance(value := super().__get__(part, owner), Tensor):
+            value = vars(part)[self.name] = float(value)
+        return value
 
 
 class DivergedError(MistakeError, FloatingPointError, ValueError):
@@ -59,7 +52,7 @@ class DivergedError(MistakeError, FloatingPointError, ValueError):
     extra=["layout", "optimizer", "optimizer attributes"],
     optional=["norm", "optimizer", "optimizer attributes"],
 )
-class GradientStep(Follower, Stateful, WatchedByUse):
+class GradientStep(Follower, Stateful):
     """Takes steps of Adam, or of another optimiser, on the parameters of `modules`.
 
     It trains whichever of their parameters need gradients at the time, so a layer may be added,
@@ -94,7 +87,8 @@ class GradientStep(Follower, Stateful, WatchedByUse):
     )
 
     max_grad_norm = FromSettings()
-    norm = LazyNumber()
+    count, norm = Changing(), LazyNumber()
+    _unwatched = ("_other",)
 
     def __init__(
         self,

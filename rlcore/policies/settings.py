@@ -16,7 +16,6 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore._base.watched import WatchedByUse
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Stateful
 from rlcore.data import validation
@@ -72,7 +71,7 @@ _KEYS = "assigned", "assigned by the run", "callables", "values"
 
 
 @stored(extra=_KEYS, optional=_KEYS)
-class _InPlace(Stateful, WatchedByUse):
+class _InPlace(Stateful):
     """How `Settings` are assigned and stored. The slot keeps `vars(settings)` to the fields."""
 
     __slots__ = ("_history",)

@@ -13,7 +13,7 @@ from rlcore import StopAfterNSteps, run
 from rlcore._programs import kernels
 from rlcore._programs.backends import compiled
 from rlcore.algorithms import DQN, PPO, SAC
-from rlcore.data.links import OpenEpisodes
+from rlcore.data.links import Links
 from rlcore.envs import make, make_vec
 from rlcore.learning import GradientStep, Network, mlp
 from rlcore.learning.layers import Dense, seed_weights
@@ -148,7 +148,7 @@ def test_bf16_is_near_float32_in_updates_and_leaves_acting_alone(monkeypatch):
 
 
 def test_many_lanes_are_linked_as_a_few_are():
-    rng, at_once, in_turn = np.random.default_rng(0), OpenEpisodes(), OpenEpisodes()
+    rng, at_once, in_turn = np.random.default_rng(0), Links(), Links()
     for step in range(30):
         if not step % 4:
             streams = tuple(rng.choice(20, 16, replace=step == 12).tolist())

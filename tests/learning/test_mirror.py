@@ -59,7 +59,7 @@ def trained(agent, env, hook=None):
 def test_a_run_is_the_one_without_a_mirror(kind, settings, kinds):
     agent, env = made(STATE_SPACES[kind], **settings)
     mirrored = trained(agent, env, Evaluate(every=21, episodes=1))
-    assert kinds == {torch.Tensor}
+    assert kinds == {np.ndarray if agent.spaces.has_sets else torch.Tensor}
     torch.testing.assert_close(mirrored, trained(*made(STATE_SPACES[kind], False, **settings)))
     assert type(agent.trajectory.buffer[:2].next_observations) in (np.ndarray, dict)
 

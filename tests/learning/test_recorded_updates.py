@@ -8,7 +8,7 @@ from rlcore import StopAfterNSteps, run
 from rlcore.algorithms import DQN, PPO, SAC, DQNLearner
 from rlcore.envs import make
 from rlcore.hooks import Checkpoint, DoEveryNSteps
-from rlcore.learning import DivergedError, GradientStep, losses, step
+from rlcore.learning import Changing, DivergedError, GradientStep, losses, step
 from rlcore.policies import Linear
 from tests.algorithms.entries import same_state, weights
 from tests.algorithms.test_conformance import neural, trained
@@ -58,10 +58,10 @@ class Gated(nn.Module):
 
 
 class Annealing(DQNLearner):
-    calls = 0
+    calls = Changing()
 
     def update(self, batch):
-        self.calls += 1
+        self.calls = getattr(self, "calls", 0) + 1
         return super().update(batch)
 
     def td_loss(self, batch):
