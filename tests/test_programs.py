@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from rlcore._programs import Changing, Program, kernels
+from rlcore._programs import Program, changing, kernels
 from tests.programs import no_host_reads, replaying
 
 X = torch.linspace(-3, 3, 12).reshape(4, 3)
@@ -25,7 +25,7 @@ def scaled(x):
 
 
 class Counts:
-    calls, last = Changing(), Changing()
+    calls, last = changing(), changing()
 
     def __init__(self):
         self.calls, self.last = 0, None

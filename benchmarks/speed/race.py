@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ ONE_THREAD = dict.fromkeys(
     "1",
 )
 OPTIONS = {"compiled": {"compile": True}, "bf16": {"compile": True, "precision": "bf16"}}
+OPTIONS["users"] = {"compile": True, "users_actor": True}
 VENVS = {"sbx": "jax", "rejax": "jax"}
 
 
@@ -30,15 +32,18 @@ class Result:
 
 
 def command(name, job, seed):
-    library = "rlcore" if name in OPTIONS else name
+    library = "rlcore" if name in (*OPTIONS, "baseline") else name
     peer = ROOT / ".build" / "peers" / VENVS.get(library, library) / "bin" / "python"
     python = sys.executable if library in ("rlcore", "gymnasium") else peer
     options = json.dumps(OPTIONS.get(name, {}))
     return [python, "-m", f"benchmarks.speed.with_{library}", job, str(seed), options]
 
 
-def race(job, names, seed, compiler_cache):
-    """Run `job` once with each contestant. Only one process is ever awake."""
+def race(job, names, seed, compiler_cache, turns=TURNS, baseline=None):
+    """Run `job` once with each contestant. Only one process is ever awake.
+
+    With fewer `turns` the job is cut short, and has no score. `baseline` is another checkout.
+    """
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # Cores drift apart, too.
     env = os.environ | ONE_THREAD | {"TORCHINDUCTOR_CACHE_DIR": str(compiler_cache)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -50,8 +55,10 @@ def race(job, names, seed, compiler_cache):
                 print(file=running[name][0].stdin)
             else:
                 log = stack.enter_context(tempfile.TemporaryFile("w+"))
+                folder = baseline if name == "baseline" else ROOT
+                own = env | {"PYTHONPATH": str(folder)}
                 process = subprocess.Popen(
-                    command(name, job, seed), stderr=log, env=env, cwd=ROOT, **pipes
+                    command(name, job, seed), stderr=log, env=own, cwd=folder, **pipes
                 )
                 running[name] = stack.enter_context(process), log
             process, log = running[name]
@@ -60,15 +67,15 @@ def race(job, names, seed, compiler_cache):
                 sys.exit(f"{name} failed at {job}:\n{log.read()}")
             return json.loads(answer)
 
-        for _ in range(TURNS):
+        for _ in range(turns):
             for name, result in results.items():
                 result.megabytes, total = wake(name)
                 result.seconds.append(total - sum(result.seconds))
         for name, result in results.items():
-            result.score = wake(name)
+            result.score = wake(name) if turns == TURNS else math.nan
         for name in OPTIONS.keys() & running.keys():
             log = running[name][1]
             log.seek(0)
-            if "compile=True failed" in (said := log.read()):
+            if "going on without" in (said := log.read()):
                 sys.exit(said)
     return results

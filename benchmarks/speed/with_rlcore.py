@@ -49,9 +49,15 @@ def evaluate(steps, seed, turn):
     return lambda: np.mean(returns)
 
 
-def ppo(steps, seed, turn, lanes, arrays=False, **options):
+def ppo(steps, seed, turn, lanes, arrays=False, users_actor=False, **options):
+    from torch import manual_seed, nn
+
     from rlcore.algorithms import PPO, Linear
 
+    if users_actor:
+        manual_seed(seed)
+        layers = nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 2)
+        options["network"] = nn.Sequential(*layers)
     env = make_vec("CartPole-v1", lanes, arrays=arrays)
     agent = PPO(
         env,
@@ -69,7 +75,7 @@ def ppo(steps, seed, turn, lanes, arrays=False, **options):
 def atari(steps, seed, turn):
     from rlcore.algorithms import PPO
 
-    env = make_atari("ALE/Pong-v5", 8)
+    env = make_atari("ALE/Pong-v5", 8, processes=False)
     shape = {"share_features": True, "hidden": (), "reward_transform": np.sign}
     agent = PPO(env, n_steps=16, batch_size=128, n_epochs=4, **shape)
     run(agent, env, StopAfterNSteps(steps), in_turns(steps, turn), seed=seed)

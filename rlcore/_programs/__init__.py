@@ -4,6 +4,6 @@ Importing this package imports torch.
 """
 
 from rlcore._programs.program import Program
-from rlcore._programs.watching import Changing
+from rlcore._programs.watching import changing
 
-__all__ = ["Changing", "Program"]
+__all__ = ["Program", "changing"]

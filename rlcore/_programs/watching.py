@@ -29,11 +29,7 @@ uses: ContextVar[Uses | None] = ContextVar("uses", default=None)
 
 
 class Changing:
-    """Declares an attribute that changes between updates, such as a counter or a list of losses.
-
-    A recorded loss is dropped whenever a Python value that it can reach changes. One that is
-    declared in the class, as `calls = Changing()`, counts only if the loss uses it.
-    """
+    """An attribute that is watched only for a function that was seen to use it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -52,6 +48,15 @@ class Changing:
         if (used := uses.get()) is not None:
             used.add((id(part), self.name))
         part.__dict__[self.name] = value
+
+
+def changing() -> Any:
+    """Declares an attribute that changes between updates, such as a counter or a list of losses.
+
+    A recorded loss is dropped whenever a Python value that it can reach changes. An attribute that
+    its class declares as `calls = changing()` counts only if the loss uses it.
+    """
+    return Changing()
 
 
 class Watch:

@@ -18,7 +18,7 @@ from rlcore._persist.names import stored
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.sac import SACLearner, SACSettings
 from rlcore.data.schedules import Rate
-from rlcore.learning import Changing, Dense, Network, mlp, td_target
+from rlcore.learning import Dense, Network, changing, mlp, td_target
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Spaces
 
 
@@ -75,7 +75,7 @@ class CrossQLearner(SACLearner):
     """The critics value the next states too, in the same batch as the states."""
 
     settings: CrossQSettings
-    actor_report = Changing()
+    actor_report: dict[str, Tensor] = changing()
     adam_beta1 = 0.5
 
     def __init__(self, spaces: Spaces, settings: CrossQSettings) -> None:

@@ -15,7 +15,7 @@ from rlcore._persist.names import stored
 from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.replay import TwinSettings
 from rlcore.data.schedules import Rate
-from rlcore.learning import Changing, Network, Tanh, Target, td_target
+from rlcore.learning import Network, Tanh, Target, changing, td_target
 from rlcore.learning.learner import estimate
 from rlcore.learning.legal_box import NEXT_MARGINS, LegalBoxLearner, nearest_legal
 from rlcore.policies import Batch, GaussianNoise, LearnedPolicy, Spaces
@@ -42,7 +42,7 @@ class TD3Learner(LegalBoxLearner):
     """`model.actor` gives an action in [-1, 1]; `model.critics` are twin Q functions."""
 
     settings: TD3Settings
-    actor_report = Changing()
+    actor_report: dict[str, Tensor] = changing()
 
     def __init__(self, spaces: Spaces, settings: TD3Settings) -> None:
         super().__init__(spaces, settings)

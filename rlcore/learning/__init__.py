@@ -1,6 +1,6 @@
 """Learners and their parts: networks, distributions, losses and the one gradient step."""
 
-from rlcore._programs import Changing
+from rlcore._programs import changing
 from rlcore.learning.distributions import (
     Distribution,
     categorical,
@@ -28,7 +28,6 @@ from rlcore.policies.settings import Settings, code, fixed
 
 __all__ = [
     "AbstractLearner",
-    "Changing",
     "Dense",
     "Distribution",
     "DivergedError",
@@ -45,6 +44,7 @@ __all__ = [
     "WithLogStd",
     "best_value",
     "categorical",
+    "changing",
     "clipped_surrogate",
     "cnn",
     "code",

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from rlcore._base import limits, trees
 from rlcore._base.checks import UsageError, suggestion
 from rlcore._base.trees import Arrays
-from rlcore._programs import Changing
+from rlcore._programs import changing
 from rlcore.data.signature import (
     SETS,
     Images,
@@ -46,7 +46,9 @@ class Normalizer(nn.Module):
             float64. All three are in the `state_dict`.
     """
 
-    mean, variance, count = Changing(), Changing(), Changing()
+    mean: np.ndarray = changing()
+    variance: np.ndarray = changing()
+    count: np.ndarray = changing()
 
     def __init__(self, shape: tuple[int, ...] = (), clip: float = 10.0) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.trees import Arrays
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Seeded
-from rlcore._programs import Changing, Program
+from rlcore._programs import Program, changing
 from rlcore.data.batch import Batch
 from rlcore.data.following import follow
 from rlcore.data.hindsight import ACHIEVED, DESIRED
@@ -75,8 +75,11 @@ class AbstractLearner(HasSettings, Seeded):
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "settings")
-    steps, updates, loss = Changing(), Changing(), LazyNumber()
-    _report, _learning_rate = Changing(), Changing()
+    steps: int = changing()
+    updates: int = changing()
+    loss = LazyNumber()
+    _report: dict[str, Any] = changing()
+    _learning_rate: Rate | None = changing()
 
     def __init__(self, env: SpacesLike, settings: Settings) -> None:
         early = list(vars(self))

@@ -96,11 +96,13 @@ class DeviceActor:
             outputs = actor(inputs)
         is_nan = outputs.isnan() if mask is None else outputs.isnan() & mask
         is_finite = torch.stack([x.isfinite().all() for x in trees.leaves(inputs)]).all()
-        parts = [] if mask is None else mask.split(self._sizes, 1)
+        parts = [] if mask is None else mask.split_with_sizes(self._sizes, 1)
         has_choice = torch.stack([is_finite, *(part.any(1).all() for part in parts)]).all()
         self._faults |= torch.stack([~is_finite, ~has_choice, is_nan.any()])
         if self._sizes:
-            scores = masked(self._perturbed(outputs, explorer, rate), mask).split(self._sizes, 1)
+            scores = masked(self._perturbed(outputs, explorer, rate), mask).split_with_sizes(
+                self._sizes, 1
+            )
             picks = torch.stack([part.argmax(1) for part in scores], 1) + self._ends[0]
             return to_tensor(picks.reshape(-1, *self._shape), self._device, self._dtype), None
         means, deviations = outputs, rate
@@ -119,7 +121,7 @@ class DeviceActor:
         if explorer == "Softmax":
             return scores - rate * uniform.clamp(min=1e-20).log().neg().log()
         explores = self._noise(torch.rand, (len(scores), len(self._sizes))) < rate
-        parts = zip(explores.split(1, 1), self._sizes, strict=True)
+        parts = zip(explores.T[:, :, None], self._sizes, strict=True)
         return uniform.where(torch.cat([x.expand(-1, size) for x, size in parts], 1), scores)
 
     def _noise(self, draw: Any, shape: tuple[int, ...]) -> Tensor:

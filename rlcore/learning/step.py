@@ -15,7 +15,8 @@ from rlcore._base import runtime, trees
 from rlcore._base.checks import MistakeError, UsageError, name_of
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved, Stateful
-from rlcore._programs import Changing, Program
+from rlcore._programs import Program, changing
+from rlcore._programs.watching import Changing
 from rlcore.data.batch import Batch
 from rlcore.data.following import Follower, FromSettings
 from rlcore.learning.layers import Structure
@@ -87,7 +88,8 @@ class GradientStep(Follower, Stateful):
     )
 
     max_grad_norm = FromSettings()
-    count, norm = Changing(), LazyNumber()
+    count: int = changing()
+    norm = LazyNumber()
     _unwatched = ("_other",)
 
     def __init__(
@@ -199,7 +201,7 @@ class GradientStep(Follower, Stateful):
         if set(self._packed) == set(self._trainable) and len({*self.counts[:n].tolist()}) == 1:
             # A GPU gives one block of threads up to 65,536 weights, so it is quicker with more.
             whole = flat, self.momentum[: len(flat)], self.velocity[: len(flat)]
-            self._pieces = [x.chunk(16 if flat.is_cuda else 1) for x in whole]
+            self._pieces: list[Any] = [x.chunk(16 if flat.is_cuda else 1) for x in whole]
             self._pieces.append([self.counts[0]] * len(self._pieces[0]))
         else:
             weights = [p.detach().view(-1) for p in self._trainable]

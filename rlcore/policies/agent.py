@@ -251,7 +251,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def _has_stock(self, *methods: str) -> bool:
         """Whether its policy is a plain `LearnedPolicy`, and no user has replaced these methods."""
-        if type(policy := self.policy) is not LearnedPolicy or policy.framing is not None:
+        policy: Any = self.policy
+        if type(policy) is not LearnedPolicy or policy.framing is not None:
             return False
         own = (name for name in methods if hasattr(Agent, name) and overrides(self, Agent, name))
         return vars(policy).keys().isdisjoint(methods) and not any(own)

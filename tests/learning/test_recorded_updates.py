@@ -8,7 +8,7 @@ from rlcore import StopAfterNSteps, run
 from rlcore.algorithms import DQN, PPO, SAC, DQNLearner
 from rlcore.envs import make
 from rlcore.hooks import Checkpoint, DoEveryNSteps
-from rlcore.learning import Changing, DivergedError, GradientStep, losses, step
+from rlcore.learning import DivergedError, GradientStep, changing, losses, step
 from rlcore.policies import Linear
 from tests.algorithms.entries import same_state, weights
 from tests.algorithms.test_conformance import neural, trained
@@ -58,7 +58,7 @@ class Gated(nn.Module):
 
 
 class Annealing(DQNLearner):
-    calls = Changing()
+    calls = changing()
 
     def update(self, batch):
         self.calls = getattr(self, "calls", 0) + 1
