@@ -135,7 +135,7 @@ def test_discrete_agents_honour_masks(cls):
     data = log(rows, Discrete(3, start=-1), masks=masks, next_masks=following)
     extra = {"conservative_weight": 1e-3, "tau": 0.5} if cls is CQL else {}
     agent = fitted(cls, 400, data=data, gamma=0.5, learning_rate=Linear(2e-2, 0, 400), **extra)
-    assert agent.predict([1]) == -1 and agent.predict([1], [0, 0, 1]) == 1
+    assert agent.predict([1], [1, 1, 1]) == -1 and agent.predict([1], [0, 0, 1]) == 1
     learner = agent.policy.learner
     outputs = learner.outputs(np.array([[0], [1]], np.float32))
     if cls is CQL:
