@@ -6,14 +6,18 @@ from tests.algorithms.entries import same_state
 README = (Path(__file__).parents[1] / "README.md").read_text()
 
 
-def test_the_program_leaves_the_weights_that_it_would_without_its_evaluation(capsys):
-    program = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1].replace("30_000", "4_100")
-    with_it, without = {}, {}
-    exec(program, with_it)
-    printed = capsys.readouterr().out.splitlines()
-    exec(program.replace("evaluation, seed=0", "seed=0"), without)
-    assert [line.split()[0] for line in printed] == ["2000", "4000"]
-    assert (len(with_it["eval_hook"].rewards), without["eval_hook"].rewards) == (10, [])
+def test_the_programs_run_and_the_evaluation_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    with_it = {}
+    exec(first.replace("30_000", "1_100"), with_it)
+    assert (tmp_path / "cartpole.safetensors").exists()
+    without, second = dict(with_it), second.replace("30_000", "4_100").partition("print(")[0]
+    exec(second, with_it)
+    alone = second.replace(" | evaluation.reaches(475)", "").replace(" + evaluation", "")
+    exec(alone, without)
+    assert [record.step for record in with_it["evaluation"].history] == [2_000, 4_000]
+    assert without["evaluation"].history == []
     assert same_state(with_it["agent"].state_dict(), without["agent"].state_dict())
 
 
@@ -21,4 +25,5 @@ def test_it_links_to_every_page_and_to_nothing_missing():
     root = Path(__file__).parents[1]
     linked = set(re.findall(r"\]\((docs/[^)#]+)", README))
     assert all((root / link).exists() for link in linked)
-    assert {f"docs/{page.name}" for page in root.glob("docs/*.md")} - linked == {"docs/index.md"}
+    unlinked = {f"docs/{page.name}" for page in root.glob("docs/*.md")} - linked
+    assert unlinked == {"docs/index.md", "docs/changelog.md"}  # That one shows CHANGELOG.md.

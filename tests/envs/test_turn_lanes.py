@@ -170,7 +170,7 @@ def test_one_call_of_the_network_serves_both_seats_in_all_lanes():
     agent.policy.learner.model.actor.register_forward_hook(lambda *call: rows.append(len(call[2])))
     turns = []
     hook = on(PreActStage)(lambda agent, lane, action: turns.append(lane.current_player()))
-    evaluate(agent, env, 24, seed=0, greedy=False, hook=hook)
+    run(agent.for_evaluation(greedy=False), env, StopAfterNSteps(192), hook, seed=0)
     assert rows == [8] * (len(turns) // 8) and set(turns[-8:]) == {"X", "O"}
 
 

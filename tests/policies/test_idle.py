@@ -58,14 +58,22 @@ class Silent(DQNLearner):
         return super().update(batch)["loss"]
 
 
-@pytest.mark.parametrize(("learner", "message"), [(Noting, "no notes"), (Silent, 'no "errors"')])
-def test_notes_and_priorities_that_go_nowhere_warn(learner, message):
+def train_with_priorities(learner):
     spaces = Spaces.of(env := Tempting())
     settings = DQNSettings(hidden=(4,), learning_starts=4, buffer_size=9)
     replay = settings.trajectory(spaces, PrioritizedSampler(4))
-    with pytest.warns(UserWarning, match=message) as caught:
-        run(Agent(LearnedPolicy(learner(spaces, settings)), replay), env, StopAfterNSteps(9))
+    run(Agent(LearnedPolicy(learner(spaces, settings)), replay), env, StopAfterNSteps(9))
+
+
+def test_priorities_that_go_nowhere_warn_once():
+    with pytest.warns(UserWarning, match='no "errors"') as caught:
+        train_with_priorities(Silent)
     assert len(caught) == 1
+
+
+def test_notes_that_replay_cannot_keep_are_refused():
+    with pytest.raises(ValueError, match="note must return a dict of arrays of numbers"):
+        train_with_priorities(Noting)
 
 
 def test_a_numpy_function_whose_signature_was_read_is_copied_quietly():
