@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, Sequence, Text, Tuple
 from torch import nn
 
-from rlcore import Agent, StopAfterNSteps, evaluate, load, run
+from rlcore import Agent, StopAfterNSteps, check_agent, evaluate, load, run
 from rlcore._base import trees
 from rlcore.algorithms import DQN, MAPPO, PPO, PQN
 from rlcore.envs import ArrayEnv, SchedulingEnv, check_env, make_vec, to_gymnasium
@@ -343,6 +343,16 @@ def test_select_from_keeps_to_the_items_and_the_envs_mask_everywhere(algorithm, 
     legal = [[0 < i < len(jobs) for i in range(30)] for jobs in env.state()["jobs"]]
     assert np.array_equal(agent.prob(env) > 0, legal)
     assert_export_matches(agent, env.state(), env.legal_action_space_mask())
+
+
+def test_check_agent_passes_a_network_that_masks_padding_and_catches_one_that_does_not():
+    class Careless(Pointer):
+        def forward(self, x):
+            return self.layer(x["jobs"][0]).mean(1)
+
+    check_agent(quick(PPO, Largest(), select_from="jobs", network=Pointer()), Largest())
+    with pytest.raises(ValueError, match="padding that is not masked"):
+        check_agent(quick(PPO, Largest(), select_from="jobs", network=Careless(4)), Largest())
 
 
 def test_an_items_score_follows_the_item():
