@@ -20,7 +20,7 @@ from rlcore.experiments.recipes import RECIPES, values
 from rlcore.experiments.runs.config import names_config
 from rlcore.experiments.runs.folder import LOG, SWEEP, safe_name
 from rlcore.experiments.sweeps import sweep
-from rlcore.experiments.sweeps.tuning import BEST, Search
+from rlcore.experiments.sweeps.tuning import BEST, AdaptiveSweep
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -149,7 +149,9 @@ class TuneCommand(RunsTrials, TakesARecipe):
         shared = self.shared(self.seed, self.out / SWEEP)
         space = self._space()
         fixed = {name: value for name, value in shared.settings.items() if name not in space}
-        search = Search(self.recipe, dataclasses.replace(shared, settings=fixed), self.out, space)
+        search = AdaptiveSweep(
+            self.recipe, dataclasses.replace(shared, settings=fixed), self.out, space
+        )
         with trusting(self.trust), _resumable():
             search.run(self.trials, self.jobs, self.ray)
         if (best := search.best) is not None:

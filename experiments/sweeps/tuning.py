@@ -26,7 +26,7 @@ BEST = "best.toml"
 _NUMBER = r"\s*([-+]?[\d_.]+(?:e[-+]?\d+)?)\s*"
 
 
-class Search:
+class AdaptiveSweep:
     """A search over some of a recipe's settings.
 
     Args:

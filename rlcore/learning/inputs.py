@@ -68,7 +68,7 @@ class Normalizer(nn.Module):
     def _deviation(self) -> np.ndarray:
         size = np.maximum(abs(self.mean), 1)
         varies = self.variance > (_ROUNDING * size) ** 2
-        return np.where(varies, np.sqrt(self.variance + 1e-8), size)
+        return np.asarray(np.where(varies, np.sqrt(self.variance + 1e-8), size))
 
     def forward(self, x: Tensor) -> Tensor:
         """Scale and clip."""

@@ -16,7 +16,7 @@ from rlcore.experiments.runs.pruning import bar_from
 from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.training import PreparedRun
 from rlcore.experiments.sweeps.trial import Running
-from rlcore.experiments.sweeps.tuning import Search
+from rlcore.experiments.sweeps.tuning import AdaptiveSweep
 from tests.experiments.helpers import ENVS, LEARN, OWN, TABULAR, contents, read
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -147,7 +147,7 @@ def test_the_bar_marks_the_top_third_of_the_trials_that_got_that_far():
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if RECIPES[name].search])
 def test_a_built_in_search_fits_its_recipe(name):
-    assert Search(Recipe(name), RunConfig(name, {}), Path(), RECIPES[name].search).space
+    assert AdaptiveSweep(Recipe(name), RunConfig(name, {}), Path(), RECIPES[name].search).space
 
 
 @pytest.mark.parametrize(

@@ -202,7 +202,7 @@ def test_a_users_batched_wrapper_takes_part_in_everything(build, tmp_path):
         2,
     ]
     twin = pickle.loads(pickle.dumps(env))
-    assert evaluate(lambda env: 2, twin, 3).returns == [4.75, 5.625, 6.5]
+    assert evaluate(lambda env: 2, twin, 3).returns == [6.5, 5.625, 4.75]  # By lane.
     check_env(env, steps=10)
 
 
