@@ -45,7 +45,8 @@ def set_aside(players: list[object], watchers: list[object], parent: Run) -> Cal
 
 def set_all_aside(players: list[object]) -> Callable[[], None]:
     """`set_aside` for a trial that must leave no trace, so also for what their methods use."""
-    found = _variables_in(players, of_methods=_holds_data)
+    plain = Kind.VALUE, Kind.CONTAINER, Kind.ARRAY, Kind.GENERATOR
+    found = _variables_in(players, lambda variable: values.kind_of(variable.get()) in plain)
     return _swap_for_copies(list({variable.key: variable for variable in found}.values()))
 
 

@@ -122,8 +122,12 @@ def test_it_warns_of_scales_that_the_agent_does_not_undo():
 
 def test_a_run_is_the_same_with_checks_before_it_and_within_it():
     class Noting(Net):
+        @classmethod
+        def draw(cls):
+            return random.random()
+
         def forward(self, x):
-            CALLS.append(random.random())
+            CALLS.append(self.draw())
             return super().forward(x)
 
     def train(check):
