@@ -9,8 +9,9 @@ import torch
 from rlcore.algorithms import TQC, CrossQ
 from rlcore.algorithms.crossq import BatchRenorm
 from rlcore.learning import squashed_gaussian
-from tests.algorithms.entries import weights
+from tests.algorithms.entries import same_state, weights
 from tests.algorithms.test_own_critics_and_learners import logged
+from tests.programs import plainly, replaying
 
 DATA = logged(12)
 
@@ -73,3 +74,19 @@ def test_batch_renormalisation_is_ioffes(mean, deviation):
     gradients = [torch.autograd.grad(each.sin().sum(), x)[0] for each in outputs]
     assert torch.allclose(*outputs, atol=1e-4) and torch.allclose(*gradients, atol=1e-4)
     assert torch.allclose(layer.norm.running_mean, 0.01 * centre)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"), [(TQC, {}), (CrossQ, {"renorm_warmup_steps": 15})]
+)
+def test_replayed_updates_are_the_plain_ones(algorithm, settings):
+    def trained():
+        agent = set_up(algorithm, **settings)[0]
+        for _ in range(30):
+            agent.policy.learner.learn(DATA.buffer[:])
+        return weights(agent)
+
+    with replaying() as replays:
+        replayed = trained()
+    with plainly():
+        assert replays and same_state(trained(), replayed)

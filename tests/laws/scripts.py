@@ -15,7 +15,7 @@ from rlcore import (
     pipes,
     wrappers,
 )
-from rlcore.algorithms import DQN, PPO, TD3, QLearning
+from rlcore.algorithms import DQN, PPO, TD3, TQC, CrossQ, QLearning
 from rlcore.envs import as_env, make_vec
 from rlcore.games import League
 from rlcore.hooks import DoEveryNSteps, History, MultiAgentHook, RewardsPerEpisode
@@ -133,11 +133,13 @@ class Script:
             case "postprocess":
                 return PPO(env, postprocess=self.function(name, parts.shape_batch), **ROLLOUT)
             case "reward_transform":
-                return quick_agent(env, reward_transform=self.function(name, parts.shape_reward))
+                return quick_agent(
+                    env, self.program.seed, reward_transform=self.function(name, parts.shape_reward)
+                )
             case "OwnNetwork":
                 inputs = gymnasium.spaces.flatdim(states_of(env))
                 return DQN(env, network=self.part(name, inputs), **REPLAY)
-        agent = quick_agent(env)
+        agent = quick_agent(env, self.program.seed)
         learner, explorer = agent.policy.learner, agent.policy.explorer
         match name:
             case "UCB":
@@ -179,10 +181,10 @@ def states_of(env):
     return parts.for_player(env.state_space, parts.first_player(env))
 
 
-def quick_agent(env, **settings):
-    """The quickest of our agents that takes the env's spaces."""
+def quick_agent(env, seed, **settings):
+    """A quick one of our agents that takes the env's spaces. The seed picks among several."""
     if isinstance(Spaces.of(env).action, Box):
-        return TD3(env, **REPLAY, **settings)
+        return (TD3, TQC, CrossQ)[seed % 3](env, **REPLAY, **settings)
     if isinstance(states_of(env), Discrete | MultiDiscrete):
         return QLearning(env, **settings)
     return DQN(env, **REPLAY, **for_sets(env), **settings)
