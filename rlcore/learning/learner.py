@@ -46,7 +46,14 @@ from rlcore.learning.on_device import DeviceActor, encoded
 from rlcore.learning.products import has_bf16, in_bf16
 from rlcore.learning.sets import side_by_side
 from rlcore.learning.settings import NeuralSettings
-from rlcore.learning.step import GradientStep, LazyNumber, is_users_layer, own_rate, scheduled_rate
+from rlcore.learning.step import (
+    GradientStep,
+    LazyNumber,
+    is_users_layer,
+    own_rate,
+    reads_are_slow,
+    scheduled_rate,
+)
 from rlcore.policies.assigning import HasSettings
 from rlcore.policies.settings import Settings, checked_setting, own_settings
 
@@ -465,11 +472,17 @@ class Learner(AbstractLearner):
         norms = [step.norm for step in self._gradient_steps() if step.norm is not None]
         return math.hypot(*norms) if norms else None
 
-    def _device_actor_for(self, env: Any) -> DeviceActor | None:
-        """What acts in tensors, if `env` has them on this device and no override needs arrays."""
+    def _device_actor_for(self, env: Any, keeps_tensors: bool) -> DeviceActor | None:
+        """What acts in tensors, if that spares copies and no override needs arrays.
+
+        It does for an env on this device, and for images that a rollout can keep on the GPU.
+        """
         names = "outputs", "note", "observe", "learn", "prepare", "tensor"
         is_stock = all(is_ours(getattr(self, name)) for name in names)
-        if device_of(env) != self.device or getattr(self.settings, "postprocess", None):
+        state = self.spaces.state
+        has_images = keeps_tensors and state.dtype == np.uint8 and image_layout(state)
+        pays = device_of(env) == self.device or (has_images and reads_are_slow(self.device))
+        if not pays or getattr(self.settings, "postprocess", None):
             return None
         return DeviceActor(self) if is_stock and DeviceActor.suits(self.spaces, env) else None
 

@@ -1,7 +1,8 @@
-"""Choosing actions and making transitions on the device of an env that has tensors."""
+"""Choosing actions and making transitions on the learner's device."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from rlcore.data.schedules import rate_at
 from rlcore.data.signature import Spaces
 from rlcore.envs import masks
 from rlcore.envs.base import is_masked
-from rlcore.envs.vector.base import VectorEnv, batch_of
-from rlcore.envs.vector.devices import to_tensor
+from rlcore.envs.vector.base import VectorEnv, batch_of, device_of
+from rlcore.envs.vector.devices import to_numpy, to_tensor
 from rlcore.learning.distributions import masked
 from rlcore.learning.layers import held_still
 from rlcore.learning.step import reads_are_slow, scalar
@@ -37,9 +38,10 @@ class DeviceActor:
     Its generator is seeded from the policy's at each step, so it has no state of its own.
     """
 
-    _unwatched = ("_plans",)
+    _unwatched = ("_plans", "_latest")
 
     def __init__(self, learner: Any) -> None:
+        self._latest: tuple[object, Any] = None, None  # The env's batch, and what was read of it.
         self._learner, self._device, self._plans = learner, learner.device, 0
         self._program, self._generator = Program(), torch.Generator(learner.device)
         self._faults = torch.zeros(3, dtype=torch.bool, device=learner.device)
@@ -62,10 +64,13 @@ class DeviceActor:
 
     def read(self, env: VectorEnv) -> tuple[Any, Any]:
         """The observations and the masks."""
-        columns = batch_of(env).columns[None]
-        return columns.state, columns.legal
+        if (batch := batch_of(env)) is not self._latest[0]:
+            columns, move = batch.columns[None], functools.partial(to_tensor, device=self._device)
+            legal = None if columns.legal is None else move(columns.legal)
+            self._latest = batch, (trees.tree_map(move, columns.state), legal)
+        return self._latest[1]  # type: ignore[no-any-return]
 
-    def plan(self, policy: LearnedPolicy, env: VectorEnv) -> tuple[Tensor, tuple[Any, ...]] | None:
+    def plan(self, policy: LearnedPolicy, env: VectorEnv) -> tuple[Any, tuple[Any, ...]] | None:
         """The actions, and the step to learn from. None if the host must plan this step."""
         explorer: Any = policy.explorer
         if type(explorer) not in _RATES or getattr(explorer, "random_ties", False):
@@ -86,7 +91,8 @@ class DeviceActor:
         self._plans += 1
         if not (reads_are_slow(self._device) and self._plans % _CHECK_EVERY):
             self.require_no_faults()
-        return actions, (observations, actions if unclipped is None else unclipped, mask, None)
+        sent = to_numpy(actions) if device_of(env) is None else actions
+        return sent, (observations, actions if unclipped is None else unclipped, mask, None)
 
     def _choose(
         self, inputs: Any, mask: Tensor | None, explorer: str, squash: bool, rate: Tensor

@@ -165,7 +165,9 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         if run is None or env is not run.env or type(self.policy) is not LearnedPolicy:
             return None
         if self._device_actor is True:
-            self._device_actor = self._learner._device_actor_for(env)
+            self._device_actor = self._learner._device_actor_for(
+                env, type(self.trajectory) is Rollout
+            )
         if (planned := self._device_actor and self._device_actor.plan(self.policy, env)) is None:
             return None
         self.__dict__["_planned"] = planned

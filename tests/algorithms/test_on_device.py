@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 
 from rlcore import ResetAfterNSteps, StopAfterNSteps, evaluate, run
 from rlcore.algorithms import DQN, PPO, PQN, SAC, TD3
@@ -13,6 +14,7 @@ from rlcore.policies import Linear, Softmax
 from tests.algorithms.entries import weights
 from tests.envs.arrays import Ledges
 from tests.hooks.resuming import Crash, Trap
+from tests.probes import Anything
 from tests.programs import no_host_reads, plainly, replaying
 
 ROLLOUT = {"hidden": (8,), "n_steps": 6, "batch_size": 48, "n_epochs": 2}
@@ -109,6 +111,14 @@ def test_a_rollout_may_begin_in_tensors_and_end_in_arrays():
     run(agent, env, StopAfterNSteps(48), seed=0)
     run(agent, make_vec("CartPole-v1", 16, arrays=True), StopAfterNSteps(48), seed=0)
     assert agent.policy.learner.updates == 1
+
+
+def test_a_gpu_keeps_the_images_of_an_env_on_the_host(monkeypatch):
+    monkeypatch.setattr("rlcore.learning.learner.reads_are_slow", lambda device: True)
+    env = make_vec(lambda: Anything(Box(0, 255, (2, 8, 8), np.uint8), Discrete(3)), 2)
+    run(agent := PPO(env, **ROLLOUT), env, StopAfterNSteps(16), seed=0)
+    assert agent.policy.learner.updates == 1
+    assert type(agent.trajectory._steps[0].next_observations) is torch.Tensor
 
 
 def test_nan_from_the_network_is_an_error():
