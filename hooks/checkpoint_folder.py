@@ -87,12 +87,13 @@ class Folder:
 
     def read_latest(self, call: int, trust: bool) -> tuple[Entry, archive.Contents]:
         """The newest sound checkpoint of a run. Damaged ones after it are set aside."""
-        damaged: list[tuple[Entry, Exception]] = []
+        damaged: list[tuple[Entry, str]] = []
         for entry in reversed(self.entries(call)):
             try:
                 contents = _read(self.path / entry.name, trust)
             except archive.DamagedFileError as error:
-                damaged.append((entry, error))
+                # The error itself would keep the file mapped, and Windows renames no such file.
+                damaged.append((entry, str(error)))
                 continue
             for bad, _ in damaged:
                 path = self.path / bad.name
