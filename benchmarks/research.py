@@ -95,7 +95,7 @@ if __name__ == "__main__":
             "sac-halfcheetah": (functools.partial(half_cheetah, SAC, 60_000, compile=True), 3),
             "sb3-crossq-speed": (sb3_crossq_speed, 1),
             "tqc-bipedalwalker": (functools.partial(recipe, "tqc-bipedalwalker", 100), 3),
-            "tqc-pendulum": (functools.partial(recipe, "tqc-pendulum", 100, steps=6_000), 3),
+            "tqc-pendulum": (functools.partial(recipe, "tqc-pendulum", 100), 3),
             "lunarlander-warm": (functools.partial(lunar_lander, True, 65_536), 3),
             "lunarlander-cold": (functools.partial(lunar_lander, False, 1_000_000), 3),
         }

@@ -54,12 +54,14 @@ class Cell(nn.Module):
         self.is_lstm, self.width = kind == "lstm", width
         self.memory_size = width * (2 if self.is_lstm else 1)
         gates = width * (4 if self.is_lstm else 3)
-        # The second gate says how much is kept. With a bias of 0 a cue would halve at each step,
-        # leaving no gradient to learn from. With these, units start by keeping it for 2 to 50.
+        # The second gate says how much is kept. With a bias of 0, a cue would halve at each step
+        # and leave almost no gradient to learn from, so the units start with longer spans.
         bias = np.zeros(gates)
-        bias[width : 2 * width] = np.linspace(0, 4, width)
-        # A GRU takes in only as much as it forgets, so its inputs need to be stronger.
-        self.of_input = Network(Dense(width, gates, 1.0 if self.is_lstm else 3.0, bias))
+        if self.is_lstm:
+            bias[width : 2 * width] = np.linspace(0, 4, width)
+        else:  # A GRU takes in only as much as it forgets, so it also keeps by its reset gate.
+            bias[:width], bias[width : 2 * width] = 2, np.linspace(0, 2, width)
+        self.of_input = Network(Dense(width, gates, 1.0, bias))
         self.of_memory = Network(Dense(width, gates, 1.0))
 
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:
