@@ -56,6 +56,12 @@ def test_or_and_and_point_to_the_operators():
         _ = StopAfterNSteps(1) or StopAfterNSteps(2)
 
 
+def test_plus_points_to_the_operators():
+    for left in (StopAfterNSteps(1), lambda agent, env: True):
+        with pytest.raises(TypeError, match=r"a \| b.*a & b"):
+            _ = left + StopAfterNSteps(2)
+
+
 def test_one_counter_twice_is_refused():
     counter = StopAfterNSteps(4)
     with pytest.raises(UsageError, match="count double"):

@@ -70,6 +70,14 @@ class AbstractStopCondition(Stateful):
     def __rand__(self, other: Condition) -> StopIfAll:
         return StopIfAll(other, self)
 
+    def __add__(self, other: object) -> NoReturn:
+        raise UsageTypeError(
+            "Stop conditions can't be added. Write a | b to stop when either holds, or a & b to "
+            "stop when both do."
+        )
+
+    __radd__ = __add__
+
     def __bool__(self) -> NoReturn:
         raise UsageTypeError(
             "`or` and `and` would drop one of the stop conditions. Combine them with | and &."

@@ -13,7 +13,7 @@ import numpy as np
 
 from rlcore._base.checks import MistakeError, UsageError, suggestion
 from rlcore._persist.copying import twin_of
-from rlcore._persist.names import stored
+from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import BorrowedGenerator, Seeded
 from rlcore.envs import chance, masks, styles
 from rlcore.envs.chance import CHANCE
@@ -115,6 +115,7 @@ class AbstractEnv(ExperienceSource, Seeded):
         if hasattr(cls, "current_player") and callable(getattr(cls, "chance_outcomes", None)):
             cls._has_chance = True
         if not cls._vector:
+            _join_ends(cls)
             _track(cls)
 
     @forwarding
@@ -334,6 +335,59 @@ _BEFORE_PASS: dict[str, Callable[..., object]] = {
     "legal_action_space_mask": lambda game, _, *p: AbstractEnv.legal_action_space_mask(game, *p),
 }
 """What a game that chance ended in its opening answers until the pass. See `chance.until_pass`."""
+
+
+_ending: set[int] = set()
+"""The ids of the envs that are being asked about their end. Their methods answer as written."""
+
+
+def _join_ends(cls: type[AbstractEnv]) -> None:
+    """Make an end that only a user's `is_done` reports a truncation.
+
+    Wrappers, lanes and learners read only the two flags, so they would miss it.
+    """
+    if not inspect.isfunction(cls.is_done) or is_ours(cls.is_done):
+        return
+    answers = {"is_done": _is_over, "is_truncated": _is_cut_off, "active_players": _still_playing}
+    for name, answer in answers.items():
+        written = inspect.getattr_static(cls, name)
+        if inspect.isfunction(written) and not hasattr(written, "is_joined"):
+            setattr(cls, name, _joined(name, written, answer))
+
+
+def _joined(name: str, written: Callable[..., object], answer: Callable[..., object]) -> object:
+    is_for_whole_game = name == "is_done" and len(inspect.signature(written).parameters) == 1
+
+    @functools.wraps(written)
+    def method(self: AbstractEnv, player: Player = None) -> object:
+        if self._vector or id(self) in _ending:
+            if player is None:
+                return written(self)
+            return (AbstractEnv.is_done if is_for_whole_game else written)(self, player)
+        _ending.add(id(self))
+        try:
+            return answer(self, player)
+        finally:
+            _ending.remove(id(self))
+
+    vars(method)["is_joined"] = True
+    return method
+
+
+def _is_over(env: AbstractEnv, player: Player) -> bool:
+    if player is None and env._multiplayer:
+        return bool(env.is_done()) or not _still_playing(env)
+    is_done = env.is_done() or (player is not None and env.is_done(player))
+    return bool(is_done or AbstractEnv.is_done(env, player))
+
+
+def _is_cut_off(env: AbstractEnv, player: Player) -> bool:
+    is_cut = ask(env.is_truncated, player)
+    return bool(is_cut or (_is_over(env, player) and not ask(env.is_terminated, player)))
+
+
+def _still_playing(env: AbstractEnv, _: Player = None) -> list[Player]:
+    return [player for player in env.active_players() if not _is_over(env, player)]
 
 
 def _track(cls: type[AbstractEnv]) -> None:

@@ -1,4 +1,4 @@
-"""Finding the members of a user's env or wrapper that have another library's name for ours."""
+"""Finding the members of a user's env or wrapper that misspell or rename one of ours."""
 
 from __future__ import annotations
 
@@ -27,9 +27,15 @@ _OURS = {
         ("legal_action_mask", "legal_actions_mask", "legal_action_space_masks"), _LEGAL
     ),
     **dict.fromkeys(("legal_actions", "get_avail_actions"), _LEGAL[::-1]),
-    **dict.fromkeys(("is_terminal", "terminated"), ("is_terminated",)),
-    "truncated": ("is_truncated",),
+    **dict.fromkeys(("is_terminal", "is_terminate", "terminated"), ("is_terminated",)),
+    **dict.fromkeys(("is_truncate", "truncated"), ("is_truncated",)),
 }
+_SHORT = ("reset", "state", "reward", "is_done", "players", "render", "close")
+"""Many other words are one letter away from these, such as `rest`, `stage` and `clone`."""
+_LONG = (
+    *(*_LEGAL, "is_terminated", "is_truncated", "state_space", "action_space", "global_state"),
+    *("current_player", "active_players", "chance_outcomes", "information_state"),
+)
 _ALSO_DATA = frozenset({"step", "action", "observation", "terminated", "truncated"})
 """As properties, these are more often a record of the latest step."""
 _PARAMETERS = {
@@ -40,7 +46,7 @@ _PARAMETERS = {
 
 
 def unused_spellings(layer: object) -> dict[str, str]:
-    """Our name for each member of `layer` that has another library's in its place."""
+    """Our name for each member of `layer` that has another library's, or a typo, instead."""
     cls: type = type(layer)
     held = (
         name
@@ -63,7 +69,7 @@ def check_spellings(layer: object) -> None:
             f"{type(layer).__name__}.{theirs} has no effect: rlcore never uses that name. {how}. "
             f"If it is a helper of yours, call it _{theirs}."
         )
-        if not _defines(_users_classes(cls), theirs):
+        if theirs not in _OURS or not _defines(_users_classes(cls), theirs):
             raise UsageTypeError(message)
         warnings.warn(message, stacklevel=1)  # The user's base class may well call it.
 
@@ -78,17 +84,37 @@ def _of_class(cls: type) -> dict[str, str]:
     classes, found = _users_classes(cls), {}
     for depth, owner in enumerate(classes):
         for name, member in vars(owner).items():
-            if name not in _OURS or _defines(classes[: depth + 1], name):
+            if not _our_names(name) or _defines(classes[: depth + 1], name):
                 continue
             if _is_meant_as_ours(name, member) and not _is_helper(name, member, classes):
-                found[name] = _OURS[name][0]
+                found[name] = _our_names(name)[0]
     return found
+
+
+def _our_names(name: str) -> tuple[str, ...]:
+    return _OURS.get(name) or tuple(ours for ours in (*_SHORT, *_LONG) if _is_typo(name, ours))
+
+
+def _is_typo(name: str, ours: str) -> bool:
+    """Whether `name` is `ours` with two letters swapped or, if long, with one wrong inside it.
+
+    A change at either end makes a plural or another word, as in `global_stats`.
+    """
+    if name == ours or abs(len(name) - len(ours)) > 1:
+        return False
+    swapped = (ours[:i] + ours[i + 1] + ours[i] + ours[i + 2 :] for i in range(len(ours) - 1))
+    return name in swapped or (ours in _LONG and bool(_shortened(name) & _shortened(ours)))
+
+
+def _shortened(word: str) -> set[str]:
+    """The word itself, and the word less any one of its inner letters."""
+    return {word, *(word[:i] + word[i + 1 :] for i in range(1, len(word) - 1))}
 
 
 def _is_meant_as_ours(name: str, member: object) -> bool:
     """Whether `member` is what that name stands for elsewhere, and not plain data."""
     if isinstance(member, property | functools.cached_property):
-        return name not in _ALSO_DATA
+        return name in _OURS and name not in _ALSO_DATA
     return isinstance(
         member, Space | types.FunctionType | types.MethodType | staticmethod | classmethod
     )
@@ -108,5 +134,5 @@ def _is_helper(name: str, member: object, classes: tuple[type, ...]) -> bool:
 
 def _defines(classes: tuple[type, ...], theirs: str) -> bool:
     """Whether one of `classes` was written with our name for `theirs`."""
-    members = (vars(owner).get(ours) for owner in classes for ours in _OURS[theirs])
+    members = (vars(owner).get(ours) for owner in classes for ours in _our_names(theirs))
     return any(callable(member) and not is_ours(member) for member in members)

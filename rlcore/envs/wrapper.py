@@ -381,6 +381,11 @@ class AbstractEnvWrapper(Layer):
         return super().call(name, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "env" and not hasattr(type(self), name):
+            raise NoSuchAttributeError(
+                f"{type(self).__name__} has no env to wrap. Call super().__init__(env) at the "
+                "start of its __init__."
+            )
         if name[0] == "_" or "env" not in self.__dict__ or hasattr(type(self), name):
             return object.__getattribute__(self, name)  # Raises the usual error.
         if self._vector:

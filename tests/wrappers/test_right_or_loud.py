@@ -193,6 +193,41 @@ def test_it_is_only_a_warning_where_a_users_base_class_might_call_it():
         play(type("Foreign", (Counter,), {"step": lambda self, action: None})())
 
 
+@pytest.mark.parametrize(
+    ("typo", "ours"),
+    [
+        ("legal_actions_space_mask", "legal_action_space_mask"),
+        ("legal_actions_space", "legal_action_space"),
+        ("is_terminatd", "is_terminated"),
+        ("is_trunkated", "is_truncated"),
+        ("rewrad", "reward"),
+    ],
+)
+def test_a_typo_in_a_methods_name_is_refused(typo, ours):
+    members = {typo: lambda self: True}
+    message = rf"Typo\.{typo} has no effect.*\b{ours}\("
+    with pytest.raises(UsageTypeError, match=message):
+        type("Typo", (AbstractEnvWrapper,), members)(Counter())
+    with pytest.raises(UsageTypeError, match=message):
+        play(type("Typo", (Counter,), members)())
+
+
+def test_a_name_that_is_only_near_ours_is_quiet():
+    names = """states rewards reset_level rest preset stage clone reader player active_player
+        global_stats state_shape action_scale real_action_space action_space_n _is_terminated"""
+    members = dict.fromkeys(names.split(), lambda self: None) | {"actions_space": [0, 1]}
+    play(type("Near", (AbstractEnvWrapper,), members)(type("Near", (Counter,), members)()))
+
+
+def test_a_wrapper_that_never_sets_its_env_is_told_how():
+    class Forgetful(AbstractEnvWrapper):
+        def __init__(self, env): ...
+
+    for use in (play, check_env, Plain, lambda env: make_vec(lambda: env, 1)):
+        with pytest.raises(MistakeError, match=r"Forgetful has no env.*super\(\).__init__\(env\)"):
+            play(use(Forgetful(Counter())))
+
+
 def test_gymnasiums_habits_are_named():
     class Spaced(AbstractEnvWrapper):
         def __init__(self, env):

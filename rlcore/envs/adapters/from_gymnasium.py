@@ -117,6 +117,8 @@ class GymnasiumEnv(ForeignEnv):
         return bool(self._now[3])
 
     def is_done(self) -> bool:
+        if type(self) is not GymnasiumEnv:  # A subclass may have flags of its own.
+            return bool(super().is_done())
         now = self._now
         return bool(now[2] or now[3])
 
