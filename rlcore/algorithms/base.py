@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
@@ -24,7 +25,7 @@ from rlcore.envs.masks import leaves_of
 from rlcore.envs.spaces import numbered
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.export import export
-from rlcore.learning.learner import Learner, adopt_own_rate, require_owners, torch_seeded
+from rlcore.learning.learner import Learner, adopt_own_rate, torch_seeded
 from rlcore.policies import AbstractTrajectory, Agent, Dataset, Rollout, Spaces, Trajectory
 from rlcore.policies.agent import P
 from rlcore.policies.assigning import unknown_setting
@@ -157,13 +158,15 @@ class Algorithm(Agent[P]):
                     f"has this method. Override it in a subclass of {usual.__name__}, and pass "
                     "that class as learner=."
                 )
+        _refuse_misnamed_methods(made, usual)
         with torch_seeded(seeds.derive(self.settings.seed or 0, seeds.Stream.WEIGHTS)):
             learner: L = chosen(self.spaces, self.settings, *args)
         return learner
 
-    def _start_learning(self) -> None:
-        super()._start_learning()
-        require_owners(self._learner)
+    @classmethod
+    def load(cls, *args: object, **keywords: object) -> NoReturn:
+        """Refused, since `rlcore.load(path)` opens the file of any agent."""
+        raise UsageError(f"Use agent = rlcore.load(path) in place of {cls.__name__}.load(path).")
 
     def pre_experiment(self, env: AbstractEnv) -> None:
         if not self._is_fixed:
@@ -249,6 +252,30 @@ def _learners_methods(cls: type[Learner]) -> list[str]:
     """The methods in which one algorithm's learner differs from another's."""
     added = set(dir(cls)).difference(dir(Learner), dir(Algorithm))
     return ["update", "prepare", *sorted(name for name in added if name[0] != "_")]
+
+
+def _refuse_misnamed_methods(cls: type, usual: type[Learner]) -> None:
+    """Refuse a method of a user's learner whose name says that it was meant as an override."""
+    bases = [base for base in cls.__mro__ if is_ours(base) or base in usual.__mro__]
+    known = [name for base in bases for name in _public_methods(base)]
+    own = [name for base in cls.__mro__ if base not in bases for name in _public_methods(base)]
+    free = [name for name in dict.fromkeys(known) if name not in own]
+    overrides = any(name in known for name in own)  # If so, the others may be its helpers.
+    cutoff = 0.88 if overrides else 0.8
+    for name in (name for name in own if name not in known):
+        meant = [other for other in free if sorted(other) == sorted(name)]
+        meant = meant or difflib.get_close_matches(name.lower(), free, 1, cutoff)
+        if name in ("loss", "compute_loss") and not overrides:
+            meant = [other for other in free if other.endswith("_loss")] or ["update"]
+        if meant:
+            raise UsageError(
+                f"{cls.__name__}.{name} overrides nothing, so {usual.__name__} would never call "
+                f"it. Name it {' or '.join(meant)}. If it is a helper of yours, call it _{name}."
+            )
+
+
+def _public_methods(cls: type) -> list[str]:
+    return [name for name in vars(cls) if name[0] != "_" and callable(getattr(cls, name, None))]
 
 
 def _require_few_choices(spaces: Spaces) -> None:

@@ -29,7 +29,7 @@ from rlcore.learning.actor_critic import ActorCriticLearner, ActorCriticShape, R
 from rlcore.learning.distributions import Independent
 from rlcore.learning.losses import clipped_surrogate, explained_variance, gae, td_target
 from rlcore.learning.sets import in_parts
-from rlcore.learning.step import scalar
+from rlcore.learning.step import required_entry, scalar
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Rollout, Softmax, Spaces
 from rlcore.policies.explorers import AbstractExplorer, FromDistribution
 from rlcore.policies.remembering import MEMORY, RememberingPolicy
@@ -169,15 +169,17 @@ class PPOLearner(ActorCriticLearner):
         for rows in self.minibatches(rollout, size):
             report = self.step(self.ppo_loss, rows, *numbers, learning_rate=rate)
             reports.append(report)
-            if s.target_kl is not None and approx_kl(report["log_ratios"]) > 1.5 * s.target_kl:
-                break
-        log_ratios = torch.cat([report.pop("log_ratios") for report in reports])
+            if s.target_kl is not None:
+                kl = approx_kl(required_entry(report, "log_ratios", self.ppo_loss))
+                if kl > 1.5 * s.target_kl:
+                    break
+        ratios = [report.pop("log_ratios") for report in reports if "log_ratios" in report]
         means = {name: torch.stack([r[name] for r in reports]).mean() for name in reports[0]}
-        return means | {
-            "approx_kl": approx_kl(log_ratios),
-            "clip_fraction": (log_ratios.expm1().abs() > clip).float().mean(),
-            "gradient_steps": len(reports),
-        }
+        if ratios:  # A subclass's loss may leave them out.
+            log_ratios = torch.cat(ratios)
+            means["approx_kl"] = approx_kl(log_ratios)
+            means["clip_fraction"] = (log_ratios.expm1().abs() > clip).float().mean()
+        return means | {"gradient_steps": len(reports)}
 
     def minibatches(self, rollout: Rows, size: int) -> Iterator[Rows]:
         """Each epoch's shuffled rows, in parts of nearly equal size."""

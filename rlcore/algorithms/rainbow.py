@@ -17,6 +17,7 @@ from rlcore.learning import Dueling, Network, masked
 from rlcore.learning.layers import Atoms, Dense
 from rlcore.learning.losses import atoms_of, project
 from rlcore.learning.noisy import NoisyPolicy, draw_noise, noisily, with_noise
+from rlcore.learning.step import required_entry
 from rlcore.policies import Batch, LearnedPolicy, Spaces
 from rlcore.policies.settings import fixed
 
@@ -88,10 +89,11 @@ class RainbowLearner(DQNLearner):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         noise = self.tensor(draw_noise(self.model.actor, 3, self.rng))
         report = self.step(self.c51_loss, batch, noise, learning_rate=self.learning_rate)
-        if not (self._has_warned or self.updates % 64) and report["clipped"] > 0.3:
+        clipped = required_entry(report, "clipped", self.c51_loss)
+        if not (self._has_warned or self.updates % 64) and clipped > 0.3:
             s = self.settings
             message = (
-                f"{report['clipped']:.0%} of the returns lie beyond v_min={s.v_min:g} or "
+                f"{clipped:.0%} of the returns lie beyond v_min={s.v_min:g} or "
                 f"v_max={s.v_max:g}, where Rainbow can't tell them apart. Widen those, or scale "
                 "the rewards with reward_transform."
             )

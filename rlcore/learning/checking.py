@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.optim import Optimizer
 
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, name_of
@@ -27,7 +26,7 @@ from rlcore.envs.adapters.foreign import copies_will_be_reset
 from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.vector.base import VectorEnv, copy_lane
 from rlcore.learning.learner import Learner, estimate, torch_seeded
-from rlcore.learning.model import Model
+from rlcore.learning.model import Model, untrained_layers
 from rlcore.learning.sets import Graphs, Sets
 from rlcore.loop import fit, run
 from rlcore.policies import Agent, Dataset, PrioritizedSampler, ReplayBuffer, Rollout, Trajectory
@@ -159,6 +158,8 @@ class _Trial:
             observe_batch(batch)
 
         vars(policy)["observe"], vars(learner)["observe"] = noting_observations, noting_rewards
+        if _is_users(learner):  # The run goes on, so that misplaced layers hide no other problem.
+            vars(learner)["_check_before_run"] = learner._require_owners
         for step in learner._gradient_steps():
             step._program = None  # A replayed record would not call the hooks below.
         self.trainable = {n: p for n, p in learner.model.named_parameters() if p.requires_grad}
@@ -231,18 +232,13 @@ class _Trial:
 
     def _loose_layers(self) -> Iterator[str]:
         learner = self.learner
-        known = {*learner.model.parameters()}
-        known |= {p for step in learner._gradient_steps() for p in step._parameters.values()}
-        groups = (group for each in learner._held(Optimizer) for group in each.param_groups)
-        known |= {parameter for group in groups for parameter in group["params"]}
-        for holder in (learner, *learner.model.modules()):
-            for name, value in vars(holder).items():
-                if any(p.requires_grad and p not in known for p in _parameters_in(value)):
-                    fix = "Use an nn.ModuleList or an nn.ModuleDict, not a plain list or dict"
-                    yield (
-                        f"The layers in {type(holder).__name__}.{name} are never trained. "
-                        f"{'Put them in self.model' if holder is learner else fix}."
-                    )
+        yield from learner._misplaced_layers()
+        for module in learner.model.modules():
+            for place in untrained_layers(module, learner.model, learner):
+                yield (
+                    f"The layers in {place} are never trained. Use an nn.ModuleList or an "
+                    "nn.ModuleDict, not a plain list or dict."
+                )
 
     def _without_gradient(self, has_ended: bool) -> list[str]:
         """The layers with a parameter that no loss depends on."""
@@ -289,13 +285,3 @@ def _largest_typical_size(inputs: Any) -> Any:
 
 def _is_extreme(size: float) -> bool:
     return size > _TOO_LARGE or 0 < size < _TOO_SMALL
-
-
-def _parameters_in(value: object) -> list[nn.Parameter]:
-    """The parameters of a module, or of those in nested lists and dicts."""
-    if isinstance(value, list | tuple | set | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [parameter for item in items for parameter in _parameters_in(item)]
-    if isinstance(value, nn.Module):
-        return list(value.parameters())
-    return [value] if isinstance(value, nn.Parameter) else []

@@ -40,7 +40,7 @@ from rlcore.learning.layers import (
     seed_weights,
 )
 from rlcore.learning.mirror import Mirror
-from rlcore.learning.model import Model, assign_parameters
+from rlcore.learning.model import Model, assign_parameters, untrained_layers
 from rlcore.learning.networks import Critics, Ensemble, Network, Target, UsersCritics
 from rlcore.learning.on_device import DeviceActor, encoded
 from rlcore.learning.products import has_bf16, in_bf16
@@ -438,6 +438,21 @@ class Learner(AbstractLearner):
         self._has_users_code = not is_ours(type(self)) or any(map(is_users_layer, model.modules()))
         self._structure = Structure([model])
 
+    def _check_before_run(self) -> None:
+        """Refuse a parameter that needs gradients, and that no optimiser trains."""
+        self._require_owners()
+        for problem in self._misplaced_layers():
+            raise UsageError(problem)
+
+    def _misplaced_layers(self) -> Iterator[str]:
+        """A message for each attribute with layers that belong in the model."""
+        for place in untrained_layers(self, self.model, self):
+            yield (
+                f"The layers in {place} are never trained. Put them in self.model, as in "
+                f"self.model.{place.rpartition('.')[2]} = ..., or give them an optimiser. If they "
+                "are meant not to learn, freeze them with requires_grad_(False)."
+            )
+
     def _require_owners(self) -> None:
         """Refuse to learn while a parameter that needs gradients has no optimiser."""
         self._assign_parameters()
@@ -621,12 +636,6 @@ def adopt_own_rate(learner: object) -> None:
         rates = [own_rate(step) for step in learner._gradient_steps()]
         if rates and rates[0] is not None:
             replace_rate(learner, rates[0])
-
-
-def require_owners(learner: object) -> None:
-    """Refuse a learner with a parameter that needs gradients, and that no optimiser trains."""
-    if isinstance(learner, Learner):
-        learner._require_owners()
 
 
 def estimate(

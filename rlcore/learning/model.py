@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -71,3 +71,34 @@ def assign_parameters(
     for step in steps:
         step.cover(step.modules_in(model) | rest)
     return unowned if steps and not rest else {}
+
+
+def untrained_layers(holder: object, model: Model, learner: object) -> Iterator[str]:
+    """The attributes of `holder` with a parameter that is in neither the model nor an optimiser."""
+    trained, held = set(model.parameters()), list(_items(vars(learner)))
+    # A module beside the model may bring its own optimiser.
+    layers = [layer for x in held if isinstance(x, nn.Module) for layer in x.modules()]
+    for x in held + [x for layer in layers for x in _items(vars(layer))]:
+        if isinstance(x, GradientStep):
+            trained.update(*(module.parameters() for module in x.modules_in(model).values()))
+        elif isinstance(x, Optimizer):
+            trained.update(*(group["params"] for group in x.param_groups))
+    for name, value in vars(holder).items():
+        found = (p for x in _items(value) for p in _parameters_of(x))
+        if any(p.requires_grad and p not in trained for p in found):
+            yield f"{type(holder).__name__}.{name}"
+
+
+def _parameters_of(value: object) -> list[nn.Parameter]:
+    if isinstance(value, nn.Module):
+        return list(value.parameters())
+    return [value] if isinstance(value, nn.Parameter) else []
+
+
+def _items(value: object, depth: int = 4) -> Iterator[object]:
+    """The value itself, or what is in its nested lists and dicts. `depth` ends any cycle."""
+    if depth and isinstance(value, list | tuple | set | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _items(item, depth - 1)
+    else:
+        yield value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,7 +25,7 @@ from rlcore.learning.networks import own_parameters
 from rlcore.learning.optimizers import ANOTHER_OPTIMIZER, OptimizerLike, TorchOptimizer
 
 Loss = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
-"""Returns the loss, or the loss and a dict of other tensors to report."""
+"""Returns the loss, or the loss and a dict of other tensors or numbers to report."""
 
 _FUSED_ADAM = functools.partial(
     torch._fused_adam_, beta2=0.999, weight_decay=0.0, amsgrad=False, maximize=False
@@ -281,7 +282,7 @@ class GradientStep(Follower, Stateful):
         else:
             torch.div(gradient, (norm / longest).clamp(min=1), out=self._gradient)
         items = {"loss": value, **extras}.items()
-        report = {name: x.detach() if x.requires_grad else x for name, x in items}
+        report = {name: _as_reported(name, x, value.device) for name, x in items}
         if self._skipped is None:
             return report, norm, None
         self._skipped.add_(self._skipped.bool() | ~(report["loss"].sum() + norm).isfinite())
@@ -354,6 +355,24 @@ class GradientStep(Follower, Stateful):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pieces": [], "_addresses": []}
+
+
+def _as_reported(name: str, value: object, device: torch.device) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.detach() if value.requires_grad else value
+    if isinstance(value, numbers.Real):
+        return torch.scalar_tensor(float(value), device=device)
+    raise UsageError(f"A loss must report {name!r} as a tensor or a number, not {name_of(value)}.")
+
+
+def required_entry(report: Mapping[str, Tensor], name: str, loss: Loss) -> Tensor:
+    """An entry of a built-in loss's report that its learner can't do without."""
+    if name not in report:
+        raise UsageError(
+            f"{name_of(loss)} must report {name!r}, as the method that it overrides does. Extend "
+            'that method\'s dict: return loss, report | {"mine": value}.'
+        )
+    return report[name]
 
 
 def reads_are_slow(device: torch.device) -> bool:

@@ -131,6 +131,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         self._connect_parts()
         if (settings := self._settings_now()) is not None:
             values_before_runs(settings)
+        if hasattr(self._learner, "_check_before_run"):
+            self._learner._check_before_run()
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
         if self._is_view:

@@ -8,8 +8,22 @@ import torch
 from torch import nn
 
 from rlcore import Dataset, StopAfterNSteps, fit, load, offline, run
-from rlcore.algorithms import MAPPO, PPO, SAC, TD3, TQC, CrossQ, DQNLearner, PPOLearner, SACLearner
+from rlcore.algorithms import (
+    DQN,
+    MAPPO,
+    PPO,
+    PQN,
+    SAC,
+    TD3,
+    TQC,
+    CrossQ,
+    DQNLearner,
+    PPOLearner,
+    Rainbow,
+    SACLearner,
+)
 from rlcore.envs import make
+from rlcore.policies import Agent
 from tests.algorithms.entries import ENTRIES, label, same_state, weights
 from tests.algorithms.test_seams import resumed_like_whole
 from tests.probes import Matching
@@ -141,6 +155,8 @@ def test_every_offline_algorithm_takes_a_learner(name):
     agent = getattr(offline, name)(data := logged(), learner=learner, hidden=(8,), batch_size=8)
     fit(agent, data, StopAfterNSteps(2), seed=0)
     assert agent.policy.learner.calls == 2
+    fit(agent, data, StopAfterNSteps(1), seed=0)
+    assert agent.policy.learner.calls == 3
 
 
 class WithHead(PPOLearner):
@@ -175,3 +191,112 @@ def test_a_learners_method_on_the_agent_is_refused(algorithm, method):
     subclass = type("Mine", (algorithm,), {method: lambda self, *args: None})
     with pytest.raises(ValueError, match=rf"Mine\.{method} would never be called.*learner="):
         subclass(pendulum())
+
+
+@pytest.mark.parametrize(
+    "head", [nn.Linear(3, 1), nn.Parameter(torch.zeros(1)), {"heads": [nn.Linear(3, 1)]}]
+)
+def test_layers_outside_the_model_are_refused_before_the_first_step(head):
+    online = PPO(pendulum(), learner=counting(PPOLearner), **ROLLOUT)
+    cloning = offline.BC(data := logged(), hidden=(8,))
+    online.policy.learner.head = cloning.policy.learner.head = head
+    message = r"\.head are never trained.*self\.model\.head"
+    for agent in (online, Agent(online.policy, online.trajectory)):
+        with pytest.raises(ValueError, match=message):
+            run(agent, pendulum(), StopAfterNSteps(1))
+    with pytest.raises(ValueError, match=message):
+        fit(cloning, data, StopAfterNSteps(1))
+    assert online.policy.learner.steps == cloning.policy.learner.updates == 0
+
+
+def test_layers_outside_the_model_may_be_frozen_or_have_an_optimiser():
+    class Careful(PPOLearner):
+        def __init__(self, spaces, settings):
+            super().__init__(spaces, settings)
+            self.alias, self.frozen = self.model.actor, nn.Linear(3, 1).requires_grad_(False)
+            self.first, self.second, self.third = (nn.Linear(3, 1) for _ in range(3))
+            self.first_step = self.gradient_step(self.first)
+            self.optimisers = [torch.optim.SGD(self.second.parameters())]
+            self.third.optimiser = torch.optim.SGD(self.third.parameters())
+            self.cycle = []
+            self.cycle.append(self.cycle)
+
+    run(agent := PPO(pendulum(), learner=Careful, **ROLLOUT), pendulum(), StopAfterNSteps(16))
+    assert agent.policy.learner.updates == 1
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "usual", "names", "meant"),
+    [
+        (PPO, PPOLearner, "ppo_los", "ppo_loss"),
+        (PPO, PPOLearner, "PPO_loss columns", "ppo_loss"),
+        (PPO, PPOLearner, "udpate ppo_loss", "update"),
+        (PPO, PPOLearner, "loss", "ppo_loss"),
+        (SAC, SACLearner, "compute_loss", "critic_loss or actor_loss"),
+        (SAC, SACLearner, "build_critic", "build_critics"),
+    ],
+)
+def test_a_misnamed_override_is_refused(algorithm, usual, names, meant):
+    mixin = type("Mixin", (), dict.fromkeys(names.split(), lambda self: None))
+    with pytest.raises(ValueError, match=rf"Mine\.{names.split()[0]} .*Name it {meant}"):
+        algorithm(pendulum(), learner=functools.partial(type("Mine", (mixin, usual), {})))
+
+
+@pytest.mark.parametrize(
+    "names", ["ppo_loss ppo_loss2 compute_loss", "update ppg_loss", "_ppo_los", "aux_loss"]
+)
+def test_a_learners_helpers_are_not_taken_for_misnamed_overrides(names):
+    learner = type("Mine", (PPOLearner,), dict.fromkeys(names.split(), lambda self: None))
+    assert type(PPO(pendulum(), learner=learner).policy.learner) is learner
+
+
+def trained_reporting(report, algorithm, method, **settings):
+    """The learner after a run in which its loss reports `report(loss, the usual report)`."""
+    env = pendulum() if algorithm in (SAC, TD3) else make("CartPole-v1")
+    usual = type(algorithm(env, **settings).policy.learner)
+
+    def own_loss(self, *args):
+        loss, usual_report = getattr(usual, method)(self, *args)
+        return loss, report(loss, usual_report)
+
+    agent = algorithm(env, learner=type("Mine", (usual,), {method: own_loss}), **settings)
+    run(agent, env, StopAfterNSteps(64), seed=0)
+    return agent.policy.learner
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "method", "settings"),
+    [
+        (PPO, "ppo_loss", ROLLOUT),
+        (PQN, "td_loss", ROLLOUT),
+        (DQN, "td_loss", REPLAY),
+        (SAC, "critic_loss", REPLAY),
+        (TD3, "critic_loss", REPLAY),
+    ],
+)
+@pytest.mark.parametrize("convert", [lambda x: x, lambda x: x.item()])
+def test_a_loss_may_report_a_dict_of_its_own_and_numbers(algorithm, method, settings, convert):
+    def report(loss, _):
+        return {"mine": convert(loss), "constant": 3}
+
+    learner = trained_reporting(report, algorithm, method, **settings)
+    assert learner.metrics["mine"] == pytest.approx(learner.loss)
+    assert learner.metrics["constant"] == 3
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "method", "settings", "report", "message"),
+    [
+        (PPO, "ppo_loss", ROLLOUT | {"target_kl": 0.1}, {}, "'log_ratios'.*Extend"),
+        (Rainbow, "c51_loss", REPLAY, {}, "'clipped'.*Extend"),
+        (DQN, "td_loss", REPLAY, {"mine": "text"}, "'mine' as a tensor or a number"),
+    ],
+)
+def test_a_report_that_cant_be_used_is_refused(algorithm, method, settings, report, message):
+    with pytest.raises(ValueError, match=message):
+        trained_reporting(lambda *_: report, algorithm, method, **settings)
+
+
+def test_an_algorithms_load_leads_to_the_function():
+    with pytest.raises(ValueError, match=r"rlcore\.load\(path\)"):
+        PPO.load("agent.safetensors")
