@@ -104,7 +104,9 @@ def draw_program(seed, careless=False):
     program.every, program.cut = rng.choice([5, 7, 11]), rng.randrange(1, STEPS - 3)
     program.crashes = program.own_stop or rng.random() < 0.5
     names = [program.env, *program.wrappers, *program.round_lanes, *program.policies]
-    program.shows_sets = WITHOUT_SETS.isdisjoint(names) and rng.random() < 0.6
+    # Together these two can leave only an action for which there is no door to pick.
+    has_door = not {"LegalActionsEnv", "ActionTransformedEnv"} <= {*names}
+    program.shows_sets = WITHOUT_SETS.isdisjoint(names) and has_door and rng.random() < 0.6
     return program
 
 
