@@ -148,6 +148,14 @@ def test_other_arguments_and_shapes_get_records_of_their_own():
     assert len(replays) == 7 and not copy.deepcopy(program)._records
 
 
+def test_one_early_change_does_not_put_off_the_next_record(monkeypatch):
+    program = Program()
+    for call in range(14):
+        monkeypatch.setitem(globals(), "SCALE", 2.0 if call < 6 else 3.0)
+        program(scaled, X, is_large=True)
+    assert all(record.replay for record in program._records.values())
+
+
 def test_a_short_run_records_nothing():
     program = Program()
     for _ in range(50):

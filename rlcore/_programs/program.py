@@ -118,7 +118,7 @@ class Program:
         has_paid = record.replay is not None and record.calls > PLAIN_CALLS
         record.setbacks = 0 if has_paid else record.setbacks + 1
         if (excess := record.setbacks - _MOST_SETBACKS * self.compile) > 0:
-            wait = PLAIN_CALLS << excess
+            wait = (PLAIN_CALLS if self.compile else wait) * 4 ** (excess - 1)
             self._warn(f"can't cover this function, as {why}")
         record.wait, record.calls = wait, 0
         record.draft = record.watch = record.replay = None
@@ -157,7 +157,7 @@ class Program:
         if not SCALARS.issuperset(map(type, constants)):
             recording.obstacle = "its result holds more than numbers and tensors without gradients"
         if why := _obstacle(recording, draft, watch):
-            self._drop(record, 0, why)
+            self._drop(record, self._first_wait(inputs, is_large), why)
             return result
         record.draft, record.others = recording, others
         record.watch = watch if draft else Watch(others, recording.used)

@@ -357,6 +357,8 @@ class LaneEpisodes(Episodes):
 
 
 def _ends_of(env: AbstractEnv, is_cut: bool = False) -> Ends:
+    if not env._multiplayer:  # It is asked three times an episode, which tells in short ones.
+        return {None: (bool(env.is_terminated()), is_cut or bool(env.is_truncated()))}
     return {
         player: (
             bool(ask(env.is_terminated, player)),

@@ -25,8 +25,6 @@ class NumpyPass:
     It shares their memory, so it follows every update.
     """
 
-    _is_cache = True
-
     def __init__(self, network: nn.Sequential) -> None:
         self._modules, self._layers = network._modules, list(network)
         self._hooks = [hooks for m in [network, *network] for hooks in hooks_of(m)[:2]]

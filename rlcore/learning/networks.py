@@ -37,6 +37,8 @@ _SIMPLE = frozenset({Dense, EnsembleDense, ReLU, Tanh})
 class Network(nn.Sequential):
     """Layers in sequence. If each has a NumPy `infer`, acting skips torch altogether."""
 
+    _unwatched = ("_in_numpy",)
+
     def __init__(self, *layers: nn.Module) -> None:
         parts = (layer if type(layer) is Network else [layer] for layer in layers)
         super().__init__(*itertools.chain.from_iterable(parts))

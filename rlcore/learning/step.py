@@ -30,7 +30,7 @@ Loss = Callable[..., Tensor | tuple[Tensor, Mapping[str, Tensor]]]
 _FUSED_ADAM = functools.partial(
     torch._fused_adam_, beta2=0.999, weight_decay=0.0, amsgrad=False, maximize=False
 )
-_LARGE = 2**22
+_LARGE = 2**21
 """A step is large if its rows times its parameters are this many."""
 _CHECK_EVERY = 64
 """On a GPU, the steps between two looks at whether one has diverged, since each look waits."""

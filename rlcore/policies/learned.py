@@ -149,7 +149,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         if is_random:
             encoded = self._random(env.n if lanes else 1, mask)
         else:
-            rng, step = None if self.greedy else self.rng, getattr(self.learner, "steps", 0)
+            rng, step = (None, 0) if self.greedy else (self.rng, getattr(self.learner, "steps", 0))
             pick = Picker(self.explorer, self.spaces, rng, step, env)
             encoded = self.choose(observations, mask, pick)
         actions = drawn = self.spaces.decode(encoded)
