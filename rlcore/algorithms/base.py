@@ -17,7 +17,9 @@ from rlcore._base.files import PathLike
 from rlcore._persist.names import class_name, is_ours, stored
 from rlcore._persist.state import Saved
 from rlcore.algorithms import demonstrations
+from rlcore.data.batch import Batch
 from rlcore.data.signature import SpacesLike
+from rlcore.data.trajectories import draw_through
 from rlcore.data.validation import declaring_class, default_of
 from rlcore.envs.adapters.adapt import as_env, is_env
 from rlcore.envs.base import AbstractEnv, ExperienceSource
@@ -172,17 +174,19 @@ class Algorithm(Agent[P]):
         if not self._is_fixed:
             demonstrations.require_usable(getattr(self.settings, "demonstrations", None), env)
         super().pre_experiment(env)
+        if not self._is_fixed and self._logged_rows()[0] is not None:
+            draw_through(self.trajectory, None)  # Logged rows are joined to its own as arrays.
 
     def _logged_rows(self) -> tuple[Dataset | None, float]:
         """The dataset that gives a share of each batch in a run, and that share."""
         return getattr(self.settings, "demonstrations", None), 0.5
 
-    def _learn(self, learner: LearnerLike) -> None:
+    def _learn_from(self, learner: LearnerLike, batch: Batch) -> None:
         dataset, share = self._logged_rows()
         if dataset is None:
-            super()._learn(learner)
+            super()._learn_from(learner, batch)
         else:
-            demonstrations.learn_beside(self, dataset, share)
+            demonstrations.learn_beside(self, batch, dataset, share)
 
     def _check_env(self, env: SpacesLike) -> None:
         """Check, once it is built, whatever needs the env itself and not just its spaces."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from rlcore._base.checks import UsageError, name_of
 from rlcore.data.samplers import n_step
-from rlcore.data.trajectories import draw_through
 from rlcore.envs.base import AbstractEnv, is_masked
 from rlcore.policies import Batch, Dataset, Trajectory
 from rlcore.policies.fitting import calibrate_inputs, require_dataset, require_suited, shaped
@@ -36,20 +35,18 @@ def require_usable(dataset: Any, env: AbstractEnv) -> None:
         )
 
 
-def learn_beside(agent: Any, dataset: Dataset, share: float) -> None:
-    """Make the updates that are due, with uniform draws from `dataset` as their last rows."""
+def learn_beside(agent: Any, batch: Batch, dataset: Dataset, share: float) -> None:
+    """Make one update, with uniform draws from `dataset` in place of a share of `batch`."""
     learner, trajectory, s = agent.policy.learner, agent.trajectory, agent.settings
-    draw_through(trajectory, None)  # The rows are joined as arrays.
-    for batch in trajectory.batches():
-        own, transform = batch[round(share * len(batch)) :], agent.reward_transform
-        rows = learner.rng.integers(len(dataset), size=len(batch) - len(own))
-        # A transform applies to single rewards, and not to their sums.
-        logged = n_step(dataset.buffer, rows, s.n_steps if transform is None else 1, s.gamma)
-        logged.rewards = shaped(transform, logged.rewards)
-        logged.weights = None if own.weights is None else np.ones(len(rows))
-        if own.discounts is None:
-            own.discounts = s.gamma * ~own.terminated
-        logged.indices = None if own.indices is None else rows
-        errors = learner.learn(Batch.join([own, logged] if len(own) else [logged]))
-        if errors is not None and len(own):
-            trajectory.reprioritize(own, errors[: len(own)])
+    own, transform = batch[round(share * len(batch)) :], agent.reward_transform
+    rows = learner.rng.integers(len(dataset), size=len(batch) - len(own))
+    # A transform applies to single rewards, and not to their sums.
+    logged = n_step(dataset.buffer, rows, s.n_steps if transform is None else 1, s.gamma)
+    logged.rewards = shaped(transform, logged.rewards)
+    logged.weights = None if own.weights is None else np.ones(len(rows))
+    if own.discounts is None:
+        own.discounts = s.gamma * ~own.terminated
+    logged.indices = None if own.indices is None else rows
+    errors = learner.learn(Batch.join([own, logged] if len(own) else [logged]))
+    if errors is not None and len(own):
+        trajectory.reprioritize(own, errors[: len(own)])

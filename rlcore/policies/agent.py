@@ -377,13 +377,16 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def _learn(self, learner: LearnerLike) -> None:
         for batch in self.trajectory.batches():
-            if (errors := learner.learn(batch)) is not None:
-                self.trajectory.reprioritize(batch, errors)
-            elif type(getattr(self.trajectory, "sampler", None)) is PrioritizedSampler:
-                self._say_once(
-                    f"Prioritised replay draws uniformly, since {name_of(learner)}.update returns "
-                    'no "errors". Return each row\'s error under that key.'
-                )
+            self._learn_from(learner, batch)
+
+    def _learn_from(self, learner: LearnerLike, batch: Batch) -> None:
+        if (errors := learner.learn(batch)) is not None:
+            self.trajectory.reprioritize(batch, errors)
+        elif type(getattr(self.trajectory, "sampler", None)) is PrioritizedSampler:
+            self._say_once(
+                f"Prioritised replay draws uniformly, since {name_of(learner)}.update returns "
+                'no "errors". Return each row\'s error under that key.'
+            )
 
     def post_episode(self, env: AbstractEnv) -> None:
         if self._is_fixed:

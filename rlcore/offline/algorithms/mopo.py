@@ -73,6 +73,8 @@ class MOPOLearner(ModelBasedLearner, SACLearner):
         logged = math.ceil(self.settings.real_share * len(batch))
         if logged < len(batch):
             imagined = self.imagine(batch.observations[logged:].astype(np.float32))
+            if batch.discounts is not None:
+                imagined.discounts = self.settings.gamma * ~imagined.terminated
             batch = Batch.join([dataclasses.replace(batch[:logged], indices=None), imagined])
         return super().learn(batch)
 
