@@ -12,7 +12,10 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from rlcore import StopAfterNSteps, current_run, run
 from rlcore._programs import Program, changing, kernels
+from rlcore.envs import make
+from rlcore.hooks import DoEveryNSteps
 from tests.programs import no_host_reads, replaying
 
 X = torch.linspace(-3, 3, 12).reshape(4, 3)
@@ -98,6 +101,10 @@ def test_a_replay_follows_a_change_of(name):
     assert len(replays) >= 4
 
 
+def step_of_the_run(x):
+    return x * current_run().step
+
+
 def counting(net, x):
     net.seen = getattr(net, "seen", 0) + 1
     return x * net.seen
@@ -130,6 +137,28 @@ def test_a_function_stays_plain_if_it(name):
     with replaying() as replays:
         torch.testing.assert_close(results(Program(), function), results(plain, function))
     assert not replays
+
+
+def test_a_function_that_reads_the_run_stays_plain():
+    program, found = Program(), []
+
+    def thrice(t, agent, env):
+        found.extend(program(step_of_the_run, torch.ones(())).item() for _ in range(3))
+
+    with replaying():
+        run(lambda env: 0, make("CartPole-v1"), StopAfterNSteps(2), DoEveryNSteps(1, thrice))
+    assert found == [1, 1, 1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_torchs_modes_apply_to_a_function_that_has_a_record(mode):
+    program, square = Program(), lambda x: x @ x.T
+    with replaying():
+        for _ in range(3):
+            with mode():
+                torch.testing.assert_close(made := program(square, X + 0), square(X))
+            torch.testing.assert_close(program(square, made), square(made))
+            torch.testing.assert_close(program(square, X), square(X))
 
 
 def test_hidden_state_is_not_frozen():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,11 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlcore._base.uses import THE_RUN, uses
 from rlcore._persist.values import SCALARS
 from rlcore._programs.backends import Replay, captured, compiled
 from rlcore._programs.kernels import QuickKernels
 from rlcore._programs.recording import Recording
-from rlcore._programs.watching import Watch, are_identical, uses
+from rlcore._programs.watching import Watch, are_identical
 
 PLAIN_CALLS = 64
 """A small function is recorded after this many calls, which is about when that starts to pay."""
@@ -69,6 +71,7 @@ class Program:
         self._records: dict[Hashable, _Record] = {}
         self._compiled: dict[Hashable, Replay | None] = {}
         self._has_warned = False
+        self._in_use = threading.Lock()  # A CUDA graph has one place for its inputs.
 
     def __reduce__(self) -> tuple[type[Program], tuple[bool]]:
         return Program, (self.compile,)
@@ -80,8 +83,16 @@ class Program:
             is_large: Use the quicker kernels for a CPU. They round differently, so this must not
                 depend on how many calls there have been.
         """
-        if uses.get() is not None:  # It is part of another program's recording.
+        # These modes change what operations do, and a recording already sees inner calls.
+        is_apart = torch.is_inference_mode_enabled() or torch._C._is_any_autocast_enabled()
+        if is_apart or uses.get() is not None or not self._in_use.acquire(blocking=False):
             return function(*args)
+        try:
+            return self._call(function, args, is_large)
+        finally:
+            self._in_use.release()
+
+    def _call(self, function: Callable[..., Any], args: tuple[object, ...], is_large: bool) -> Any:
         inputs: list[Tensor] = []
         others: list[object] = [function]
         layout: list[Hashable] = [getattr(function, "__code__", None), is_large]
@@ -141,7 +152,7 @@ class Program:
         draft, inputs = record.draft, [x.detach() for x in inputs]  # Now no two are one object.
         watch, versions = (
             Watch(others, draft.used if draft else set()),
-            [x._version for x in inputs],
+            _versions(inputs),
         )
         can_undo = self.compile or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
         recording = Recording(inputs, is_large and not self.compile, can_undo, self.compile)
@@ -152,7 +163,7 @@ class Program:
         constants: list[object] = []
         _flatten(result, outputs, constants, [])
         recording.finish(outputs)
-        if versions != [x._version for x in inputs]:
+        if versions != _versions(inputs):
             recording.obstacle = "it writes into an argument"
         if not SCALARS.issuperset(map(type, constants)):
             recording.obstacle = "its result holds more than numbers and tensors without gradients"
@@ -213,6 +224,8 @@ def _obstacle(recording: Recording, draft: Recording | None, watch: Watch) -> st
         return f"it can reach {watch.obstacle}"
     if not watch.is_current():
         return "it changes a Python value"
+    if THE_RUN in recording.used:
+        return "it asks for the current run"
     if watch.has_drawn():
         return "it draws from a generator of Python's or NumPy's"
     if draft and not (
@@ -221,6 +234,10 @@ def _obstacle(recording: Recording, draft: Recording | None, watch: Watch) -> st
     ):
         return recording.obstacle or "it does something else at each call"
     return recording.obstacle
+
+
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    return [x._version for x in tensors if not x.is_inference()]
 
 
 def _replayed(replay: Replay, inputs: Sequence[Tensor], result: object) -> Any:

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlcore._base.uses import Uses, uses
 from rlcore._programs.kernels import QuickKernels, aten, quicker
-from rlcore._programs.watching import Uses, uses
 
 _UNSEEN_METHODS = "numpy", "tolist", "backward"
 """What these do never reaches a dispatch mode."""

@@ -8,24 +8,19 @@ import pickle
 import random
 import types
 from collections.abc import Iterable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.nn.modules import module as torch_modules
 
+from rlcore._base.uses import Uses, uses
 from rlcore._persist import values
 from rlcore._persist.values import Kind, Place, Variable
 
 _MOST_OBJECTS = 20_000
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(torch_modules).items() if name.endswith("_hooks")]
 _needs_gradient = operator.attrgetter("requires_grad")
-
-Uses = set[tuple[int, str]]
-"""The `Changing` attributes that a function has used, each with the id of its owner."""
-uses: ContextVar[Uses | None] = ContextVar("uses", default=None)
-"""It is a set while a function is being recorded."""
 
 
 class Changing:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.uses import THE_RUN, uses
 from rlcore._persist.state import HasState
 from rlcore.core.hook import AbstractHook, Media, show_media, walk
 from rlcore.core.policy import AbstractPolicy
@@ -330,6 +331,8 @@ def current_run() -> Run:
     """The innermost run under way on this thread."""
     if (run := active.run) is None:
         raise UsageError("No run is under way. Call current_run() from a hook, policy or env.")
+    if (used := uses.get()) is not None:
+        used.add(THE_RUN)
     return run
 
 
