@@ -101,8 +101,8 @@ class RunState:
         step, episodes, finished, *seeding = self.run.position
         parts = self._keeper.capture()
         env = self.run.env
-        if step and isinstance(env, VectorEnv) and not backend_of(env.unwrapped).can_be_restored():
-            parts["lost"].append(f"The lanes of {env!r}")
+        if step and isinstance(env, VectorEnv) and (held := backend_of(env.unwrapped).unstorable()):
+            parts["lost"].append(f"The lanes of {env!r}, because of {held},")
         if lost := [name for name in parts["lost"] if name not in self._told]:
             self._told.update(lost)
             warnings.warn(

@@ -272,6 +272,9 @@ def placeholder(space: AnySpace) -> Any:
         return space.start
     if isinstance(space, Choices):
         return space[0]
+    if isinstance(space, gym.Sequence):  # One item, so that an agent has something to pick.
+        items = [placeholder(space.feature_space)]
+        return stack(space.feature_space, items) if space.stack else tuple(items)
     return sample(space, np.random.default_rng(0))
 
 

@@ -14,6 +14,7 @@ from rlcore import Agent, StopAfterNSteps, check_agent, evaluate, load, run
 from rlcore._base import trees
 from rlcore.algorithms import DQN, MAPPO, PPO, PQN
 from rlcore.envs import ArrayEnv, SchedulingEnv, check_env, make_vec, to_gymnasium
+from rlcore.envs.spaces import placeholder
 from rlcore.hooks import Checkpoint
 from rlcore.pipes import AgentBase, AgentHead, ArgMaxer, PipelinePolicy, SimpleModelRunner
 from rlcore.policies import Batch, ReplayBuffer, Spaces
@@ -437,3 +438,9 @@ def test_one_long_set_does_not_pad_a_whole_rollout(algorithm):
     env = OneLong()
     run(algorithm(env, network=network, n_steps=600, n_epochs=1), env, StopAfterNSteps(600), seed=0)
     assert 500 < max(sizes) <= 256 * 500
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_waiting_players_blank_set_has_one_item_to_pick(stack):
+    space = Sequence(Box(0, 1, (2,)), stack=stack)
+    assert placeholder(space) in space and len(placeholder(space)) == 1

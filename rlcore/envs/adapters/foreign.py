@@ -24,7 +24,7 @@ from rlcore._persist.capturing import Replayed
 from rlcore._persist.names import is_ours, stored, unsaved
 from rlcore._persist.state import Saved
 from rlcore.envs.adapters import entropy, plain_data, reset_options, simulators
-from rlcore.envs.adapters.plain_data import Carried, copies_itself, hides_state, without_display
+from rlcore.envs.adapters.plain_data import Carried, copies_itself, hidden_state, without_display
 from rlcore.envs.adapters.reset_options import Options
 from rlcore.envs.base import AbstractEnv, Layer, Player, ask
 from rlcore.envs.queries import any_mask_of, mask_of
@@ -175,7 +175,7 @@ class ForeignEnv(Layer):
         lasting = set() if self._started else plain_data.idle_handles(self._stack)
         self._reset(seed, self._options)
         if seed is not None or not self._started:
-            if not self._started and not hides_state(self._stack, lasting):
+            if not self._started and not hidden_state(self._stack, lasting):
                 self._replays, self._start, self._events = False, None, None
             self._next_seed, self._started = None, True
             runtime.restore_quick_attributes(*self._layers())

@@ -425,11 +425,12 @@ class GymnasiumBackend(Backend):
         envs = self.env, *getattr(self.env.unwrapped, "envs", ())
         return [foreign.foreign_layers(env) for env in envs]
 
-    def can_be_restored(self) -> bool:
-        """Whether the plain data of its layers is all its state. Its lanes can't be replayed."""
+    def unstorable(self) -> str | None:
         outer, *lanes = self._stacks()
-        is_async = isinstance(outer[-1], AsyncVectorEnv)
-        return not (is_async or any(map(plain_data.hides_state, lanes or [outer])))
+        if isinstance(outer[-1], AsyncVectorEnv):
+            return "AsyncVectorEnv"
+        # Gymnasium's lanes can't be replayed, so plain data must be all their state.
+        return next(filter(None, map(plain_data.hidden_state, lanes or [outer])), None)
 
     def fresh_states(self) -> None:
         return None
@@ -438,7 +439,7 @@ class GymnasiumBackend(Backend):
         return [layer for stack in self._stacks() for layer in stack]
 
     def _state_to_save(self) -> dict[str, Any]:
-        layers = self._all_layers() if self.can_be_restored() else None
+        layers = self._all_layers() if not self.unstorable() else None
         own: dict[str, Any] = {"layers": layers, "reset_options": list(self._options)}
         if self.device is not None:
             own["device"] = str(self.device)
@@ -446,7 +447,7 @@ class GymnasiumBackend(Backend):
 
     def _load_state(self, saved: Saved) -> None:
         self._options = saved.take("reset_options", list(self._options))  # New episodes need these.
-        if saved.peek("layers") is None or not self.can_be_restored():
+        if saved.peek("layers") is None or self.unstorable():
             raise foreign.NotRestoredError(
                 f"The lanes of {self!r} can't be restored mid-episode; make_vec's can."
             )

@@ -78,14 +78,14 @@ def is_rebuilt(layers: list[Any]) -> bool:
     return any(isinstance(o, EzPickle) for o in (*layers, *(p.value for p in held_by(layers))))
 
 
-def hides_state(layers: list[Any], lasting: Collection[int] = ()) -> bool:
-    """Whether only a replay can bring a second env to where this one stands.
+def hidden_state(layers: list[Any], lasting: Collection[int] = ()) -> str | None:
+    """The attribute, if any, for which only a replay brings a second env to where this one stands.
 
     Args:
         lasting: The ids of handles that a second env has too, since its constructor makes them.
     """
     held = (place for place in held_by(layers) if id(place.value) not in lasting)
-    return any(_is_hidden(place) or isinstance(place.value, EzPickle) for place in held)
+    return next((p.name for p in held if _is_hidden(p) or isinstance(p.value, EzPickle)), None)
 
 
 def idle_handles(layers: list[Any]) -> set[int]:

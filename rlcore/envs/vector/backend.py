@@ -150,9 +150,9 @@ class Backend(Stateful):
         """The copies of those parts that a deep copy can't make, by the id of the original."""
         return {}
 
-    def can_be_restored(self) -> bool:
-        """Whether its saved state brings its lanes back to the middle of their episodes."""
-        return True
+    def unstorable(self) -> str | None:
+        """What keeps these lanes from being restored in mid-episode, if anything does."""
+        return None
 
     def fresh_states(self) -> list[Any] | None:
         """Each lane's state, asked anew, by which a resume is checked. None if it can't ask."""
