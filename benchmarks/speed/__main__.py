@@ -97,12 +97,12 @@ def draw(results, path):
         if job not in ("act", "evaluate") and peer in (by_name := results.get(job, {}))
     ]
     figure = Figure(figsize=(8, 1 + 0.4 * len(rows)), layout="constrained")
-    axes = figure.subplots()
+    axes, behind = figure.subplots(), {"color": "white", "pad": 0.5}
     for name, label, shift in ("rlcore", "Default", -0.2), ("compiled", "compile=True", 0.2):
         places = [place for place, (_, by_name, _) in enumerate(rows) if name in by_name]
         ratios = [speedup(rows[place][1][name], rows[place][2]) for place in places]
         bars = axes.barh(np.add(places, shift), ratios, 0.38, label=label)
-        axes.bar_label(bars, fmt="%.2f×", padding=2, fontsize=8)
+        axes.bar_label(bars, fmt="%.2f×", padding=2, fontsize=8, bbox=behind)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(rows)), [label for label, *_ in rows])
     axes.set_xlabel("How many times faster rlcore is on one core")
