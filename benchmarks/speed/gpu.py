@@ -28,7 +28,7 @@ def pendulum(device, compile):
 
 
 def pong(device, compile):
-    lanes, n_steps, rollouts = (2, 16, 3) if device == "cpu" else (32, 128, 1_000)
+    lanes, n_steps, rollouts = (2, 16, 6) if device == "cpu" else (32, 128, 1_000)
     env, rows = make_atari("ALE/Pong-v5", lanes), lanes * n_steps
     agent = PPO(
         env,
@@ -66,6 +66,8 @@ def measure(job, device, compile, seconds):
     began, stop = time.perf_counter(), StopAfterNSteps(steps) | StopAfterNSeconds(seconds)
     run(agent, env, stop, [returns, DoEveryNSteps(first, mark)], seed=0)
     env.close()
+    if len(marks) < 2:
+        raise SystemExit("The job had hardly started. Give it more --seconds.")
     speed = first * (len(marks) - 1) / (marks[-1] - marks[0])
     latest = returns.rewards[-max(getattr(env, "n", 0), 5) :]
     return speed, marks[0] - began, first * len(marks), np.mean(latest) if len(latest) else np.nan
