@@ -183,7 +183,8 @@ class TrackedRestorer(Restorer):
             return {}
         marks = {k: v for k, v in state.get(nodes.UNCHANGED, {}).items() if k in original.holds}
         for key, form in marks.items():
-            if form not in (None, now := original.forms.get(key) or form_of(original.holds[key])):
+            now = original.forms.get(key) or form_of(original.holds[key])
+            if form not in (None, now) and not self._is_whole:
                 raise UsageError(f"{_attribute(owner, key)} was {form}, and is now {now}.")
         settings = {key: original.holds[key] for key, form in marks.items() if form is None}
         if not self._is_whole:

@@ -137,7 +137,12 @@ class DeviceActor:
         """Raise if, since the last look, some step had no action that could be picked."""
         is_infinite, has_no_choice, is_nan = self._faults.cpu().unbind()
         if is_infinite:
-            raise UsageError("An observation holds NaN or infinity. Replace or clip such values.")
+            leaves = trees.leaves(self._latest[1][0])  # An earlier step's are gone.
+            lanes = [int(at[0]) for x in leaves for at in (~x.isfinite()).nonzero()[:1]]
+            where = f" in lane {min(lanes)}" if lanes else ""
+            raise UsageError(
+                f"The env gave a NaN or infinite observation{where}. Replace or clip such values."
+            )
         if has_no_choice:
             raise masks.empty_mask_error()
         if is_nan:
