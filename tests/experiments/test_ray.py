@@ -55,16 +55,16 @@ def test_ray_gives_the_same_results_retries_a_killed_worker_and_hands_out_gpus(c
     # One trial is there in part, so its checkpoint has to reach a worker.
     flags = ["code/mine.py:learn", "--kill", "its worker"]
     cli("run", *flags, "--steps", 40, "--seed", 1, "--out", "s/default/seed-1")
-    for name, source in ("placed/mine", PLACED), ("envs/mine", ENVS.read_text()):
+    for name, source in ("placed/mine", PLACED), ("worlds/mine", ENVS.read_text()):
         Path(name).parent.mkdir()
         Path(f"{name}.py").write_text(source + "\nprint('from', __file__)\n")
     own = [
         "--env",
-        "envs/mine.py:Corridor",
+        "worlds/mine.py:Corridor",
         "--env-kwargs",
         "length=4",
         "--wrapper",
-        "envs.mine:Doubled",
+        "worlds.mine:Doubled",
     ]
     cli("run", *TABULAR, *own, "--out", "first")
     own += ["--init-from", "first", "--track", "wandb", "--steps", 1, "--test-episodes", 1]

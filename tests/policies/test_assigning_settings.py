@@ -71,7 +71,8 @@ def test_assigning_any_setting_equals_building_with_it_or_is_refused(name):
     cls, make_source, base = AGENTS[name]
     source, live = make_source(), []
     for place, (key, value) in enumerate(vars(cls(source, **base).settings).items()):
-        if key in ("seed", "device", "network", "observer", "postprocess", "compile"):
+        is_code = key in ("network", "observer", "postprocess", "learner", "critic")
+        if is_code or key in ("seed", "device", "compile", "demonstrations"):
             continue
         agent, new = cls(source, **base), another(key, value)
         before, refusal = copy.copy(agent.settings), None
