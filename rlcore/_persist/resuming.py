@@ -182,12 +182,12 @@ class TrackedRestorer(Restorer):
         if (original := self.baseline.originals.get(id(owner))) is None:
             return {}
         marks = {k: v for k, v in state.get(nodes.UNCHANGED, {}).items() if k in original.holds}
-        for key, form in marks.items():
-            now = original.forms.get(key) or form_of(original.holds[key])
-            if form not in (None, now) and not self._is_whole:
-                raise UsageError(f"{_attribute(owner, key)} was {form}, and is now {now}.")
         settings = {key: original.holds[key] for key, form in marks.items() if form is None}
         if not self._is_whole:
+            for key, form in marks.items():
+                now = original.forms.get(key) or form_of(original.holds[key])
+                if form not in (None, now):
+                    raise UsageError(f"{_attribute(owner, key)} was {form}, and is now {now}.")
             return settings
         built = {k: Capture().tree_of(v) for k, v in settings.items() if values.is_setting(v)}
         differing = [key for key, node in built.items() if not nodes.equal(node, state.get(key))]
