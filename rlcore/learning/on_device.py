@@ -137,7 +137,7 @@ class DeviceActor:
         """Raise if, since the last look, some step had no action that could be picked."""
         is_infinite, has_no_choice, is_nan = self._faults.cpu().unbind()
         if is_infinite:
-            leaves = trees.leaves(self._latest[1][0])  # An earlier step's are gone.
+            leaves = trees.leaves(self._latest[1][0])  # Only the latest observations are kept.
             lanes = [int(at[0]) for x in leaves for at in (~x.isfinite()).nonzero()[:1]]
             where = f" in lane {min(lanes)}" if lanes else ""
             raise UsageError(
