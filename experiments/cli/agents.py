@@ -124,7 +124,7 @@ class CheckCommand(MakesAnEnv):
 
     def main(self) -> None:
         given = keywords.among(keywords.from_words(self.env_kwargs))
-        maker = EnvMaker(self.env, self.wrapper, **given)
+        maker = EnvMaker(self.env, self.wrapper, given)
         with maker.wrapped(maker.bare()) as env:
             check_env(env, self.steps, self.seed)
         print(f"{self.env} passed every check in {self.steps:,} steps.")

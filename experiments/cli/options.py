@@ -12,7 +12,7 @@ from rlcore.experiments.cli.flags import SETTING, Command, Natural, Parser, Word
 from rlcore.experiments.recipes import keywords
 from rlcore.experiments.recipes.settings import ADDED
 from rlcore.experiments.runs.config import RunConfig
-from rlcore.experiments.runs.folder import stored_defaults
+from rlcore.experiments.runs.folder import begun_as
 from rlcore.experiments.runs.recipe import Recipe, reopened
 
 _NOT_IN_FILES = {"config", "trust", "inexact", "reference"}
@@ -127,10 +127,10 @@ class TakesARecipe(MakesAnEnv, UsesThreads):
 
     def shared(self, seed: int, stored: Path | None) -> RunConfig:
         """Make the config that the options give, with the defaults that the file `stored` keeps."""
-        defaults = stored_defaults(stored, self.recipe.reference) if stored else {}
         sizes = self.threads, self.test_episodes, self.checkpoint_every
         given, reference = self.from_file | self.given, self.recipe.reference
-        return RunConfig(reference, given, seed, *sizes, track=self.track, defaults=defaults)
+        config = RunConfig(reference, given, seed, *sizes, track=self.track)
+        return begun_as(stored, config) if stored else config
 
 
 def _under(prefix: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, get_origin
 
 import gymnasium
+from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Tuple
 
 from rlcore._base import sources
 from rlcore._base.checks import UsageError, UsageTypeError, suggestion
@@ -19,19 +19,28 @@ from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
 from rlcore.envs.examples.control import in_arrays
 from rlcore.envs.factories import is_array_class
 
-_NUMERIC = Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple, Graph
+_ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 class EnvMaker:
     """Makes a new env each time it is called.
+
+    Args:
+        hides_sets: Leave the `Sequence` and `Graph` fields out of a Dict observation too.
 
     Attributes:
         id: The env's Gymnasium id, or None for a user's own.
         left_out: The fields of a Dict observation that no agent can read, such as MiniGrid's text.
     """
 
-    def __init__(self, reference: str, wrappers: Sequence[str] = (), /, **keywords: Any) -> None:
-        self.reference, self.keywords = reference, keywords
+    def __init__(
+        self,
+        reference: str,
+        wrappers: Sequence[str] = (),
+        keywords: Mapping[str, Any] | None = None,
+        hides_sets: bool = False,
+    ) -> None:
+        self.reference, self.keywords, self.hides_sets = reference, keywords or {}, hides_sets
         self.left_out: list[str] = []
         self.id = _as_id(reference)
         self._source: Any = None if self.id else sources.find(reference, again=False)
@@ -45,9 +54,8 @@ class EnvMaker:
     def __call__(self) -> AbstractEnv:
         # Each lane, and the evaluation, needs an env of its own.
         env = self.wrapped(as_env(self._source).copy() if is_env(self._source) else self.bare())
-        if type(env) is GymnasiumEnv and isinstance(space := env.state_space(), Dict):
-            kinds = {key: getattr(part, "feature_space", part) for key, part in space.items()}
-            read = [key for key, kind in kinds.items() if isinstance(kind, _NUMERIC)]
+        if type(env) is GymnasiumEnv and isinstance(space := env.state_space(), spaces.Dict):
+            read = [key for key, part in space.items() if self._is_readable(part)]
             if read and len(read) < len(space):
                 self.left_out = [repr(key) for key in space if key not in read]
                 return as_env(gymnasium.wrappers.FilterObservation(env.env, read))
@@ -96,6 +104,13 @@ class EnvMaker:
                 ) from error
             env = _require_env(name, made)
         return env
+
+    def _is_readable(self, space: gymnasium.Space[Any]) -> bool:
+        if isinstance(space, spaces.Sequence):
+            return not self.hides_sets and self._is_readable(space.feature_space)
+        if isinstance(space, spaces.Graph):
+            return not self.hides_sets
+        return isinstance(space, (*_ARRAYS, spaces.Dict, spaces.Tuple))
 
     def _call_source(self, lanes: int = 1) -> Any:
         if not callable(self._source):

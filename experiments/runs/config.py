@@ -38,6 +38,8 @@ class RunConfig:
         first_budget: The `steps` that an extended run began with.
         track_in: MLflow's store, if it is local.
         defaults: The defaults that the run began with, where the recipe has others now.
+        hides_sets: Whether the agent is not shown the `Sequence` and `Graph` fields of a `Dict`.
+            It is stored only if it is true.
         modules_in: The folder that holds the modules which the run names, if they are the user's.
         prune_below: In a trial of `rlcore tune`, the scores that it must reach by certain steps.
         usual: The settings that are at their defaults. A stored run that lacks one of them is older
@@ -54,6 +56,7 @@ class RunConfig:
     track: str | None = None
     track_in: str | None = None
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    hides_sets: bool = False
     modules_in: str | None = None
     prune_below: Sequence[tuple[int, float]] = ()
     usual: list[str] = dataclasses.field(default_factory=list, compare=False, repr=False)

@@ -15,7 +15,7 @@ from rlcore._base.files import PathLike
 from rlcore.experiments.recipes import values
 from rlcore.experiments.runs.config import CHECKPOINT_FILES, RunConfig
 from rlcore.experiments.runs.config import CONFIG as CONFIG
-from rlcore.experiments.runs.formats import bears_stamp, start_of
+from rlcore.experiments.runs.formats import bears_stamp, read_if_sound, start_of
 from rlcore.experiments.runs.formats import read_stamped as read_stamped
 from rlcore.experiments.runs.metrics import Series, read_metrics
 from rlcore.experiments.runs.mistakes import describe
@@ -174,13 +174,11 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-def stored_defaults(file: Path, recipe: str) -> dict[str, Any]:
-    """Read the defaults that a config.json or sweep.json keeps, if it is of this recipe."""
-    try:
-        content = read_stamped(file)
-    except (UsageError, OSError):  # If the file matters, its own reader says what is wrong.
-        return {}
-    return dict(content["defaults"]) if content.get("recipe") == recipe else {}
+def begun_as(file: Path, config: RunConfig) -> RunConfig:
+    """Add to `config` what this config.json or sweep.json began with, if it is of that recipe."""
+    if (stored := read_if_sound(file)).get("recipe") != config.recipe:
+        return config
+    return dataclasses.replace(config, defaults=stored["defaults"], hides_sets=stored["hides_sets"])
 
 
 def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:
@@ -208,7 +206,7 @@ def continuing(folder: Path, config: RunConfig) -> RunConfig:
     first = old.first_budget or old.settings.get("steps")
     is_extended = first != config.settings.get("steps")
     first = first if is_extended else None
-    kept = {name: getattr(old, name) for name in ("track", "track_in", "prune_below")}
+    kept = {name: getattr(old, name) for name in ("track", "track_in", "prune_below", "hides_sets")}
     return dataclasses.replace(config, first_budget=first, **kept)
 
 

@@ -26,6 +26,7 @@ class _StoredConfig(BaseModel):
     track: Literal["wandb", "mlflow"] | None
     track_in: str | None
     defaults: _Defaults = {}
+    hides_sets: bool = False
     modules_in: str | None = None
     prune_below: list[tuple[_Count, float]] = []
     signature: str | None = None
@@ -64,6 +65,7 @@ class _StoredSummary(BaseModel):
 class _StoredSweep(BaseModel):
     trials: list[str] = Field(max_length=limits.TRIALS)
     defaults: _Defaults = {}
+    hides_sets: bool = False
 
 
 _MODELS: dict[str, type[BaseModel]] = {
@@ -75,6 +77,7 @@ _MODELS: dict[str, type[BaseModel]] = {
 
 def write_stamped(path: Path, content: dict[str, Any]) -> None:
     """Write JSON that says which of our formats it is, and which version."""
+    content = {key: value for key, value in content.items() if key != "hides_sets" or value}
     write_json(path, documents.stamp(f"rlcore.{path.stem}") | content)
 
 
@@ -86,6 +89,14 @@ def read_stamped(path: Path) -> dict[str, Any]:
     content = documents.upgraded(path, content)
     checked = _checked(path, _MODELS[path.stem], content)
     return content | {key: v for key, v in checked.items() if key != "estimate" or v is not None}
+
+
+def read_if_sound(path: Path) -> dict[str, Any]:
+    """Return nothing for a missing or damaged file. If it matters, its own reader says why."""
+    try:
+        return read_stamped(path)
+    except (UsageError, OSError):
+        return {}
 
 
 def bears_stamp(path: Path) -> bool:

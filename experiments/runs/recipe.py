@@ -18,7 +18,8 @@ from rlcore.core.stop import StopAfterNSteps, leaves_of
 from rlcore.envs import as_env
 from rlcore.experiment import Experiment
 from rlcore.experiments.recipes import RECIPES, envs, keywords, settings, values
-from rlcore.experiments.runs.config import RunConfig, names_config, trusted_config
+from rlcore.experiments.runs.config import CONFIG, RunConfig, names_config, trusted_config
+from rlcore.experiments.runs.formats import read_if_sound
 
 
 class Recipe:
@@ -107,6 +108,10 @@ class Recipe:
         chosen = self.complete(options.defaults | options.settings | dict(given))
         usual = [n for n, each in self.settings.items() if chosen[n] == values.plain(each.default)]
         config = dataclasses.replace(options, settings=chosen, usual=usual)
+        if source := self.init_from(chosen):  # Its agent must be shown the fields that it knows.
+            home = source if os.path.isdir(source) else os.path.dirname(source)
+            if read_if_sound(Path(home, CONFIG)).get("hides_sets"):
+                config = dataclasses.replace(config, hides_sets=True)
         modules = filter(None, map(sources.module_of, config.named_code()))
         is_here = any(sources.is_in(Path.cwd(), module) for module in modules)
         return dataclasses.replace(config, modules_in=os.getcwd() if is_here else None)
@@ -140,14 +145,14 @@ class Recipe:
         if config.first_budget is not None:
             # Whatever the recipe derives from `steps`, such as a schedule, then stays as it was.
             first = config.settings | {"steps": config.first_budget}
-            experiment = self.experiment(first, config.seed)
+            experiment = self.experiment(first, config.seed, config.hides_sets)
             for leaf in leaves_of(experiment.stop_condition):
                 if isinstance(leaf, StopAfterNSteps) and leaf.n == config.first_budget:
                     leaf.n = count("steps", config.settings["steps"])
                     return experiment
             as_env(experiment.env).close()
             prepare(config.seed, config.threads)
-        return self.experiment(config.settings, config.seed)
+        return self.experiment(config.settings, config.seed, config.hides_sets)
 
     def try_out(self, chosen: Mapping[str, Any]) -> None:
         """Refuse a user's env that can't be made, and sizes past the limits, before any trial."""
@@ -164,7 +169,7 @@ class Recipe:
                 if isinstance(error, limits.LimitError):
                     raise
 
-    def config(self, given: Mapping[str, Any], seed: int | None) -> Any:
+    def config(self, given: Mapping[str, Any], seed: int | None, hides_sets: bool = False) -> Any:
         """Make the dataclass that the recipe's function takes."""
         given = self.complete(given)
         chosen = {name: setting.read(given[name]) for name, setting in self.settings.items()}
@@ -173,12 +178,14 @@ class Recipe:
         if self._names_env:
             words = keywords.among({name: given[name] for name in given if self.is_keyword(name)})
             wrappers = self.env_code(given)["wrapper"]
-            chosen["_maker"] = lambda env: envs.EnvMaker(env, wrappers, **words)
+            chosen["_maker"] = lambda env: envs.EnvMaker(env, wrappers, words, hides_sets)
         return self._class and settings.build(self._class, chosen)
 
-    def experiment(self, given: Mapping[str, Any], seed: int) -> Experiment:
+    def experiment(
+        self, given: Mapping[str, Any], seed: int, hides_sets: bool = False
+    ) -> Experiment:
         """Call the recipe's function with these settings."""
-        config = self.config(given, seed)
+        config = self.config(given, seed, hides_sets)
         experiment = self.function(config) if self._class else self.function()
         if not isinstance(experiment, Experiment):
             raise UsageTypeError(

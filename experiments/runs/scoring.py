@@ -101,9 +101,12 @@ class Scorer:
             return
         fresh = copy.deepcopy(policy.state_dict())
         self.load(path)
-        learned = copy.deepcopy(policy.learner.model.state_dict())
+        learned = copy.deepcopy((model := policy.learner.model).state_dict())
+        rules = getattr(getattr(model, "inputs", None), "rules", None)
         policy.load_state_dict(fresh)
-        policy.learner.model.load_state_dict(learned)
+        if rules is not None and rules != model.inputs.rules:  # The weights are trained to them.
+            model.inputs.use_rules(rules)
+        model.load_state_dict(learned)
 
     def score(self, episodes: int, seed: int, hook: AbstractHook | None = None) -> dict[str, Any]:
         """Play, and return the numbers as summary.json holds them."""

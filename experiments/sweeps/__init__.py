@@ -100,8 +100,8 @@ def sweep(
         test_episodes=checks.count("test_episodes", test_episodes, 0),
         checkpoint_every=checks.count("checkpoint_every", checkpoint_every, 0),
         track=track,
-        defaults=folder.stored_defaults(home / folder.SWEEP, found.reference),
     )
+    shared = folder.begun_as(home / folder.SWEEP, shared)
     trials = _trials(found, shared, home, seeds, grid or {})
     mine = _shard_of(trials, shard)
     done = {trial.name: folder.is_done(trial.out, trial.config) for trial in trials}
@@ -124,7 +124,7 @@ def sweep(
 def write_listing(home: Path, shared: RunConfig, trials: list[str]) -> None:
     """Write sweep.json."""
     listing = {"recipe": shared.recipe, "defaults": shared.defaults, "trials": trials}
-    write_stamped(home / folder.SWEEP, listing)
+    write_stamped(home / folder.SWEEP, listing | {"hides_sets": shared.hides_sets})
 
 
 def _reference(recipe: object) -> str:

@@ -21,6 +21,7 @@ RUNS = {
     "dqn_killed": DQN,
     "dqn_interrupted": DQN,
     "ppo_on_lanes_killed": f"run ppo {SHORT} --lanes 2 --n-steps 8 --batch-size 8",
+    "dqn_with_sets_finished": f"{DQN} --env tests.release.mixed_envs:Mixed",
 }
 
 

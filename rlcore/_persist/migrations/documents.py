@@ -18,11 +18,18 @@ VERSIONS = {
 """The version of each format that this release writes."""
 
 _ADDED: dict[str, dict[int, Mapping[str, object]]] = {
-    "rlcore.config": {2: {"track": None, "track_in": None}, 3: {"signature": None}},
+    "rlcore.config": {
+        2: {"track": None, "track_in": None},
+        3: {"signature": None, "hides_sets": True},
+    },
+    "rlcore.sweep": {2: {"hides_sets": True}},
     "rlcore.summary": {2: {"stopped_by": [], "pruned": False}},
     "rlcore.fit": {2: {"job": None}, 3: {"signature": None}},
 }
-"""The keys that each version added, with the values that they have in older files."""
+"""The keys that each version added, with the values that they have in older files.
+
+The first release left `Sequence` and `Graph` fields out of a `Dict` observation, as it did text.
+"""
 
 _DEFAULTS_OF_0_1 = {
     "dqn": {"learning_rate": 1e-3, "n_steps": 1, "batch_size": 128, "exploration_final_eps": 0.05}
