@@ -7,7 +7,7 @@ import dataclasses
 import threading
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -161,7 +161,7 @@ class Program:
             result = function(*args)
         outputs: list[Tensor] = []
         constants: list[object] = []
-        _flatten(result, outputs, constants, [])
+        _flatten([result], outputs, constants, [])
         recording.finish(outputs)
         if versions != _versions(inputs):
             recording.obstacle = "it writes into an argument"
@@ -262,23 +262,26 @@ def _is_record(tree: object) -> bool:
     return params is not None and not params.frozen and hasattr(tree, "__dict__")
 
 
-def _flatten(tree: Any, tensors: list[Tensor], others: list[object], layout: list[Any]) -> None:
-    """Add the leaves of `tree` to the first two lists, and describe its nesting in the third."""
-    kind = type(tree)
-    if kind is Tensor and not tree.requires_grad:
-        tensors.append(tree)
-        layout.append((tree.shape, tree.stride(), tree.dtype, tree.device))
-    elif tree is None:
-        layout.append(None)
-    elif kind is tuple or kind is list or kind is dict:
-        layout.append(tuple(tree) if kind is dict else len(tree))
-        for part in tree.values() if kind is dict else tree:
-            _flatten(part, tensors, others, layout)
-    elif _is_record(tree):
-        _flatten(vars(tree), tensors, others, layout)
-    else:
-        others.append(tree)
-        layout.append(getattr(tree, "__code__", kind) if kind in _FUNCTIONS else kind)
+def _flatten(
+    trees: Iterable[Any], tensors: list[Tensor], others: list[object], layout: list[Any]
+) -> None:
+    """Add the leaves of `trees` to the first two lists, and describe their nesting in the third."""
+    for tree in trees:
+        if tree is None:
+            layout.append(None)
+        elif (kind := type(tree)) is Tensor and not tree.requires_grad:
+            tensors.append(tree)
+            layout += tree.shape, tree.stride(), tree.dtype, tree.device
+        elif kind is tuple or kind is list:
+            layout.append(len(tree))
+            _flatten(tree, tensors, others, layout)
+        elif kind is dict or _is_record(tree):
+            table = tree if kind is dict else vars(tree)
+            layout.append(tuple(table))
+            _flatten(table.values(), tensors, others, layout)
+        else:
+            others.append(tree)
+            layout.append(getattr(tree, "__code__", kind) if kind in _FUNCTIONS else kind)
 
 
 _FUNCTIONS = types.FunctionType, types.MethodType

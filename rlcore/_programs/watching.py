@@ -7,6 +7,7 @@ import operator
 import pickle
 import random
 import types
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from rlcore._persist.values import Kind, Place, Variable
 
 _MOST_OBJECTS = 20_000
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(torch_modules).items() if name.endswith("_hooks")]
+_CONTAINERS = *values.CONTAINERS, OrderedDict
 _needs_gradient = operator.attrgetter("requires_grad")
 
 
@@ -67,6 +69,7 @@ class Watch:
     def __init__(self, roots: Iterable[object], used: Uses) -> None:
         self.obstacle: str | None = None
         self._holders: list[object] = []
+        self._empty: list[object] = []  # Most containers are torch's tables of hooks.
         self._tables: list[dict[str, Any]] = []  # These are watched only at `_keys`.
         self._keys: list[str] = []
         self._sized: list[dict[str, Any]] = []
@@ -116,7 +119,9 @@ class Watch:
         own = {} if cls in values.CONTAINERS else getattr(value, "__dict__", {})
         if getattr(cls, "_is_cache", False):
             return []
-        if cls is not tuple:
+        if cls in _CONTAINERS and not value:
+            self._empty.append(value)
+        elif cls is not tuple:
             self._holders.append(value)
         changing = (name for name in own if isinstance(getattr(cls, name, None), Changing))
         left_out = {name for name in changing if (id(value), name) not in used}
@@ -150,8 +155,10 @@ class Watch:
 
     def is_current(self) -> bool:
         """Whether all is as it was, apart from the values in tensors and generators."""
-        return are_identical(self._objects_now(), self._objects) and (
-            self._numbers_now() == self._numbers
+        return (
+            not any(self._empty)
+            and are_identical(self._objects_now(), self._objects)
+            and self._numbers_now() == self._numbers
         )
 
     def has_drawn(self) -> bool:

@@ -345,10 +345,8 @@ class FitSession(Session):
         usage = "The order is fit(agent, dataset, stop_condition, hook)."
         if isinstance(agent, ExperienceSource) and not isinstance(agent, AbstractEnv):
             raise UsageTypeError(f"The agent and the dataset are swapped. {usage}")
-        if not isinstance(dataset, ExperienceSource) and is_env(
-            dataset
-        ):  # A solver learns from a game.
-            dataset = as_env(dataset)
+        if not isinstance(dataset, ExperienceSource) and is_env(dataset):
+            dataset = as_env(dataset)  # A solver learns from a game.
         self.policy, self.fitting = agent, fitting_of(agent, cast(ExperienceSource, dataset))
         if stop_condition is None or isinstance(stop_condition, AbstractHook | int):
             raise UsageTypeError(

@@ -108,6 +108,8 @@ def _provisional(model: nn.Module) -> list[tuple[SelfSeeding, str, int]]:
 class Structure:
     """Notes which layers and parameters some modules have, to tell quickly when that changes."""
 
+    _unwatched = ("_tables", "_members")  # A record's watch sees the modules themselves.
+
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         layers = [layer for module in modules for layer in module.modules()]
         self._tables: list[Any] = [t for m in layers for t in (m._modules, m._parameters)]

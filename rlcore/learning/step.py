@@ -246,9 +246,8 @@ class GradientStep(Follower, Stateful):
             self._other.step(learning_rate)
         elif rate is None:
             self._adam(learning_rate, skips)
-        if (
-            not self.count % 256
-        ):  # A dead unit's moments decay into denormal numbers, which are slow.
+        # A dead unit's moments decay into denormal numbers, which are slow.
+        if not self.count % 256:
             self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
             self.velocity.masked_fill_(self.velocity < 1e-36, 0)
         if not self.count % _CHECK_EVERY:
