@@ -77,6 +77,7 @@ def evaluate(
         env: As for `run`. Each lane plays an equal share, so short episodes are not favoured.
         episodes: How many to play.
         seed: Fixes the episodes. Each gets a seed of its own, so every policy meets the same ones.
+            Afterwards the env gets a seed from its own earlier generator, so later runs differ.
         greedy: False keeps the agent's exploration or sampling.
         max_episode_steps: Longer episodes are truncated.
         player: Whose returns to report, in an env with several players.
@@ -103,7 +104,13 @@ def play_episodes(
     parts = agent, env, _HasAll(rounds), [rounds, hook]
     session = PlaySession(*parts, seed, False, greedy, limit, reset_condition=reset_condition)
     session.run.log_prefix = log_prefix or session.run.log_prefix
-    with contextlib.nullcontext() if seed is None else seeds.globals_kept():
+    with contextlib.ExitStack() as afterwards:
+        if seed is not None:
+            afterwards.enter_context(seeds.globals_kept())
+            # Left with this seed, the env would show the same episodes after every evaluation.
+            rng = getattr(session.env, "rng", None)
+            if session.run.parent is None and isinstance(rng, np.random.Generator):
+                afterwards.callback(session.env.seed, int(rng.integers(2**31)))
         play(session)
     return rounds.result()
 

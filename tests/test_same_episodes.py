@@ -192,3 +192,23 @@ def test_games_on_lanes_go_on_while_one_lane_waits(game):
             agent, env, 10, seed=1, greedy=False
         )
         assert result.returns[a] == [-reward for reward in result.returns[b]]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [Windy, lambda: make_vec(Windy, 2), lambda: as_env(gymnasium.make("CartPole-v1"))],
+    ids=["ours", "lanes", "gymnasium"],
+)
+def test_runs_between_seeded_evaluations_meet_new_episodes_that_the_first_seed_fixes(build):
+    def starts(seed):
+        env, found = build(), []
+        run(zero, env, seed=seed)
+        for _ in range(3):
+            evaluate(zero, env, 2, seed=7)
+            env.reset()
+            lane = env[0] if hasattr(env, "n") else env
+            found.append(str([lane.state(), lane.info()]))
+        return found
+
+    assert len({*starts(0), *starts(1)}) == 6
+    assert starts(0) == starts(0)
