@@ -27,6 +27,7 @@ from rlcore.envs.base import AbstractEnv, MissingMethodError
 from rlcore.envs.vector.base import VectorEnv, copy_lane
 from rlcore.learning.learner import Learner, estimate, torch_seeded
 from rlcore.learning.model import Model, untrained_layers
+from rlcore.learning.networks import UsersCritics
 from rlcore.learning.sets import Graphs, Sets
 from rlcore.loop import fit, run
 from rlcore.policies import Agent, Dataset, PrioritizedSampler, ReplayBuffer, Rollout, Trajectory
@@ -44,9 +45,9 @@ def check_agent(agent: AgentLike, env: EnvLike | Dataset, seed: int = 0) -> None
     """Try a few steps and updates on copies, and raise `AgentCheckError` with every problem.
 
     It finds parameters that get no gradient, layers that are kept where nothing trains them,
-    outputs that are NaN, rows of a batch that affect each other in evaluation mode, and
-    probabilities where logits belong. It warns of rewards or observations whose scale will stall
-    learning. Neither the agent nor the env is changed.
+    outputs that are NaN, rows of a batch that affect each other in evaluation mode, probabilities
+    where logits belong, and a critic that ignores its actions. It warns of rewards or observations
+    whose scale will stall learning. Neither the agent nor the env is changed.
 
     Args:
         env: The env to train in, or a dataset to fit.
@@ -189,6 +190,16 @@ class _Trial:
         if any(hasattr(self.learner.model, name) for name in ("critic", "critics")):
             with contextlib.suppress(excused):
                 yield from self._problems_of("critic", self.learner.estimate_values)
+                if self._critic_ignores_actions():
+                    yield "The critic's values don't depend on the actions. Pass them to a layer."
+
+    def _critic_ignores_actions(self) -> bool:
+        learner, rows = self.learner, trees.take(self._rows(), [0, 0])
+        if not isinstance(critics := getattr(learner.model, "critics", None), UsersCritics):
+            return False
+        # Whatever reads NaN gives NaN, even through weights that are still 0.
+        actions = learner.tensor(np.full((2, learner.spaces.n_actions), np.nan))
+        return bool(np.isfinite(estimate(learner, rows, lambda x: critics(x, actions))).all())
 
     def _rows(self) -> Any:
         return trees.concatenate(self.observations[:: -(-len(self.observations) // _ROWS)])

@@ -72,6 +72,16 @@ def test_a_critic_is_checked_too(algorithm, inputs):
     assert "affect each other in the critic" in problem
 
 
+@pytest.mark.parametrize("algorithm", [SAC, TD3])
+def test_a_critic_that_ignores_its_actions_is_found(algorithm):
+    class Blind(Net):
+        def forward(self, observations, actions):
+            return self.layer(observations)
+
+    agent = algorithm(env := make("Pendulum-v1"), critic=lambda: Blind(None, 3, 1), **SMALL)
+    assert any("don't depend on the actions" in problem for problem in problems(agent, env))
+
+
 def test_a_learners_unused_and_misplaced_modules_are_named():
     class Forgetful(PPOLearner):
         def __init__(self, spaces, settings):
