@@ -95,6 +95,9 @@ class Evaluate(AbstractHook):
     It logs `eval/return`, `eval/return_std`, `eval/length` and `eval/score`; and `eval/success`, if
     the episodes end with `is_success` in their info.
 
+    If `env` has other spaces than the run's, or `agent` is given, one move is tried before the
+    first step, so that a misfit is refused at once.
+
     Args:
         env: Where to play. By default, a fresh copy of the run's env each time.
         every: The env steps between two evaluations.
@@ -113,7 +116,8 @@ class Evaluate(AbstractHook):
         hook: Watches the episodes, as `RecordVideo` does.
         info_keys: Entries of each episode's last `info()`, whose means are logged as `eval/<key>`.
         at_start: Also evaluate before the first step.
-        at_end: Also evaluate when the run stops, unless its last step has just been evaluated.
+        at_end: Also evaluate when the run stops, unless its last step has just been evaluated. It
+            does so after a signal or a deadline too, but not after an error.
 
     Attributes:
         history: An `EvaluationRecord` for each evaluation.
@@ -390,7 +394,8 @@ class Evaluate(AbstractHook):
             content = content_of(path)  # It may be overwritten before the run is killed.
         history: Any = self.history
         if {EvaluationRecord} == set(map(type, history)):  # Columns are stored far more quickly.
-            history = tuple(map(list, zip(*(vars(r).values() for r in history), strict=True)))
+            names = [field.name for field in dataclasses.fields(EvaluationRecord)]
+            history = tuple([getattr(record, name) for record in history] for name in names)
         return super()._state_to_save() | {
             "history": history,
             "kept": content,
