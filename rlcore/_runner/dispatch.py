@@ -170,15 +170,19 @@ def require_lane_safety(part: Part, env: AbstractEnv, stages: Iterable[str] | No
 
 
 def finish_all(calls: Iterable[Callable[[], None]], failed: bool = False) -> None:
-    """Make every call, even if some raise. Then raise the first error, unless already `failed`."""
+    """Make every call, even if some raise. Then raise the first error, unless already `failed`.
+
+    A request to exit is raised in any case, so that a script can't go on after a signal.
+    """
     errors: list[BaseException] = []
     for call in calls:
         try:
             call()
         except BaseException as error:
             errors.append(error)
-    first = None if failed or not errors else errors.pop(0)
-    for other in errors:
+    exits = [error for error in errors if isinstance(error, SystemExit | KeyboardInterrupt)]
+    first = next(iter(exits if exits or failed else errors), None)
+    for other in (error for error in errors if error is not first):
         with contextlib.suppress(RuntimeWarning):  # Made an error, it would hide the real one.
             warnings.warn(f"While closing a failed run: {other!r}", RuntimeWarning, stacklevel=2)
     if first is not None:
