@@ -24,7 +24,7 @@ from rlcore import (
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.core import stop
 from rlcore.envs import TicTacToeEnv, make_vec
-from rlcore.hooks import Checkpoint, DoEveryNEpisodes
+from rlcore.hooks import Checkpoint, DoEveryNEpisodes, Evaluate
 from rlcore.wrappers import MaxTimeoutEnv
 from tests.loop_parts import Count, Script, first_legal, zero
 
@@ -209,3 +209,8 @@ def test_bad_limits_are_refused_when_built(build):
 
 def test_a_whole_float_is_a_count():
     assert steps(StopAfterNSteps(1e1)) == 10
+
+
+def test_a_hook_in_a_combination_is_led_to_its_stop_conditions():
+    with pytest.raises(TypeError, match=r"\.reaches\(\) or \.plateau"):
+        StopAfterNSteps(9) | Evaluate(every=5)

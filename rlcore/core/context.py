@@ -137,7 +137,9 @@ class Run:
         """Send a number to every logging hook of this run and of the enclosing ones.
 
         It is logged at the outermost run's step. From a nested run, the name gains `eval/`. Text,
-        an array, an image or a matplotlib figure goes only to the loggers that can show it.
+        an array, an image or a matplotlib figure goes only to the loggers that can show it. An
+        image is Pillow's, a uint8 array of (height, width), or an array with 1, 3 or 4 channels,
+        first or last, that holds uint8 or floats from 0 to 1.
         """
         if not isinstance(name, str):
             raise UsageTypeError(f"log takes a name and then a number, got {name!r} first.")

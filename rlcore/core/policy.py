@@ -90,7 +90,10 @@ class AbstractPolicy(Seeded):
             ) from error
 
     def snapshot(self, greedy: bool = True) -> AbstractPolicy:
-        """An independent copy that never learns, such as an old self to play against."""
+        """An independent copy that never learns, such as an old self to play against.
+
+        With `greedy=False`, it explores wherever it plays, even in `evaluate`.
+        """
         return _Fixed(twin_of(self.for_evaluation(greedy=greedy)))
 
     def __repr__(self) -> str:

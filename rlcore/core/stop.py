@@ -262,6 +262,8 @@ def as_condition(
             raise _no_call(condition)
     if isinstance(condition, type):
         fix = f"Pass an instance: {condition.__name__}(...)."
+    elif isinstance(condition, AbstractHook):
+        fix = "It is a hook. To stop on an Evaluate's scores, use its .reaches() or .plateau()."
     elif isinstance(condition, list | tuple):
         fix = "Combine several with | or &."
     elif not callable(condition):
@@ -435,7 +437,8 @@ class StopAfterNSeconds(AbstractStopCondition):
 class StopAfterNoImprovement(AbstractStopCondition):
     """Looks at `fn()` when an episode ends.
 
-    It stops after `patience` looks in a row that don't beat the best by more than `delta`.
+    It stops after `patience` looks in a row that don't beat the best by more than `delta`. A result
+    of None is skipped.
     """
 
     batched = True

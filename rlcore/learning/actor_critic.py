@@ -41,7 +41,8 @@ class ActorCriticShape(NeuralSettings):
     share_features: bool = fixed(False)
     """Let the actor and critic share the CNN or your own network, or else the hidden layers."""
     memory: Literal["lstm", "gru"] | None = fixed(None)
-    """Remember the episode so far, in a recurrent layer after the last hidden layer."""
+    """Remember the episode so far, in a recurrent layer that follows the last hidden layer and
+    is as wide."""
 
 
 @stored("calibrated", optional=["calibrated"])

@@ -39,7 +39,8 @@ class NeuralSettings(Settings):
     layer_norm: bool = fixed(False)
     """Normalise each hidden layer before its activation."""
     optimizer: Literal["adam", "adamw", "rmsprop", "sgd"] | Callable[..., Optimizer] = fixed("adam")
-    """The name of an optimiser, or a function from the parameters to a `torch.optim.Optimizer`."""
+    """The name of an optimiser, or a function from the parameters to a `torch.optim.Optimizer`.
+    A named one has torch's default options."""
     max_grad_norm: float | None = None
     """A gradient whose norm is larger than this is scaled down to it."""
     device: str = fixed("cpu")
