@@ -69,7 +69,7 @@ class DataCommand(MayTrust):
     def main(self) -> None:
         from rlcore._base import figures
         from rlcore.experiments.reports import data_picture, data_report
-        from rlcore.offline.loaders.detect import benchmark_loader
+        from rlcore.offline.config_data import benchmark_loader
 
         figures.format_of(self.out)  # A wrong name is refused before a long load.
         roles = {role: _columns(words) for role in _ROLES if (words := getattr(self, role))}

@@ -205,7 +205,7 @@ def verdict_on(
 ) -> Verdict:
     """Call `assess` with the config's seed and its settings for the estimators."""
     from rlcore.offline.config_data import with_rates
-    from rlcore.offline.evidence.modelling import model_steps
+    from rlcore.offline.evidence.simulation import model_steps
     from rlcore.offline.verdicts.assessing import judged
 
     fqe = {

@@ -5,7 +5,6 @@ from rlcore.offline.algorithms.cql import CQL, CQLLearner, CQLSettings, Discrete
 from rlcore.offline.algorithms.iql import IQL, IQLLearner, IQLSettings
 from rlcore.offline.algorithms.mopo import MOPO, MOPOLearner, MOPOSettings
 from rlcore.offline.algorithms.mopp import MOPP, MOPPLearner, MOPPSettings
-from rlcore.offline.algorithms.registry import agent_class, agent_names, register_agent
 from rlcore.offline.algorithms.td3_bc import TD3BC, TD3BCLearner, TD3BCSettings
 from rlcore.offline.assembly import (
     BenchmarkEvaluator,
@@ -16,11 +15,19 @@ from rlcore.offline.assembly import (
     make_agent,
     make_ope,
 )
-from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
+from rlcore.offline.base import (
+    BaseAgent,
+    OfflineLearner,
+    OfflineSettings,
+    agent_class,
+    agent_names,
+    register_agent,
+)
 from rlcore.offline.config import make_config
 from rlcore.offline.config_schema import Config
 from rlcore.offline.dynamics import DynamicsSettings
-from rlcore.offline.evaluators import FQE, Estimate, FarFromDataWarning, ModelBasedOPE
+from rlcore.offline.evaluators import FQE, Estimate, ModelBasedOPE
+from rlcore.offline.evidence.coverage import FarFromDataWarning
 from rlcore.offline.learned_env import LeaEnv, ModelErrors
 from rlcore.offline.loaders.app import AppDataLoader
 from rlcore.offline.loaders.base import BaseBMLoader, BaseDataLoader
@@ -29,8 +36,7 @@ from rlcore.offline.loaders.minari import MinariDataLoader
 from rlcore.offline.loaders.sample import write_sample_log
 from rlcore.offline.trainer import Trainer
 from rlcore.offline.values import BehaviourQ
-from rlcore.offline.verdicts.assessing import assess
-from rlcore.offline.verdicts.verdict import Verdict
+from rlcore.offline.verdicts.assessing import Verdict, assess
 from rlcore.policies import Dataset, fit
 
 __all__ = [

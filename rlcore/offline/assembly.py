@@ -14,21 +14,18 @@ from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore.core.context import current_run
 from rlcore.core.policy import AbstractPolicy, AgentLike
-from rlcore.data.dataset import Dataset
 from rlcore.envs import AbstractEnv, spaces
 from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.evaluation import evaluate
 from rlcore.hooks import Evaluate
-from rlcore.offline.algorithms.registry import agent_class
-from rlcore.offline.base import BaseAgent
+from rlcore.offline.base import BaseAgent, agent_class
 from rlcore.offline.config import ESTIMATORS, require_config
 from rlcore.offline.config_data import benchmark_of, data_of, settings_of, with_rates
 from rlcore.offline.config_schema import Config
 from rlcore.offline.driven import BenchmarkEnv
 from rlcore.offline.evaluators import FQE, ModelBasedOPE
 from rlcore.offline.learned_env import LeaEnv
-from rlcore.offline.loaders.base import BaseBMLoader
-from rlcore.policies import Spaces
+from rlcore.policies import Dataset, Spaces
 
 
 class Data:
@@ -66,8 +63,7 @@ def benchmark_env(
     `obs_shift` and `obs_scale` are checked against its states but not applied, since the agent
     scales its own inputs. It can also be driven as Gymnasium's envs are, by `reset` and `step`.
     """
-    env = benchmark_of(require_config(config, "benchmark_env").env.external).make_env()
-    env = as_env(env)
+    env = as_env(benchmark_of(require_config(config, "benchmark_env").env.external).make_env())
     for name, value in (("obs_shift", obs_shift), ("obs_scale", obs_scale)):
         shape = env.state_space().shape
         has_history = bool(config.data.history or config.data.max_change)  # The env shows none.
@@ -133,17 +129,10 @@ class BenchmarkEvaluator(Evaluate):
 
     _unsaved = ("_subject", "_benchmark", "_seed")  # type: ignore[assignment]
 
-    def __init__(
-        self,
-        agent: AgentLike,
-        env: EnvLike,
-        benchmark: BaseBMLoader,
-        every: int,
-        episodes: int,
-        seed: int,
-    ) -> None:
-        super().__init__(env, every, episodes)
-        self._subject, self._benchmark, self._seed = agent, benchmark, seed
+    def __init__(self, agent: AgentLike, env: EnvLike, config: Config) -> None:
+        super().__init__(env, config.train.eval_freq, config.eval.n_eval_episodes)
+        self._subject, self._seed = agent, config.train.seed
+        self._benchmark = benchmark_of(config.env.external)
 
     def _normalized(self, mean: float) -> float | None:
         has_references = self._benchmark.reference_scores is not None
@@ -160,9 +149,8 @@ class BenchmarkEvaluator(Evaluate):
         """Play the agent as it is now, on the same seeded episodes each time."""
         assert self.env is not None
         result = evaluate(self._subject, self.env, self.episodes, seed=self._seed)
-        return BenchmarkScore(
-            result.mean, result.std, self._normalized(result.mean), result.returns
-        )
+        normalized = self._normalized(result.mean)
+        return BenchmarkScore(result.mean, result.std, normalized, result.returns)
 
 
 def bm_eval(agent: AgentLike, env: EnvLike, config: Config) -> BenchmarkEvaluator:
@@ -170,15 +158,13 @@ def bm_eval(agent: AgentLike, env: EnvLike, config: Config) -> BenchmarkEvaluato
     require_config(config, "bm_eval")
     if env is None:
         raise UsageError("bm_eval needs a simulator. With none, estimate the value by make_ope.")
-    if isinstance(agent, BaseAgent):  # Found now, and not at the first evaluation.
+    if isinstance(agent, BaseAgent):  # Refuse a wrong env now, and not at the first evaluation.
         own, seen = agent.spaces, Spaces.of(env)
         if agent.policy.framing is not None:  # It keeps the history that the env does not show.
             seen = agent.policy.spaces_of(as_env(env))
         same_actions = spaces.layout(own.action) == spaces.layout(seen.action)
         own.require_fit(Spaces(seen.state, own.action if same_actions else seen.action), repr(env))
-    benchmark, train = benchmark_of(config.env.external), config.train
-    episodes = config.eval.n_eval_episodes
-    return BenchmarkEvaluator(agent, env, benchmark, train.eval_freq, episodes, train.seed)
+    return BenchmarkEvaluator(agent, env, config)
 
 
 def make_ope(

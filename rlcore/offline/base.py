@@ -1,18 +1,18 @@
-"""`BaseAgent`, the base of agents that learn from a dataset, with its settings and learner."""
+"""`BaseAgent`, the base of agents that learn from a dataset: its settings, learner and names."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from typing_extensions import TypeVar
 
-from rlcore._base.checks import UsageError, name_of
-from rlcore._persist.names import is_ours, stored
+from rlcore._base.checks import UsageError, UsageTypeError, name_of, suggestion
+from rlcore._persist.names import class_name, is_ours, stored
 from rlcore._persist.state import Saved
 from rlcore.algorithms import Algorithm
 from rlcore.algorithms.replay import ActorCriticSettings
@@ -24,7 +24,7 @@ from rlcore.learning import Learner
 from rlcore.learning.inputs import Normalizer
 from rlcore.learning.legal_box import MARGINS, NEXT_MARGINS
 from rlcore.offline.logged_policy import LoggedPolicy
-from rlcore.offline.models.whitening import Whitening
+from rlcore.offline.whitening import Whitening
 from rlcore.policies import AbstractExplorer, Batch, LearnedPolicy
 from rlcore.policies.fitting import calibrate_inputs, shaped, take_columns
 from rlcore.policies.settings import differences, fixed
@@ -33,6 +33,8 @@ L = TypeVar("L", bound=Learner, default=Any, covariant=True)
 _SAMPLE = 100_000
 # Scripts that compare algorithms give these to all alike.
 _SHARED_BY_ALL = {"gamma", "tau", "reward_transform", "normalize_rewards"}
+A = TypeVar("A", bound="BaseAgent")
+_AGENTS: dict[str, type[BaseAgent]] = {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,9 +78,8 @@ class OfflineLearner(Framed, Learner):
         if isinstance(self.model.inputs, Whitening):
             self.model.inputs.fit(dataset.observations, dataset.framing)
         calibrate_inputs(self, dataset)
-        if (
-            framing_of(dataset) is None
-        ):  # The policy can't pin constant columns, so scale them to 0.
+        # The policy can't pin the constant columns of such states, so they are scaled to 0.
+        if framing_of(dataset) is None:
             for part in self.model.inputs.modules():
                 if isinstance(part, Normalizer):
                     part.variance[part.variance <= (1e-12 * part.mean) ** 2] = 1e60
@@ -139,11 +140,6 @@ class OfflineLearner(Framed, Learner):
                     )
                     ready.notes[key] = self.tensor(np.stack([1 + low, 1 - high], 1).clip(0, 2))
         return ready
-
-
-def frame(learner: OfflineLearner, framing: Framing | None) -> None:
-    """Have a learner build what depends on `framing`, before a saved state is loaded into it."""
-    learner._frame(framing)
 
 
 def saved_framing(node: object) -> Framing | None:
@@ -274,3 +270,37 @@ class Part(BaseAgent[L]):
 
     def predict(self, observation: object, mask: object = None, greedy: bool = True) -> NoReturn:
         self.plan(None)
+
+
+def register_agent(name: str) -> Callable[[type[A]], type[A]]:
+    """A class decorator that lets a config's `model.model_name` pick a `BaseAgent` by `name`."""
+    if not isinstance(name, str) or not name.isidentifier():
+        raise UsageTypeError(
+            f'register_agent takes a name first, as in @register_agent("my_bc"), got {name!r}.'
+        )
+
+    def register(cls: type[A]) -> type[A]:
+        if not (isinstance(cls, type) and issubclass(cls, BaseAgent)):
+            raise UsageTypeError(f"Only a subclass of BaseAgent can be registered, not {cls!r}.")
+        # A notebook cell that is run again defines the same class anew.
+        if class_name(taken := _AGENTS.get(name, cls)) != class_name(cls):
+            raise UsageError(f"The name {name!r} belongs to {taken.__name__}. Pick another.")
+        _AGENTS[name] = cls
+        return cls
+
+    return register
+
+
+def agent_names() -> list[str]:
+    """The registered names, such as "td3_bc"."""
+    return sorted(_AGENTS)
+
+
+def agent_class(name: str) -> Any:
+    """The subclass of `BaseAgent` that is registered as `name`."""
+    if name not in _AGENTS:
+        raise UsageError(
+            f"There is no offline algorithm {name!r}; there are {agent_names()}."
+            f"{suggestion(str(name), _AGENTS)}"
+        )
+    return _AGENTS[name]

@@ -18,8 +18,7 @@ from rlcore._base.files import PathLike
 from rlcore.data.framing import checked_history
 from rlcore.offline import config_schema as schema
 from rlcore.offline.algorithms.bc import BC
-from rlcore.offline.algorithms.registry import agent_class, agent_names
-from rlcore.offline.base import BaseAgent
+from rlcore.offline.base import BaseAgent, agent_class, agent_names
 from rlcore.offline.config_data import FUNCTION, setting_names, settings_of
 from rlcore.offline.config_schema import CONFIG_VERSION, AlgorithmConfig, Config, ModelConfig
 from rlcore.offline.dynamics import Dynamics
@@ -196,8 +195,6 @@ def _check(config: Config, everywhere: list[str]) -> None:
     with _about("data.history"):
         checked_history(config.data.history or 0)
     checks.count("train.seed", config.train.seed, minimum=0)
-    if config.eval.gamma is not None:
-        checks.number("eval.gamma", config.eval.gamma, 0, 1)
     scores = config.env.external.reference_scores
     if scores is not None and not (len(scores) == 2 and scores[0] < scores[1]):
         raise UsageError(

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from rlcore._base import checks, limits, sources
+from rlcore._base import checks, files, limits, sources
 from rlcore._base.checks import UsageError
-from rlcore.data.dataset import Dataset
+from rlcore._base.files import PathLike
 from rlcore.envs import make
 from rlcore.envs.spaces import AnySpace
 from rlcore.offline.base import BaseAgent
@@ -23,9 +23,9 @@ from rlcore.offline.loaders import table
 from rlcore.offline.loaders.app import AppDataLoader
 from rlcore.offline.loaders.base import BaseBMLoader, BaseDataLoader
 from rlcore.offline.loaders.d4rl import D4rlDataLoader, action_width
-from rlcore.offline.loaders.detect import benchmark_loader
+from rlcore.offline.loaders.minari import MinariDataLoader, find_data
 from rlcore.offline.loaders.sources import find_files
-from rlcore.policies import Exponential, Linear, Piecewise
+from rlcore.policies import Dataset, Exponential, Linear, Piecewise
 from rlcore.policies.fitting import require_dataset
 
 FUNCTION = re.compile(r"(.+\.py):(\w+)")
@@ -96,12 +96,11 @@ def _users_loader(external: ExternalConfig) -> BaseDataLoader:
 def benchmark_of(external: ExternalConfig) -> BaseBMLoader:
     """A loader that knows the env and the reference scores. It can load only benchmark data."""
     path = external.data_file_path
-    loader = benchmark_loader(path) if isinstance(path, Path) and not external.data_loader else None
-    if external.data_loader is not None and isinstance(
-        own := _users_loader(external), BaseBMLoader
-    ):
-        loader = own
-    loader = loader or BaseBMLoader()
+    if external.data_loader is not None:
+        found: BaseDataLoader | None = _users_loader(external)
+    else:
+        found = benchmark_loader(path) if isinstance(path, Path) else None
+    loader = found if isinstance(found, BaseBMLoader) else BaseBMLoader()
     loader.env_name = external.env_name or loader.env_name
     if external.reference_scores is not None:
         low, high = external.reference_scores
@@ -168,3 +167,19 @@ def _action_space(external: ExternalConfig, data: DataConfig, width: int) -> Any
     if not (low <= high).all():
         raise UsageError(f"data.action_low {low} must not be above data.action_high {high}.")
     return Box(low, high, dtype=np.float32)
+
+
+def benchmark_loader(source: PathLike, trust: bool = False) -> BaseBMLoader | None:
+    """The loader for D4RL or Minari data; None for anything else, which is taken to be a log."""
+    path = files.as_path("The data's path", source)
+    is_log = path.is_file() and path.name not in ("main_data.hdf5", "metadata.json")
+    is_id = not path.exists() and re.search(r"-v\d+$", path.name)
+    if not is_log and (is_id or find_data(path)):
+        return MinariDataLoader(source, trust=trust)
+    if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
+        return D4rlDataLoader(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(4) == b"\x89HDF":
+                return D4rlDataLoader(path)
+    return None

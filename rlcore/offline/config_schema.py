@@ -6,11 +6,11 @@ import dataclasses
 import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore.data.validation import Count, Notation, checked, field_types
+from rlcore.data.validation import Between, Count, Notation, checked, field_types
 
 T = TypeVar("T")
 Phase = Literal["d", "b", "q", "agent"]
@@ -121,7 +121,7 @@ class EvalConfig:
     """`eval`. `fqe` and `mb_ope` hold keywords for `FQE` and `ModelBasedOPE`."""
 
     n_eval_episodes: Count = 10
-    gamma: float | None = None
+    gamma: Annotated[float, Between(0, 1)] | None = None
     ope: tuple[Literal["fqe", "mb_ope"], ...] | None = None
     fqe: dict[str, Any] = dataclasses.field(default_factory=dict)
     mb_ope: dict[str, Any] = dataclasses.field(default_factory=dict)

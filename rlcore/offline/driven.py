@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlcore._persist.names import stored
 from rlcore.envs import AbstractEnv, spaces, to_gymnasium
@@ -37,23 +37,7 @@ class CalledSpace:
         return repr(self())
 
 
-class _AlsoASpace:
-    """Stands for `action_space`, which is a method here and an attribute in Gymnasium."""
-
-    def __init__(self, method: Callable[..., spaces.AnySpace]) -> None:
-        self._method = method
-
-    def __get__(self, env: object, cls: type | None = None) -> Any:
-        return self._method if env is None else CalledSpace(self._method.__get__(env))
-
-
-if TYPE_CHECKING:
-    _Env = AbstractEnv
-else:  # As an env of its own it would stand before the class that it is mixed into.
-    _Env = object
-
-
-class Stepping(_Env):
+class Stepping(AbstractEnv):
     """Gives an `AbstractEnv` Gymnasium's `step` and `observation_space`."""
 
     def step(self, action: object) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -78,10 +62,11 @@ def shown(env: AbstractEnv) -> tuple[Any, dict[str, Any]]:
 class BenchmarkEnv(Stepping, GymnasiumEnv):
     """A simulator that is one of our envs, and also has Gymnasium's `reset` and `step`."""
 
-    action_space = _AlsoASpace(GymnasiumEnv.action_space)
+    _unsaved = ("action_space",)  # type: ignore[assignment]
 
     def __init__(self, env: AbstractEnv) -> None:
         super().__init__(env.env if type(env) is GymnasiumEnv else to_gymnasium(env))
+        vars(self)["action_space"] = CalledSpace(self.action_space)
 
     def reset(self, *, seed: int | None = None, options: Options = None) -> Any:
         """Start an episode, and return its first state and info."""

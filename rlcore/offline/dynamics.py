@@ -1,4 +1,4 @@
-"""An ensemble of probabilistic models of the next state, the reward and termination."""
+"""Training the ensemble that predicts the next state, the reward and termination."""
 
 from __future__ import annotations
 
@@ -11,31 +11,23 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from rlcore._base.checks import UsageError
 from rlcore._base.limits import MEMBERS
 from rlcore._persist.names import stored
 from rlcore.algorithms import configured_by
-from rlcore.data.dataset import Dataset
 from rlcore.data.framing import Framing, give_framing
 from rlcore.data.signature import image_layout
 from rlcore.envs.spaces import numbered
-from rlcore.learning import Target
 from rlcore.learning.inputs import Inputs
 from rlcore.learning.layers import awaits_seed, seed_weights
 from rlcore.offline.base import OfflineLearner, Part
-from rlcore.offline.ensembles import (
-    IDLE,
-    EnsembleSettings,
-    action_vectors,
-    bootstrap_weights,
-)
-from rlcore.offline.models.plant import PlantModel
-from rlcore.offline.models.steps import Step, ensemble, gaussians
+from rlcore.offline.dynamics_models import DynamicsModel, PlantModel
+from rlcore.offline.ensembles import IDLE, EnsembleSettings, action_vectors, bootstrap_weights
 from rlcore.offline.statistics import spread_evenly
-from rlcore.policies import Batch, Spaces
+from rlcore.policies import Batch, Dataset, Spaces
 from rlcore.policies.fitting import shaped
 from rlcore.policies.settings import code, fixed
 
@@ -54,55 +46,6 @@ class DynamicsSettings(EnsembleSettings):
     """How many models there are."""
 
     limits = {"members": (2, MEMBERS)}
-
-
-class DynamicsModel(nn.Module):
-    """Maps flat raw states and action vectors to Gaussians over the state's change and reward."""
-
-    shift: Tensor
-    gain: Tensor
-    outcome_shift: Tensor
-    outcome_scale: Tensor
-    low: Tensor
-    high: Tensor
-    ends: Tensor
-
-    def __init__(self, size: int, n_actions: int, settings: DynamicsSettings) -> None:
-        super().__init__()
-        self.body = ensemble(size + n_actions, settings.hidden, 2 * size + 3, settings.members)
-        # Predictions come from a running average of the weights, which is far less noisy.
-        self.average = Target(self.body)
-        for name, value in {"shift": 0.0, "gain": 1.0, "low": -math.inf, "high": math.inf}.items():
-            self.register_buffer(name, torch.full((size,), value))
-        self.register_buffer("outcome_shift", torch.zeros(size + 1))
-        self.register_buffer("outcome_scale", torch.ones(size + 1))
-        self.register_buffer("ends", torch.ones(()))
-
-    def raw_outputs(self, body: nn.Module, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
-        """The scaled means and log deviations, and the logit of termination."""
-        return gaussians(body(torch.cat([(states - self.shift) * self.gain, actions], dim=-1)))
-
-    def outcomes(self, states: Tensor, following: Tensor, rewards: Tensor) -> Tensor:
-        """The change of the state, and the reward, on the scale of their spread in the data."""
-        outcomes = torch.cat([following - states, rewards[:, None]], dim=1) - self.outcome_shift
-        return outcomes / torch.where(self.outcome_scale > 0, self.outcome_scale, 1)
-
-    def errors(self, states: Tensor, actions: Tensor, outcomes: Tensor) -> tuple[Tensor, ...]:
-        """In training: the errors, their log deviations, and the logit of termination."""
-        mean, log_std, logit = self.raw_outputs(self.body, states, actions)
-        return mean - outcomes, log_std, logit
-
-    def forward(self, states: Tensor, actions: Tensor, noise: Tensor | None = None) -> Step:
-        """Each member's step from the same rows, or from its own: sampled, or else the mean."""
-        mean, log_std, logit = self.raw_outputs(self.average, states, actions)
-        spread = log_std.exp()
-        drawn = mean if noise is None else mean + spread * noise
-        outcome = drawn * self.outcome_scale + self.outcome_shift
-        following = torch.maximum(torch.minimum(states + outcome[..., :-1], self.high), self.low)
-        varies = self.outcome_scale > 0
-        return Step(
-            following, outcome[..., -1], logit.sigmoid() * self.ends, spread * varies, mean * varies
-        )
 
 
 @stored("step", "starts", "longest", "replay", optional=["replay"])
@@ -128,7 +71,7 @@ class DynamicsLearner(OfflineLearner):
         # The model scales the states itself.
         self.model.inputs = Inputs(spaces.state, images=settings.images)
         size = math.prod(spaces.state.shape or ())
-        self.model.dynamics = DynamicsModel(size, spaces.n_actions, settings)
+        self.model.dynamics = DynamicsModel(size, spaces, settings.hidden, settings.members)
         self.step = self.gradient_step(self.model.dynamics.body)
         self.starts, self.longest = np.zeros((0, size), np.float32), 0
 
@@ -141,10 +84,7 @@ class DynamicsLearner(OfflineLearner):
         give_framing(self, framing)
         s, was_seeded = self.settings, not awaits_seed(self.model)
         drawn = next(self.model.parameters()).detach().cpu().numpy().tobytes()
-        body = ensemble(
-            framing.size + self.spaces.n_actions, s.hidden, 2 * framing.width + 3, s.members
-        )
-        self.model.dynamics = PlantModel(body, framing, self.spaces, s.members)
+        self.model.dynamics = PlantModel(framing, self.spaces, s.hidden, s.members)
         if was_seeded:  # An agent's part has no generator of its own, but its weights are seeded.
             rng = self.rng if "rng" in vars(self) else np.random.default_rng(zlib.crc32(drawn))
             seed_weights(self.model, int(rng.integers(2**31)))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from rlcore._base.checks import UsageError
 from rlcore.data.schedules import Rate
+from rlcore.learning import Network
+from rlcore.learning.layers import EnsembleDense
 from rlcore.offline.base import OfflineSettings
 from rlcore.policies import Spaces
 
@@ -21,7 +24,6 @@ IDLE = (
 )
 """The settings that no ensemble uses: it has its own activation, and never plays."""
 _PERIOD = 65_521
-_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,13 +61,12 @@ def _weight_table(members: int) -> np.ndarray:
     return np.random.default_rng(0).exponential(size=(_PERIOD, members)).clip(0.1).astype("f4")
 
 
-def t_radius(variance: float, n: int) -> float:
-    """Half of the 95% Student's t interval for one more value, from `n` with this variance."""
-    quantile = _T_975[n - 2] if n - 1 <= len(_T_975) else 1.96 + 2.7 / (n - 1)
-    return quantile * math.sqrt(variance * (1 + 1 / n))
+class SiLU(nn.SiLU):
+    """A smooth activation, which fits smooth dynamics and values more closely than ReLU."""
 
 
-def interval(values: np.ndarray) -> tuple[float, float, float]:
-    """The members' mean, and the 95% interval for one more member."""
-    mean, radius = float(values.mean()), t_radius(values.var(ddof=1), len(values))
-    return mean, mean - radius, mean + radius
+def ensemble(inputs: int, hidden: Sequence[int], outputs: int, members: int) -> Network:
+    """`members` networks in one, whose outputs are (members, rows, outputs)."""
+    sizes = itertools.pairwise([inputs, *hidden, outputs])
+    layers = [layer for pair in sizes for layer in (EnsembleDense(*pair, members), SiLU())]
+    return Network(*layers[:-1])

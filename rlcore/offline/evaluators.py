@@ -14,27 +14,22 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.core.hook import HookLike
 from rlcore.core.policy import AgentLike
 from rlcore.data.columns import by_name
-from rlcore.data.dataset import Dataset
 from rlcore.data.signature import as_rows, has_rows
 from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.evaluation import evaluate
 from rlcore.hooks import RewardsPerEpisode
 from rlcore.offline.dynamics import FEWEST_TO_SPLIT, LONGEST_HORIZON
-from rlcore.offline.ensembles import interval
 from rlcore.offline.evidence import checks as reasons
-from rlcore.offline.evidence.by_values import ByValues, Markov, counted_value, moments, repeated
 from rlcore.offline.evidence.clone import Clone, deepened
 from rlcore.offline.evidence.coverage import FarFromDataWarning, far_share
-from rlcore.offline.evidence.least_squares import radius
-from rlcore.offline.evidence.modelling import trained
-from rlcore.offline.evidence.players import Player
-from rlcore.offline.evidence.rollouts import origins_for, roll_out
-from rlcore.offline.evidence.simulation import Simulation, can_model, rewards_in
-from rlcore.offline.evidence.starts import starts_of
+from rlcore.offline.evidence.fitted_q import FittedQ, Markov, counted_value, moments, repeated
+from rlcore.offline.evidence.players import Player, require_same_shapes
+from rlcore.offline.evidence.rollouts import origins_for, roll_out, starts_of
+from rlcore.offline.evidence.simulation import Simulation, can_model, rewards_in, trained
 from rlcore.offline.learned_env import LeaEnv, overridden
-from rlcore.offline.querying import require_same_shapes
+from rlcore.offline.statistics import interval, jackknife_radius
 from rlcore.offline.values import BehaviourQ, ValueLearner, placeholders
-from rlcore.policies import Spaces
+from rlcore.policies import Dataset, Spaces
 from rlcore.policies.fitting import (
     require_dataset,
     require_same_columns,
@@ -42,8 +37,6 @@ from rlcore.policies.fitting import (
     shaped,
 )
 from rlcore.policies.learned import require_finite
-
-__all__ = ["FQE", "Estimate", "FarFromDataWarning", "ModelBasedOPE"]
 
 _MOST_MODEL_STEPS = 2_000
 
@@ -107,17 +100,14 @@ class _Evaluator:
         name = type(self).__name__
         if isinstance(policy, Dataset):
             raise UsageTypeError(f"The policy comes first: {name}(policy, dataset, ...).")
-        require_dataset(dataset, name)
-        self.policy, self.dataset, self.start_states = policy, dataset, start_states
+        self.dataset = require_dataset(dataset, name)
+        self.policy, self.start_states = policy, start_states
         if gamma is None and (gamma := gamma_of(policy)) is None:
             gamma = 0.99
         self.gamma = checks.number("gamma", gamma, 0, 1)
         self.seed = seeds.fresh() if seed is None else checks.count("seed", seed, minimum=0)
-        self._player()
+        Player(policy, dataset, self.seed)  # Refuses a policy that does not fit the data.
         self._given_starts(None)
-
-    def _player(self) -> Player:
-        return Player(self.policy, self.dataset, self.seed)
 
     def _estimate(
         self,
@@ -182,7 +172,8 @@ class FQE(_Evaluator):
 
     def eval(self, start_states: object = None, *, hook: HookLike = None) -> Estimate:
         """Fit the values of the policy as it is now. `hook` watches that `fit`."""
-        player, given = self._player(), self._given_starts(start_states)
+        player = Player(self.policy, self.dataset, self.seed)
+        given = self._given_starts(start_states)
         settings: dict[str, Any] = self.settings | {"gamma": self.gamma}
         with seeds.globals_kept():
             data = deepened(self.dataset, int(player.remembers and given is None))
@@ -190,7 +181,7 @@ class FQE(_Evaluator):
             starts = starts_of(data, shaped(transform, data.rewards), self.gamma)
             clone = weights = rollouts = model = None
             faults, failures = list[str](), tuple[float, ...]()
-            if len(data) >= FEWEST_TO_SPLIT:  # Fewer rows bear no statistics.
+            if len(data) >= FEWEST_TO_SPLIT:  # Fewer rows are too few for statistical tests.
                 weights = (clone := Clone(data, self.seed, self.steps)).weights()
             is_plant = data.framing is not None or data.randomized is not None
             if clone is not None and can_model(data) and is_plant:
@@ -201,7 +192,7 @@ class FQE(_Evaluator):
                 failures = model.failures(rollouts)
             policy = Markov(player, data, rollouts)
             course = self.steps, self.seed, weights, policy.next_actions, hook
-            fitted = ByValues(data, settings, *course)
+            fitted = FittedQ(data, settings, *course)
             if given is None:
                 rows = repeated(data.initial_rows)
                 states, masks = moments(data.observations, data.masks, rows)
@@ -221,7 +212,9 @@ class FQE(_Evaluator):
             if model and rollouts and is_comparable and not model.model_faults():
                 faults += model.compared(rollouts, counted_value(solution, policy, rollouts))
             low, high = np.multiply(fitted.learner.bounds, fitted.learner.reward_scale)
-            ends = np.clip(values[0] + radius(values) * np.array([0, -1, 1]), low, high).tolist()
+            ends = np.clip(
+                values[0] + jackknife_radius(values) * np.array([0, -1, 1]), low, high
+            ).tolist()
             return self._estimate(tuple(ends), behaviour, far_share(policy, data), faults, failures)
 
     def _logged_value(self, learner: ValueLearner, data: Dataset) -> float:
@@ -281,7 +274,8 @@ class ModelBasedOPE(_Evaluator):
 
     def eval(self, start_states: object = None) -> Estimate:
         """Roll out the policy as it is now."""
-        data, player, given = self.dataset, self._player(), self._given_starts(start_states)
+        data, given = self.dataset, self._given_starts(start_states)
+        player = Player(self.policy, data, self.seed)
         with seeds.globals_kept():
             if not isinstance(env := self.env, LeaEnv) or overridden(env):
                 if given is not None:
@@ -336,9 +330,8 @@ class ModelBasedOPE(_Evaluator):
         return mean, mean - radius, mean + radius
 
     def _logged_value(self) -> float:
-        return _mean_return(
-            self.dataset, rewards_in(self.env, self.dataset), self.gamma, self.horizon
-        )
+        rewards = rewards_in(self.env, self.dataset)
+        return _mean_return(self.dataset, rewards, self.gamma, self.horizon)
 
 
 def _mean_return(

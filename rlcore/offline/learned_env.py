@@ -14,7 +14,7 @@ import torch
 from gymnasium.spaces import Box
 
 from rlcore._base import checks, files
-from rlcore._base.checks import UsageError
+from rlcore._base.checks import UsageError, UsageTypeError, suggestion
 from rlcore._base.files import PathLike
 from rlcore._persist.names import stored
 from rlcore.algorithms.loading import load
@@ -26,6 +26,7 @@ from rlcore.data.signature import action_rows
 from rlcore.envs import AbstractEnv
 from rlcore.envs.adapters.reset_options import for_one_reset
 from rlcore.envs.spaces import AnySpace
+from rlcore.offline.cliffs import cliffs
 from rlcore.offline.config_data import data_of, model_file, settings_of
 from rlcore.offline.config_schema import Config
 from rlcore.offline.driven import CalledSpace, Options, Stepping, shown
@@ -36,9 +37,8 @@ from rlcore.offline.dynamics import (
     DynamicsLearner,
     require_unmasked,
 )
-from rlcore.offline.models.cliffs import cliffs
-from rlcore.offline.models.pins import HasColumns, column_entries, pinned_entries
 from rlcore.offline.statistics import places, spread_evenly
+from rlcore.policies import LearnedPolicy
 from rlcore.policies.fitting import fit, require_dataset, require_same_columns, require_same_limits
 
 _ERROR_ROWS = 2_000
@@ -131,15 +131,7 @@ class LeaEnv(Stepping, AbstractEnv):
         **settings: Those of `DynamicsSettings`, such as `seed`, `members` and `hidden`.
     """
 
-    _unsaved = (
-        "dataset",
-        "path",
-        "held_out",
-        "max_steps",
-        "spaces",
-        "_settings",
-        "action_space",
-    )
+    _unsaved = ("dataset", "path", "held_out", "max_steps", "spaces", "_settings", "action_space")
     exogenous: Mapping[str, object] = {}
     """The pinned columns' values by name. It is replaced, never changed."""
     _replayed = 0
@@ -148,7 +140,7 @@ class LeaEnv(Stepping, AbstractEnv):
         self, source: Dataset | Config | PathLike, path: PathLike | None = None, **settings: Any
     ) -> None:
         self._dynamics: Dynamics | None = None
-        object.__setattr__(self, "action_space", CalledSpace(self.action_space))
+        vars(self)["action_space"] = CalledSpace(self.action_space)
         self.dataset: Dataset | None = None
         if isinstance(source, str | os.PathLike):
             path = source if path is None else path
@@ -157,9 +149,8 @@ class LeaEnv(Stepping, AbstractEnv):
             path = model_file(source, "dynamics") if path is None else path
             settings = settings_of(source, "dynamics", Dynamics) | settings
         else:
-            require_dataset(source, "LeaEnv")
+            self.dataset = require_dataset(source, "LeaEnv")
             require_unmasked(source)
-            self.dataset = source
         self.path, self._settings = path, settings
         held_out, max_steps = settings.pop("held_out", 0.1), settings.pop("max_steps", None)
         self.held_out = checks.number("held_out", held_out, 0, 0.9)
@@ -178,7 +169,7 @@ class LeaEnv(Stepping, AbstractEnv):
                     f"effect.{checks.suggestion(idle[0], set(saved) - set(idle))} Leave it out, or "
                     "pass it to LeaEnv(dataset, ...) and train."
                 )
-        elif source is self.dataset:  # A config's script builds the env even if it has no use.
+        elif source is self.dataset:  # For a config they are built later, since they may go unused.
             self._dynamics = Dynamics(source, **settings)
 
     def _rule(self, name: str) -> RowFunction | None:
@@ -246,24 +237,21 @@ class LeaEnv(Stepping, AbstractEnv):
         The file gives their shape. Settings such as `learning_rate` hold for further training.
         """
         kept = {key: value for key, value in self._settings.items() if key in _OF_TRAINING}
-        if path is None and self.dataset is not None and not os.path.exists(self._path(path)):
+        file = self._path(path)
+        if path is None and self.dataset is not None and not os.path.exists(file):
             raise FileNotFoundError(
                 f"There are no models at {self.path}. Call train() and save() first, or with a "
                 'config, put "d" in the train_schedule and train.'
             )
-        if not isinstance(loaded := load(self._path(path), **kept), Dynamics):
-            raise UsageError(f"{self._path(path)} holds {loaded!r}, not a LeaEnv. Use rlcore.load.")
+        if not isinstance(loaded := load(file, **kept), Dynamics):
+            raise UsageError(f"{file} holds {loaded!r}, not a LeaEnv. Use rlcore.load.")
         if self.dataset is not None:
             loaded.spaces.require_fit(self.dataset.spaces, "the dataset")
             require_same_columns(loaded.policy, self.dataset)
             require_same_limits(loaded.policy, self.dataset)
-            own, given = (
-                x.framing.exogenous if x.framing else () for x in (loaded.policy, self.dataset)
-            )
-            if own != given:
-                raise UsageError(
-                    f"{self._path(path)} was trained with other exogenous columns. Train it anew."
-                )
+            framings = loaded.policy.framing, self.dataset.framing
+            if len({framing.exogenous if framing else () for framing in framings}) > 1:
+                raise UsageError(f"{file} was trained with other exogenous columns. Train it anew.")
         self._dynamics = loaded
         return self
 
@@ -279,8 +267,7 @@ class LeaEnv(Stepping, AbstractEnv):
             steps: How far to look ahead. It is shortened if no episode is that long.
         """
         learner, steps = self._learner, checks.count("steps", steps)
-        data = self._split()[1] if dataset is None else dataset
-        require_dataset(data, "errors")
+        data = self._split()[1] if dataset is None else require_dataset(dataset, "errors")
         learner.spaces.require_fit(data.spaces, "the dataset")
         room = places(data)[1] + 1
         steps = min(steps, int(room.max()))
@@ -321,7 +308,7 @@ class LeaEnv(Stepping, AbstractEnv):
         if learner.replay is not None:
             self._replayed = place
             self._state = with_pins(self, self._state[None], throughout=True)[0]
-        # A subclass's `state` may rest on what its own `reset` sets after this one.
+        # A subclass's `state` may need what its own `reset` sets after this call returns.
         is_whole = type(self).reset is LeaEnv.reset
         return shown(self) if is_whole else (self._state.copy(), LeaEnv.info(self))
 
@@ -350,23 +337,24 @@ class LeaEnv(Stepping, AbstractEnv):
             raise UsageError("Call reset() before reading or stepping a LeaEnv.")
         return with_pins(self, self._state.copy()[None])[0]
 
-    def _columns(self) -> HasColumns:
+    def _source(self) -> Dataset | LearnedPolicy:
+        """What knows its spaces and columns: the dataset, or else the loaded models."""
         return self.dynamics.policy if self.dataset is None else self.dataset
 
     def get_attr(self, name: str) -> Any:
-        is_column = self._owner(name) is None and name in column_entries(self._columns())
+        is_column = self._owner(name) is None and name in _column_entries(self._source())
         return self.exogenous.get(name) if is_column else super().get_attr(name)
 
     def set_attr(self, name: str, value: object) -> None:
         """Set an attribute, or pin the exogenous column of this name."""
-        columns = column_entries(self._columns()) if self._owner(name) is None else {}
+        columns = _column_entries(self._source()) if self._owner(name) is None else {}
         if name in columns or checks.suggestion(name, columns):  # A near miss is refused by name.
             name, value = "exogenous", {**self.exogenous, name: value}
         super().set_attr(name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "exogenous":
-            pinned_entries(self._columns(), value := {} if value is None else value)
+            _pinned_entries(self._source(), value := {} if value is None else value)
             value = {column: given for column, given in value.items() if given is not None}
         super().__setattr__(name, value)
 
@@ -385,10 +373,10 @@ class LeaEnv(Stepping, AbstractEnv):
         return {"disagreement": self._disagreement}
 
     def state_space(self) -> AnySpace:
-        return (self.dynamics if self.dataset is None else self.dataset).spaces.state
+        return self._source().spaces.state
 
     def action_space(self) -> AnySpace:
-        return (self.dynamics if self.dataset is None else self.dataset).spaces.action
+        return self._source().spaces.action
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self.dataset)] = self.dataset  # It is large, and never changed.
@@ -403,7 +391,7 @@ class LeaEnv(Stepping, AbstractEnv):
 def with_pins(env: LeaEnv, states: np.ndarray, throughout: bool = False) -> np.ndarray:
     """`states`, changed in place to hold the pinned values: now, or in their history too."""
     if env.exogenous and (framing := env._learner.framing) is not None:
-        for entry, value in pinned_entries(env._columns(), env.exogenous).items():
+        for entry, value in _pinned_entries(env._source(), env.exogenous).items():
             end = framing.readings_end if throughout else entry + 1
             states[:, entry : end : framing.width] = value
     return states
@@ -449,20 +437,15 @@ def advance(
     return following, rewards, ended, step.centre
 
 
-def members_of(env: LeaEnv) -> int:
-    """How many models a trained env has."""
-    return env._learner.settings.members
-
-
 def own_rules(env: LeaEnv) -> list[str]:
-    """The functions and methods by which it plays that its models did not learn from the data."""
+    """The names of its functions and overridden methods that did not come from the dataset."""
     names = "reward_function", "done_function"
     given = [n for n in names if getattr(env, n) not in (None, getattr(env.dataset, n, None))]
     return given + overridden(env)
 
 
 def overridden(env: LeaEnv) -> list[str]:
-    """The methods by which it plays otherwise than its models do."""
+    """The methods for playing an episode that its class overrides."""
     return [name for name in _OF_PLAYING if getattr(type(env), name) is not getattr(LeaEnv, name)]
 
 
@@ -478,3 +461,35 @@ def _one_a_row(kind: str, result: object, rows: int) -> np.ndarray:
             f"got {result!r}."
         )
     return np.broadcast_to(values, rows)
+
+
+def _column_entries(source: Dataset | LearnedPolicy) -> dict[str, range]:
+    """Each named column's entries in a reading."""
+    framing, names = source.framing, source.state_names or ()
+    sizes, found, start = dict(framing.texts if framing else ()), {}, 0
+    while start < len(names[: framing.width if framing else None]):
+        own = range(start, start + sizes.get(start, 1))
+        found[names[start].rpartition("=")[0] if start in sizes else names[start]] = own
+        start = own.stop
+    return found
+
+
+def _pinned_entries(source: Dataset | LearnedPolicy, pins: object) -> dict[int, float]:
+    """The value of each entry of a reading that `pins` holds, by column name."""
+    if not isinstance(pins, Mapping):
+        raise UsageTypeError(f'exogenous takes a dict such as {{"Set point": 45}}, got {pins!r}.')
+    outside, names = source.framing.exogenous if source.framing else (), source.state_names or ()
+    free = {name: own for name, own in _column_entries(source).items() if own[0] in outside}
+    found: dict[int, float] = {}
+    for name, value in pins.items():
+        if name not in free:
+            raise UsageError(
+                f"{name!r} can't be pinned, since only {list(free)} are exogenous."
+                f"{suggestion(str(name), free) or ' Load the log with it in exogenous=[...].'}"
+            )
+        if value is not None:
+            values = by_name([names[i] for i in free[name]], {name: value})
+            if values.ndim > 1:
+                raise UsageError(f"Pin {name!r} to one value, not {value!r}.")
+            found |= zip(free[name], values.tolist(), strict=True)
+    return found

@@ -13,8 +13,7 @@ from typing_extensions import TypeVar
 from rlcore._persist.names import stored
 from rlcore.data.framing import framed_input
 from rlcore.data.signature import as_rows
-from rlcore.envs import AbstractEnv
-from rlcore.envs.base import Seat, has_lanes, seat_of
+from rlcore.envs.base import AbstractEnv, Seat, has_lanes, seat_of
 from rlcore.learning import Learner
 from rlcore.learning.export.greedy import learners_network, network_of
 from rlcore.policies import LearnedPolicy, Spaces

@@ -1,13 +1,16 @@
-"""Regressions on a log's rows, and the helpers that pick those rows."""
+"""Regressions and intervals, and the helpers that pick the rows and columns for them."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from rlcore.data.dataset import Dataset
 from rlcore.data.guide import least_squares
+
+_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
 
 def regression(x: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -40,3 +43,22 @@ def places(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.diff(ends, prepend=-1)
     after = ends.repeat(lengths) - np.arange(len(data))
     return lengths.repeat(lengths) - 1 - after, after
+
+
+def t_radius(variance: float, n: int) -> float:
+    """Half of the 95% Student's t interval for one more value, from `n` with this variance."""
+    quantile = _T_975[n - 2] if n - 1 <= len(_T_975) else 1.96 + 2.7 / (n - 1)
+    return quantile * math.sqrt(variance * (1 + 1 / n))
+
+
+def interval(values: np.ndarray) -> tuple[float, float, float]:
+    """The members' mean, and the 95% interval for one more member."""
+    mean, radius = float(values.mean()), t_radius(values.var(ddof=1), len(values))
+    return mean, mean - radius, mean + radius
+
+
+def jackknife_radius(values: np.ndarray) -> float:
+    """Half of the 95% jackknife interval round the first of `values`, from the others."""
+    if len(values) < 3:
+        return 0.0
+    return float(_T_975[-1] * np.sqrt((len(values) - 2) * values[1:].var()))

@@ -1,4 +1,4 @@
-"""`Trainer`: a config's phases, run in order, each saved when it is finished."""
+"""`Trainer`, which runs a config's phases in order, and the record that lets it resume them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,19 @@ import dataclasses
 import difflib
 import functools
 import io
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from rlcore._base import checks
+import numpy as np
+
+from rlcore._base import checks, files, trees
 from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._persist import archive, state
+from rlcore._persist.migrations import documents
+from rlcore._persist.names import tag_of
 from rlcore._persist.state import HasState
 from rlcore.algorithms.loading import load
 from rlcore.core.hook import AbstractHook, HookLike, flatten
@@ -25,7 +34,6 @@ from rlcore.offline.config_data import model_file, settings_of
 from rlcore.offline.config_schema import Config
 from rlcore.offline.dynamics import Dynamics
 from rlcore.offline.learned_env import LeaEnv
-from rlcore.offline.trainer_record import PhaseRecord, checksum, data_checksum, held_by
 from rlcore.offline.values import BehaviourQ
 from rlcore.policies.fitting import fit, require_dataset
 
@@ -36,6 +44,7 @@ _FOR_PARTS = {
     **{key: ("b", key) for key in ("hidden", "activation", "learning_rate")},
 }
 _USUAL_STEPS = {"d": 5_000, "b": 5_000, "q": 10_000}
+_IN_THE_MODEL = ("policy", "trajectory", "dynamics")
 
 
 class Trainer:
@@ -73,17 +82,16 @@ class Trainer:
         progress: bool = False,
     ) -> None:
         require_config(config, "Trainer")
-        self.train_data: Dataset = dataset_of(train_data, config)
-        require_dataset(self.train_data, "Trainer")
+        self.train_data = require_dataset(dataset_of(train_data, config), "Trainer")
         if not isinstance(agent, BaseAgent):
             raise UsageTypeError(f"Trainer needs a BaseAgent, as make_agent gives; got {agent!r}.")
-        if env is not None:
-            if not isinstance(env, LeaEnv):
-                raise UsageTypeError(
-                    f"Trainer's env is the LeaEnv to train, not {env!r}. Give a simulator to "
-                    "bm_eval, and pass that as evaluator."
-                )
+        if isinstance(env, LeaEnv):
             self.env = env
+        elif env is not None:
+            raise UsageTypeError(
+                f"Trainer's env is the LeaEnv to train, not {env!r}. Give a simulator to bm_eval, "
+                "and pass that as evaluator."
+            )
         self.agent, self.config, self.evaluator, self.progress = agent, config, evaluator, progress
         usual = (*agent.needs, "agent")
         self.schedule: tuple[str, ...] = config.model.chosen.train_schedule or usual
@@ -137,13 +145,13 @@ class Trainer:
             learns = self._model(phase).learns
             self._say(f"{name}: " + (f"{self.steps(phase):,} updates" if learns else "assembled"))
             record.begin([type(hook).__name__ for hook in self.hooks(phase)])
-            before = list(map(held_by, self._holders(phase)))
+            before = list(map(_held_by, self._holders(phase)))
             is_plain = type(self)._train_behaviour is Trainer._train_behaviour
             is_plain &= "_train_behaviour" not in vars(self)
             getattr(self, "_train_behavior" if phase == "b" and is_plain else f"_train_{name}")()
             record.keep(self._holders(phase), before)
             self._model(phase).save(record.file)
-            record.finish(self.steps(phase))
+            record.note(steps=self.steps(phase))
         return self.agent
 
     def _train_dynamics(self) -> None:
@@ -168,7 +176,7 @@ class Trainer:
         total = self.config.train.total_train_steps
         if phase == "agent":
             return total
-        return self._steps_given(phase) or min(total, _USUAL_STEPS[phase])
+        return getattr(self.config.model, _NAMES[phase]).steps or min(total, _USUAL_STEPS[phase])
 
     def hooks(self, phase: str) -> list[AbstractHook]:
         """The hooks for a phase's `fit`: its log, its checkpoints, progress and the evaluator."""
@@ -176,7 +184,7 @@ class Trainer:
         return [
             *(self._watchers if phase == "agent" else ()),
             CSVLog(record.log, every=100),
-            # It is there even if unseen, since a checkpoint resumes only among the same hooks.
+            # A silent one is still added, since a checkpoint resumes only with the same hooks.
             Progress(file=None if self.progress else io.StringIO()),
             Checkpoint(record.checkpoints, every=self.config.train.save_freq),
         ]
@@ -223,17 +231,13 @@ class Trainer:
         agent = model_file(self.config, self.config.model.model_name)
         if phase not in self.agent.needs or "agent" not in self.schedule or not agent.exists():
             return False
-        if done and self._steps_given(phase):
+        if done and getattr(self.config.model, _NAMES[phase]).steps:
             raise UsageError(
                 f"{agent} is built on a {_NAMES[phase]} model of {done:,} updates, and "
                 f"model.{_NAMES[phase]}.steps asks for more. To keep it, choose another "
                 "train.model_dir; to train anew, delete that file."
             )
         return bool(done)
-
-    def _steps_given(self, phase: str) -> int | None:
-        steps: int | None = getattr(self.config.model, _NAMES[phase]).steps
-        return steps
 
     def _refuse_settings_for_parts(self) -> None:
         """An agent that is handed its parts never builds them by its own settings."""
@@ -275,3 +279,110 @@ class Trainer:
             origin[f"{_NAMES[part]} model"] = checksum(w.detach().cpu().numpy() for w in weights)
         origin["class"] = type(self.agent).__name__
         return PhaseRecord(model_file(self.config, self.config.model.model_name), origin, usual)
+
+
+def checksum(arrays: Iterable[np.ndarray | None], text: str = "") -> str:
+    """Tells some arrays, and a text that goes with them, from others."""
+    crc = zlib.crc32(text.encode())
+    for array in arrays:
+        if array is not None:
+            crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
+    return f"{crc:08x}"
+
+
+def data_checksum(data: Dataset) -> str:
+    """Tells one dataset from another."""
+    is_listed = data.actions.dtype == object
+    actions = data.spaces.encode(data.actions) if is_listed else data.actions
+    columns = data.observations, actions, data.rewards, data.next_observations
+    arrays = trees.leaves((*columns, data.terminated, data.truncated, data.masks))
+    text = documents.checksummed_text(data.spaces.to_json())
+    if (framing := data.framing) is not None:
+        text += repr((framing.history, framing.max_change, framing.exogenous))
+    return checksum(arrays, text)
+
+
+def _held_by(part: state.HasState) -> dict[str, Any]:
+    """The state of an agent, a learned env or a hook, less what a model's own file holds."""
+    is_model = isinstance(part, BaseAgent | LeaEnv)
+    return {k: v for k, v in part.state_dict().items() if not (is_model and k in _IN_THE_MODEL)}
+
+
+def _names(parts: Sequence[object]) -> list[str]:
+    return [tag_of(type(part)) for part in parts]
+
+
+class PhaseRecord:
+    """One phase's files: its model, its log, its checkpoints, and a note of what it was made from.
+
+    Args:
+        file: The model's path.
+        origin: All that fixes the phase's result, except the number of updates.
+        usual: The settings that are at their defaults. A note that lacks one had its default.
+    """
+
+    def __init__(self, file: Path, origin: dict[str, Any], usual: Iterable[str]) -> None:
+        self.file, self.origin = file, json.loads(json.dumps(origin, default=str))
+        self.log = file.parent / "logs" / f"{file.stem}.csv"
+        self.checkpoints = file.parent / "checkpoints" / file.stem
+        self._path = file.with_suffix(".json")
+        self._held = file.with_suffix(".state.safetensors")
+        self._note: dict[str, Any] = {}
+        if self._path.exists():
+            self._note = files.read_json(self._path)
+            if not isinstance(self._note, dict) or self._note.get("format") != "rlcore.phase":
+                raise UsageError(f"{self._path} is not rlcore's. Choose another train.model_dir.")
+            self._note = documents.upgraded(self._path, self._note)
+            steps, made_from = self._note.get("steps"), self._note.get("origin")
+            if not (isinstance(steps, int) and isinstance(made_from, dict)):
+                raise UsageError(f"{self._path} is damaged. To train anew, delete it and {file}.")
+        assumed = [*usual, *documents.NOT_IN_EVERY_PHASE_NOTE]
+        saved = {key: self.origin[key] for key in assumed if key in self.origin}
+        saved |= self._note.get("origin", {})
+        self._changed = [k for k in saved | self.origin if saved.get(k) != self.origin.get(k)]
+
+    def steps_done(self) -> int:
+        """The updates behind the saved model; 0 if there is none. Another job's is refused."""
+        if not self.file.exists():
+            return 0
+        if self._changed:
+            why = f": they differ in {', '.join(self._changed[:4])}" * bool(self._note)
+            raise UsageError(
+                f"{self.file} is from another job than this{why}. To keep it, choose another "
+                "train.model_dir; to train anew, delete that file."
+            )
+        return int(self._note["steps"])
+
+    def begin(self, hooks: list[str]) -> None:
+        """Delete what a different or discarded attempt left, and keep what can be resumed."""
+        files.require_writable(self.file)
+        was_deleted = self._note.get("steps") and not self.file.exists()
+        if was_deleted or self._changed or self._note.get("hooks") != hooks:
+            for stale in [*self.checkpoints.glob("run-*.safetensors"), self.log]:
+                stale.unlink(missing_ok=True)
+        self.note(hooks=hooks, steps=self._note.get("steps", 0) * self.file.exists())
+
+    def keep(self, parts: Sequence[state.HasState], before: Sequence[Mapping[str, Any]]) -> None:
+        """Save what the phase changed in `parts`, and no model file holds."""
+        changes = [
+            {k: v for k, v in _held_by(part).items() if k not in old or not state.equal(old[k], v)}
+            for part, old in zip(parts, before, strict=False)
+        ]
+        if any(changes):
+            archive.write(self._held, "phase", {"parts": _names(parts)}, {"changes": changes})
+        else:
+            self._held.unlink(missing_ok=True)
+
+    def give_back(self, parts: Sequence[state.HasState]) -> None:
+        """Bring `parts` to where the finished phase left them. Other hooks stay as they are."""
+        if self._held.exists():
+            saved = archive.read(self._held, "phase")
+            kept = zip(saved.header["parts"], saved.state["changes"], strict=True)
+            for part, own, (name, changed) in zip(parts, _names(parts), kept, strict=False):
+                if changed and name == own:
+                    state.load(part, {**part.state_dict(), **changed}, saved.version)
+
+    def note(self, **changes: object) -> None:
+        """Write the note. Its `steps` are those of the saved model."""
+        self._note |= documents.stamp("rlcore.phase") | {"origin": self.origin} | changes
+        files.write_json(self._path, self._note)

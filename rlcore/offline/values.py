@@ -19,22 +19,20 @@ from rlcore._base.trees import Arrays
 from rlcore._persist.names import stored
 from rlcore.algorithms import configured_by
 from rlcore.data.columns import by_name
-from rlcore.data.dataset import Dataset
 from rlcore.data.signature import action_rows, as_rows, has_rows
 from rlcore.envs.spaces import Choices
-from rlcore.learning import Target, encoder, td_target
+from rlcore.learning import Target, code, encoder, fixed, td_target
 from rlcore.offline.base import OfflineLearner, Part
 from rlcore.offline.ensembles import (
     IDLE,
     EnsembleSettings,
     action_vectors,
     bootstrap_weights,
+    ensemble,
 )
-from rlcore.offline.models.steps import ensemble
-from rlcore.policies import Batch, Spaces
+from rlcore.policies import Batch, Dataset, Spaces
 from rlcore.policies.fitting import shaped
 from rlcore.policies.learned import require_finite
-from rlcore.policies.settings import code, fixed
 
 _MOST_FEATURES = 512
 
@@ -122,11 +120,10 @@ class ValueLearner(OfflineLearner):
             raise UsageError("No episode here terminates, so values need a gamma below 1.")
 
     def prepare(self, batch: Batch) -> Batch:
-        weights = np.ones((len(batch), self.settings.members + 1), np.float32)
-        if self.settings.members > 1:
-            weights[:, :-1] = bootstrap_weights(
-                batch.indices, self.settings.members, self.row_weights
-            )
+        members = self.settings.members
+        weights = np.ones((len(batch), members + 1), np.float32)
+        if members > 1:
+            weights[:, :-1] = bootstrap_weights(batch.indices, members, self.row_weights)
         following = None if self.next_actions is None else self.next_actions[batch.indices]
         return super().prepare(dataclasses.replace(batch, weights=weights, next_actions=following))
 
@@ -195,9 +192,8 @@ class BehaviourQ(Part[ValueLearner]):
         if action is None:
             actions = placeholders(self.spaces, observations)
         else:
-            actions = (action_rows if isinstance(space, Choices) else as_rows)(
-                space, action, is_batch
-            )
+            to_rows = action_rows if isinstance(space, Choices) else as_rows
+            actions = to_rows(space, action, is_batch)
         values = self.policy.learner.values(observations, actions)
         chosen = values[-1] if action is None else values[:-1].mean(0)
         return chosen if is_batch else float(chosen[0])
@@ -206,6 +202,5 @@ class BehaviourQ(Part[ValueLearner]):
 def placeholders(spaces: Spaces, observations: object) -> np.ndarray:
     """Some action for each row, where only the state matters."""
     rows = len(next(trees.leaves(observations)))
-    return spaces.decode(
-        np.zeros(rows, int) if spaces.sizes else np.zeros((rows, spaces.n_actions))
-    )
+    zeros = np.zeros(rows, int) if spaces.sizes else np.zeros((rows, spaces.n_actions))
+    return spaces.decode(zeros)

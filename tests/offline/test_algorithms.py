@@ -22,13 +22,13 @@ from rlcore.offline import (
     OfflineSettings,
     agent_class,
     agent_names,
+    base,
     register_agent,
 )
-from rlcore.offline.algorithms import registry
 from rlcore.offline.algorithms.iql import expectile_loss
 from rlcore.offline.algorithms.mopo import uncertainty
 from rlcore.offline.algorithms.mopp import plan_weights
-from rlcore.offline.dynamics import Step
+from rlcore.offline.dynamics_models import Step
 from rlcore.offline.learned_env import LeaEnv
 from rlcore.policies import GaussianNoise, Linear
 from rlcore.policies.fitting import fit
@@ -194,7 +194,7 @@ class Median(BaseAgent):
 
 
 def test_a_users_agent_is_registered_fitted_and_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "_AGENTS", dict(registry._AGENTS))
+    monkeypatch.setattr(base, "_AGENTS", dict(base._AGENTS))
     assert {"bc", "cql", "iql", "mopo", "mopp", "td3_bc"} <= set(agent_names())
     register_agent("median")(Median)
     data = log([(0, a, 0, 0, "end") for a in (10, 10, 10, 90)], Box(0, 100, (1,)))

@@ -8,7 +8,7 @@ from rlcore import Dataset, RandomPolicy, StopAfterNSteps, evaluate, fit, load
 from rlcore._base.checks import UsageError
 from rlcore.offline import BC, CQL, FQE, MOPO, MOPP, BehaviourQ, LeaEnv, ModelBasedOPE, make_config
 from rlcore.offline.config_data import settings_of
-from rlcore.offline.trainer_record import data_checksum
+from rlcore.offline.trainer import data_checksum
 from rlcore.policies import Exponential, Piecewise
 from tests.offline.logs import log
 

@@ -88,7 +88,7 @@ def test_data_reads_benchmark_data_and_logs_with_no_roles(cli, tmp_path, monkeyp
 
 
 def test_fit_ends_with_the_policy_and_its_value(cli, tmp_path, monkeypatch):
-    registry = rlcore.offline.algorithms.registry
+    registry = rlcore.offline.base
     monkeypatch.setattr(registry, "_AGENTS", dict(registry._AGENTS))
     write_sample_log("tank.csv", batches=3, rows=10)
     (tmp_path / "job.json5").write_text(JOB)

@@ -4,11 +4,10 @@ from gymnasium.spaces import Box, Discrete
 
 from rlcore import RandomPolicy, StopAfterNSteps
 from rlcore._base.checks import MistakeError
-from rlcore.offline import BC, MOPO, BehaviourQ
-from rlcore.offline.ensembles import interval
-from rlcore.offline.evaluators import FQE, FarFromDataWarning, ModelBasedOPE
+from rlcore.offline import BC, FQE, MOPO, BehaviourQ, FarFromDataWarning, ModelBasedOPE
+from rlcore.offline.evidence.players import actor_of
 from rlcore.offline.learned_env import LeaEnv
-from rlcore.offline.querying import actor_of
+from rlcore.offline.statistics import interval
 from rlcore.policies import LearnedPolicy, Linear
 from rlcore.policies.fitting import fit
 from tests.offline.logs import (

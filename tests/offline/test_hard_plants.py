@@ -14,11 +14,11 @@ from benchmarks.plants.tuning import PLANTS
 from rlcore import Dataset
 from rlcore._base.checks import MistakeError
 from rlcore.offline import FQE, AppDataLoader, LeaEnv, ModelBasedOPE, assess
+from rlcore.offline.cliffs import cliffs
 from rlcore.offline.evidence.clone import Clone
-from rlcore.offline.evidence.failures import _ending_is_bad
-from rlcore.offline.evidence.modelling import best_simulation
+from rlcore.offline.evidence.coverage import _ending_is_bad
 from rlcore.offline.evidence.residuals import Residuals, steady_since
-from rlcore.offline.models.cliffs import cliffs
+from rlcore.offline.evidence.simulation import best_simulation
 from tests.offline import plant as heater
 from tests.offline.logs import log
 

@@ -264,3 +264,31 @@ def test_a_minari_mission_is_left_out_only_if_it_never_changes(tmp_path, monkeyp
     assert MinariDataLoader("same-v0").load().state_space() == Dict(direction=Discrete(4))
     with pytest.raises(MistakeError, match="the text 'mission', which changes.*encode them"):
         MinariDataLoader("varied-v0").load()
+
+
+def with_functions(**functions):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({name: rng.normal(size=200) for name in ("h", "u", "r")})
+    return AppDataLoader(frame, "h", "u", **{"reward": "r"} | functions).load()
+
+
+@pytest.mark.parametrize(
+    ("role", "function"),
+    [
+        ("reward", lambda past_a, s, a, next_s: -abs(next_s[:, 0]) - np.sum(a**2)),
+        ("reward", lambda past_a, s, a, next_s: s[:, 0] / np.linalg.norm(s)),
+        ("reward", lambda past_a, s, a, next_s: a[:, 0] - np.roll(a[:, 0], 1)),
+        ("done", lambda past_a, s, a, next_s: next_s[:, 0] + np.sum(a**2) > 100),
+    ],
+)
+def test_a_function_that_mixes_rows_is_refused(role, function):
+    with pytest.raises(MistakeError, match=f"The {role} function .* needs axis=1"):
+        with_functions(**{role: function})
+
+
+def test_a_reward_may_be_random_or_have_a_price_for_each_row():
+    rng, prices = np.random.default_rng(0), np.arange(199)
+    noisy = with_functions(reward=lambda past_a, s, a, next_s: rng.normal(s[:, 0], 0.1))
+    assert noisy.rewards == pytest.approx(noisy.observations[:, 0], abs=0.5)
+    priced = with_functions(reward=lambda past_a, s, a, next_s: prices * a[:, 0])
+    assert priced.rewards == pytest.approx(prices * priced.actions[:, 0])

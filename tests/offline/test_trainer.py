@@ -11,7 +11,7 @@ from rlcore._base.checks import UsageError
 from rlcore.envs import make
 from rlcore.hooks import DoEveryNSteps
 from rlcore.offline import BC, Data, LeaEnv, Trainer, bm_eval, make_agent, make_config
-from rlcore.offline.trainer_record import data_checksum
+from rlcore.offline.trainer import data_checksum
 
 SCRIPT = """
 from rlcore.offline import (

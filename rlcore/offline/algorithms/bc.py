@@ -6,23 +6,60 @@ import dataclasses
 from typing import cast
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlcore._persist.names import stored
 from rlcore.algorithms import configured_by
-from rlcore.data.dataset import Dataset
 from rlcore.data.framing import Framing
-from rlcore.data.guide import is_inside
+from rlcore.data.guide import is_inside, least_squares
 from rlcore.data.schedules import Rate
 from rlcore.learning import Network, Tanh, categorical
-from rlcore.offline.algorithms.registry import register_agent
-from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
-from rlcore.offline.models.corrected import Corrected
-from rlcore.offline.models.whitening import Whitening
-from rlcore.policies import Batch, GaussianNoise, Softmax, Spaces
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, register_agent
+from rlcore.offline.whitening import Whitening
+from rlcore.policies import Batch, Dataset, GaussianNoise, Softmax, Spaces
 
+_MEMORY = 0.995  # The decay of the running means in `Corrected.trials`.
 _MOST_FITTED = 100_000
+
+
+class Corrected(nn.Module):
+    """An actor that is a linear controller, which a network corrects as far as that helps.
+
+    A network alone would learn the log's noise too. Each action depends on the last, so that noise
+    would add up.
+
+    Attributes:
+        trials: Over rows that the network never trains on, the running means of its correction
+            times the residual, and of that correction's square.
+    """
+
+    linear: Tensor
+    trials: Tensor
+
+    def __init__(self, network: nn.Module, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("linear", torch.zeros(inputs + 1, outputs))
+        self.register_buffer("trials", torch.zeros(2, outputs))
+
+    def line(self, x: Tensor) -> Tensor:
+        """The linear part."""
+        return x @ self.linear[:-1] + self.linear[-1]
+
+    def try_on(self, x: Tensor, targets: Tensor, weights: Tensor) -> None:
+        """Note how the network does on rows that it never trains on."""
+        with torch.no_grad():
+            own, left = self.network(x), targets - self.line(x)
+            found = torch.stack([own * left, own.square()]) * weights
+            self.trials.lerp_(found.mean(1), 1 - _MEMORY)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The action, from -1 to 1."""
+        share = (self.trials[0] / (self.trials[1] + 1e-12)).clamp(0, 1)
+        outputs: Tensor = self.line(x) + share * self.network(x)
+        return outputs.clamp(-1, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,16 +101,15 @@ class BCLearner(OfflineLearner):
             rows = np.arange(len(dataset))[:: -(-len(dataset) // _MOST_FITTED)]
             free = is_inside(cast(Box, self.spaces.action), dataset.actions[rows])
             batch = self.prepare(dataset.buffer[rows[free] if free.mean() > 0.3 else rows])
-            actor.fit_linear(batch.observations.cpu().numpy(), batch.actions.cpu().numpy())
+            weights = least_squares(batch.observations.cpu().numpy(), batch.actions.cpu().numpy())
+            actor.linear.copy_(torch.from_numpy(weights))
 
     def prepare(self, batch: Batch) -> Batch:
         ready = super().prepare(batch)
         if isinstance(actor := self.model.actor, Corrected):
-            # Where the line asks for more than an actuator at its end gave, the line is right.
-            ends, beyond = (
-                self.tensor(self.spaces.encode(batch.actions)),
-                actor.line(ready.observations),
-            )
+            # A saturated action is no error of a linear part that asks for even more.
+            ends = self.tensor(self.spaces.encode(batch.actions))
+            beyond = actor.line(ready.observations)
             is_met = (ends.abs() >= 1 - 1e-6) & ((beyond - ready.actions) * ends > 0)
             ready.weights = (~is_met).float()
         return ready

@@ -17,8 +17,7 @@ from rlcore.algorithms.sac import SACLearner
 from rlcore.data.schedules import Rate, rate_at
 from rlcore.learning import Target, best_value, masked, squashed_gaussian, td_target, value_of
 from rlcore.learning.legal_box import NEXT_MARGINS, nearest_legal
-from rlcore.offline.algorithms.registry import register_agent
-from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, register_agent
 from rlcore.policies import Batch, EpsilonGreedy, Gaussian, Spaces
 
 

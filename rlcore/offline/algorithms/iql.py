@@ -15,8 +15,7 @@ from rlcore.algorithms import configured_by
 from rlcore.data.schedules import Rate
 from rlcore.learning import Network, Tanh, Target, td_target
 from rlcore.learning.learner import estimate
-from rlcore.offline.algorithms.registry import register_agent
-from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, register_agent
 from rlcore.policies import Batch, GaussianNoise, Spaces
 
 

@@ -15,29 +15,23 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.limits import MEMBERS
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
-from rlcore.data.dataset import Dataset
 from rlcore.data.framing import give_framing
 from rlcore.envs import AbstractEnv
-from rlcore.learning import GradientStep
+from rlcore.learning import GradientStep, code, fixed
 from rlcore.learning.layers import seed_weights
 from rlcore.offline.algorithms.bc import BC, BCLearner, BCSettings
-from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, frame, saved_framing
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, saved_framing
 from rlcore.offline.dynamics import DynamicsLearner, DynamicsSettings, require_modelled
 from rlcore.offline.learned_env import LeaEnv, own_rules
 from rlcore.offline.values import BehaviourQ, ValueLearner, ValueSettings
-from rlcore.policies import Spaces
+from rlcore.policies import Dataset, Spaces
 from rlcore.policies.fitting import require_same_columns, require_same_limits
-from rlcore.policies.settings import code, fixed
 
+_OF_NETWORKS = "hidden", "activation", "layer_norm", "normalize_observations"
 # For each part: what `use` takes, its learner and settings, and those that shape its weights.
 _KINDS: dict[str, tuple[type[LeaEnv | BaseAgent], Any, Any, tuple[str, ...]]] = {
     "dynamics": (LeaEnv, DynamicsLearner, DynamicsSettings, ("hidden", "members")),
-    "behaviour": (
-        BC,
-        BCLearner,
-        BCSettings,
-        ("hidden", "activation", "layer_norm", "normalize_observations"),
-    ),
+    "behaviour": (BC, BCLearner, BCSettings, _OF_NETWORKS),
     "q": (BehaviourQ, ValueLearner, ValueSettings, ("hidden", "members", "normalize_observations")),
 }
 _SHARED = (
@@ -98,7 +92,7 @@ class ModelBasedLearner(OfflineLearner):
         super().calibrate(dataset)
         for name, part in self.parts.items():
             if name not in self.handed:
-                frame(part, self.framing)
+                part._frame(self.framing)
                 part.calibrate(dataset)
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
@@ -109,16 +103,16 @@ class ModelBasedLearner(OfflineLearner):
 
     def _state_to_save(self) -> dict[str, Any]:
         # A part that was handed over may have another shape than the settings say.
-        shapes = {name: _shape(name, part.settings) for name, part in self.parts.items()}
+        shapes = {name: shape_of(name, part.settings) for name, part in self.parts.items()}
         return super()._state_to_save() | {"shapes": shapes}
 
     def _load_state(self, saved: Saved) -> None:
         for name, shape in saved.take("shapes").items():
-            if shape != _shape(name, self.parts[name].settings):
+            if shape != shape_of(name, self.parts[name].settings):
                 self.build_part(name, shape)
         # The model holds the parts' networks, so they must have their shapes before it loads.
         for name, part in self.parts.items():
-            frame(part, saved_framing(saved.peek("parts")[name]["state"].get("framing")))
+            part._frame(saved_framing(saved.peek("parts")[name]["state"].get("framing")))
         super()._load_state(saved)
 
 
@@ -138,7 +132,7 @@ class ModelBasedAgent(BaseAgent[M]):
         learner = self.policy.learner
         for name, source in sources.items():
             theirs = source.policy.learner
-            part = learner.build_part(name, _shape(name, theirs.settings))
+            part = learner.build_part(name, shape_of(name, theirs.settings))
             part.load_state_dict(copy.deepcopy(theirs.state_dict()))
             seed_weights(part.model, seeds.fresh())  # Marks them as set, and draws nothing.
             learner.handed = sorted({*learner.handed, name})
@@ -146,12 +140,9 @@ class ModelBasedAgent(BaseAgent[M]):
                 if names := getattr(source, kind):
                     setattr(self.policy, kind, names)
             if name != "dynamics":  # The others' actions are on the scale of their log's guide.
-                frame(learner, theirs.framing)
-                if (
-                    learner.framing
-                    and theirs.framing
-                    and learner.framing.guide != theirs.framing.guide
-                ):
+                learner._frame(theirs.framing)
+                own, other = learner.framing, theirs.framing
+                if own and other and own.guide != other.guide:
                     raise UsageError(f"Fit the {name} model to the same log as the other parts.")
             if (seen := source.policy.framing) is not None:
                 known = self.policy.framing or seen
@@ -188,5 +179,6 @@ class ModelBasedAgent(BaseAgent[M]):
         super().pre_experiment(env)
 
 
-def _shape(name: str, settings: OfflineSettings) -> dict[str, Any]:
+def shape_of(name: str, settings: OfflineSettings) -> dict[str, Any]:
+    """Those of the settings that shape the weights of this kind of part."""
     return {key: getattr(settings, key) for key in _KINDS[name][3]}

@@ -20,8 +20,8 @@ from rlcore.offline.algorithms.model_based import (
     ModelBasedLearner,
     ModelBasedSettings,
 )
-from rlcore.offline.algorithms.registry import register_agent
-from rlcore.offline.models.steps import Step
+from rlcore.offline.base import register_agent
+from rlcore.offline.dynamics_models import Step
 from rlcore.policies import Batch, Gaussian, Spaces
 
 

@@ -14,16 +14,16 @@ from rlcore._base.checks import UsageError
 from rlcore._base.limits import LOOK_AHEAD
 from rlcore._base.trees import Arrays
 from rlcore.algorithms import configured_by
-from rlcore.data.dataset import Dataset
 from rlcore.data.memory import require_memory
 from rlcore.data.schedules import Rate
 from rlcore.offline.algorithms.model_based import (
     ModelBasedAgent,
     ModelBasedLearner,
     ModelBasedSettings,
+    shape_of,
 )
-from rlcore.offline.algorithms.registry import register_agent
-from rlcore.policies import Batch, GaussianNoise, Spaces
+from rlcore.offline.base import register_agent
+from rlcore.policies import Batch, Dataset, GaussianNoise, Spaces
 from rlcore.policies.settings import fixed
 
 _ROWS_AT_ONCE = 32
@@ -81,16 +81,10 @@ class MOPPLearner(ModelBasedLearner):
     def __init__(self, spaces: Spaces, settings: MOPPSettings) -> None:
         super().__init__(spaces, settings)
         s = settings
-        scaling = {"normalize_observations": s.normalize_observations}
         self.add_parts(
             dynamics={"hidden": s.dynamics_hidden, "members": s.dynamics_members},
-            behaviour={
-                "hidden": s.hidden,
-                "activation": s.activation,
-                "layer_norm": s.layer_norm,
-                **scaling,
-            },
-            q=scaling,
+            behaviour=shape_of("behaviour", s),
+            q={"normalize_observations": s.normalize_observations},
         )
         # Drawn once, so that a state always gets the same action; mirrored, so they have no bias.
         shape = s.horizon, s.action_samples, (s.candidates + 1) // 2, spaces.n_actions

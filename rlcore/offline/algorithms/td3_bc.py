@@ -11,8 +11,7 @@ from rlcore.algorithms import TD3Settings, configured_by
 from rlcore.algorithms.td3 import TD3Learner
 from rlcore.data.schedules import Rate
 from rlcore.learning.legal_box import nearest_legal
-from rlcore.offline.algorithms.registry import register_agent
-from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings
+from rlcore.offline.base import BaseAgent, OfflineLearner, OfflineSettings, register_agent
 from rlcore.policies import Batch, GaussianNoise, Spaces
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from rlcore.data.dataset import Dataset
-from rlcore.offline.evidence.starts import Starts
+from rlcore.offline.evidence.rollouts import Starts
 
 FAR_SHARE, UNSETTLED, DISAGREEMENT, WIDTH = 0.25, 0.3, 0.25, 0.5
 MISJUDGED = {"The learned model": 0.1, "FQE": 0.25}
@@ -59,14 +59,6 @@ def misjudged(who: str, gaps: np.ndarray, starts: Starts) -> list[str]:
         f"earned {starts.returns.mean():.4g}. Load the log with exogenous=[...] for columns that "
         "actions don't move, such as a set point, with history= for dead time, and with any "
         "column that the state lacks.",
-    )
-
-
-def disagreement(model: float, fqe: float, doubt: float, scale: float) -> list[str]:
-    """Fails if the estimators differ by much more than `doubt`, which their intervals allow."""
-    return unless(
-        abs(model - fqe) <= DISAGREEMENT * scale + min(doubt, 0.5 * scale),
-        f"The estimators disagree: the learned model gives {model:.4g}, and FQE {fqe:.4g}.",
     )
 
 

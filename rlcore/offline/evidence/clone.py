@@ -13,10 +13,9 @@ from rlcore.data.dataset import Dataset, framing_of, with_framing
 from rlcore.data.framing import Framing, framed_input
 from rlcore.data.guide import is_inside
 from rlcore.offline.algorithms.bc import BC
-from rlcore.offline.querying import Actor, actor_of
+from rlcore.offline.evidence.players import Actor, actor_of
 from rlcore.offline.statistics import places, regression, spread_evenly
-from rlcore.policies import Linear
-from rlcore.policies.fitting import fit
+from rlcore.policies import Linear, fit
 
 _MOST_ROWS, _WIDEST, _MOST_STEPS = 50_000, 400, 1_000
 _LINEAR_ENOUGH = 0.5

@@ -1,43 +1,53 @@
-"""`Simulation`: a learned env, a clone of the logged behaviour, and the checks of both."""
+"""The learned model in which policies are played, how it is fitted to a log, and its checks."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 
-from rlcore.data.dataset import Dataset, framing_of
-from rlcore.data.signature import image_layout
-from rlcore.envs.spaces import numbered
-from rlcore.offline.dynamics import FEWEST_TO_SPLIT
-from rlcore.offline.ensembles import t_radius
+from rlcore._base.checks import UsageError
+from rlcore.data.dataset import Dataset, RowFunction, framing_of, with_framing
+from rlcore.offline.dynamics import FEWEST_TO_SPLIT, require_modelled, require_unmasked
 from rlcore.offline.evidence import checks
-from rlcore.offline.evidence.clone import Clone, narrowing
-from rlcore.offline.evidence.excitation import Excitation
-from rlcore.offline.evidence.experiment import contradictions
-from rlcore.offline.evidence.failures import risks_of
-from rlcore.offline.evidence.least_squares import radius
-from rlcore.offline.evidence.players import Player
-from rlcore.offline.evidence.region import Region
-from rlcore.offline.evidence.residuals import residuals_of, steady_since
-from rlcore.offline.evidence.rollouts import Playing, Rollouts, origins_for, roll_out
-from rlcore.offline.evidence.starts import starts_of
+from rlcore.offline.evidence.clone import Clone, deepened, narrowing
+from rlcore.offline.evidence.coverage import Region, risks_of
+from rlcore.offline.evidence.experiment import Excitation, contradictions
+from rlcore.offline.evidence.players import Player, Playing
+from rlcore.offline.evidence.residuals import MOST_ROWS, history_needed, residuals_of, steady_since
+from rlcore.offline.evidence.rollouts import Rollouts, origins_for, roll_out, starts_of
 from rlcore.offline.learned_env import LeaEnv
-from rlcore.offline.statistics import unexplained
+from rlcore.offline.statistics import (
+    jackknife_radius,
+    places,
+    regression,
+    spread_evenly,
+    t_radius,
+    unexplained,
+    z_scores,
+)
+from rlcore.policies import Linear
 from rlcore.policies.fitting import shaped
 
 _FEWEST_ROLLOUTS, _FEWEST_UPDATES, _MOST_ERROR = 50, 100, 1.5
+_LOG_MORE = "Log more of it as it is now."
+_OPERATORS_HISTORY = 4
+_FEWEST_JUMPS, _RARE, _LARGE, _SIGNIFICANT = 30, 0.2, 0.25, 4.0
 
 
 def can_model(data: Dataset) -> bool:
     """Whether a `LeaEnv` takes this dataset."""
-    states, actions = data.state_space(), numbered(data.action_space())
-    is_free = data.masks is None or bool(data.masks.all())
-    is_measured = isinstance(states, Box) and not image_layout(states)
-    return is_free and is_measured and isinstance(actions, Box | Discrete)
+    try:
+        require_modelled(data.spaces)
+        require_unmasked(data)
+    except UsageError:
+        return False
+    return True
 
 
 def rewards_in(env: object, data: Dataset) -> np.ndarray:
@@ -83,11 +93,9 @@ class Simulation:
         self.starts = starts_of(data, rewards_in(env, data), gamma, horizon)
         self.is_recent = self.starts.rows >= min(since, self.starts.rows[-1])
         self._origins = origins_for(env, len(self.starts.rows), _FEWEST_ROLLOUTS)
-        self._residuals, self._excitation = (
-            residuals_of(env, data, np.arange(since, len(data))),
-            None,
-        )
-        self._is_short = len(data) < FEWEST_TO_SPLIT  # So few rows bear no statistics.
+        self._residuals = residuals_of(env, data, np.arange(since, len(data)))
+        self._excitation: Excitation | None = None
+        self._is_short = len(data) < FEWEST_TO_SPLIT  # Too few rows for statistical tests.
         space, framing = data.action_space(), clone.data.framing
         if isinstance(space, Box) and framing is not None and not self._is_short:
             self._excitation = Excitation(clone, framing, space)
@@ -144,9 +152,8 @@ class Simulation:
         # The members' means would differ by this variance even if the members were the same.
         noise = np.square(scatter).sum() / (returns.size - len(each)) / episodes
         spread = returns.mean(1).var(ddof=1)
-        doubt = t_radius(
-            max(spread - noise, spread / 4), members
-        )  # A few members estimate it badly.
+        # A few members estimate their spread badly, so a quarter of it always counts.
+        doubt = t_radius(max(spread - noise, spread / 4), members)
         # The starts are given, so the luck is in what the first rewards do not explain.
         early = rollouts.returns(self.gamma, len(rollouts.rewards) // 20 + 1)
         later = unexplained(rollouts.by_start(early)[:, None], each[:, None])
@@ -157,8 +164,14 @@ class Simulation:
         """The check of the rollouts' value against FQE's, which comes with its jackknife."""
         value, doubt, luck = self.value_of(rollouts)
         # FQE's values shrink toward the log's, so they may lack half of a gain or a loss.
-        slack = radius(by_fqe) + doubt + luck + abs(value - self.starts.returns.mean()) / 2
-        return checks.disagreement(value, by_fqe[0], slack, self.starts.scale)
+        slack = (
+            jackknife_radius(by_fqe) + doubt + luck + abs(value - self.starts.returns.mean()) / 2
+        )
+        scale, fqe = self.starts.scale, by_fqe[0]
+        return checks.unless(
+            abs(value - fqe) <= checks.DISAGREEMENT * scale + min(slack, 0.5 * scale),
+            f"The estimators disagree: the learned model gives {value:.4g}, and FQE {fqe:.4g}.",
+        )
 
     @functools.cached_property
     def _region(self) -> Region:
@@ -185,14 +198,14 @@ class Simulation:
         return np.asarray(np.sqrt(squares.sum(2) / counts.sum(1).clip(1))[:, counts.any((1, 2))])
 
     def faults_of(self, rollouts: Rollouts) -> list[str]:
-        """Why the log does not bear out a policy's rollouts."""
+        """The reasons why the log does not support a policy's rollouts."""
         if self._is_short:
             return []
         found = self._region.faults_of(rollouts)
         found += risks_of(rollouts, self.env, self.data, self.starts, self.gamma)
-        return found + (
-            self._excitation.faults_of(rollouts, self.gamma) if self._excitation else []
-        )
+        if self._excitation:
+            found += self._excitation.faults_of(rollouts, self.gamma)
+        return found
 
     def log_faults(self) -> list[str]:
         """Why nothing that is fitted to these rows can be trusted."""
@@ -200,9 +213,7 @@ class Simulation:
             return []
         found = contradictions(self.env, self.data, self.since)
         if not self.since and (since := steady_since(self._residuals)) != 0:
-            fix = (
-                f"Use it from transition {since:,} on." if since else "Log more of it as it is now."
-            )
+            fix = f"Use it from transition {since:,} on." if since else _LOG_MORE
             found.append(f"The plant changed within the log. {fix}")
         return found + (self._excitation.faults if self._excitation else [])
 
@@ -230,3 +241,102 @@ class Simulation:
     def gaps(self, values: np.ndarray) -> np.ndarray:
         """Values of the clone from each start, less the logged returns, where they should agree."""
         return np.asarray(values - self.starts.returns)[self.is_recent & self.clone.is_faithful]
+
+
+def model_steps(data: Dataset) -> int:
+    """How many updates the model takes by default."""
+    return min(max(len(data) // 10, 1_000), 5_000)
+
+
+def trained(
+    data: Dataset, weights: np.ndarray | None, steps: int, seed: int, **settings: Any
+) -> LeaEnv:
+    """A small learned env, which is fitted to all the rows, each with its weight."""
+    settings |= {"hidden": (48, 48), "batch_size": 128, "learning_rate": Linear(5e-3, 1e-4, steps)}
+    env = LeaEnv(data, seed=seed, held_out=0, **settings)
+    env.dynamics.policy.learner.row_weights = weights
+    return env.train(steps, seed=seed)
+
+
+def best_simulation(given: Dataset, gamma: float, steps: int | None, seed: int) -> Simulation:
+    """The simulation that `assess` uses, which makes up for what it can of the log's faults.
+
+    It replays set points that were not declared, and what the operator knew. It takes as much
+    history as the plant needs, and learns from the rows since the plant last changed.
+    """
+    steps = steps or model_steps(given)
+    data = _with_unlogged_causes(_with_set_points(deepened(given, 1)))
+    clone = Clone(data, seed, steps)
+    env = trained(data, clone.weights(), steps, seed)
+    if history := history_needed(residuals_of(env, data), data):
+        env = trained(data := deepened(data, history), clone.weights(), steps, seed)
+    if since := steady_since(residuals_of(env, data)) or 0:
+        env = trained(data, clone.weights(since), steps, seed)
+    return Simulation(env, data, clone, gamma, seed, since=since)
+
+
+def _with_set_points(data: Dataset) -> Dataset:
+    """`data`, with the readings that behave as set points do declared exogenous.
+
+    Such a reading holds still between large jumps, which neither the actions nor the other readings
+    predict. A Gaussian model would make it wander at every step.
+    """
+    if (framing := data.framing) is None:
+        return data
+    rows, found = spread_evenly(np.arange(len(data)), MOST_ROWS), []
+    states = data.observations[rows].astype(float)
+    changes = (data.next_observations[rows] - states)[:, : framing.width]
+    labels = [entry for start, size in framing.texts for entry in range(start, start + size)]
+    for column in sorted(set(range(framing.width)) - {*framing.exogenous, *labels}):
+        change = changes[:, column]
+        jumps = abs(change[change != 0])
+        if not _FEWEST_JUMPS <= len(jumps) <= _RARE * len(rows):
+            continue
+        own = np.arange(column, framing.readings_end, framing.width)
+        actions = data.spaces.encode(data.actions[rows]).reshape(len(rows), -1)
+        others = unexplained(states[:, own], np.hstack([np.delete(states, own, 1), actions]))
+        outcomes = unexplained(states[:, own], np.column_stack([change, change != 0]))
+        is_moved = z_scores(np.hstack([others, abs(others)]), outcomes).max() > _SIGNIFICANT
+        if np.median(jumps) > _LARGE * states[:, column].std() and not is_moved:
+            found.append(column)
+    if not found:
+        return data
+    return with_framing(data, dataclasses.replace(framing, exogenous=(*framing.exogenous, *found)))
+
+
+def _with_unlogged_causes(data: Dataset) -> Dataset:
+    """`data` with one more exogenous reading for each action, if it records its dither.
+
+    The reading is the part of the action that was neither random nor predictable from the log. It
+    stands for what the operator knew, as a control function does in instrumental regression. Beside
+    it, only the dither is left to show what the action does.
+    """
+    if data.randomized is None or (framing := data.framing) is None:
+        return data
+    deep, ends = deepened(data, _OPERATORS_HISTORY), data.terminated | data.truncated
+    now, after = (x[:, : framing.width] for x in (data.observations, data.next_observations))
+    meant = (data.actions - data.randomized).reshape(len(data), -1)
+    past = (deep.framing or framing).stacked(now, meant, after, ends)[0]
+    known = np.hstack([deep.observations, past[:, (deep.framing or framing).readings_end :]])
+    # A first row's history repeats its own action, so it would teach the regression to copy that.
+    is_later = (places(data)[0] > 0) | (not framing.action_lags)
+    rows = spread_evenly(np.flatnonzero(is_later | ~is_later.any()), MOST_ROWS)
+    causes = (meant - regression(known[rows], meant[rows])(known)) * is_later[:, None]
+    wider, added = copy.copy(data), range(framing.width, framing.width + meant.shape[1])
+    wider.observations = np.hstack([now, causes], dtype=np.float32)
+    wider.next_observations = np.hstack([after, np.roll(causes, -1, axis=0)], dtype=np.float32)
+    wider.reward_function = _without_last(data.reward_function, len(added))
+    wider.done_function = _without_last(data.done_function, len(added))
+    if data.state_names:
+        actions = data.action_names or [f"action {i}" for i in range(len(added))]
+        names = (f"{name} (unexplained moves)" for name in actions)
+        wider.state_names = [*data.state_names[: framing.width], *names]
+    exogenous = (*framing.exogenous, *added)
+    return with_framing(wider, dataclasses.replace(framing, width=added.stop, exogenous=exogenous))
+
+
+def _without_last(function: RowFunction | None, n: int) -> RowFunction | None:
+    """The user's function, which is not shown the last `n` readings."""
+    if function is None:
+        return None
+    return lambda past_a, s, a, next_s: function(past_a, s[:, :-n], a, next_s[:, :-n])

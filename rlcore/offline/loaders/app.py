@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 import warnings
@@ -21,12 +20,12 @@ from rlcore.data import dataset_checks, signature
 from rlcore.data.dataset import Dataset, RowFunction
 from rlcore.data.framing import Framing, checked_history, checked_max_change
 from rlcore.envs.spaces import AnySpace, Choices, numbered
-from rlcore.offline.loaders import cells, stamps, table
-from rlcore.offline.loaders.base import BaseDataLoader, clipped
+from rlcore.offline.loaders import cells, table
+from rlcore.offline.loaders.base import END, REASONS, BaseDataLoader, Steps, clipped
+from rlcore.offline.loaders.cells import Texts
 from rlcore.offline.loaders.sources import LOG_SUFFIX, Frame, read_tables
-from rlcore.offline.loaders.steps import END, FILE_END, JOINED, REASONS, REPEAT, Steps
+from rlcore.offline.loaders.stamps import Places, timeline
 from rlcore.offline.loaders.table import Column, Table
-from rlcore.offline.loaders.texts import Texts
 
 Columns = Column | Sequence[Column]
 Words = str | float | Sequence[str | float]
@@ -108,12 +107,13 @@ class AppDataLoader(BaseDataLoader):
         for role, value in (required | optional).items():
             if callable(value) and role in ("reward", "done"):
                 check_parameters(value, f"The {role} function", ["past_a", "s", "a", "next_s"])
-                self._functions[role] = value
+                self._functions[f"{role}_function"] = value
             elif value is not None or role in required:
                 self._columns[role] = table.as_columns(role, value)
         if exogenous is not None and (np.ndim(exogenous) == 0 or np.size(exogenous)):
             self._columns["exogenous"] = table.as_columns("exogenous", exogenous)
-        self.history, self.max_change = history, max_change
+        self.history = checked_history(history)
+        self.max_change = checked_max_change(max_change, self._columns["action"])
         self._check_arguments()
 
     def _check_arguments(self) -> None:
@@ -130,8 +130,6 @@ class AppDataLoader(BaseDataLoader):
             raise UsageError(f'decimal must be "." or ",", got {self.decimal!r}.')
         if "time" not in counts and (self.max_gap or self.time_format):
             raise UsageError("max_gap and time_format are about the time column; name it as time.")
-        checked_history(self.history)
-        checked_max_change(self.max_change, self._columns["action"])
         if self.action_space is not None:
             self._check_space(self.action_space)
 
@@ -141,7 +139,7 @@ class AppDataLoader(BaseDataLoader):
                 f"action_space must be a Gymnasium space, such as Box(0, 100, (2,)) or "
                 f"Discrete(5), or a list of the actions; got {space!r}."
             )
-        if self.max_change is not None and not isinstance(space, Box):
+        if self.max_change and not isinstance(space, Box):
             raise UsageError(f"max_change needs continuous actions, not {space}. Leave it out.")
         shape, width = numbered(space).shape or (), len(self._columns["action"])
         if len(shape) > 1 or math.prod(shape) != width:
@@ -160,7 +158,7 @@ class AppDataLoader(BaseDataLoader):
             steps.next_states = texts.expanded(steps.next_states, labels)
         state_names, framing = self._framing(names, labels)
         if (space := self.action_space) is None:
-            may_choose = self.max_change is None and steps.randomized is None
+            may_choose = not self.max_change and steps.randomized is None
             space = _infer_space(steps.actions, may_choose)
         else:
             steps.actions = clipped(steps.actions, space, "the log")
@@ -171,10 +169,9 @@ class AppDataLoader(BaseDataLoader):
         if isinstance(self.action_space, Choices):  # Its column was read as places in the list.
             steps.actions = self._members()[steps.actions]
         dataset = steps.dataset(
-            self._functions.get("reward"),
-            self._functions.get("done"),
-            skipped,
             framing,
+            **self._functions,
+            dropped=skipped,
             action_space=space,
             state_names=state_names,
             action_names=names["action"],
@@ -198,8 +195,7 @@ class AppDataLoader(BaseDataLoader):
         parts, names, firsts = [], dict[str, list[str]](), dict[str, tuple[str, Steps]]()
         for file, log in read_tables(self.path, wanted, self.sheets):
             places = {role: list(map(log.find, cs)) for role, cs in self._columns.items()}
-            names = names or _names(log, places)
-            _require_same_columns(log, places, names)
+            names = _names(log, places, names)
             log.mark_missing(itertools.chain(*places.values()), self.missing)
             steps = self._steps(log, places, texts)
             # A folder often holds a log twice, as in log.csv and log.xlsx.
@@ -227,19 +223,15 @@ class AppDataLoader(BaseDataLoader):
             texts += [(len(entries), len(own))] * (place in labels)
             exogenous += range(len(entries), len(entries) + len(own) * (name in outside))
             entries += own
-        bare = Framing(len(entries), len(names["action"]))
-        framing = dataclasses.replace(
-            bare,
-            history=checked_history(self.history),
-            max_change=checked_max_change(self.max_change, names["action"]),
-            exogenous=tuple(exogenous),
-            texts=tuple(texts),
-        )
-        return entries, None if framing == bare else framing
+        widths = len(entries), len(names["action"])
+        framing = Framing(*widths, self.history, self.max_change, tuple(exogenous), tuple(texts))
+        return entries, None if framing == Framing(*widths) else framing
 
-    def _steps(self, log: Table, places: dict[str, list[int]], texts: Texts) -> Steps:
+    def _steps(self, log: Table, places: Places, texts: Texts) -> Steps:
         size = len(log.rows)
-        order, breaks, unplaced = self._timeline(log, places)
+        order, breaks, unplaced = timeline(
+            log, places, self.time_format, self.decimal, self.max_gap
+        )
 
         def numbers(role: str) -> Any:
             if role not in places:
@@ -291,91 +283,21 @@ class AppDataLoader(BaseDataLoader):
             problem = f"is not in {space}. Correct it, list it in missing, or widen the space."
             raise log.error(columns[i], row, problem)
 
-    def _timeline(
-        self, log: Table, places: dict[str, list[int]]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows in time order, the break below each, and which rows can't be placed in time."""
-        size = len(log.rows)
-        order, breaks, unplaced = np.arange(size), np.zeros(size, np.int8), np.zeros(size, bool)
-        section = np.searchsorted(log.restarts, order)
-        episode = np.zeros(size, np.int64)
-        if "episode" in places:
-            episode = cells.labels(log, places["episode"][0])
-            unplaced, is_merged = episode == 0, np.count_nonzero(episode) == episode.max(initial=0)
-            episode = episode[np.maximum.accumulate(np.where(unplaced, 0, order))]
-            if is_merged:  # Each label stands only on its first row, as merged cells are saved.
-                unplaced = episode == 0
-            if 2 * np.count_nonzero(np.diff(episode)) >= size:  # Several units logged in turn.
-                _, first, codes = np.unique(episode, return_index=True, return_inverse=True)
-                order = np.argsort(first[codes], kind="stable")
 
-        def boundaries() -> np.ndarray:
-            breaks[:] = JOINED
-            breaks[:-1][np.diff(episode[order]) != 0] = END
-            breaks[:-1][np.diff(section[order]) != 0] = FILE_END
-            return np.asarray(breaks == JOINED)
-
-        joined = boundaries()
-        if "time" in places:
-            options = stamps.readings(log, places["time"], self.time_format, self.decimal)
-            options = {form: np.where(np.isinf(t), np.nan, t) for form, t in options.items()}
-            times = next(iter(options.values()))
-            if stamps.runs_backwards(times[order], joined):
-                order = order[::-1]
-                joined = boundaries()
-            unplaced = unplaced | np.isnan(times)
-            found = self._time_breaks(log, places["time"][0], options, order, joined)
-            breaks[joined] = found[joined]
-        if "episode" in places:
-            breaks[-1:] = END
-        return order, breaks, unplaced
-
-    def _time_breaks(
-        self,
-        log: Table,
-        column: int,
-        options: dict[str, np.ndarray],
-        order: np.ndarray,
-        joined: np.ndarray,
-    ) -> np.ndarray:
-        found = [stamps.breaks_in(t[order], joined, self.max_gap) for t in options.values()]
-        if len(differ := np.flatnonzero(found[0] != found[-1])):
-            problem = (
-                "could have the day or the month first, and the gaps in the log depend on which. "
-                f"Give time_format as {' or '.join(map(repr, options))}."
-            )
-            raise log.error(column, order[differ[0] + 1], problem)
-        repeats = np.flatnonzero(found[0] == REPEAT)
-        if 2 * len(repeats) >= max(int(joined[:-1].sum()), 4):
-            problem = (
-                "is also the time of the row above, as for most rows. If the stamps are too coarse "
-                "for the log, leave time out; if several units share it, name theirs as episode."
-            )
-            raise log.error(column, order[repeats[0] + 1], problem)
-        return np.asarray(found[0])
-
-
-def _names(log: Table, places: dict[str, list[int]]) -> dict[str, list[str]]:
-    """The header's own spelling of each role's columns."""
+def _names(log: Table, places: Places, first: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The header's own spelling of each role's columns. It must match the `first` table's."""
     used = Counter(places["state"] + places["action"])
     if twice := [log.names[column] for column, count in used.items() if count > 1]:
         raise UsageError(f"state and action name the column {twice[0]!r} twice. Name it once.")
-    taken = Counter(log.names[column] for column in used)
-    return {
-        role: [log.names[c] + f" (column {c})" * (taken[log.names[c]] > 1) for c in columns]
-        for role, columns in places.items()
-    }
-
-
-def _require_same_columns(
-    log: Table, places: dict[str, list[int]], names: dict[str, list[str]]
-) -> None:
-    for role, own in _names(log, places).items():
-        if list(map(table.key, own)) != list(map(table.key, names[role])):
+    taken, names = Counter(log.names[column] for column in used), dict(first)
+    for role, columns in places.items():
+        own = [log.names[c] + f" (column {c})" * (taken[log.names[c]] > 1) for c in columns]
+        if list(map(table.key, own)) != list(map(table.key, names.setdefault(role, own))):
             raise UsageError(
                 f"In {log.path}, the positions given as {role} hold {own}, but in the first file "
                 f"{names[role]}. Give the columns by name."
             )
+    return names
 
 
 def _infer_space(actions: np.ndarray, may_choose: bool) -> AnySpace | None:

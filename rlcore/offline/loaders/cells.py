@@ -8,18 +8,21 @@ from __future__ import annotations
 import datetime as dt
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlcore._base import limits
+from rlcore._base.checks import UsageError
 from rlcore.data.columns import WORDS
 from rlcore.envs.spaces import Choices
 from rlcore.offline.loaders.table import Table, key, polars
 
 if TYPE_CHECKING:
     from polars import Series
+
 
 # A spreadsheet's errors, in English, German, French, Spanish and Dutch, are missing values too.
 _ERRORS = (
@@ -34,6 +37,7 @@ _STAMP = re.compile(
     r"\d{1,4}[-/.: ](\d{1,2}|[A-Za-z]{3,9})[-/.: ]\d[\d\s:.,T+-]*(Z|UTC|[AaPp][Mm])?"
     r"|[A-Za-z]{3,9} \d{1,2},? \d{4}[\d\s:.,]*([AaPp][Mm])?|\d+:\d\d(\.\d+)?"
 )
+_MEASURE = re.compile(r"\W{0,2}\d[\d.,]*(\D*)")
 
 
 def _plain(mark: str) -> str:
@@ -49,9 +53,9 @@ def _grouped(mark: str) -> str:
 _FITS = {mark: f"{_plain(mark)}|{_grouped(mark)}" for mark in _OTHER}
 
 
-def is_blank(cell: str) -> bool:
-    """Whether a cell says that its value is missing."""
-    return cell.lower() in _BLANKS
+def looks_like_word(cell: str) -> bool:
+    """Whether a cell is neither a value nor one of the ways to say that a value is missing."""
+    return cell.lower() not in _BLANKS and not looks_like_value(cell)
 
 
 def looks_like_number(cell: str) -> bool:
@@ -61,9 +65,7 @@ def looks_like_number(cell: str) -> bool:
 
 def looks_like_value(cell: str) -> bool:
     """Whether a cell seems to be data and not a name."""
-    return (
-        cell.lower() in ("true", "false") or looks_like_number(cell) or bool(_STAMP.fullmatch(cell))
-    )
+    return cell.lower() in ("true", "false") or any(p.fullmatch(cell) for p in (_NUMBER, _STAMP))
 
 
 def decimal_shown(sample: Iterable[str]) -> str | None:
@@ -230,10 +232,90 @@ def labels(table: Table, column: int) -> np.ndarray:
     if cells.dtype.is_nested():
         raise table.error(column, 0, "is not a label. Use a column of names or numbers.")
     # Labels come in long runs, so only the first of each run needs tidying.
-    starts = np.flatnonzero(
-        cells.ne_missing(cells.shift()).to_numpy() | (np.arange(len(cells)) < 1)
-    )
+    is_new = cells.ne_missing(cells.shift()).to_numpy()
+    starts = np.flatnonzero(is_new | (np.arange(len(cells)) == 0))
     text = tidy(cells.gather(starts)).str.replace_all(r"[\s\p{Cf}]+", " ").str.strip_chars()
     text = text.str.replace(r"^(-?\d+)[.,]0$", "${1}")
     codes = text.rank("dense").fill_null(0).to_numpy().astype(np.int64)
     return np.repeat(codes, np.diff(starts, append=len(cells)))
+
+
+class Texts:
+    """The labels of each state column, over all the files of a log."""
+
+    def __init__(self) -> None:
+        self._labels: dict[int, dict[str, str]] = {}  # By column: each tidy form's first spelling.
+        self._numeric: dict[int, object] = {}  # By column: a file in which it holds numbers.
+
+    def codes(self, log: Table, column: int, place: int) -> np.ndarray | None:
+        """For the state's column at `place`, each cell's label as a number; None if it has none."""
+        if (found := _labels_in(log, column)) is None:
+            self._numeric[place] = log.path
+            return None
+        known, pl = self._labels.setdefault(place, {}), polars()
+        for form, spelling in found.values():
+            known.setdefault(form, spelling)
+        if len(known) > limits.LABELS:
+            raise UsageError(
+                f"{log.path}: the column {log.names[column]!r} holds more than the limit of "
+                f"{limits.LABELS} different texts. Leave it out of the state, or group them."
+            )
+        numbers = {form: _code(i) for i, form in enumerate(known)}
+        table = {cell: numbers[form] for cell, (form, _) in found.items()}
+        text = log.cells(column).cast(pl.String)
+        codes = text.replace_strict(table, default=None, return_dtype=pl.Float64)
+        return np.asarray(codes.to_numpy(), float)
+
+    def settle(self, names: Sequence[str]) -> dict[int, list[str]]:
+        """The sorted labels of each text column. Those such as on and off are numbers."""
+        found = {}
+        for place, known in sorted(self._labels.items()):
+            if not known.keys() <= WORDS.keys() | {"none"}:
+                found[place] = [known[form] for form in sorted(known)]
+            if place in self._numeric and place in found:
+                raise UsageError(
+                    f"The column {names[place]!r} holds numbers in {self._numeric[place]}, and "
+                    f"text such as {next(iter(known.values()))!r} elsewhere. Keep to one kind."
+                )
+        return found
+
+    def expanded(self, states: np.ndarray, labels: dict[int, list[str]]) -> np.ndarray:
+        """`states`, with each column of codes as one-hot entries. NaN stays NaN."""
+        for place in sorted(self._labels, reverse=True):
+            column, forms = states[:, place : place + 1], list(self._labels[place])
+            if place in labels:
+                codes = [_code(forms.index(form)) for form in sorted(forms)]
+                entries = np.where(np.isnan(column), np.nan, column == codes).astype(np.float32)
+            else:
+                entries = column.copy()
+                for i, form in enumerate(forms):
+                    entries[column == _code(i)] = float(WORDS.get(form, "nan"))
+            states = np.hstack([states[:, :place], entries, states[:, place + 1 :]])
+        return states
+
+
+def _code(index: int) -> float:
+    """A label's stand-in among float32 readings. Another file may hold 0 and 1 in that column."""
+    return -(2.0**100) * (index + 1)
+
+
+def _labels_in(log: Table, column: int) -> dict[str, tuple[str, str]] | None:
+    """Each different cell's tidy form and spelling; None if any cell is meant as a value."""
+    pl, series = polars(), log.cells(column)
+    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return None
+    for some in (series.head(100), series):  # A column of numbers shows itself at once.
+        distinct = some.cast(pl.String).drop_nulls().unique(maintain_order=True)
+        distinct = distinct.head(100 * limits.LABELS)
+        found = {}
+        for cell, form in zip(distinct, tidy(distinct), strict=True):
+            form = "none" if cell.strip().lower() == "none" else form  # As in "Alarm: none".
+            if form is None or form.lstrip("+-") in ("inf", "infinity"):
+                continue
+            if form not in WORDS and looks_like_value(form):
+                return None
+            # A stop at the end is a slip of the hand, and makes no other label.
+            found[cell] = form.rstrip(".,;:") or form, cell.strip()
+    units = {(m := _MEASURE.fullmatch(form)) and m[1] for form, _ in found.values()}
+    are_measures = len(units) == 1 and None not in units  # Such as "12.5 bar".
+    return None if are_measures or not found else found

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from gymnasium.spaces import Box, Discrete
 from rlcore._base import checks, files, limits, trees
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
+from rlcore.data import dataset_checks
 from rlcore.data.dataset import Dataset
 from rlcore.envs.spaces import AnySpace
 from rlcore.offline.loaders import table
 from rlcore.offline.loaders.base import BaseBMLoader, clipped
-from rlcore.offline.loaders.d4rl_ends import episode_ends
 
 # The returns of D4RL's random and expert policies (Fu et al. 2020), by task.
 _REFERENCE_SCORES = {
@@ -51,6 +51,7 @@ _TIME_LIMITS |= dict.fromkeys(["halfcheetah", "hopper", "walker2d", "ant"], 1_00
 _BY_EPISODE = ("observations", "actions", "rewards", "terminated")
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
+_CHUNK = 1 << 16
 
 
 class D4rlDataLoader(BaseBMLoader):
@@ -93,7 +94,7 @@ class D4rlDataLoader(BaseBMLoader):
         spec = gymnasium.registry.get(self.env_name or "")
         limit = getattr(spec, "max_episode_steps", None) or _TIME_LIMITS.get(task_of(self.path))
         try:
-            terminated, truncated = episode_ends(data, task_of(self.path) == "antmaze", limit)
+            terminated, truncated = _episode_ends(data, task_of(self.path) == "antmaze", limit)
             if space is None and len(actions):
                 space = _infer_space(actions, is_discrete)
             return self.from_steps(
@@ -143,7 +144,7 @@ class D4rlDataLoader(BaseBMLoader):
                 found = {k: file.get(k) for k in (*_REQUIRED, *_OPTIONAL, "discrete_action")}
                 found = {k: v for k, v in found.items() if isinstance(v, h5py.Dataset)}
                 found = {k: v for k, v in found.items() if v.shape or k == "discrete_action"}
-                self._require_keys(found, list(map(str, file)))
+                _require_keys(self.path, found, list(map(str, file)))
                 yield found
         except UsageError:
             raise
@@ -166,12 +167,13 @@ class D4rlDataLoader(BaseBMLoader):
             found[name] = file[name] if name in keys else several
         return found
 
-    def _require_keys(self, found: dict[str, Any], keys: list[str]) -> None:
-        if missing := [key for key in _REQUIRED if key not in found]:
-            hint = f"A D4RL file has {', '.join(_REQUIRED)}; this has {', '.join(keys[:12])}."
-            if "episode_0" in keys:
-                hint = "It is Minari's; read its folder with MinariDataLoader."
-            raise UsageError(f"{self.path} has no {missing[0]!r} array. {hint}")
+
+def _require_keys(path: Path, found: dict[str, Any], keys: list[str]) -> None:
+    if missing := [key for key in _REQUIRED if key not in found]:
+        hint = f"A D4RL file has {', '.join(_REQUIRED)}; this has {', '.join(keys[:12])}."
+        if "episode_0" in keys:
+            hint = "It is Minari's; read its folder with MinariDataLoader."
+        raise UsageError(f"{path} has no {missing[0]!r} array. {hint}")
 
 
 def action_width(loader: D4rlDataLoader) -> int:
@@ -236,3 +238,70 @@ def _infer_space(actions: np.ndarray, is_discrete: bool | None) -> AnySpace | No
     unit = 10.0 ** math.floor(math.log10(max(reach, 0.1)))
     bound = max(math.ceil(reach / unit), 1) * unit
     return Box(-bound if low < 0 else 0.0, bound, actions.shape[1:], np.float32)
+
+
+def _episode_ends(
+    data: Mapping[str, np.ndarray], is_maze: bool, time_limit: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows terminate an episode, and which are the last of one that was cut short.
+
+    Args:
+        is_maze: The file is known to be antmaze's, whose `terminals` mark each row at the goal.
+        time_limit: The env's, for a file that marks none.
+    """
+    size = len(data["rewards"])
+    terminals, timeouts, lasts = (
+        None if key not in data else dataset_checks.flags(key, data[key], size)
+        for key in ("terminals", "timeouts", "episode_terminals")
+    )
+    assert terminals is not None
+    if lasts is not None and timeouts is None:  # d3rlpy 1 reads `terminals` on these rows alone.
+        return terminals & lasts, lasts
+    jumps = _jumps(data)
+    is_last_of_run = terminals & ~np.append(terminals[1:], False)
+    if is_maze or _lingers(terminals, is_last_of_run, timeouts, jumps, data["rewards"]):
+        marked = (ends for ends in (timeouts, jumps) if ends is not None and ends.any())
+        lasts = next(marked, is_last_of_run).copy()
+        lasts[-1:] |= terminals[-1:]
+        return terminals & lasts, lasts
+    if timeouts is not None:
+        return terminals, timeouts
+    if jumps is not None or time_limit is None:
+        return terminals, np.zeros(size, bool) if jumps is None else jumps
+    rows = np.arange(size)
+    first = np.maximum.accumulate(np.where(np.append(True, terminals[:-1])[:size], rows, 0))
+    return terminals, (rows - first + 1) % time_limit == 0
+
+
+def _jumps(data: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    """The rows whose next state is not the row below; None if the file has no next states."""
+    now, after = data["observations"], data.get("next_observations")
+    if after is None or after.shape != now.shape or len(now) != len(data["rewards"]):
+        return None
+    if now.dtype.kind not in "fiub" or after.dtype.kind not in "fiub":
+        return None
+    jumps = np.zeros(len(now), bool)
+    for start in range(0, len(now) - 1, _CHUNK):
+        below = now[start + 1 : start + 1 + _CHUNK]
+        same = np.isclose(after[start : start + len(below)], below, 1e-6, 1e-8, equal_nan=True)
+        jumps[start : start + len(below)] = ~same.reshape(len(below), -1).all(1)
+    return jumps
+
+
+def _lingers(
+    terminals: np.ndarray,
+    is_last_of_run: np.ndarray,
+    timeouts: np.ndarray | None,
+    jumps: np.ndarray | None,
+    rewards: np.ndarray,
+) -> bool:
+    """Whether terminal rows in a run are one stay at a goal, and not episodes of one step."""
+    inner = terminals & ~is_last_of_run
+    if not inner.any() or terminals.all():
+        return False
+    if jumps is not None:
+        return not jumps[inner].any()
+    if timeouts is not None and timeouts[is_last_of_run].all():
+        return not timeouts[inner].any()
+    is_alone = is_last_of_run & ~np.append(False, terminals[:-1])
+    return not is_alone.any() and np.array_equal(np.ravel(rewards), terminals)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import math
@@ -17,30 +18,23 @@ from gymnasium.spaces import Dict, Text
 from rlcore._base import checks, files, trees
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._base.files import PathLike
-from rlcore._persist.trust import UntrustedError, require_trust
+from rlcore._persist.trust import UntrustedError, imports_in, is_builtin_class, require_trust
 from rlcore.data import signature
 from rlcore.data.dataset import Dataset
 from rlcore.data.signature import space_tree
 from rlcore.envs import AbstractEnv, as_env, masks
 from rlcore.envs.adapters.foreign import find_mask
+from rlcore.envs.adapters.suites import register_suite_of
 from rlcore.envs.spaces import AnySpace
 from rlcore.hooks.record_dataset import FORMAT_KEY, FORMAT_VERSION, minari_root
-from rlcore.offline.loaders import env_specs, table
-from rlcore.offline.loaders.base import BaseBMLoader, clipped
+from rlcore.offline.loaders import table
+from rlcore.offline.loaders.base import INCOMPLETE, BaseBMLoader, clipped, is_finite
 from rlcore.offline.loaders.d4rl import require_stored
-from rlcore.offline.loaders.steps import INCOMPLETE, is_finite
 
 _SPACES = ("observation_space", "action_space")
 _SPLIT = "Split the dataset with Minari, and load one part."
 # What Minari and h5py raise for a damaged dataset.
-_DAMAGE = (
-    *checks.MISREADINGS,
-    OSError,
-    AssertionError,
-    ImportError,
-    RuntimeError,
-    gymnasium.error.Error,
-)
+_DAMAGE = *checks.MISREADINGS, OSError, AssertionError, ImportError, gymnasium.error.Error
 
 
 def find_data(id_or_path: PathLike) -> Path | None:
@@ -73,9 +67,8 @@ class MinariDataLoader(BaseBMLoader):
         if (folder := find_data(self.id_or_path)) is not None:
             return folder
         root, name = minari_root(), os.fspath(self.id_or_path)
-        known = [
-            p.parents[1].relative_to(root).as_posix() for p in root.rglob("data/metadata.json")
-        ]
+        folders = (path.parents[1] for path in root.rglob("data/metadata.json"))
+        known = [folder.relative_to(root).as_posix() for folder in folders]
         raise table.NoSuchFileError(
             f"There is no Minari dataset at {name}, nor of that id in {root}."
             f"{checks.suggestion(name, known)} To fetch a published one: minari download {name}"
@@ -98,12 +91,8 @@ class MinariDataLoader(BaseBMLoader):
         low, high = (self._metadata.get(f"ref_{end}_score") for end in ("min", "max"))
         if low is None or high is None:
             return None
-        try:
+        with checks.reading(f"The reference scores of {self.id_or_path}"):
             return float(low), float(high)
-        except (TypeError, ValueError, OverflowError):
-            raise UsageError(
-                f"The reference scores of {self.id_or_path} are not numbers."
-            ) from None
 
     def make_env(self) -> AbstractEnv:
         """Make the env that the dataset names."""
@@ -122,8 +111,8 @@ class MinariDataLoader(BaseBMLoader):
             ) from None
 
     def _trusted_spec(self, text: str) -> EnvSpec:
-        spec = env_specs.read_spec(text)
-        if code := env_specs.foreign_code(spec):
+        spec = _read_spec(text)
+        if code := _foreign_code(spec):
             require_trust(
                 f"the env of {self.id_or_path}",
                 ", ".join(code),
@@ -256,3 +245,32 @@ def _rows(episode: dict[str, Any], action_space: AnySpace) -> tuple[Any, ...]:
         trees.take(mask, now),
         trees.take(mask, after),
     )
+
+
+def _read_spec(text: str) -> EnvSpec:
+    """Parse a spec, also one that Gymnasium 0.29 wrote, as many published datasets have."""
+    spec, known = json.loads(text), {field.name for field in dataclasses.fields(EnvSpec)}
+    spec = {key: value for key, value in spec.items() if key in known}
+    wrappers = []
+    for wrapper in spec.get("additional_wrappers") or ():
+        module, _, name = wrapper["entry_point"].partition(":")
+        if module.startswith("gymnasium.") and hasattr(gymnasium.wrappers, name):
+            wrapper["entry_point"] = f"gymnasium.wrappers:{name}"
+            if "deque_size" in (wrapper["kwargs"] or ()):
+                wrapper["kwargs"]["buffer_length"] = wrapper["kwargs"].pop("deque_size")
+        wrappers.append(wrapper)
+    return EnvSpec.from_json(json.dumps(spec | {"additional_wrappers": wrappers}))
+
+
+def _foreign_code(spec: EnvSpec) -> list[str]:
+    """List what making the env would run, apart from a registered env and built-in wrappers."""
+    register_suite_of(spec.id)
+    registered = gymnasium.registry.get(spec.id)
+    is_registered = registered is not None and registered.entry_point == spec.entry_point
+    code = [] if is_registered else [str(spec.entry_point)]
+    code += imports_in(spec.kwargs)
+    for wrapper in spec.additional_wrappers:
+        if not is_builtin_class(wrapper.entry_point):
+            code.append(wrapper.entry_point)
+        code += imports_in(wrapper.kwargs)
+    return code

@@ -1,12 +1,18 @@
-"""Finding a log's files, and reading each file or data frame as tables."""
+"""Finding a log's files, and reading each file, workbook or data frame as tables."""
 
 from __future__ import annotations
 
+import csv
+import dataclasses
 import glob
 import gzip
+import io
+import itertools
 import os
 import re
 import sys
+import warnings
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,21 +20,23 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from rlcore._base import files, limits
+from rlcore._base import checks, files, limits
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._base.files import PathLike
-from rlcore.offline.loaders.table import Table, no_such_file, polars, require_room
-from rlcore.offline.loaders.text import read_text
-from rlcore.offline.loaders.workbook import read_workbook
+from rlcore.offline.loaders import cells
+from rlcore.offline.loaders.table import Table, key, no_such_file, polars, require_room
+from rlcore.offline.loaders.text import SAMPLE_ROWS, read_text
 
 if TYPE_CHECKING:
     from polars import DataFrame, LazyFrame
+
 
 LOG_SUFFIX = re.compile(r"(\.(csv|tsv|parquet|xlsx)(\.\d+)?(\.gz)?|\.gz)$", re.IGNORECASE)
 _CHUNK = 1 << 24
 _BYTES_PER_BYTE = 5  # The memory that reading takes for each byte of text.
 _BYTES_PER_CELL = 24  # A little above the peak that benchmarks/loading.py measures.
 _SMALLER = "Load fewer files, or a copy with fewer rows or columns."
+Rows = list[tuple[Any, ...]]
 
 
 class Frame(Protocol):
@@ -63,9 +71,10 @@ def read_tables(
     for path in paths:
         start = _head(path)
         if start.startswith(b"PK\x03\x04"):
-            yield from ((str(path), sheet) for sheet in read_workbook(path, wanted, sheets))
+            yield from ((str(path), sheet) for sheet in _read_workbook(path, wanted, sheets))
         elif start.startswith(b"PAR1"):
-            yield str(path), _parquet_table(path)
+            table = _frame_table(_parquet(path, lambda scan: scan), str(path))
+            yield str(path), dataclasses.replace(table, rows=table.rows + 1, layout="Parquet")
         else:
             yield str(path), read_text(path, _unpacked(path), wanted)
 
@@ -114,12 +123,6 @@ def _parquet(path: Path, query: Callable[[LazyFrame], LazyFrame]) -> DataFrame:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"{path} is a damaged Parquet file ({reason}). Save it again.") from None
-
-
-def _parquet_table(path: Path) -> Table:
-    frame = _parquet(path, lambda scan: scan)
-    names = [name.strip() for name in frame.columns]
-    return Table(path, names, frame, np.arange(1, len(frame) + 1), "Parquet")
 
 
 def _unpacked(path: Path) -> bytes:
@@ -178,3 +181,70 @@ def _frame_table(source: Any, title: str) -> Table:
         frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
     names = [str(name).strip() for name in names]
     return Table(title, names, frame, np.arange(len(frame)), "a data frame", objects=objects)
+
+
+def _read_workbook(
+    path: Path, wanted: Sequence[str], chosen: Sequence[str | int]
+) -> Iterator[Table]:
+    """Read the `chosen` sheets, or else each visible one that has data and the `wanted` columns."""
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # Of styles.
+            size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+            require_room([path], 4 * size, "Load a copy with fewer rows or columns.")
+            excel = checks.import_extra("openpyxl", "offline")
+            book = excel.load_workbook(file, read_only=True, data_only=True)
+            sheets = [
+                (s.title, _rows(s)) for s in _select_sheets(path, book.worksheets, wanted, chosen)
+            ]
+    except checks.MistakeError:
+        raise
+    except (*checks.MISREADINGS, SyntaxError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(
+            f"{path} is a zip archive, or a spreadsheet that is not a whole .xlsx file ({error}). "
+            "Save it again as .xlsx or CSV."
+        ) from None
+    return (_sheet_table(f"{path}, sheet {title!r}", rows, wanted) for title, rows in sheets)
+
+
+def _select_sheets(
+    path: Path, sheets: list[Any], wanted: Sequence[str], chosen: Sequence[str | int]
+) -> list[Any]:
+    known = {str(i): sheet for i, sheet in enumerate(sheets)} | {key(s.title): s for s in sheets}
+    for name in chosen:
+        if key(str(name)) not in known:
+            raise UsageError(f"{path} has no sheet {name!r}. It has {[s.title for s in sheets]}.")
+    if chosen:
+        return list(dict.fromkeys(known[key(str(name))] for name in chosen))
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    # If no sheet fits, reading the first one with data says what it lacks.
+    fitting = [sheet for sheet in visible if _holds_log(sheet, wanted)]
+    return fitting or [sheet for sheet in visible if _holds_log(sheet, ())][:1] or sheets[:1]
+
+
+def _holds_log(sheet: Any, wanted: Sequence[str]) -> bool:
+    """Whether a sheet has data and most of the columns. One that lacks the rest is then refused."""
+    rows = [[str(cell) for cell in row] for row in _rows(sheet, SAMPLE_ROWS)]
+    names = set(map(key, wanted))
+    has_header = not names or any(2 * len(names & set(map(key, row))) > len(names) for row in rows)
+    return has_header and any(sum(map(cells.looks_like_value, row)) > 1 for row in rows)
+
+
+def _rows(sheet: Any, most: int | None = None) -> Rows:
+    sheet.reset_dimensions()  # Other programs' exports often state them wrongly.
+    rows = itertools.islice(sheet.iter_rows(values_only=True), most)
+    return [row if any(cell is not None for cell in row) else () for row in rows]
+
+
+def _sheet_table(title: str, rows: Rows, wanted: Sequence[str]) -> Table:
+    """Find the table in the sheet's text, as in a CSV file, and give it the typed cells."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    has_columns = any(len(row) > 1 for row in rows)  # Otherwise CSV was pasted into one column.
+    table = read_text(title, text.getvalue().encode(), wanted, "\t" if has_columns else None)
+    if has_columns:
+        data = [rows[number - 1] for number in table.rows]
+        table.objects = {i: np.array(c, object) for i, c in enumerate(itertools.zip_longest(*data))}
+        texts = (cell for row in data[:SAMPLE_ROWS] for cell in row if isinstance(cell, str))
+        table.decimal = cells.decimal_shown(cell.strip() for cell in texts)
+        table.layout = f"a workbook, data from row {table.rows[0]}"
+    return table

@@ -1,4 +1,4 @@
-"""Reading a time column, and finding where the time breaks off."""
+"""Putting a log's rows in time order, and finding where an episode or the time breaks off."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import numpy as np
 
 from rlcore._base.checks import UsageError
 from rlcore.offline.loaders import cells
-from rlcore.offline.loaders.steps import GAP, JOINED, REPEAT, RESTART
+from rlcore.offline.loaders.base import END, FILE_END, GAP, JOINED, REPEAT, RESTART
 from rlcore.offline.loaders.table import Table, polars
 
 if TYPE_CHECKING:
     from polars import Series
 
+Places = dict[str, list[int]]
 _GAP_FACTOR = 1.5
 _DAY = 86_400.0
 _CLOCK = r"^(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?([ap]m)?$"
@@ -22,7 +23,62 @@ _HOUR = "%[-_0]?[HIklRTXr]"
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", " %I:%M:%S%.f %p", " %I:%M %p")
 
 
-def readings(
+def timeline(
+    log: Table, places: Places, time_format: str | None, decimal: str | None, max_gap: float | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows in time order, the break below each, and which rows can't be placed in time.
+
+    Args:
+        places: The columns of each role. Only "episode" and "time" matter, and may be absent.
+    """
+    size = len(log.rows)
+    order, episode, unplaced = np.arange(size), np.zeros(size, np.int64), np.zeros(size, bool)
+    if "episode" in places:
+        labels = cells.labels(log, places["episode"][0])
+        episode = labels[np.maximum.accumulate(np.where(labels == 0, 0, order))]
+        # Merged cells are saved with each label only on its first row.
+        is_merged = np.count_nonzero(labels) == labels.max(initial=0)
+        unplaced = (episode if is_merged else labels) == 0
+        if 2 * np.count_nonzero(np.diff(episode)) >= size:  # Several units are logged in turn.
+            _, first, codes = np.unique(episode, return_index=True, return_inverse=True)
+            order = np.argsort(first[codes], kind="stable")
+    breaks = _boundaries(log, episode, order)
+    if "time" in places:
+        options = _readings(log, places["time"], time_format, decimal)
+        each = [np.where(np.isinf(times), np.nan, times) for times in options.values()]
+        steps = np.diff(each[0][order])[breaks[:-1] == JOINED]
+        if np.count_nonzero(steps < 0) > 4 * np.count_nonzero(steps > 0):  # The newest is first.
+            breaks = _boundaries(log, episode, order := order[::-1])
+        joined, unplaced = breaks == JOINED, unplaced | np.isnan(each[0])
+        found = [_breaks_in(times[order], joined, max_gap) for times in each]
+        if len(differ := np.flatnonzero(found[0] != found[-1])):
+            problem = (
+                "could have the day or the month first, and the gaps in the log depend on which. "
+                f"Give time_format as {' or '.join(map(repr, options))}."
+            )
+            raise log.error(places["time"][0], order[differ[0] + 1], problem)
+        repeats = np.flatnonzero(found[0] == REPEAT)
+        if 2 * len(repeats) >= max(int(joined[:-1].sum()), 4):
+            problem = (
+                "is also the time of the row above, as for most rows. If the stamps are too coarse "
+                "for the log, leave time out; if several units share it, name theirs as episode."
+            )
+            raise log.error(places["time"][0], order[repeats[0] + 1], problem)
+        breaks[joined] = found[0][joined]
+    if "episode" in places:
+        breaks[-1:] = END
+    return order, breaks, unplaced
+
+
+def _boundaries(log: Table, episode: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """For the rows in this order, the breaks at a new episode or at a repeated header."""
+    breaks = np.full(len(order), JOINED, np.int8)
+    breaks[:-1][np.diff(episode[order]) != 0] = END
+    breaks[:-1][np.diff(np.searchsorted(log.restarts, order)) != 0] = FILE_END
+    return breaks
+
+
+def _readings(
     table: Table, columns: list[int], time_format: str | None, decimal: str | None
 ) -> dict[str, np.ndarray]:
     """The time of each row, in seconds if it has a unit, by each date format that fits."""
@@ -146,13 +202,7 @@ def _past_midnight(seconds: np.ndarray) -> np.ndarray:
     return seconds
 
 
-def runs_backwards(times: np.ndarray, joined: np.ndarray) -> bool:
-    """Whether the newest row comes first."""
-    steps = np.diff(times)[joined[:-1]]
-    return bool(np.count_nonzero(steps < 0) > 4 * np.count_nonzero(steps > 0))
-
-
-def breaks_in(times: np.ndarray, joined: np.ndarray, max_gap: float | None) -> np.ndarray:
+def _breaks_in(times: np.ndarray, joined: np.ndarray, max_gap: float | None) -> np.ndarray:
     """For each `joined` row, whether and how the time breaks off below it."""
     steps = np.where(joined, np.append(np.diff(times), np.nan), np.nan)
     if max_gap is None and len(forward := steps[steps > 0]):

@@ -114,11 +114,10 @@ class Table:
         return UsageError(f"{place}: {shown} {problem}")
 
 
-def as_columns(role: str, value: object) -> list[Column]:
+def as_columns(role: str, value: Any) -> list[Column]:
     """One column or several, as a list."""
-    listed: list[Any] = (
-        list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
-    )
+    is_list = isinstance(value, list | tuple | range | np.ndarray)
+    listed = list(value) if is_list else [value]
     for column in listed:
         if isinstance(column, bool) or not isinstance(column, str | numbers.Integral):
             raise UsageTypeError(f"{role} takes column names or positions, got {value!r}.")

@@ -1,34 +1,89 @@
-"""`assess`: both estimators on every policy, and on the logged behaviour."""
+"""`assess`, which runs both estimators on every policy, and the `Verdict` that it returns."""
 
 from __future__ import annotations
 
 import dataclasses
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len
 
-from rlcore._base import checks, seeds
-from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
+from rlcore._base import checks, files, seeds
+from rlcore._base.checks import MistakeError, UsageError, UsageTypeError, suggestion
+from rlcore._base.files import PathLike
 from rlcore.core.policy import AgentLike
 from rlcore.data.dataset import Dataset, framing_of
 from rlcore.offline.dynamics import FEWEST_TO_SPLIT
 from rlcore.offline.evaluators import FQE, Estimate, fqe_steps, gamma_of
 from rlcore.offline.evidence import checks as reasons
-from rlcore.offline.evidence.by_values import ByValues, Markov, counted_value
 from rlcore.offline.evidence.coverage import far_share
-from rlcore.offline.evidence.modelling import best_simulation
+from rlcore.offline.evidence.fitted_q import FittedQ, Markov, counted_value
 from rlcore.offline.evidence.players import Player
-from rlcore.offline.evidence.simulation import can_model
-from rlcore.offline.evidence.starts import starts_of
-from rlcore.offline.verdicts import examples
-from rlcore.offline.verdicts.findings import Finding, Findings
-from rlcore.offline.verdicts.verdict import Verdict
-from rlcore.offline.verdicts.wording import number
+from rlcore.offline.evidence.rollouts import starts_of
+from rlcore.offline.evidence.simulation import best_simulation, can_model
+from rlcore.offline.verdicts import wording
+from rlcore.offline.verdicts.examples import Examples
+from rlcore.offline.verdicts.wording import Finding, Findings, number
 from rlcore.policies.fitting import require_dataset
 
+_WIDTH = 100
+_BULLET = textwrap.TextWrapper(_WIDTH, initial_indent="  - ", subsequent_indent="    ")
 _SHARED_ERROR = 0.03  # What all of the model's members get wrong alike, as a share of the scale.
+
+
+class Verdict(Mapping[str, Estimate]):
+    """Each policy's `Estimate` by name. Print it for the advice, the table and the reasons.
+
+    Attributes:
+        best: Of the trusted policies whose whole interval lies above the log's value, the name of
+            the one with the highest `low`; None if there is none.
+        behaviour_value: What the logged behaviour earned.
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self.best = wording.best_of(findings)
+        self.gamma, self.behaviour_value = findings.gamma, findings.log.estimate.value
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name not in (found := self._findings.policies):
+            raise KeyError(f"No policy was named {name!r}.{suggestion(str(name), found)}")
+        return found[name].estimate
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._findings.policies)
+
+    def __len__(self) -> int:
+        return len(self._findings.policies)
+
+    def write_html(self, path: PathLike) -> None:
+        """Write one page, which loads nothing else: the values, the rollouts and the checks."""
+        from rlcore.offline.verdicts.page import page  # It needs matplotlib, which is slow to load.
+
+        files.require_writable(target := files.as_path("The page's path", path))
+        text = page(self._findings)
+        with files.replacing(target) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+    def __str__(self) -> str:
+        found = self._findings
+        table = wording.table(found)
+        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+        lines = [textwrap.fill(" ".join(wording.headline(found)), _WIDTH), ""]
+        for row in table:
+            pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+            middle = (pad + cell for pad, cell in zip(pads[1:-1], row[1:-1], strict=True))
+            lines.append("  ".join([row[0] + pads[0], *middle, row[-1]]).rstrip())
+        lines += ["", *(textwrap.fill(note, _WIDTH) for note in found.notes)]
+        for name, faults in wording.failed_checks(found):
+            lines += ["", f"{name}:", *map(_BULLET.fill, faults)]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"Verdict(best={self.best!r}, policies={list(self)})"
 
 
 def assess(
@@ -83,7 +138,7 @@ def judged(
                 kind = UsageTypeError if isinstance(error, TypeError) else UsageError
                 raise kind(f"The policy {name!r}: {error}") from None
         if not can_model(dataset):
-            return Verdict(_by_fqe_alone(policies, dataset, gamma, seed, fqe))
+            return Verdict(_by_fqe_alone(policies, dataset, gamma, {"seed": seed, **fqe}))
         return Verdict(_Estimators(dataset, gamma, seed, model_steps, fqe).findings(players))
 
 
@@ -111,7 +166,7 @@ class _Estimators:
         is_endless = gamma == 1 and not data.terminated.any()
         settings = {"batch_size": 128} | settings | {"gamma": 1 - 1e-3 if is_endless else gamma}
         weights = model.clone.weights(model.since)
-        self.values = ByValues(data, settings, steps, seed, weights)
+        self.values = FittedQ(data, settings, steps, seed, weights)
         by_fqe, fitted, solved = self.values.of_clone(model.clone, starts)
         by_model = model.cloned.by_start(model.cloned.returns(gamma))
         faults = model.log_faults() + model.model_faults()
@@ -128,7 +183,7 @@ class _Estimators:
         failure = model.failures(model.cloned)[1]
         log = Estimate(logged, logged, logged, logged, 0.0, not faults, tuple(faults), failure)
         self.log = Finding(log, float(by_model.mean()), float(by_fqe.mean()))
-        self.places = examples.chosen(starts, model.cloned)
+        self.examples = Examples(data, starts, model.cloned)
 
     def finding(self, player: Player) -> Finding:
         """Both estimators' result for one policy."""
@@ -145,7 +200,7 @@ class _Estimators:
         ends = np.array([*ends, *ends - self.biases[0], by_fqe[0], by_fqe[0] - self.biases[1]])
         checked = far, not faults, tuple(faults), *model.failures(rollouts)
         estimate = Estimate(value, float(ends.min()), float(ends.max()), log.value, *checked)
-        traces = examples.traces_of(model.data, model.starts, self.places, rollouts)
+        traces = self.examples.traces_of(model.data, rollouts)
         return Finding(estimate, value, float(by_fqe[0]), traces)
 
     def findings(self, players: Mapping[str, Player]) -> Findings:
@@ -166,7 +221,7 @@ class _Estimators:
             [basis, *self._notes()],
             is_randomized=data.propensity is not None or data.randomized is not None,
             can_fail=data.done_function is not None or bool(data.terminated.any()),
-            examples=examples.examples_of(data, starts, self.places),
+            examples=self.examples,
             foresight=model.foresight,
         )
 
@@ -195,16 +250,12 @@ class _Estimators:
 
 
 def _by_fqe_alone(
-    policies: Mapping[str, AgentLike],
-    data: Dataset,
-    gamma: float,
-    seed: int,
-    fqe: Mapping[str, Any],
+    policies: Mapping[str, AgentLike], data: Dataset, gamma: float, fqe: Mapping[str, Any]
 ) -> Findings:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "FQE's estimate can't be trusted")
-        each = {k: FQE(p, data, gamma, seed=seed, **fqe).eval() for k, p in policies.items()}
-    # The log's value rests a little on each fit, so each is held against the highest.
+        each = {k: FQE(p, data, gamma, **fqe).eval() for k, p in policies.items()}
+    # Each fit gives the log a slightly different value, so all are compared with the highest.
     logged, found = max(estimate.behaviour_value for estimate in each.values()), {}
     scale = starts_of(data, data.rewards, gamma).scale
     for name, estimate in each.items():

@@ -1,12 +1,15 @@
-"""A verdict in words, for the terminal and the page alike."""
+"""What `assess` found, and the words for it in the terminal and on the page."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from rlcore._base.escaping import printable
 from rlcore.offline.evaluators import Estimate
-from rlcore.offline.verdicts.findings import Finding, Findings
+from rlcore.offline.verdicts.examples import Examples
 
 LOG = "the log"
 BETTER, SAME, WORSE, UNKNOWN = "better", "no clear difference", "worse", "can't tell"
@@ -14,6 +17,46 @@ _PROVISO = (
     "these results hold only if whoever chose the logged actions knew nothing that the log lacks, "
     "such as an unrecorded disturbance."
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One policy's result.
+
+    Attributes:
+        by_model: Each estimator's own value, if it ran.
+        traces: Its rollouts from the example starts, each (members, steps, columns): the readings,
+            then the actions. NaN follows an episode's end.
+    """
+
+    estimate: Estimate
+    by_model: float | None
+    by_fqe: float
+    traces: Sequence[np.ndarray] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """Everything that a verdict shows.
+
+    Attributes:
+        log: The logged behaviour: what it earned, and the estimators' values for its clone.
+        data: The dataset, in words.
+        notes: What a value is, and what the estimators made of the log.
+        is_randomized: Whether the estimates were checked against a record of random actions.
+        can_fail: Whether an episode can end by `done`.
+        foresight: As `Simulation.foresight`.
+    """
+
+    gamma: float
+    log: Finding
+    policies: Mapping[str, Finding]
+    data: str
+    notes: Sequence[str]
+    is_randomized: bool
+    can_fail: bool = False
+    examples: Examples | None = None
+    foresight: np.ndarray | None = None
 
 
 def number(value: float | None) -> str:
@@ -33,10 +76,9 @@ def standing(estimate: Estimate) -> str:
 
 
 def best_of(findings: Findings) -> str | None:
-    """The highest `low` among the trusted policies that beat the log."""
-    each = {name: finding.estimate for name, finding in findings.policies.items()}
-    better = [name for name, estimate in each.items() if standing(estimate) == BETTER]
-    return max(better, key=lambda name: each[name].low, default=None)
+    """The policy with the highest `low`, among the trusted ones that beat the log."""
+    first = ranked(findings)[0]
+    return first if standing(findings.policies[first].estimate) == BETTER else None
 
 
 def gain(estimate: Estimate) -> str:
@@ -48,9 +90,7 @@ def gain(estimate: Estimate) -> str:
 def headline(findings: Findings) -> tuple[str, str]:
     """What to do, in one sentence, and why."""
     advice, why = _advice(findings)
-    if findings.is_randomized:
-        return f"{advice}.", why
-    return f"{advice}; {_PROVISO}", why
+    return f"{advice}." if findings.is_randomized else f"{advice}; {_PROVISO}", why
 
 
 def _advice(findings: Findings) -> tuple[str, str]:
@@ -68,9 +108,11 @@ def _advice(findings: Findings) -> tuple[str, str]:
             "The log can't tell. No policy's estimate passed the checks, so none should go on the "
             "plant on the strength of this log."
         )
-    rest = f" For {', '.join(map(printable, unknown))}, the log can't tell." if unknown else ""
+    rest = (
+        f" The log can't tell about these: {', '.join(map(printable, unknown))}." if unknown else ""
+    )
     return "Keep the logged controller", (
-        f"No policy that the log can judge clearly beats its {logged}.{rest}"
+        f"It earned {logged}, and no trusted policy is clearly better.{rest}"
     )
 
 

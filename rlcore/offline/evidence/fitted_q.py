@@ -1,9 +1,13 @@
-"""Fitted Q evaluation of policies, beside a clone of the logged behaviour."""
+"""Fitted Q evaluation, whose last step solves for the fixed point on the networks' features.
+
+Gradient steps leave a small bias in each backup, which the horizon multiplies. Least-squares
+temporal differences (Lagoudakis and Parr 2003) have none, and need no new fit for a new policy.
+"""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +16,43 @@ from rlcore.core.hook import HookLike, flatten
 from rlcore.core.stop import StopAfterNSteps
 from rlcore.data.dataset import Dataset, framing_of
 from rlcore.offline.evidence.clone import Clone, narrowing
-from rlcore.offline.evidence.least_squares import LeastSquares, Solution
-from rlcore.offline.evidence.players import Player
-from rlcore.offline.evidence.rollouts import Rollouts
-from rlcore.offline.evidence.starts import Starts
-from rlcore.offline.querying import Actor
-from rlcore.offline.values import BehaviourQ
+from rlcore.offline.evidence.players import Actor, Player
+from rlcore.offline.evidence.rollouts import Rollouts, Starts
+from rlcore.offline.statistics import spread_evenly
+from rlcore.offline.values import BehaviourQ, ValueLearner
 from rlcore.policies import Linear
-from rlcore.policies.fitting import fit
+from rlcore.policies.fitting import fit, shaped
 
+_PARTS = 10
+_MOST_ROWS, _CHUNK = 200_000, 4_096
+_RIDGE, _DAMPING = 1e-3, 0.1
 _FEWEST_DRAWS = 256  # Of a random policy's first action.
 _IMITATION_STEPS = 300
+
+
+class Solution(NamedTuple):
+    """A policy's Q function. Each of `corrections` after the first leaves some evidence out."""
+
+    learner: ValueLearner
+    corrections: np.ndarray
+
+    def values(self, states: object, actions: np.ndarray) -> np.ndarray:
+        """In raw units, (corrections, rows)."""
+        found = []
+        for start in range(0, len(actions), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            base, features, _ = self.learner.features(trees.take(states, rows), actions[rows])
+            found.append(base + self.corrections @ features.T)
+        low, high = self.learner.bounds
+        return np.asarray(np.hstack(found).clip(low, high) * self.learner.reward_scale)
+
+
+def _correction(gamma: float, gram: np.ndarray, cross: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """The change of weights that zeroes the projected TD error, damped where that is ill-posed."""
+    gram = gram + (_RIDGE * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
+    projected = np.linalg.solve(gram, cross).T
+    damping = (_DAMPING * max(1 - gamma, 1e-3)) ** 2 * gram
+    return np.asarray(np.linalg.solve(projected @ cross + damping, projected @ error))
 
 
 def repeated(rows: np.ndarray, fewest: int = _FEWEST_DRAWS) -> np.ndarray:
@@ -52,12 +82,10 @@ class Markov:
 
     def first(self, states: Any, masks: np.ndarray | None) -> np.ndarray:
         """Its action where an episode begins."""
+        seen = states if isinstance(self._seen, slice) else states[:, self._seen]
         if self.player.remembers and masks is None and isinstance(states, np.ndarray):
-            actions = self.player.playing(np.arange(len(states)), None)(states[:, self._seen])
-        else:
-            seen = states if isinstance(self._seen, slice) else states[:, self._seen]
-            actions = self.player.actor(seen, masks)
-        return self._limited(states, actions)
+            return self._limited(states, self.player.playing(np.arange(len(states)), None)(seen))
+        return self._limited(states, self.player.actor(seen, masks))
 
     def __call__(self, states: Any, masks: np.ndarray | None) -> np.ndarray:
         """Its action amid an episode."""
@@ -94,7 +122,7 @@ def counted_value(solution: Solution, policy: Markov, rollouts: Rollouts) -> np.
     return np.asarray((values - solution.learner.settings.gamma**steps * tails).mean(1))
 
 
-class ByValues:
+class FittedQ:
     """Q functions that are fitted to one policy, and can then be solved for any other.
 
     Args:
@@ -117,11 +145,40 @@ class ByValues:
         self.learner = self.q.policy.learner
         self.learner.next_actions, self.learner.row_weights = next_actions, weights
         fit(self.q, data, StopAfterNSteps(steps), flatten(hook), seed=seed)
-        self._least_squares = LeastSquares(self.learner, data)
+        self._weights = np.ones(len(data)) if weights is None else weights
+        rows = spread_evenly(np.flatnonzero(self._weights), _MOST_ROWS)
+        self._parts = np.array_split(rows, min(_PARTS, len(rows)))
+        self._can_spare_a_part = len(rows) >= 10 * _PARTS
+        self._grams: dict[int, np.ndarray] = {}  # By part. They are the same for every policy.
 
     def solve(self, next_actions: np.ndarray) -> Solution:
         """The Q function of the policy that takes these actions after each row."""
-        return self._least_squares.solve(next_actions[self._least_squares.rows])
+        learner, data, gamma = self.learner, self.data, self.learner.settings.gamma
+        by_part = []
+        for i, part in enumerate(self._parts):
+            gram: Any = self._grams.get(i, 0.0)
+            cross = error = np.zeros(())
+            for rows in np.array_split(part, -(-len(part) // _CHUNK)):
+                now = trees.take(data.observations, rows), data.actions[rows]
+                after = trees.take(data.next_observations, rows), next_actions[rows]
+                (q, x, owners), (ahead, y, _) = learner.features(*now), learner.features(*after)
+                rewards = shaped(learner.settings.reward_transform, data.rewards[rows])
+                discounts, weighted = gamma * ~data.terminated[rows], x.T * self._weights[rows]
+                cross = cross + weighted @ (x - discounts[:, None] * y)
+                error = error + weighted @ (rewards / learner.reward_scale + discounts * ahead - q)
+                if i not in self._grams:
+                    gram = gram + weighted @ x
+            by_part.append((self._grams.setdefault(i, gram), cross, error))
+        totals = [np.sum(sums, axis=0) for sums in zip(*by_part, strict=True)]
+        corrections = np.zeros((len(by_part) + 1, len(owners)))
+        corrections[0] = _correction(gamma, *totals)
+        for i, sums in enumerate(by_part):
+            # For the jackknife, leave out a stretch of the log and one network's features.
+            used = np.flatnonzero(owners != i % learner.settings.members)
+            rest = (t - s * self._can_spare_a_part for t, s in zip(totals, sums, strict=True))
+            (gram, cross, error), pair = rest, np.ix_(used, used)
+            corrections[i + 1, used] = _correction(gamma, gram[pair], cross[pair], error[used])
+        return Solution(learner, corrections)
 
     def of_clone(self, clone: Clone, starts: Starts) -> tuple[np.ndarray, float, float]:
         """The clone's value from each start, over the steps that the log's return counts.

@@ -1,1 +1,0 @@
-"""Networks for the states of a plant's log."""
