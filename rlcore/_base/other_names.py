@@ -26,6 +26,7 @@ _TABLE = {
     "save_freq": ["checkpoint_every", "the Checkpoint hook"],
     "log_folder logdir": ["out", "the CSVLog hook"],
     "tensorboard_log": ["out", "the TensorBoard hook"],
+    "demonstrations": ["fit(agent, dataset, stop) before the run"],
     "trained_agent": ["init_from"],
     "verbose": ["the Progress hook"],
     "explorer": ["agent.policy.explorer = ..."],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -16,10 +17,8 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist.names import class_name, is_ours, stored
 from rlcore._persist.state import Saved
-from rlcore.algorithms import demonstrations
-from rlcore.data.batch import Batch
 from rlcore.data.signature import SpacesLike
-from rlcore.data.trajectories import draw_through
+from rlcore.data.trajectories import AbstractTrajectory, Rollout, Trajectory
 from rlcore.data.validation import declaring_class, default_of
 from rlcore.envs.adapters.adapt import as_env, is_env
 from rlcore.envs.base import AbstractEnv, ExperienceSource
@@ -28,18 +27,17 @@ from rlcore.envs.spaces import numbered
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.export import export
 from rlcore.learning.learner import Learner, adopt_own_rate, torch_seeded
-from rlcore.policies import AbstractTrajectory, Agent, Dataset, Rollout, Spaces, Trajectory
+from rlcore.policies import Agent, Batch, Dataset, Spaces, fitting
 from rlcore.policies.agent import P
-from rlcore.policies.assigning import unknown_setting
-from rlcore.policies.fitting import DatasetFitting
 from rlcore.policies.learned import LearnerLike
 from rlcore.policies.settings import (
     Settings,
-    assembling,
     first_values_of,
     is_code,
     set_first_values,
+    unknown_setting,
     values_of,
+    with_history,
 )
 
 K = ParamSpec("K")
@@ -47,6 +45,8 @@ S = TypeVar("S", bound=Settings)
 A = TypeVar("A", bound="Algorithm")
 L = TypeVar("L", bound=Learner)
 
+MAKERS = "learner", "critic", "distribution"
+"""The settings that make a part, whose attributes an agent's file then holds."""
 _SUITED: dict[type, str] = {Box: "SAC, TD3 or PPO", Discrete: "DQN or PPO"}
 _SUITED |= dict.fromkeys([MultiDiscrete, MultiBinary, Tuple, Dict], "PPO")
 
@@ -66,13 +66,8 @@ class Algorithm(Agent[P]):
     spaces: Spaces
     settings: Any
     settings_class: ClassVar[type[Settings]]
-    _unsaved: ClassVar[tuple[str, ...]] = (
-        "spaces",
-        "settings",
-        "_built_with",
-        "_given_settings",
-        "_defaults",
-    )
+    _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "settings")
+    _unsaved += ("_built_with", "_given_settings", "_defaults")
     _built_with: Settings
     _given_settings: frozenset[str]
     """The settings that were passed or assigned."""
@@ -90,11 +85,10 @@ class Algorithm(Agent[P]):
         return vars(self).get("settings")
 
     def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        held = super()._settings_now()
         if "policy" not in vars(self):
             self.settings._assign_settings(changes)
-        elif (held := super()._settings_now()) is self.settings or (
-            held and {*changes} == {"learning_rate"}
-        ):
+        elif held is self.settings or (held and changes.keys() == {"learning_rate"}):
             super()._assign_settings(changes)
         else:
             raise UsageError(
@@ -172,10 +166,12 @@ class Algorithm(Agent[P]):
 
     def pre_experiment(self, env: AbstractEnv) -> None:
         if not self._is_fixed:
-            demonstrations.require_usable(getattr(self.settings, "demonstrations", None), env)
+            fitting.require_demonstrations(getattr(self.settings, "demonstrations", None), env)
         super().pre_experiment(env)
-        if not self._is_fixed and self._logged_rows()[0] is not None:
-            draw_through(self.trajectory, None)  # Logged rows are joined to its own as arrays.
+
+    def _replay_mirror(self) -> Any:
+        # Logged rows are joined to the agent's own as arrays, so those stay on the host.
+        return super()._replay_mirror() if self._logged_rows()[0] is None else None
 
     def _logged_rows(self) -> tuple[Dataset | None, float]:
         """The dataset that gives a share of each batch in a run, and that share."""
@@ -186,7 +182,7 @@ class Algorithm(Agent[P]):
         if dataset is None:
             super()._learn_from(learner, batch)
         else:
-            demonstrations.learn_beside(self, batch, dataset, share)
+            fitting.learn_with_logged_rows(self, batch, dataset, share)
 
     def _check_env(self, env: SpacesLike) -> None:
         """Check, once it is built, whatever needs the env itself and not just its spaces."""
@@ -194,7 +190,7 @@ class Algorithm(Agent[P]):
         if reads_env and is_env(env):
             self.trajectory.pre_experiment(as_env(env))  # type: ignore[arg-type]
 
-    def _fitting(self, source: ExperienceSource) -> DatasetFitting | None:
+    def _fitting(self, source: ExperienceSource) -> fitting.DatasetFitting | None:
         if isinstance(self.trajectory, Trajectory) and hasattr(self.settings, "n_steps"):
             # A return over several steps would be that of the logged behaviour.
             if is_ours(owner := declaring_class(type(self.settings), "n_steps")):
@@ -202,13 +198,11 @@ class Algorithm(Agent[P]):
         return super()._fitting(source)
 
     def _use_defaults(self, defaults: Mapping[str, object]) -> None:
-        """Give the settings that were neither passed nor assigned these values, or their usual."""
+        """Replace `_defaults`, and apply them to the settings that were not passed or assigned."""
         cls, values = type(self.settings), {}
         for field in dataclasses.fields(cls):
             key = f"{declaring_class(cls, field.name).__name__}.{field.name}"
-            if field.name not in self._given_settings and (
-                key in defaults or key in self._defaults
-            ):
+            if field.name not in self._given_settings and key in {*defaults, *self._defaults}:
                 values[field.name] = defaults.get(key, default_of(field))
         self._connect_parts()
         set_first_values(self.settings, values)
@@ -239,6 +233,8 @@ class Algorithm(Agent[P]):
         now, settings = values_of(self.settings), {}
         for name, first in first_values_of(self._built_with).items():
             settings[name] = as_json(now[name] if is_code(now[name]) or is_code(first) else first)
+            if name in MAKERS and (arguments := arguments_of(now[name])):
+                settings[name]["code"] += arguments
         built = {"class": class_name(type(self)), "settings": settings}
         return super()._description() | built
 
@@ -292,6 +288,14 @@ def _reach(space: Box) -> float:
     return max(float(space.high.max()), -float(space.low.min()))
 
 
+def arguments_of(maker: object) -> str:
+    """The numbers and strings that a `functools.partial` passes on, as text."""
+    if not isinstance(maker, functools.partial):
+        return ""
+    pairs = [*enumerate(maker.args), *sorted(maker.keywords.items())]
+    return f"({', '.join(f'{k}={v!r}' for k, v in pairs if isinstance(v, int | float | str))})"
+
+
 def as_json(value: object) -> Any:
     """A setting as an agent's file has it."""
     if type(value) is ColumnScorer:  # It takes no arguments, so `load` can build it again.
@@ -324,11 +328,11 @@ def configured_by(
             settings = self._built_with = vars(self)["settings"] = settings_class(*args, **keywords)
             self._given_settings, self.spaces = frozenset(keywords), self.spaces_for(env)
             _require_few_choices(self.spaces)
-            with assembling(settings):
-                assemble(self, self.spaces, settings)
+            assemble(self, self.spaces, with_history(settings))
+            settings._history.built = values_of(settings)
             self._check_env(env)
             if logged is not None:
-                demonstrations.take(self, logged)
+                fitting.take_demonstrations(self, logged)
             chosen = getattr(settings, "learner", None)
             if chosen and not isinstance(self._learner, getattr(chosen, "func", chosen)):
                 raise UsageError(

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from rlcore._base import trees
-from rlcore.data.dataset import Dataset
 from rlcore.learning import gae
 from rlcore.policies.fitting import DatasetFitting, shaped
 
@@ -27,10 +26,11 @@ class Cloning(DatasetFitting):
         learner.calibrated |= is_new
         super().begin()
         self.agent.trajectory._clear()  # Its steps were taken by the policy from before the fit.
-        self._ends = _last_rows(self.dataset)
+        ends = np.flatnonzero(self.dataset.terminated | self.dataset.truncated)
+        self._ends = ends.repeat(np.diff(ends, prepend=-1))  # The last row of each row's episode.
         if is_new:
             # Raw returns would give the critic a gradient that, once clipped, leaves none for the
-            # actor. With their mirror images, the scale is their size and not their spread.
+            # actor. Adding their negatives scales them by their size, and not by their spread.
             returns = self._returns()
             learner.model.returns.observe(np.concatenate([returns, -returns]))
 
@@ -38,9 +38,8 @@ class Cloning(DatasetFitting):
         learner, data = self.agent.policy.learner, self.dataset
         rows = self._draw(learner)
         batch, ends, returns = data.buffer[rows], self._ends[rows], self._returns()[rows]
-        if (
-            is_cut := ~data.terminated[ends]
-        ).any():  # The critic stands in for what was not logged.
+        is_cut = ~data.terminated[ends]
+        if is_cut.any():  # The critic stands in for the rest of an episode that was not logged.
             ends, ahead = ends[is_cut], (ends - rows + 1)[is_cut]
             values = learner.estimate_values(trees.take(data.next_observations, ends))
             returns[is_cut] += learner.settings.gamma**ahead * values
@@ -72,9 +71,3 @@ class Cloning(DatasetFitting):
             self._sums = gae(rewards, torch.full_like(rewards, gamma), followers).numpy()
             self._made_with = now
         return self._sums
-
-
-def _last_rows(dataset: Dataset) -> np.ndarray:
-    """For each row, the last one that follows it without a break."""
-    ends = np.flatnonzero(dataset.terminated | dataset.truncated)
-    return ends[np.searchsorted(ends, np.arange(len(dataset)))]

@@ -14,10 +14,9 @@ from rlcore.algorithms.base import Algorithm, configured_by
 from rlcore.algorithms.epsilon import EpsilonSettings
 from rlcore.algorithms.replay import GoalSettings
 from rlcore.data.schedules import Rate
-from rlcore.learning import Dueling, Learner, Network, Target
+from rlcore.learning import Dueling, Learner, Network, Target, fixed
 from rlcore.learning.losses import best_value, huber_loss, td_target, value_of
-from rlcore.policies import Batch, LearnedPolicy, PrioritizedSampler, Spaces
-from rlcore.policies.settings import fixed
+from rlcore.policies import Batch, LearnedPolicy, PrioritizedSampler, Sampler, Spaces, Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,13 @@ class QSettings(EpsilonSettings, GoalSettings):
     """How fully importance weights correct the bias of prioritised replay, from 0 to 1."""
 
     limits = {"tau": (0, 1), "priority_beta": (0, 1)}
-    _for_parts = ("priority_alpha", "priority_beta")
+    _for_parts = {"priority_alpha", "priority_beta"}
+
+    def trajectory(self, spaces: Spaces, sampler: Sampler | None = None) -> Trajectory:
+        if sampler is None and self.prioritized:
+            strengths = self.priority_alpha, self.priority_beta
+            sampler = PrioritizedSampler(self.batch_size, self.n_steps, self.gamma, *strengths)
+        return super().trajectory(spaces, sampler)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,13 +66,6 @@ class DQNSettings(QSettings):
     exploration_final_eps: float = 0.02
     select_from: str | None = fixed(None)
     """The key of a Sequence in the observation. Action i picks item i, and is scored from it."""
-
-
-def sampler_of(s: QSettings) -> PrioritizedSampler | None:
-    """The sampler that the settings ask for, unless it is the uniform one."""
-    if not s.prioritized:
-        return None
-    return PrioritizedSampler(s.batch_size, s.n_steps, s.gamma, s.priority_alpha, s.priority_beta)
 
 
 @stored("step")
@@ -114,7 +112,5 @@ class DQN(Algorithm[LearnedPolicy[DQNLearner]]):
     @configured_by(DQNSettings)
     def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
         self.require_actions(Discrete)
-        trajectory = settings.trajectory(spaces, sampler_of(settings))
-        super().__init__(
-            LearnedPolicy(self.build_learner(DQNLearner), settings.explorer()), trajectory
-        )
+        trajectory, learner = settings.trajectory(spaces), self.build_learner(DQNLearner)
+        super().__init__(LearnedPolicy(learner, settings.explorer()), trajectory)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import ClassVar
 
 from rlcore.data.following import follow
 from rlcore.learning import Settings
@@ -13,7 +12,7 @@ from rlcore.policies.settings import own_settings
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpsilonSettings(Settings):
-    """How the share of random actions falls."""
+    """Settings for a probability of random actions that falls linearly over training."""
 
     exploration_initial_eps: float = 1.0
     """The probability of a random action at the start of training."""
@@ -23,11 +22,7 @@ class EpsilonSettings(Settings):
     """How many steps the probability of a random action takes to fall to its final value."""
 
     limits = {"exploration_initial_eps": (0, 1), "exploration_final_eps": (0, 1)}
-    _for_parts: ClassVar[tuple[str, ...]] = (
-        "exploration_initial_eps",
-        "exploration_final_eps",
-        "exploration_steps",
-    )
+    _for_parts = {"exploration_initial_eps", "exploration_final_eps", "exploration_steps"}
 
     def explorer(self, random_ties: bool = False) -> EpsilonGreedy:
         """The explorer that these settings describe."""

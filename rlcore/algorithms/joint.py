@@ -23,7 +23,8 @@ from rlcore.policies.learned import require_finite
 class TeamAgent(Algorithm[P]):
     """Records the steps that its seats take at once as one batch.
 
-    What all seats see is added to their rows at the end, so a seat costs the same in any team.
+    The observations that all seats share are added once, at the end, so that the cost of a seat
+    does not grow with the team.
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("_closed",)
@@ -42,9 +43,8 @@ class TeamAgent(Algorithm[P]):
         if self._open:  # Other players of the team have not had their `post_act` yet.
             return self._closed[-1][0], []
         closed, self._closed = self._closed, ()
-        batch, seats = self._joined(
-            Batch.join([b for b, _ in closed]), [s for _, own in closed for s in own]
-        )
+        batches, streams = zip(*closed, strict=True)
+        batch, seats = self._joined(Batch.join(batches), [s for own in streams for s in own])
         rows = [lane * has_lanes(env) for lane, _ in seats]
         batch.observations = _with_shared(batch.observations, before, rows)
         batch.next_observations = _with_shared(batch.next_observations, after, rows)

@@ -16,16 +16,14 @@ from rlcore._base.files import PathLike
 from rlcore._persist import archive, migrations
 from rlcore._persist import state as states
 from rlcore._persist.names import find_class
-from rlcore.algorithms.base import Algorithm, as_json
+from rlcore.algorithms.base import MAKERS, Algorithm, arguments_of, as_json
 from rlcore.algorithms.central_critic import FillInActions
 from rlcore.data.schedules import SCHEDULES
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.learner import AbstractLearner, replace_rate
 from rlcore.learning.optimizers import MissingCodeError
 from rlcore.policies import Agent, Spaces
-from rlcore.policies.agent import connect_to_settings, require_spaces
-from rlcore.policies.assigning import warn_if_over
-from rlcore.policies.settings import is_code, undo_assignments
+from rlcore.policies.settings import first_values_of, is_code, warn_if_over
 
 _DATA = {cls.__name__: cls for cls in (*SCHEDULES, FillInActions, ColumnScorer)}
 _ONLY_FOR_LEARNING = ("reward_transform", "postprocess", "optimizer", "demonstrations")
@@ -80,15 +78,16 @@ def agent_from(
         kinds = [cls.__name__ for cls in type(into).__mro__]
         if isinstance(into, Algorithm) and saved and saved not in kinds:
             raise UsageError(f"{path} holds a {saved}, which can't be loaded into {into!r}.")
-    require_spaces(agent, header["spaces"])
+    agent._require_spaces(header["spaces"])
     new = [name for name, value in settings.items() if _is_new(header["settings"], name, value)]
     if _has_new_explorer(agent, state.get("explorer"), new):
         state["explorer"] = migrations.SKIP
     load_state(agent.policy, state, version)
-    connect_to_settings(agent)
+    agent._connect_parts()
     learner = getattr(agent.policy, "learner", None)
     if isinstance(learner, AbstractLearner) and isinstance(agent, Algorithm):
-        undo_assignments(agent.settings, settings)
+        given = {k: v for k, v in first_values_of(agent.settings).items() if k in settings}
+        agent.settings._overwrite(given)  # They take the place of what had been assigned.
         # `priority_beta` goes by the replay buffer's count, which starts again.
         rates = {name: settings[name] for name in new if name != "priority_beta"}
         warn_if_over(agent.settings, rates, learner.steps, stacklevel=4)
@@ -127,6 +126,12 @@ def _build(path: PathLike, header: dict[str, Any], given: dict[str, Any]) -> Age
         )
     cls, settings = find_class(header["class"], Algorithm), {}
     for name, value in header["settings"].items():
+        if name in MAKERS and value and (arguments := arguments_of(given.get(name))):
+            if "(" in value["code"] and not value["code"].endswith(arguments):
+                raise UsageError(
+                    f"{path} was saved with {name}={value['code']}, and holds the attributes that "
+                    "those arguments gave. Pass the same ones, and then assign the attributes."
+                )
         if name in given or name == "device":
             continue
         if not isinstance(value, dict):

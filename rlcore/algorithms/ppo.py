@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from torch import Tensor
 
 from rlcore._base import trees
-from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.limits import REPEATS
 from rlcore._persist.names import stored
 from rlcore._programs.kernels import QuickKernels
@@ -24,7 +24,7 @@ from rlcore.data.schedules import Rate
 from rlcore.envs import AbstractEnv
 from rlcore.envs.base import ExperienceSource
 from rlcore.envs.masks import choice_sizes
-from rlcore.learning import Distribution, Network, Pick, WithLogStd, code
+from rlcore.learning import Distribution, Network, Pick, WithLogStd, code, fixed
 from rlcore.learning.actor_critic import ActorCriticLearner, ActorCriticShape, Rows
 from rlcore.learning.distributions import Independent
 from rlcore.learning.losses import clipped_surrogate, explained_variance, gae, td_target
@@ -33,7 +33,6 @@ from rlcore.learning.step import required_entry, scalar
 from rlcore.policies import Batch, Gaussian, LearnedPolicy, Rollout, Softmax, Spaces
 from rlcore.policies.explorers import AbstractExplorer, FromDistribution
 from rlcore.policies.remembering import MEMORY, RememberingPolicy
-from rlcore.policies.settings import fixed
 
 ACTIONS = Discrete, MultiDiscrete, MultiBinary, Box, Tuple, Dict
 _LARGE_ROLLOUT = 2048
@@ -77,7 +76,7 @@ class PPOSettings(ActorCriticShape):
     """A function that makes your own `Distribution` of actions from the agent's `Spaces`."""
 
     limits = {"gae_lambda": (0, 1), "log_std_init": (-20, 2), "n_epochs": (1, REPEATS)}
-    _for_parts = ("n_steps",)
+    _for_parts = {"n_steps"}
 
 
 @stored("step", distribution="_users_distribution", optional=["distribution"])
@@ -94,14 +93,10 @@ class PPOLearner(ActorCriticLearner):
                 "share_features can't work with a central critic, which reads more than the actor "
                 "may. Leave it out."
             )
-        self.action_distribution = _distribution(spaces, settings)
-        if settings.distribution is not None:  # Under this name, it is stored.
-            self._users_distribution = self.action_distribution
-        spread = (
-            self.action_distribution.n_continuous
-            if type(self.action_distribution) is Independent
-            else 0
-        )
+        self.action_distribution = distribution = _distribution(spaces, settings)
+        if settings.distribution is not None:  # A user's may hold state, so it is stored.
+            self._users_distribution = distribution
+        spread = distribution.n_continuous if type(distribution) is Independent else 0
         last = [WithLogStd(spread, settings.log_std_init)] if spread else []
         self.build(self.build_actor(), *last)
         self.step = self.gradient_step(self.model.actor, self.model.critic, eps=1e-5)
@@ -128,9 +123,7 @@ class PPOLearner(ActorCriticLearner):
         changed = None if postprocess is None else postprocess(batch)
         changed = batch if changed is None else changed  # It may have changed the batch in place.
         if not isinstance(changed, Batch):
-            raise UsageTypeError(
-                f"postprocess must return a Batch, not a {type(changed).__name__}."
-            )
+            raise UsageTypeError(f"postprocess must return a Batch, not a {name_of(changed)}.")
         if self.settings.memory and changed.notes is None:  # It made a new batch, without them.
             changed.notes = batch.notes
         return super().prepare(changed)
@@ -163,7 +156,7 @@ class PPOLearner(ActorCriticLearner):
         """Take the epochs' gradient steps, and report their means."""
         s, reports = self.settings, []
         clip, ent_coef = self.current(s.clip_range), self.current(s.ent_coef)
-        # A scheduled number goes in as a tensor, so that one record serves all its values.
+        # A scheduled number goes in as a tensor, so that the recorded step serves every value.
         numbers = scalar(clip, self.device), ent_coef and scalar(ent_coef, self.device)
         rate = self.learning_rate
         for rows in self.minibatches(rollout, size):
@@ -204,11 +197,10 @@ class PPOLearner(ActorCriticLearner):
         return rows | {"advantages": (rows["advantages"] - mean) / (deviation + 1e-8)}
 
     def log_prob_and_entropy(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Of the rows' actions under the current policy."""
+        """The log-probability of each row's action under the current policy, and the entropy."""
         outputs = rows["outputs"] if "outputs" in rows else self.outputs_and_values(rows)[0]
-        found = self.action_distribution.log_prob_and_entropy(
-            outputs, rows["actions"], rows.get("masks")
-        )
+        actions, masks = rows["actions"], rows.get("masks")
+        found = self.action_distribution.log_prob_and_entropy(outputs, actions, masks)
         if found[0].shape != outputs.shape[:1]:
             raise UsageError(
                 f"log_prob_and_entropy must give one number for each row, and gave the shape "
@@ -241,9 +233,8 @@ class PPOLearner(ActorCriticLearner):
             if self.settings.memory:
                 rows[MEMORY] = self.tensor(self.blank_memory(len(raw), acting_only=False))
                 rows = next(self.in_sequences(rows, ready.followers, parts=1))
-            self._record_update(
-                self.step(self.cloning_loss, rows, learning_rate=self.learning_rate)
-            )
+            report = self.step(self.cloning_loss, rows, learning_rate=self.learning_rate)
+            self._record_update(report)
 
         self._learn_with(learn, batch)
 
@@ -285,6 +276,10 @@ class PPO(Algorithm[LearnedPolicy[PPOLearner]]):
     """Proximal policy optimisation, for discrete, continuous and mixed actions.
 
     Its keywords are those of `PPOSettings`. `fit` starts it from a dataset, by cloning.
+
+    It clips a continuous action to the bounds before sending it, and learns from the action that it
+    drew. With a `memory` and `normalize_observations`, a rollout's memories were made under
+    slightly older statistics, so `approx_kl` starts a little above 0.
     """
 
     @configured_by(PPOSettings)

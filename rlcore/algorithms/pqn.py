@@ -43,7 +43,7 @@ class PQNSettings(EpsilonSettings, NeuralSettings):
     """How far targets look ahead. With 0 it is one step, and with 1 the whole episode."""
 
     limits = {"q_lambda": (0, 1), "n_epochs": (1, REPEATS), "batch_size": (1, BATCH_SIZE)}
-    _for_parts = ("n_steps",)
+    _for_parts = {"n_steps"}
 
 
 @stored("step")
@@ -75,9 +75,8 @@ class PQNLearner(Learner):
         for _ in range(s.n_epochs):
             order = self.tensor(self.rng.permutation(len(batch)))
             for rows in order.tensor_split(math.ceil(len(batch) / s.batch_size)):
-                reports.append(
-                    self.step(self.td_loss, *trees.take(rollout, rows), learning_rate=rate)
-                )
+                minibatch = trees.take(rollout, rows)
+                reports.append(self.step(self.td_loss, *minibatch, learning_rate=rate))
         return {name: torch.stack([r[name] for r in reports]).mean() for name in reports[0]}
 
     def td_loss(

@@ -14,14 +14,13 @@ from torch.nn import functional
 from rlcore._base import trees
 from rlcore._persist.names import stored
 from rlcore.algorithms.base import configured_by
-from rlcore.algorithms.dqn import QSettings, sampler_of
+from rlcore.algorithms.dqn import QSettings
 from rlcore.algorithms.joint import JointAgent, joint_spaces
 from rlcore.algorithms.team import TeamPolicy, as_players, own_part, team_actor
-from rlcore.learning import Dueling, Learner, Network, Target, encoder, mlp
+from rlcore.learning import Dueling, Learner, Network, Target, encoder, fixed, mlp
 from rlcore.learning.learner import estimate
 from rlcore.learning.losses import best_value, td_target, value_of
 from rlcore.policies import Batch, LearnedPolicy, Spaces
-from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -153,7 +152,7 @@ class _TeamQ(JointAgent[LearnedPolicy[TeamQLearner]]):
     def _assemble(self, spaces: Spaces, settings: VDNSettings, mixer: nn.Module) -> None:
         self.require_actions(Discrete)
         policy = TeamPolicy(self.build_learner(TeamQLearner, mixer), settings.explorer())
-        super().__init__(policy, settings.trajectory(joint_spaces(spaces), sampler_of(settings)))
+        super().__init__(policy, settings.trajectory(joint_spaces(spaces)))
 
 
 class VDN(_TeamQ):

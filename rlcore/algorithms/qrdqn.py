@@ -9,13 +9,12 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from rlcore.algorithms.base import Algorithm, configured_by
-from rlcore.algorithms.dqn import DQNLearner, QSettings, sampler_of
-from rlcore.learning import Dueling, Network, masked
+from rlcore.algorithms.dqn import DQNLearner, QSettings
+from rlcore.learning import Dueling, Network, fixed, masked
 from rlcore.learning.layers import Atoms, Values
 from rlcore.learning.losses import atoms_of, quantile_huber_loss
 from rlcore.learning.networks import through
 from rlcore.policies import Batch, LearnedPolicy, Spaces
-from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,10 +51,9 @@ class QRDQNLearner(DQNLearner):
         """The quantile Huber loss against the quantiles of the best next action."""
         online, target = list(self.model.actor)[:-1], list(self.model.target.network)[:-1]
         with torch.no_grad():
-            following = through(target, batch.next_observations)
-            chooser = (
-                through(online, batch.next_observations) if self.settings.double else following
-            )
+            after = batch.next_observations
+            following = through(target, after)
+            chooser = through(online, after) if self.settings.double else following
             best = masked(chooser.mean(2), batch.next_masks).argmax(1)
             targets = batch.rewards[:, None] + batch.discounts[:, None] * atoms_of(following, best)
         quantiles = atoms_of(through(online, batch.observations), batch.actions)
@@ -65,11 +63,13 @@ class QRDQNLearner(DQNLearner):
 
 
 class QRDQN(Algorithm[LearnedPolicy[QRDQNLearner]]):
-    """Quantile regression DQN, for Discrete actions. Its keywords are those of `QRDQNSettings`."""
+    """Quantile regression DQN, for Discrete actions.
+
+    It takes DQN's options. Its keywords are those of `QRDQNSettings`.
+    """
 
     @configured_by(QRDQNSettings)
     def __init__(self, spaces: Spaces, settings: QRDQNSettings) -> None:
         self.require_actions(Discrete)
-        trajectory = settings.trajectory(spaces, sampler_of(settings))
-        policy = LearnedPolicy(self.build_learner(QRDQNLearner), settings.explorer())
-        super().__init__(policy, trajectory)
+        trajectory, learner = settings.trajectory(spaces), self.build_learner(QRDQNLearner)
+        super().__init__(LearnedPolicy(learner, settings.explorer()), trajectory)

@@ -12,14 +12,13 @@ from torch import Tensor, nn
 
 from rlcore._base.checks import UsageError
 from rlcore.algorithms.base import Algorithm, configured_by
-from rlcore.algorithms.dqn import DQNLearner, QSettings, sampler_of
-from rlcore.learning import Dueling, Network, masked
+from rlcore.algorithms.dqn import DQNLearner, QSettings
+from rlcore.learning import Dueling, Network, fixed, masked
 from rlcore.learning.layers import Atoms, Dense
 from rlcore.learning.losses import atoms_of, project
 from rlcore.learning.noisy import NoisyPolicy, draw_noise, noisily, with_noise
 from rlcore.learning.step import required_entry
 from rlcore.policies import Batch, LearnedPolicy, Spaces
-from rlcore.policies.settings import fixed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,19 +121,21 @@ class RainbowLearner(DQNLearner):
         losses = -(targets * log_chances).sum(1)
         loss = (losses if batch.weights is None else batch.weights * losses).mean()
         divergences = losses.detach() + torch.xlogy(targets, targets).sum(1)
-        return loss, {
-            "q": (log_chances.detach().exp() * support).sum(1),
-            "clipped": (chances * beyond).sum(1).mean(),
-            "errors": divergences,
-        }
+        values = (log_chances.detach().exp() * support).sum(1)
+        clipped = (chances * beyond).sum(1).mean()
+        return loss, {"q": values, "clipped": clipped, "errors": divergences}
 
 
 class Rainbow(Algorithm[LearnedPolicy[RainbowLearner]]):
-    """Rainbow, for Discrete actions. Its keywords are those of `RainbowSettings`."""
+    """Rainbow, for Discrete actions. Its keywords are those of `RainbowSettings`.
+
+    It takes DQN's options, and explores through its noisy layers. `prob` gives the action that its
+    next draw of noise would choose.
+    """
 
     @configured_by(RainbowSettings)
     def __init__(self, spaces: Spaces, settings: RainbowSettings) -> None:
         self.require_actions(Discrete)
-        trajectory = settings.trajectory(spaces, sampler_of(settings))
+        trajectory = settings.trajectory(spaces)
         kind = NoisyPolicy if settings.noisy_std else LearnedPolicy
         super().__init__(kind(self.build_learner(RainbowLearner), settings.explorer()), trajectory)

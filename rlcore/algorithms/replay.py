@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import nn
 
@@ -14,9 +14,9 @@ from rlcore._base.limits import BATCH_SIZE, LOOK_AHEAD, REPEATS
 from rlcore.data.following import follow
 from rlcore.data.hindsight import HindsightSampler, require_goals
 from rlcore.data.memory import require_memory
-from rlcore.learning import NeuralSettings
+from rlcore.learning import NeuralSettings, code, fixed
 from rlcore.policies import Dataset, ReplayBuffer, Sampler, Spaces, Trajectory, UniformSampler
-from rlcore.policies.settings import code, fixed, own_settings
+from rlcore.policies.settings import own_settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,10 +44,7 @@ class ReplaySettings(NeuralSettings):
         "gradient_steps": (-1, REPEATS),
         "n_steps": (1, LOOK_AHEAD),
     }
-    _for_parts: ClassVar[tuple[str, ...]] = (
-        *("batch_size", "n_steps"),
-        *("learning_starts", "train_freq", "gradient_steps"),
-    )
+    _for_parts = {"batch_size", "n_steps", "learning_starts", "train_freq", "gradient_steps"}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,7 +65,7 @@ class ReplaySettings(NeuralSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GoalSettings(ReplaySettings):
-    """Settings for replay that may put other goals in the place of an episode's own."""
+    """Settings for replay that may relabel an episode's goals with hindsight."""
 
     hindsight: int = fixed(0)
     """How many transitions hindsight replay relabels for each real one. A usual value is 4."""
@@ -92,7 +89,7 @@ class ActorCriticSettings(ReplaySettings):
     """How far the target networks move towards the online ones at each update, from 0 to 1."""
 
     limits = {"tau": (0, 1)}
-    _for_parts: ClassVar[tuple[str, ...]] = ("action_noise",)
+    _for_parts = {"action_noise"}
 
     @property
     def _random_steps(self) -> int:

@@ -48,9 +48,8 @@ class SACLearner(LegalBoxLearner):
         self.model.target = Target(self.model.critics)
         self.model.temperature = nn.ParameterDict({"log": nn.Parameter(torch.zeros(()))})
         self.critic_step = self.gradient_step(self.model.critics, beta1=self.adam_beta1)
-        self.actor_step = self.gradient_step(
-            self.model.actor, self.model.temperature, beta1=self.adam_beta1
-        )
+        for_acting = self.model.actor, self.model.temperature
+        self.actor_step = self.gradient_step(*for_acting, beta1=self.adam_beta1)
 
     def build_actor(self) -> Network:
         """The network from observations to the Gaussian's means and log deviations."""
@@ -63,8 +62,8 @@ class SACLearner(LegalBoxLearner):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         rate, shape = self.learning_rate, batch.actions.shape
         report = self.critic_step(self.critic_loss, batch, self.noise(*shape), learning_rate=rate)
-        args = batch, self.noise(*shape)
-        actor_report = self.actor_step(self.actor_loss, *args, learning_rate=rate)
+        noise = self.noise(*shape)
+        actor_report = self.actor_step(self.actor_loss, batch, noise, learning_rate=rate)
         self.model.target.follow(self.settings.tau)
         return actor_report | report
 

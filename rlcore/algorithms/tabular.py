@@ -20,9 +20,8 @@ from rlcore.data.memory import require_memory
 from rlcore.data.schedules import Rate
 from rlcore.data.signature import space_tree
 from rlcore.envs.spaces import AnySpace
-from rlcore.learning import AbstractLearner
+from rlcore.learning import AbstractLearner, fixed
 from rlcore.policies import Batch, LearnedPolicy, OneStep, Spaces
-from rlcore.policies.settings import fixed
 
 _INSTEAD = "Use DQN, or bin the states with StateTransformedEnv."
 
@@ -82,9 +81,7 @@ def _range(space: AnySpace) -> tuple[np.ndarray, np.ndarray]:
         low, size = space.start, space.n if isinstance(space, Discrete) else space.nvec
     elif isinstance(space, MultiBinary):
         low, size = np.zeros(space.shape), np.full(space.shape, 2)
-    elif (isinstance(space, Box) and space.low.dtype.kind in "iub" and space.is_bounded()) or (
-        isinstance(space, Box) and _are_whole(np.array([space.low, space.high], float))
-    ):
+    elif isinstance(space, Box) and _has_whole_bounds(space):
         low, size = space.low, space.high.astype(float) - space.low + 1
     else:
         raise UsageError(
@@ -94,8 +91,10 @@ def _range(space: AnySpace) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(low).astype(np.int64), np.ravel(size).astype(np.int64)
 
 
-def _are_whole(bounds: np.ndarray) -> bool:
-    """Whether these are whole numbers, within the range in which float32 has them all."""
+def _has_whole_bounds(space: Box) -> bool:
+    if space.low.dtype.kind != "f" and space.is_bounded():
+        return True
+    bounds = np.array([space.low, space.high], float)  # Beyond 2**24, float32 skips whole numbers.
     return bool((abs(bounds) <= 2**24).all() and not (bounds % 1).any())
 
 
@@ -161,7 +160,10 @@ class QLearning(Algorithm[LearnedPolicy[QLearner]]):
 
 
 class SARSA(Algorithm[LearnedPolicy[SARSALearner]]):
-    """Tabular SARSA (Rummery and Niranjan 1994). Its keywords are those of `TabularSettings`."""
+    """Tabular SARSA (Rummery and Niranjan 1994). Its keywords are those of `TabularSettings`.
+
+    Where an episode is cut off, it draws the next action that it would have taken.
+    """
 
     @configured_by(TabularSettings)
     def __init__(self, spaces: Spaces, settings: TabularSettings) -> None:

@@ -14,7 +14,7 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import stored
 from rlcore._runner.seating import once_for_all_seats
-from rlcore.data.signature import SpacesLike, as_rows, has_rows
+from rlcore.data.signature import SpacesLike, as_rows, count_of, has_rows
 from rlcore.envs import as_env
 from rlcore.envs.adapters.foreign import copies_will_be_reset
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, has_lanes, has_players
@@ -107,21 +107,18 @@ class TeamPolicy(LearnedPolicy[L]):
         """The fields that are the same for every seat."""
         game, players, lanes = env.game, self.spaces.players, has_lanes(env)
         present, own = set(players if lanes else game.active_players()), self._fields["own"]
-        everyone = [
-            game.state(p) if p in present or game.is_done(p) else placeholder(own) for p in players
-        ]
-        parts = {"all": everyone} | (
-            {"global": game.global_state()} if "global" in self._fields else {}
-        )
+        shown = {p: game.state(p) for p in players if p in present or game.is_done(p)}
+        parts = {"all": [shown[p] if p in shown else placeholder(own) for p in players]}
+        if "global" in self._fields:
+            parts["global"] = game.global_state()
         return {key: as_rows(self._fields[key], part, lanes) for key, part in parts.items()}
 
     @once_for_all_seats
     def _everyones_outputs(self, env: Any) -> list[np.ndarray]:
         shared, players = self._shared_in(env), len(self.spaces.players)
         rows = np.tile(np.arange(env.n if has_lanes(env) else 1), players)
-        return np.split(
-            self.learner.outputs(as_players(shared) | trees.take(shared, rows)), players
-        )
+        outputs = self.learner.outputs(as_players(shared) | trees.take(shared, rows))
+        return np.split(outputs, players)
 
     def _outputs_in(self, env: Any) -> np.ndarray:
         if env.game.dynamic_style is SEQUENTIAL:
@@ -133,9 +130,7 @@ class TeamPolicy(LearnedPolicy[L]):
             return super().choose(observations, mask, pick)
         return pick(self._outputs_in(pick.env), mask)
 
-    def predict(
-        self, observation: object, mask: Mapping[Any, object] | None = None, greedy: bool = True
-    ) -> Any:
+    def predict(self, observation: object, mask: Any = None, greedy: bool = True) -> Any:
         needs_all = getattr(getattr(self.learner, "settings", None), "observer", None) is not None
         seen = self._by_player(observation, "predict", "its observer" if needs_all else None)
         ask, masks = super().predict, {} if mask is None else mask
@@ -177,7 +172,7 @@ class TeamPolicy(LearnedPolicy[L]):
         if "global" in fields:  # Only the critic reads it.
             parts["global"] = placeholder(fields["global"])
         if has_rows(fields["own"], own):
-            rows = len(next(trees.leaves(as_rows(fields["own"], own, True))))
+            rows = count_of(as_rows(fields["own"], own, True))
             parts = {key: stack(fields[key], [part] * rows) for key, part in parts.items()}
         return parts | {"own": own, "all": [seen.get(p, own) for p in players]}
 
@@ -193,7 +188,7 @@ network_of.register(TeamPolicy, lambda policy: learners_network(policy.learner))
 
 def as_players(shared: Any) -> Any:
     """Add each player's own fields to a team's rows: all of the first player's, then the next's."""
-    players, steps = len(shared["all"]), len(next(trees.leaves(shared["all"])))
+    players, steps = len(shared["all"]), count_of(shared["all"])
     own = {"own": trees.concatenate(shared["all"]), "all": shared["all"]}
     return own | {"seat": np.arange(players).repeat(steps)} | shared_part(shared)
 

@@ -15,7 +15,7 @@ from rlcore._persist.values import is_tensor
 from rlcore.envs.vector.devices import on_host, to_tensor
 
 BLANKS = {"masks": True, "next_masks": True, "notes": 0}
-"""The fields that may appear in mid-run, and what stands in the rows that lack them."""
+"""The fields that may first appear in mid-run, and the value for the rows that lack them."""
 
 
 @dataclasses.dataclass
@@ -76,10 +76,9 @@ class Batch:
                 continue
             for index, batch in enumerate(batches):
                 if parts[index] is None and name in BLANKS:
+                    like = trees.take(on_host(some), [0] * len(batch))
                     blank = functools.partial(np.full_like, fill_value=BLANKS[name])
-                    parts[index] = trees.tree_map(
-                        blank, trees.take(on_host(some), [0] * len(batch))
-                    )
+                    parts[index] = trees.tree_map(blank, like)
             joined[name] = trees.tree_map(_concatenate, *parts)
         return Batch(**joined)
 

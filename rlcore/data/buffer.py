@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved, Stateful
 from rlcore.data.batch import BLANKS, Batch
-from rlcore.data.frames import FrameColumn, Frames, SetColumn
+from rlcore.data.frame_store import FrameColumn, Frames, SetColumn
 from rlcore.data.links import Links
 from rlcore.data.memory import require_memory
 from rlcore.data.signature import SETS, Spaces, SpacesLike, image_layout, space_tree, stored_dtype
@@ -54,7 +55,7 @@ class ReplayBuffer(Stateful):
         self.added = 0
         self.followers = np.zeros(self.capacity, np.int64)
         self._frames, self._origin = Frames(), object()
-        self._open = Links()  # Its rows are counted as `added` is.
+        self._open = Links()  # It numbers rows from the first ever added, not by their place.
         self._columns: dict[str, Any] = {
             "observations": trees.tree_map(self._column, tree),
             "actions": np.zeros((self.capacity, *(action.shape or ())), stored_dtype(action)),
@@ -82,10 +83,8 @@ class ReplayBuffer(Stateful):
         """Some rows, by a slice or an array of indices. Row `i % capacity` holds the i-th added."""
         size = len(self)
         rows = np.arange(*rows.indices(size)) if isinstance(rows, slice) else np.asarray(rows)
-        if rows.dtype == bool:
-            rows = np.arange(size)[rows]
-        elif rows.size and (rows.min() < 0 or rows.max() >= size):
-            rows = np.arange(size)[rows]  # From the last row that is filled, or an IndexError.
+        if rows.dtype == bool or np.count_nonzero((rows < 0) | (rows >= size)):
+            rows = np.arange(size)[rows]  # This counts from the last filled row, or raises.
         return Batch(**{name: self.column(name, rows) for name in self._columns}, indices=rows)
 
     def column(self, name: str, rows: np.ndarray) -> Any:
@@ -102,28 +101,42 @@ class ReplayBuffer(Stateful):
 
         By default all rows are one stream. An episode's end breaks the link.
         """
-        if type(self.spaces.action) is Choices:  # A place takes less room than a member.
+        if type(self.spaces.action) is Choices:  # An index takes less room than a member.
             batch = dataclasses.replace(batch, actions=self.spaces.encode(batch.actions))
-        self._add(batch, streams)
-
-    def _add(self, batch: Batch, streams: Sequence[Hashable] | None) -> None:
-        size, first, columns = len(batch.rewards), self.added % self.capacity, self._columns
-        if streams is not None and len(streams) != size:
+        size = len(batch.rewards)
+        if len(streams := [None] * size if streams is None else streams) != size:
             raise UsageError(f"Got {len(streams)} streams for {size} transitions; give one each.")
+        if _form(batch) == self._plain_form and abs(batch.rewards[0]) < 3e38:
+            self._add_plain_row(batch, streams[0])
+        else:
+            self._add_rows(batch, streams)
+
+    def _add_plain_row(self, batch: Batch, stream: Hashable) -> None:
+        """Add one row that needs no cast and no check. It saves 4% of DQN on CartPole."""
+        columns, row = self._columns, self.added % self.capacity
+        columns["observations"][row] = batch.observations[0]
+        columns["next_observations"][row] = batch.next_observations[0]
+        columns["actions"][row], columns["rewards"][row] = batch.actions[0], batch.rewards[0]
+        columns["terminated"][row] = terminated = batch.terminated[0]
+        columns["truncated"][row] = truncated = batch.truncated[0]
+        self.followers[row] = -1
+        previous = self._open.link_one(stream, -1 if terminated or truncated else self.added)
+        self.added += 1
+        if previous >= 0 and previous >= self.added - self.capacity:
+            self.followers[previous % self.capacity] = row
+
+    def _add_rows(self, batch: Batch, streams: Sequence[Hashable]) -> None:
+        size, first, columns = len(streams), self.added % self.capacity, self._columns
         if batch.notes is not None:
             self._fit_notes(batch.notes, size)
-        elif size == 1 and self._add_plain_row(
-            batch, first, None if streams is None else streams[0]
-        ):
-            return
         if "masks" not in columns and (batch.masks is not None or batch.next_masks is not None):
             self._add_masks()
         # All is checked before any is written, so that a refusal leaves no row half changed.
         values = {n: self._fitted(n, part, getattr(batch, n), size) for n, part in columns.items()}
-        if first + size > self.capacity:
+        if first + size > self.capacity:  # The rows go round the end of the ring.
             edges = [0, *range(self.capacity - first, size, self.capacity), size]
             for part in map(slice, edges, edges[1:]):
-                self._add(Batch(**values)[part], None if streams is None else [*streams[part]])
+                self._add_rows(Batch(**values)[part], [*streams[part]])
             return
         rows = slice(first, first + size)
         for name, column in columns.items():
@@ -132,41 +145,17 @@ class ReplayBuffer(Stateful):
             else:
                 trees.tree_map(lambda part, new: part.__setitem__(rows, new), column, values[name])
         self.followers[rows] = -1
-        owners, ended = (
-            [None] * size if streams is None else streams,
-            values["terminated"] | values["truncated"],
-        )
-        previous = np.asarray(self._open.link(owners, self.added, ended), np.int64)
+        ended = values["terminated"] | values["truncated"]
+        previous = np.asarray(self._open.link(streams, self.added, ended), np.int64)
         self.added += size
         (linked,) = (previous >= max(self.added - self.capacity, 0)).nonzero()
         self.followers[previous[linked] % self.capacity] = first + linked
 
-    def _add_plain_row(self, batch: Batch, row: int, stream: Hashable) -> bool:
-        """`add` for one env's step, if nothing needs a cast. It saves 4% of DQN on CartPole."""
-        columns, added = self._columns, self.added
-        if _form(batch) != self._plain_form or not BLANKS.keys().isdisjoint(columns):
-            return False
-        if not abs(reward := batch.rewards[0]) < 3e38:
-            return False
-        columns["observations"][row] = batch.observations[0]
-        columns["next_observations"][row] = batch.next_observations[0]
-        columns["actions"][row], columns["rewards"][row] = batch.actions[0], reward
-        columns["terminated"][row] = terminated = batch.terminated[0]
-        columns["truncated"][row] = truncated = batch.truncated[0]
-        self.followers[row] = -1
-        previous = self._open.link_one(stream, -1 if terminated or truncated else added)
-        if previous >= max(added + 1 - self.capacity, 0):
-            self.followers[previous % self.capacity] = row
-        self.added = added + 1
-        return True
-
     def _fitted(self, name: str, column: object, value: object, size: int) -> Any:
-        """`value` as `size` rows for `column`, where an assignment would cast and repeat it."""
+        """Check `value` as `size` rows of `column`. An assignment would cast and broadcast it."""
         if not isinstance(column, np.ndarray | FrameColumn):
             parts = trees.tree_map(lambda _: None, column) if value is None else value
-            return trees.tree_map(
-                lambda old, new: self._fitted(name, old, new, size), column, parts
-            )
+            return trees.tree_map(functools.partial(self._fitted, name, size=size), column, parts)
         shape = (size, *column.shape[1:])
         if value is None:
             if name not in BLANKS:
@@ -187,7 +176,6 @@ class ReplayBuffer(Stateful):
 
     def _fit_notes(self, notes: Any, size: int) -> None:
         """Make columns for a learner's notes, or widen them so that no value is cut."""
-        old = self._columns.get("notes")
         if not isinstance(notes, dict) or not all(
             isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and x.shape[:1] == (size,)
             for x in trees.leaves(notes)
@@ -196,28 +184,25 @@ class ReplayBuffer(Stateful):
                 "For replay, note must return a dict of arrays of numbers, with a row for each "
                 "lane. Keep anything else in an attribute of the learner."
             )
-        if old is None:
-            row = sum(x[:1].nbytes for x in trees.leaves(notes))
-            what = f"The notes of {self.capacity:,} transitions"
-            require_memory(self.capacity * row, what, "Lower buffer_size.")
-            old = trees.tree_map(lambda x: np.zeros((self.capacity, *x.shape[1:]), x.dtype), notes)
-        if trees.tree_map(lambda x: x.shape[1:], old) != trees.tree_map(
-            lambda x: x.shape[1:], notes
-        ):
+        if (old := self._columns.get("notes")) is None:
+            old = self._new_columns("notes", notes)
+        shapes = [trees.tree_map(lambda x: x.shape[1:], each) for each in (old, notes)]
+        if shapes[0] != shapes[1]:
             raise UsageError("For replay, note must return the same keys and shapes at every step.")
-        self._columns["notes"] = trees.tree_map(
-            lambda kept, new: kept.astype(np.promote_types(kept.dtype, new.dtype), copy=False),
-            old,
-            notes,
-        )
+        self._columns["notes"] = trees.tree_map(_widened, old, notes)
 
     def _add_masks(self) -> None:
-        shape = self.capacity, self.spaces.n_actions
-        what = f"The masks of {self.capacity:,} transitions"
-        require_memory(2 * math.prod(shape), what, "Lower buffer_size.")
-        for name in ("masks", "next_masks"):
-            self._columns[name] = np.zeros(shape, bool)
+        names, row = ("masks", "next_masks"), np.ones((1, self.spaces.n_actions), bool)
+        self._columns |= self._new_columns("masks", dict.fromkeys(names, row))
+        for name in names:
             self._columns[name][: len(self)] = True
+
+    def _new_columns(self, name: str, like: Any) -> Any:
+        """Make columns of zeros for rows like these, which are then no longer plain."""
+        needed = self.capacity * sum(leaf[:1].nbytes for leaf in trees.leaves(like))
+        require_memory(needed, f"The {name} of {self.capacity:,} transitions", "Lower buffer_size.")
+        self._plain_form = False
+        return trees.tree_map(lambda x: np.zeros((self.capacity, *x.shape[1:]), x.dtype), like)
 
     def cut(self, streams: Iterable[Hashable] | None = None) -> None:
         """Close the open episodes of some streams, or of all, as truncated."""
@@ -266,10 +251,14 @@ def require_room_for_batch(space: AnySpace, rows: int, fix: str) -> None:
     require_memory((8 * size + _OTHER_BYTES) * rows, f"A batch of {rows:,} transitions", fix)
 
 
+def _widened(column: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return column.astype(np.promote_types(column.dtype, new.dtype), copy=False)
+
+
 def _form(batch: Batch) -> tuple[object, ...] | None:
-    """The dtypes and shapes of a batch of plain arrays with no masks."""
+    """The dtypes and shapes of a batch of plain arrays with no masks or notes."""
     now, after, actions = batch.observations, batch.next_observations, batch.actions
-    if batch.masks is not None or batch.next_masks is not None:
+    if batch.masks is not None or batch.next_masks is not None or batch.notes is not None:
         return None
     try:
         ends = batch.terminated.dtype, batch.truncated.dtype, batch.rewards.shape
@@ -304,7 +293,7 @@ def buffer_over(spaces: Spaces, columns: Mapping[str, Any]) -> ReplayBuffer:
 
 def _bytes_per_row(space: AnySpace) -> int:
     if isinstance(space, SETS):
-        return 200  # The least that one takes.
+        return 200  # Even an empty set takes this much.
     shape = space.shape or ()
     size: int = stored_dtype(space).itemsize * math.prod(shape)
     if (layout := image_layout(space)) is None:

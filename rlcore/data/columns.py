@@ -47,9 +47,8 @@ def _entry(name: str, observation: Any, keys: list[Any], names: Sequence[str]) -
     texts = [_folded(text) for text in given.ravel()]
     if unknown := set(texts) - set(map(_folded, labels)):
         raise UsageError(f"{name[:cut]!r} is {min(unknown)!r}, but the log has only {labels}.")
-    return np.array([text == _folded(name[cut + 1 :]) for text in texts], float).reshape(
-        given.shape
-    )
+    is_label = [text == _folded(name[cut + 1 :]) for text in texts]
+    return np.array(is_label, float).reshape(given.shape)
 
 
 def _folded(text: object) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from rlcore._base.checks import UsageError, UsageTypeError
-from rlcore.data.signature import outside, stored_dtype, warn_if_coarse
+from rlcore.data.signature import outside, stored_dtype, too_fine_for_float32
 from rlcore.envs import masks as masking
 from rlcore.envs.spaces import AnySpace, Choices, infer, unstack
 
@@ -38,6 +39,11 @@ def _first_row(bad: np.ndarray) -> int | None:
     return int(np.unravel_index(bad.argmax(), bad.shape)[0]) if bad.any() else None
 
 
+def _refuse_rows(name: str, array: np.ndarray, is_bad: np.ndarray, why: str) -> None:
+    if (row := _first_row(is_bad)) is not None:
+        raise UsageError(f"Row {row} of {name} is {array[row]}, {why}")
+
+
 def shaped(name: str, array: np.ndarray, size: int, shape: tuple[int, ...]) -> np.ndarray:
     """`array` as `size` rows of `shape`. A lone number and a row of one are interchangeable."""
     if len(array) != size:
@@ -59,7 +65,8 @@ def _finite(name: str, array: np.ndarray) -> np.ndarray:
             f"{array[row]}. Remove or fill in such rows; the loaders drop them for you."
         )
     if array.dtype.itemsize >= 4 and array.dtype != np.float32:
-        warn_if_coarse(name, array.min(axis=0), array.max(axis=0))
+        if problem := too_fine_for_float32(name, array.min(axis=0), array.max(axis=0)):
+            warnings.warn(problem, stacklevel=2)
     return floats
 
 
@@ -75,8 +82,8 @@ def rewards(value: object, dropped: Mapping[str, int]) -> np.ndarray:
 def flags(name: str, value: object, size: int, shape: tuple[int, ...] = ()) -> np.ndarray:
     """True or false, in `size` rows of `shape`."""
     array = shaped(name, numbers(name, value), size, shape)
-    if array.dtype != bool and (row := _first_row((array != 0) & (array != 1))) is not None:
-        raise UsageError(f"Row {row} of {name} is {array[row]}; use true and false, or 1 and 0.")
+    if array.dtype != bool:
+        _refuse_rows(name, array, (array != 0) & (array != 1), "not true or false, or 1 or 0.")
     return np.ascontiguousarray(array, bool)
 
 
@@ -84,9 +91,8 @@ def randomized(value: object, space: AnySpace, size: int) -> np.ndarray:
     """The random part of each continuous action."""
     if not isinstance(space, Box):
         raise UsageError(f"randomized needs continuous actions, not {space}. Give propensity.")
-    array = _finite(
-        "randomized", shaped("randomized", numbers("randomized", value), size, space.shape)
-    )
+    array = shaped("randomized", numbers("randomized", value), size, space.shape)
+    array = _finite("randomized", array)
     if size > 1 and not np.ptp(array, axis=0).any():
         raise UsageError("randomized never varies, so nothing was drawn at random. Leave it out.")
     return array
@@ -100,11 +106,8 @@ def propensity(value: object, space: AnySpace, size: int) -> np.ndarray:
             "or for continuous actions give randomized."
         )
     array = shaped("propensity", numbers("propensity", value), size, ())
-    if (row := _first_row(~((array > 0) & (array <= 1)))) is not None:
-        raise UsageError(
-            f"Row {row} of propensity is {array[row]}. Give the chance that the logged action had, "
-            "above 0 and at most 1."
-        )
+    why = "not a chance. Give the chance that the logged action had, above 0 and at most 1."
+    _refuse_rows("propensity", array, ~((array > 0) & (array <= 1)), why)
     if size > 1 and (array == 1).all():
         raise UsageError("propensity is always 1, so nothing was drawn at random. Leave it out.")
     return np.ascontiguousarray(array, np.float32)
@@ -141,11 +144,8 @@ def states(name: str, value: object, space: AnySpace, size: int) -> Any:
 
 
 def _require_members(name: str, array: np.ndarray, space: AnySpace) -> None:
-    if (row := _first_row(outside(array, space))) is not None:
-        raise UsageError(
-            f"Row {row} of {name} is {array[row]}, which is not in {space}. Correct the data, or "
-            "declare the space that it really comes from."
-        )
+    fix = "Correct the data, or declare the space that it really comes from."
+    _refuse_rows(name, array, outside(array, space), f"which is not in {space}. {fix}")
 
 
 def actions(value: object, space: AnySpace | None, size: int) -> tuple[np.ndarray, AnySpace]:

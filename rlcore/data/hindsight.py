@@ -18,7 +18,7 @@ from rlcore._persist.state import Saved, Seeded
 from rlcore.data.batch import Batch
 from rlcore.data.following import Follower, SameAsSetting
 from rlcore.data.protocols import Storage, require_members
-from rlcore.data.samplers import UniformSampler
+from rlcore.data.samplers import OUTCOME, UniformSampler
 from rlcore.envs.base import AbstractEnv, layers_of
 from rlcore.envs.spaces import AnySpace, placeholder
 from rlcore.envs.vector.base import VectorEnv
@@ -27,9 +27,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
-_ENDS = "next_observations", "next_masks", "terminated", "truncated"
 _LEAST_EVIDENCE = 4
-"""So many rows must disagree with `compute_reward` before that counts as a rule."""
+"""This many rows must disagree with `compute_reward` before the run is refused."""
 
 
 def require_goals(space: AnySpace) -> None:
@@ -63,47 +62,48 @@ class _GoalFunction:
                 self.function = functools.partial(one.call, name)
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        if self.takes_rows is None and len(achieved) > 1:
+            self.takes_rows = self._takes_rows(achieved, desired)
         try:
-            if self.takes_rows is None and len(achieved) > 1:
-                self.takes_rows = self._takes_rows(achieved, desired)
             return (self._at_once if self.takes_rows else self._one_by_one)(achieved, desired)
         except KeyError as error:
-            raise UsageError(
-                f"{self.name} reads info[{error}], and hindsight gives it an empty info, as replay "
-                f"keeps none. Put that into the {ACHIEVED}, or read it with info.get."
-            ) from error
+            raise self._reads_info(error) from error
 
     def _takes_rows(self, achieved: np.ndarray, desired: np.ndarray) -> bool:
         results = []
-        for call in (self._at_once, self._one_by_one):
-            try:
+        with contextlib.suppress(Exception):  # Code for the other form may fail in any way.
+            for call in (self._at_once, self._one_by_one):
                 results.append(call(achieved, desired))
-            except Exception:  # Code that was written for the other form may fail in any way.
-                return bool(results)
-        return bool(np.allclose(results[0], results[1]))
+        return len(results) == 1 or (len(results) == 2 and np.allclose(results[0], results[1]))
+
+    def _at_once(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        result = self.function(achieved, desired, np.array([{}] * len(achieved)))
+        return np.asarray(result, float).reshape(len(achieved))
 
     def _one_by_one(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         each = [self.function(*pair, {}) for pair in zip(achieved, desired, strict=True)]
         return np.asarray(each, float).reshape(len(achieved))
 
-    def require_one_goal(self, space: Any) -> None:
-        """Refuse goals that the function takes for several."""
-        goal = placeholder(space[ACHIEVED])
+    def try_out(self, goal: object) -> Any:
+        """Its result for a goal that is made up, or the error. One that reads `info` is refused."""
+        result = self._attempt(goal, {})
+        if isinstance(result, KeyError):  # It is `info` that lacks the key, if adding it helps.
+            if repr(self._attempt(goal, dict.fromkeys(result.args, 0))) != repr(result):
+                raise self._reads_info(result) from result
+        return result
+
+    def _attempt(self, goal: object, info: dict[object, int]) -> object:
         try:
             with np.errstate(all="ignore"):
-                size = np.size(self.function(goal, goal, {}))
-        except Exception:  # It may refuse a goal that is made up.
-            return
-        if size != 1:
-            raise UsageError(
-                f"{self.name} gave {size} numbers for one goal of shape {np.shape(goal)}. A "
-                f"wrapper that stacks or reshapes the goals needs a {self.name} of its own; or "
-                "have it leave those two keys alone."
-            )
+                return self.function(goal, goal, info)
+        except Exception as error:  # It may refuse such a goal, or need a reset first.
+            return error
 
-    def _at_once(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        result = self.function(achieved, desired, np.array([{}] * len(achieved)))
-        return np.asarray(result, float).reshape(len(achieved))
+    def _reads_info(self, error: KeyError) -> UsageError:
+        return UsageError(
+            f"{self.name} reads info[{error}], and hindsight gives it an empty info, as replay "
+            f"keeps none. Put that into the {ACHIEVED}, or read it with info.get."
+        )
 
 
 class _Episodes:
@@ -114,7 +114,7 @@ class _Episodes:
         self.storage, self.seen = storage, 0
         self.of: list[list[int]] = [[]] * storage.capacity
         self.place = np.zeros(storage.capacity, np.int64)
-        self.tails: list[int] = []  # Latest rows of open episodes, counted as `added` is.
+        self.tails: list[int] = []  # The latest row of each open episode, numbered as by `added`.
 
     def catch_up(self) -> None:
         storage, size = self.storage, self.storage.capacity
@@ -191,7 +191,15 @@ class HindsightSampler(Follower, Seeded):
                 f"hindsight needs the env's compute_reward({ACHIEVED}, {DESIRED}, info), and "
                 f"{env!r} has none. Define it, or leave hindsight out."
             )
-        reward.require_one_goal(env.state_space())
+        goal = placeholder(env.state_space()[ACHIEVED])  # type: ignore[index]
+        if (size := np.size(reward.try_out(goal))) != 1:
+            raise UsageError(
+                f"compute_reward gave {size} numbers for one goal of shape {np.shape(goal)}. A "
+                "wrapper that stacks or reshapes the goals needs a compute_reward of its own; or "
+                "have it leave those two keys alone."
+            )
+        if ended.function is not None:
+            ended.try_out(goal)
         self._reward, self._ended = reward, ended if ended.function else None
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray | Tensor) -> None:
@@ -216,7 +224,7 @@ class HindsightSampler(Follower, Seeded):
         goals = future.next_observations[ACHIEVED].astype(batch.observations[DESIRED].dtype)
         outcome = self._towards(goals, rows, storage)
         batch.observations[DESIRED][chosen] = outcome.next_observations[DESIRED] = goals
-        _put(batch, chosen, outcome, (*_ENDS, "rewards", "discounts"))
+        _put(batch, chosen, outcome, (*OUTCOME, "rewards", "discounts"))
         return batch
 
     def _towards(self, goals: np.ndarray, rows: np.ndarray, storage: Any) -> Batch:
@@ -231,7 +239,7 @@ class HindsightSampler(Follower, Seeded):
             step = self._step(goals[on], storage[last[on]])
             result.rewards[on] += result.discounts[on] * step.rewards
             result.discounts[on] *= self.gamma
-            _put(result, on, step, _ENDS)
+            _put(result, on, step, OUTCOME)
         result.discounts *= ~result.terminated
         return result
 
@@ -240,7 +248,7 @@ class HindsightSampler(Follower, Seeded):
         achieved, own = rows.next_observations[ACHIEVED], rows.observations[DESIRED]
         step = dataclasses.replace(rows, rewards=self._rewards(achieved, goals))
         computed, differs = self._compared(rows)
-        if differs.any():  # As for a collision. Where the goal was reached, it may be its bonus.
+        if differs.any():  # Keep a cost such as a collision's, but not a bonus for the old goal.
             differs &= computed != self._rewards(achieved, achieved)
             step.rewards = step.rewards + differs * (rows.rewards - computed)
         if self._ended is not None:
@@ -263,7 +271,7 @@ class HindsightSampler(Follower, Seeded):
         return rewards
 
     def _check_rewards(self, rows: Batch) -> None:
-        """Refuse rewards that differ from `compute_reward` as a rule, as under a wrapper."""
+        """Refuse rewards that mostly differ from `compute_reward`, as they do under a wrapper."""
         (computed, differs), achieved = self._compared(rows), rows.next_observations[ACHIEVED]
         reached = computed == self._rewards(achieved, achieved)
         for kind in (reached, ~reached):

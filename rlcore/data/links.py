@@ -59,10 +59,6 @@ class Links:
         chosen = self.latest() if streams is None else streams
         return [row for stream in chosen if (row := self.link_one(stream, -1)) >= 0]
 
-    def clear(self) -> None:
-        """Forget every open episode."""
-        self._latest, self._rows = {}, np.full_like(self._rows, -1)
-
     def latest(self) -> dict[Hashable, int]:
         """The latest row of each open episode, in the order of the rows."""
         pairs = [*self._latest.items(), *zip(self._lanes, self._rows.tolist(), strict=True)]

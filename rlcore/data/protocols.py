@@ -48,21 +48,10 @@ class Sampler(Protocol):
         """The next batch."""
 
 
-_MEMBERS: dict[type, Sequence[str]] = {
-    Storage: ("added", "add", "cut", "__len__", "__getitem__"),
-    Sampler: ("sample",),
-}
-
-
-def require_protocol(part: object, protocol: type) -> None:
-    """Refuse what lacks a member of `Storage` or `Sampler`."""
-    if isinstance(part, type):
-        raise UsageTypeError(f"Pass an instance of the {protocol.__name__}: {part.__name__}(...).")
-    require_members(part, _MEMBERS[protocol], f"A {protocol.__name__}")
-
-
 def require_members(part: object, names: Sequence[str], who: str) -> None:
     """Refuse a part that lacks something that `who` needs."""
+    if isinstance(part, type):
+        raise UsageTypeError(f"{who} is a class here. Pass an instance: {part.__name__}(...).")
     if missing := [name for name in names if not hasattr(part, name)]:
         raise UsageTypeError(
             f"{who} needs {' and '.join(missing)}, which {name_of(part)} lacks. See Storage and "

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -21,6 +19,8 @@ from rlcore.data.schedules import Rate, check_rate, rate_at
 if TYPE_CHECKING:
     from torch import Tensor
 
+OUTCOME = "next_observations", "next_masks", "terminated", "truncated"
+"""The fields that a return over several steps takes from its last step."""
 _BLOCK = 256
 
 
@@ -29,32 +29,28 @@ def check_batch_size(size: int) -> int:
     return limits.within("batch_size", checks.count("batch_size", size), limits.BATCH_SIZE)
 
 
-def _column(storage: Storage, name: str, rows: np.ndarray) -> Any:
-    return getattr(storage[rows], name)
-
-
 def n_step(buffer: Any, rows: np.ndarray, n_steps: int, gamma: float) -> Batch:
     """The transitions from `rows` to `n_steps` later, or to where their episodes stop."""
     if type(buffer) is ReplayBuffer:
-        column = buffer.column
+        column: Any = buffer.column
     else:
         require_members(buffer, ["followers"], "n_steps above 1")
-        column = functools.partial(_column, buffer)
-    rewards, last, discounts = column("rewards", rows), rows, np.full(len(rows), gamma)
+        column = lambda name, rows: getattr(buffer[rows], name)  # noqa: E731
+    rewards, discounts = column("rewards", rows), np.full(len(rows), gamma)
+    last, weight = rows, gamma
     for _ in range(n_steps - 1):
         following = buffer.followers[last]
-        if not (goes_on := following >= 0).any():
+        if not np.count_nonzero(goes_on := following >= 0):
             break
         last = np.where(goes_on, following, last)
-        rewards = rewards + goes_on * discounts * column("rewards", last)
-        discounts = np.where(goes_on, discounts * gamma, discounts)
+        rewards = rewards + goes_on * weight * column("rewards", last)
+        discounts[goes_on] = weight = weight * gamma
     starts = {name: column(name, rows) for name in ("observations", "actions", "masks", "notes")}
-    names = ("next_observations", "next_masks", "terminated", "truncated")
-    ends = {name: column(name, last) for name in names}
+    ends = {name: column(name, last) for name in OUTCOME}
     if notes := starts["notes"]:
         later = column("notes", last)
         starts["notes"] = notes | {key: later[key] for key in notes if key.startswith("next_")}
-    discounts = discounts * ~ends["terminated"]
+    discounts *= ~ends["terminated"]
     return Batch(**starts, **ends, rewards=rewards, discounts=discounts, indices=rows)
 
 
@@ -78,18 +74,18 @@ class UniformSampler(Follower, Seeded):
 
     def sample(self, buffer: Storage) -> Batch:
         """A batch."""
-        if not len(buffer):
+        if not (size := len(buffer)):
             raise UsageError("The replay buffer is empty; add transitions before sampling.")
-        rows, weights = self._draw(buffer)
+        rows, weights = self._draw(buffer, size)
         s = self._sole_source or self
         batch = n_step(buffer, rows, s.n_steps, s.gamma) if s.n_steps > 1 else buffer[rows]
         batch.weights, batch.indices = weights, rows
         return batch
 
-    def _draw(self, buffer: Storage) -> tuple[np.ndarray, np.ndarray | None]:
+    def _draw(self, buffer: Storage, size: int) -> tuple[np.ndarray, np.ndarray | None]:
         # `rng.integers` would spend longer on its arguments than this does on the draw.
         draws = self.rng.random((self._sole_source or self).batch_size)
-        return (draws * len(buffer)).astype(np.int64), None
+        return (draws * size).astype(np.int64), None
 
     def reprioritize(self, rows: np.ndarray, errors: np.ndarray | Tensor) -> None:
         """Called with the learner's error on each of `rows`."""
@@ -105,7 +101,7 @@ class PrioritizedSampler(UniformSampler):
 
     _unsaved = ("alpha", "beta", "_beta_step")
     alpha, beta = SameAsSetting("priority_alpha"), SameAsSetting("priority_beta")
-    _beta_step: int | None = None  # Where `beta` is in its schedule, if not at the buffer's count.
+    _beta_step: int | None = None  # In `fit` the buffer does not grow, so `beta` goes by this.
 
     def __init__(
         self,
@@ -124,7 +120,7 @@ class PrioritizedSampler(UniformSampler):
         self._priorities, self._sums = np.zeros((0, _BLOCK)), np.zeros(0)
         self._highest, self._seen = 1.0, 0
 
-    def _draw(self, buffer: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def _draw(self, buffer: Any, size: int) -> tuple[np.ndarray, np.ndarray | None]:
         if not len(self._sums):
             require_members(buffer, ["capacity"], "Prioritised replay")
             self._priorities = np.zeros((-(-buffer.capacity // _BLOCK), _BLOCK))
@@ -157,16 +153,3 @@ class PrioritizedSampler(UniformSampler):
         self._priorities.ravel()[rows] = priorities
         blocks = np.unique(rows // _BLOCK)
         self._sums[blocks] = self._priorities[blocks].sum(axis=1)
-
-
-def with_new_priorities(sampler: PrioritizedSampler) -> PrioritizedSampler:
-    """A sampler with the same settings, for another buffer."""
-    other = copy.copy(sampler)
-    other._forget()
-    return other
-
-
-def draw_at(step: int, sampler: PrioritizedSampler, storage: Storage) -> Batch:
-    """A batch from a storage that does not grow, with `beta` as it is after `step` steps."""
-    sampler._beta_step = step
-    return sampler.sample(storage)

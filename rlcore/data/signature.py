@@ -1,11 +1,10 @@
-"""`Spaces`: all that an agent knows of its env, and the conversions that follow from it."""
+"""`Spaces`, which an agent is built for, and how their members become batches of arrays."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
@@ -58,7 +57,7 @@ class Spaces:
         found = Spaces(*agent_spaces(as_env(source)))  # type: ignore[arg-type]
         for leaf in trees.leaves((space_tree(found.state), space_tree(found.action))):
             if isinstance(leaf, Box) and leaf.low.dtype.itemsize > 4 and leaf.low.dtype.kind == "f":
-                if problem := _too_fine_for_float32(f"the space {leaf}", leaf.low, leaf.high):
+                if problem := too_fine_for_float32(f"the space {leaf}", leaf.low, leaf.high):
                     raise UsageError(problem)
         return found
 
@@ -115,13 +114,7 @@ class Spaces:
         """
         if not masks.is_mixed(self.action):
             return []
-        leaves = [leaf for leaf, _ in masks.leaves_of(self.action)]
-        return [
-            Spaces(self.state, MultiDiscrete(np.full(leaf.shape, 2), np.int8))
-            if isinstance(leaf, MultiBinary)
-            else Spaces(self.state, leaf)
-            for leaf in leaves
-        ]
+        return [Spaces(self.state, _bits_as_choices(x)) for x, _ in masks.leaves_of(self.action)]
 
     @property
     def n_actions(self) -> int:
@@ -183,7 +176,7 @@ class Spaces:
         return trees.tree_map(lambda _: next(leaves), space_tree(self.action))
 
     def decode(self, encoded: np.ndarray, clip: bool = True) -> np.ndarray:
-        """The reverse of `encode`. For Tuple and Dict actions, it gives those of arrays."""
+        """The reverse of `encode`. Tuple and Dict actions come as tuples and dicts of arrays."""
         space: Any = self.action
         if self.parts:
             return self._decode_parts(encoded, clip)  # type: ignore[no-any-return]
@@ -191,9 +184,7 @@ class Spaces:
             return space.decode(encoded)
         if isinstance(space, Discrete):
             actions = encoded + self._start if self._start else encoded
-            if actions.dtype is space.dtype:
-                return actions
-            return spaces.cast(space, actions)
+            return actions if actions.dtype is space.dtype else spaces.cast(space, actions)
         if isinstance(space, MultiDiscrete):
             return spaces.cast(space, encoded.reshape(-1, *space.shape) + space.start)
         centre, radius = self.centre_and_radius
@@ -205,18 +196,17 @@ class Spaces:
         return np.asarray(actions, space.dtype)
 
 
+def _bits_as_choices(space: AnySpace) -> AnySpace:
+    is_bits = isinstance(space, MultiBinary)
+    return MultiDiscrete(np.full(space.shape or (), 2), np.int8) if is_bits else space
+
+
 def _untyped(tree: object) -> object:
     """The spaces without the dtypes of the Discrete ones, which no agent depends on."""
     return trees.tree_map(lambda s: (s.n, s.start, "") if type(s) is Discrete else s, tree)
 
 
-def warn_if_coarse(what: str, low: np.ndarray, high: np.ndarray) -> None:
-    """Warn of logged values that float32 can hardly tell apart."""
-    if problem := _too_fine_for_float32(what, low, high):
-        warnings.warn(problem, stacklevel=3)
-
-
-def _too_fine_for_float32(what: str, low: np.ndarray, high: np.ndarray) -> str | None:
+def too_fine_for_float32(what: str, low: np.ndarray, high: np.ndarray) -> str | None:
     """Describe a range so narrow, for its size, that float32 has under 100 values in it."""
     with np.errstate(all="ignore"):
         low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
@@ -293,10 +283,8 @@ def _entry(space: AnySpace, value: Any) -> Any:
     links = _items(_LINK, () if links is None else links, True)
     if space.edge_space is None:
         edges = np.zeros((len(links), 0), np.float32)
-    elif edges is None:
-        edges = _items(space.edge_space, (), False)
     else:
-        edges = _items(space.edge_space, edges, True)
+        edges = _items(space.edge_space, () if edges is None else edges, edges is not None)
     if count_of(edges) != len(links) or ((links < 0) | (links >= count_of(nodes))).any():
         raise _misfit(space, value)
     return nodes, edges, links
@@ -358,6 +346,8 @@ def as_rows(space: AnySpace, value: object, rows: bool) -> Any:
 
 def action_rows(space: AnySpace, actions: Any, rows: bool) -> np.ndarray:
     """Copy an action into an array with a batch axis. With `rows`, it already has that axis."""
+    if type(actions) is int and type(space) is Discrete and space.dtype is _INT64:
+        return np.array([actions])  # The usual case comes first, as this runs at every step.
     if space.shape is None and isinstance(space, Dict | Tuple):
         if rows and isinstance(actions, list):
             actions = spaces.stack(space, actions)
@@ -401,12 +391,9 @@ def has_rows(space: AnySpace, value: Any) -> bool:
         raise _misfit(space, value) from None
 
 
-def _misfit(space: AnySpace, value: object) -> UsageError:
-    shown = (
-        f"of shape {value.shape}"
-        if isinstance(value, np.ndarray) and value.size > 8
-        else repr(value)
-    )
+def _misfit(space: AnySpace, value: Any) -> UsageError:
+    is_large = isinstance(value, np.ndarray) and value.size > 8
+    shown = f"of shape {value.shape}" if is_large else repr(value)
     return UsageError(
         f"The observation {shown} does not fit the state space {space}. If it came from an env, "
         "check_env(env) shows the fault."

@@ -16,7 +16,7 @@ from rlcore.data.batch import Batch
 from rlcore.data.buffer import ReplayBuffer, require_room_for_batch
 from rlcore.data.following import Follower, SameAsSetting
 from rlcore.data.links import Links
-from rlcore.data.protocols import Sampler, Storage, require_protocol
+from rlcore.data.protocols import Sampler, Storage, require_members
 from rlcore.data.samplers import PrioritizedSampler, UniformSampler
 from rlcore.envs.base import AbstractEnv, has_players
 from rlcore.envs.vector.base import VectorEnv
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 Streams = Sequence[Hashable]
 """For each row, the lane and player that it belongs to."""
-Mirror = Callable[[Storage, Sampler], Storage]
-"""Gives a copy of a buffer on the GPU, for a sampler to draw from."""
 
 
 class AbstractTrajectory(Seeded):
@@ -54,7 +52,7 @@ class AbstractTrajectory(Seeded):
 
 @stored("buffer", "sampler", "dataset_sampler", due="_due", optional=["dataset_sampler"])
 class Trajectory(Follower, AbstractTrajectory):
-    """Experience replay: a buffer, a sampler, and a pace. Assign either part to replace it.
+    """Experience replay: a buffer, a sampler, and how often to update. Either can be assigned.
 
     Args:
         buffer: A `ReplayBuffer`, or another `Storage`.
@@ -68,7 +66,8 @@ class Trajectory(Follower, AbstractTrajectory):
     """
 
     _unsaved = ("learning_starts", "train_freq", "gradient_steps", "_mirror")
-    _mirror: Mirror | None = None
+    _mirror: Callable[[Storage, Sampler], Storage] | None = None
+    """Gives a copy of the buffer on the GPU, for the sampler to draw from."""
     dataset_sampler: PrioritizedSampler | None = None
     learning_starts, train_freq, gradient_steps = SameAsSetting(), SameAsSetting(), SameAsSetting()
 
@@ -98,8 +97,8 @@ class Trajectory(Follower, AbstractTrajectory):
         return [self.sampler, self.dataset_sampler]
 
     def _check_parts(self) -> None:
-        require_protocol(self.buffer, Storage)
-        require_protocol(self.sampler, Sampler)
+        require_members(self.buffer, ["added", "add", "cut", "__len__", "__getitem__"], "A Storage")
+        require_members(self.sampler, ["sample"], "A Sampler")
 
     def seed(self, seed: int) -> None:
         self._check_parts()
@@ -119,9 +118,8 @@ class Trajectory(Follower, AbstractTrajectory):
         if buffer.added >= pace.learning_starts:
             before = max(before, pace.learning_starts - 1)
             rounds = buffer.added // pace.train_freq - before // pace.train_freq
-            self._due += rounds * (
-                pace.train_freq if pace.gradient_steps == -1 else pace.gradient_steps
-            )
+            each = pace.train_freq if pace.gradient_steps == -1 else pace.gradient_steps
+            self._due += rounds * each
 
     def batches(self) -> Iterable[Batch]:
         while self._due:
@@ -147,12 +145,6 @@ class Trajectory(Follower, AbstractTrajectory):
             raise UsageError(f"The saved replay is damaged: it owes {self._due!r:.40} updates.")
 
 
-def draw_through(trajectory: AbstractTrajectory, mirror: Mirror | None) -> None:
-    """Have replay draw from a mirror of its buffer, or from the buffer again."""
-    if type(trajectory) is Trajectory and trajectory._mirror is not mirror:
-        trajectory._mirror = mirror
-
-
 @stored(streams="_streams", steps="_steps", cuts="_cuts", extra=["followers", "latest"])
 class Rollout(Follower, AbstractTrajectory):
     """On-policy experience: one batch of `n_steps` for each lane and seat, used once."""
@@ -163,7 +155,6 @@ class Rollout(Follower, AbstractTrajectory):
     def __init__(self, n_steps: int) -> None:
         self.n_steps = limits.within("n_steps", checks.count("n_steps", n_steps), limits.BATCH_SIZE)
         self._streams: set[Hashable] = set()
-        self._open = Links()
         self._last_streams: Streams | None = None
         self._clear()
 
@@ -171,17 +162,14 @@ class Rollout(Follower, AbstractTrajectory):
         self._steps: list[Batch] = []
         self._previous: list[Any] = []  # For each step, the rows that its rows continue.
         self._cuts: list[int] = []
-        self._size = 0
-        self._open.clear()
+        self._size, self._open = 0, Links()
 
     def __len__(self) -> int:
         return self._size
 
     def pre_experiment(self, env: AbstractEnv) -> None:
-        if type(self) is Rollout and (unused := vars(self).keys() & {"sampler", "buffer"}):
-            raise UsageError(
-                f"A Rollout is used whole, so its {unused.pop()} has no use. Leave it out."
-            )
+        for name in vars(self).keys() & {"sampler", "buffer"} if type(self) is Rollout else ():
+            raise UsageError(f"A Rollout is used whole, so its {name} has no use. Leave it out.")
         players = env.players() if has_players(env) else [None]
         space = env.state_space(players[0]) if has_players(env) else env.state_space()
         rows = self.n_steps * len(players) * (env.n if isinstance(env, VectorEnv) else 1)

@@ -173,9 +173,8 @@ def _refuse_out_of_range(name: str, options: Sequence[Option], value: object, nu
 
 def describe(kind: object, notation: Notation) -> str:
     """What a type takes, in words."""
-    options = sorted(
-        options_of(kind), key=lambda o: (o.origin is types.NoneType, o.origin is not float)
-    )
+    ranks = {float: -1, types.NoneType: 1}
+    options = sorted(options_of(kind), key=lambda option: ranks.get(option.origin, 0))
     words = (_describe(option, notation) for option in options)
     return " or ".join(dict.fromkeys(filter(None, words)))
 
@@ -237,11 +236,8 @@ def _schema(option: Option, notation: Notation) -> Any:
             item if item is ... else _union_schema(options_of(item, between), notation)
             for item in option.items
         )
-        return (
-            types.GenericAlias(list, items[:1])
-            if origin is list
-            else types.GenericAlias(tuple, items)
-        )
+        kind, items = (list, items[:1]) if origin is list else (tuple, items)
+        return types.GenericAlias(kind, items)
     if origin is Literal:
         return Literal[parts]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ class CFR(AbstractPolicy):
     """Finds an equilibrium of a small game. Train it by `fit(solver, env, stop_condition)`.
 
     A step is one iteration, in which the players update in turn. It plays its average policy,
-    which in a zero-sum game of two tends to an equilibrium. That is a mix, so it samples in
-    evaluations too.
+    which in a zero-sum game of two tends to an equilibrium. That is a mixed strategy, so it samples
+    in evaluations too. The size of the tree is first estimated from a sample, so a game far beyond
+    the limit is refused at once.
 
     Args:
         env: The game. All its randomness must be chance turns.
@@ -96,38 +98,30 @@ class CFR(AbstractPolicy):
             if (tree := Tree(source, type(self).__name__)).checksum != self._tree.checksum:
                 raise UsageError(f"{self!r} was built for another game. Use CFR({source!r}).")
             self._tree = tree  # It may have other names for the same states and moves.
-        return _Iterations(self)
+        return SimpleNamespace(begin=lambda: None, update=self._iterate)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({'plus=True' * self.plus})"
-
-
-class _Iterations:
-    def __init__(self, solver: CFR) -> None:
-        self.solver = solver
-
-    def begin(self) -> None:
-        pass
-
-    def update(self) -> None:
-        solver, tree = self.solver, self.solver._tree
-        mixes = list(map(PlayerSequences.mix, tree.parts, solver._regrets))
+    def _iterate(self) -> None:
+        tree = self._tree
+        mixes = list(map(PlayerSequences.mix, tree.parts, self._regrets))
         reaches = [part.reach(mix) for part, mix in zip(tree.parts, mixes, strict=True)]
-        solver.iterations += 1
-        weight = solver.iterations if solver.plus else 1
+        self.iterations += 1
+        weight = self.iterations if self.plus else 1
         for seat, (part, moves) in enumerate(zip(tree.parts, tree.moves, strict=True)):
-            regrets, parents, sequences = solver._regrets[seat], tree.parents[moves], part.at[moves]
+            regrets, parents, sequences = self._regrets[seat], tree.parents[moves], part.at[moves]
             values, slots = tree.values(seat, mixes), part.slots[sequences]
             gains = tree.reach_of_others(seat, reaches, parents) * (values[moves] - values[parents])
             # One by one, as a recursive walk adds them: CFR+ magnifies a difference in rounding
             # until it shows in the third digit.
             np.add.at(regrets, slots, gains)
             played = np.bincount(slots, reaches[seat][sequences], part.n_slots)
-            solver._totals[seat] += weight * played
-            if solver.plus:
+            self._totals[seat] += weight * played
+            if self.plus:
                 np.maximum(regrets, 0, out=regrets)
             mixes[seat] = part.mix(regrets)
             reaches[seat] = part.reach(mixes[seat])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'plus=True' * self.plus})"
 
 
 def solved(policy: object, env: AbstractEnv) -> tuple[Tree, list[np.ndarray]] | None:

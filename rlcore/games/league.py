@@ -46,10 +46,11 @@ class League(MultiAgentPolicy):
     """Trains `agent` against itself and its snapshots, favouring those that beat it.
 
     In a third of the games it holds every seat. In the others it takes one at random, and a
-    snapshot the rest. It logs `league/elo`. Evaluated or saved, a league is its agent.
+    snapshot the rest. It logs `league/elo` at each snapshot, and after every twentieth game against
+    one. Evaluating or saving a league evaluates or saves its agent.
 
     Args:
-        agent: The one that learns.
+        agent: The agent that learns.
         every: The env steps between two snapshots. The first is taken at the start.
         size: How many to keep. The one that the agent beats most makes way for a new one.
 

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import math
 import random
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,17 +20,9 @@ from rlcore.data.trajectories import Rollout
 from rlcore.envs import chance
 from rlcore.envs.base import AbstractEnv, Player, ask
 from rlcore.envs.queries import seats
+from rlcore.games import positions
 from rlcore.games.league import League
-from rlcore.games.positions import (
-    movers,
-    moves_of,
-    places_of,
-    reseed,
-    rewards_of,
-    shown,
-    view_for,
-    with_chooser,
-)
+from rlcore.games.positions import movers, moves_of, rewards_of, shown
 from rlcore.games.search import Question, Search
 
 _EXPLORATION, _GUIDED_EXPLORATION = 0.7, 1.25  # For returns that are scaled to lie from 0 to 1.
@@ -44,7 +36,7 @@ class MCTS(Search):
 
     It takes turn-based games with any number of players, each of whom seeks its own return, and
     single-agent envs. Chance is sampled, and lines without it are solved where they are short.
-    Games with hidden information are refused.
+    Games with hidden information are refused, as for `Minimax`.
 
     Args:
         simulations: How many lines it tries for each move.
@@ -124,7 +116,7 @@ class MCTS(Search):
         tree = _SearchTree(question, self.agent)
         top = tree.node(root, player, moves_of(root, player))
         for _ in range(self.simulations):
-            with_chooser(root, tree.draw, tree.simulate, top)
+            positions.with_chooser(root, tree.draw, tree.simulate, top)
             if kind.stake is not None and tree.stake is None:  # The wins differ in size after all.
                 return self._best(question._replace(kind=kind._replace(stake=None)))
         return [top.moves[tree.best_move(top)]]
@@ -164,9 +156,8 @@ class _SearchTree:
         self.agent, self.rng = agent, random.Random(int(question.rng.integers(1 << 62)))
         self.seats = list(seats(self.root))
         is_zero_sum_pair = len(self.seats) == 2 and kind.unequal_pay is None
-        self.estimators: list[Callable[[AbstractEnv, Player], float]] = []
-        if agent is not None and (is_zero_sum_pair or len(self.seats) == 1):
-            self.estimators = [self._best_action_value, self._state_value]
+        can_estimate = agent is not None and (is_zero_sum_pair or len(self.seats) == 1)
+        self.estimators = ["action_values", "value"] if can_estimate else []
         self.low, self.high = math.inf, -math.inf
         self.is_certain, self.stake = kind.is_certain, kind.stake
         self.drawn: list[int] = []
@@ -178,8 +169,8 @@ class _SearchTree:
     def node(self, game: AbstractEnv, player: Player, moves: Sequence[Any]) -> _Node:
         priors = None
         if self.agent is not None:
-            chances = np.array(self.agent.prob(view_for(game, player)), np.float64)
-            own = chances[places_of(game, player, moves)].prod(axis=1)
+            chances = np.array(self.agent.prob(positions.view_for(game, player)), np.float64)
+            own = chances[positions.places_of(game, player, moves)].prod(axis=1)
             if not np.isfinite(own).all():
                 raise UsageError(f"The prob of {self.agent!r} gave {chances}, which is not finite.")
             priors = ((1 - _UNIFORM_SHARE) * own + _UNIFORM_SHARE / len(moves)).tolist()
@@ -200,7 +191,7 @@ class _SearchTree:
 
     def _descend(self, top: _Node) -> tuple[list[_Edge], list[float], bool]:
         """Return the path taken, each seat's return from its end, and whether that is exact."""
-        reseed(self.root, self.rng.getrandbits(32))
+        positions.reseed(self.root, self.rng.getrandbits(32))
         path: list[_Edge] = []
         game, node, nothing = self.root, top, [0.0] * len(self.seats)
         while True:
@@ -278,24 +269,19 @@ class _SearchTree:
         """The agent's estimate of each seat's remaining return, or None if it has no values."""
         while self.estimators:
             with contextlib.suppress(MistakeError):  # Raised by an agent with no such values.
-                if (value := self.estimators[0](game, player)) == value:
+                if not math.isnan(value := self._value(self.estimators[0], game, player)):
                     return [value if seat == player else -value for seat in self.seats]
             del self.estimators[0]
         return None
 
-    def _best_action_value(self, game: AbstractEnv, player: Player) -> float:
-        if (values := getattr(self.agent, "action_values", None)) is None:
-            return math.nan
-        return float(
-            np.max(values(ask(game.state, player), ask(game.legal_action_space_mask, player)))
-        )
-
-    def _state_value(self, game: AbstractEnv, player: Player) -> float:
-        if (value := getattr(self.agent, "value", None)) is None:
+    def _value(self, method: str, game: AbstractEnv, player: Player) -> float:
+        if (estimate := getattr(self.agent, method, None)) is None:
             return math.nan
         state, mask = ask(game.state, player), ask(game.legal_action_space_mask, player)
-        takes_mask = "mask" in inspect.signature(value).parameters
-        return float(value(state, mask=mask) if takes_mask else value(state))
+        if method == "action_values":
+            return float(np.max(estimate(state, mask)))
+        takes_mask = "mask" in inspect.signature(estimate).parameters
+        return float(estimate(state, mask=mask) if takes_mask else estimate(state))
 
 
 def _key_of(moves: Sequence[object]) -> Hashable:

@@ -28,6 +28,10 @@ class Minimax(Search):
 
     It prunes by alpha-beta, takes the mean over chance turns, and picks at random among equals.
 
+    It looks for hidden information in some random games. Two positions must not look the same to
+    the player to move while they differ for another player, or share an `information_state` and
+    then play on differently.
+
     Args:
         depth: How many moves it looks ahead. By default, to the end.
         value: Gets the view of the player to move where the search stops short of the end, and

@@ -30,6 +30,8 @@ from rlcore.envs.queries import for_player, seats
 from rlcore.envs.spaces import Choices
 
 T = TypeVar("T")
+ChanceTurns = list[tuple[int, float]]
+"""The index and the probability of the outcome of each chance turn on the way to a position."""
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
@@ -78,9 +80,8 @@ def moves_of(game: AbstractEnv, player: Player) -> Sequence[Any]:
                 "Discrete actions, as with ActionTransformedEnv, or train PPO or SAC on it."
             )
         elif not isinstance(legal, Sequence):
-            legal = masks.legal_from_mask(
-                ask(game.action_space, player), ask(game.legal_action_space_mask, player)
-            )
+            mask = ask(game.legal_action_space_mask, player)
+            legal = masks.legal_from_mask(ask(game.action_space, player), mask)
     if not len(legal):
         raise masks.empty_mask_error(for_player(player))
     return legal  # type: ignore[no-any-return]
@@ -148,13 +149,10 @@ def with_chooser(game: AbstractEnv, choose: Chooser, call: Callable[..., T], *ar
     return result
 
 
-def branches(
-    game: AbstractEnv, make: Callable[[], T]
-) -> Iterator[tuple[T, list[tuple[int, float]]]]:
+def branches(game: AbstractEnv, make: Callable[[], T]) -> Iterator[tuple[T, ChanceTurns]]:
     """Yield the result of `make()` for each way in which its chance turns can go.
 
-    Each result comes with the index and the probability of every outcome on its way. Wrappers hide
-    chance turns, so `make()` is called again for each way, following a list of outcomes.
+    Wrappers hide chance turns, so `make()` is called again for each way, with a list of outcomes.
     """
     if not has_chance(game):
         yield make(), []
@@ -165,8 +163,8 @@ def branches(
     def follow(outcomes: Outcomes) -> int:
         if len(met) == len(script):
             script.append(0)
+        turn = len(met)
         met.append(outcomes)
-        turn = len(met) - 1
         script[turn] = min(script[turn], len(outcomes) - 1)
         return script[turn]
 

@@ -1,4 +1,4 @@
-"""Finding out from a few random games what kind of game it is, and how large."""
+"""Plays a few random games to find out what kind of game an env is, and how large."""
 
 from __future__ import annotations
 
@@ -11,20 +11,14 @@ from rlcore._base import limits, seeds
 from rlcore.envs.base import AbstractEnv, ask
 from rlcore.envs.chance import Outcomes
 from rlcore.envs.queries import seats
-from rlcore.games.positions import (
-    action_of,
-    knowledge,
-    movers,
-    moves_of,
-    reseed,
-    rewards_of,
-    shown,
-    with_chooser,
-)
+from rlcore.games import positions
+from rlcore.games.positions import knowledge, movers, moves_of, reseed, rewards_of, shown
 
 _STEPS, _OPENING = 1_000, 4
 """Whole games are played for `_STEPS` steps in all, and then only their first `_OPENING` moves."""
-_SAMPLE = 100
+_SAMPLE_SIZE = 100
+_Sample = list[tuple[AbstractEnv, float]]
+"""Some positions, each with the number of positions that it stands for."""
 
 
 class Dice:
@@ -42,7 +36,7 @@ class Dice:
 
     def reset(self, game: AbstractEnv) -> AbstractEnv:
         """Reset `game`, deciding its chance turns, and return it."""
-        with_chooser(game, self, game.reset)
+        positions.with_chooser(game, self, game.reset)
         return game
 
     def steps(self, game: AbstractEnv, most: int) -> Iterator[tuple[int, ...]]:
@@ -52,8 +46,8 @@ class Dice:
                 return
             self._picks = []
             choices = [moves_of(game, player) for player in players]
-            action = action_of(game, players, [moves[self(moves)] for moves in choices])
-            with_chooser(game, self, game.act, action)
+            action = positions.action_of(game, players, [moves[self(moves)] for moves in choices])
+            positions.with_chooser(game, self, game.act, action)
             yield tuple(self._picks)
 
 
@@ -82,8 +76,8 @@ def is_larger(start: Callable[[Dice], AbstractEnv], limit: float, depth: float =
         start: Gives a new copy of the game at the root, with the dice for any chance turns.
     """
     dice, level, size = Dice(0), [], 0.0
-    for _ in range(_SAMPLE):
-        dice.ways = 1 / _SAMPLE
+    for _ in range(_SAMPLE_SIZE):
+        dice.ways = 1 / _SAMPLE_SIZE
         level.append((start(dice), dice.ways))
         if dice.ways > 1e3 * limit:  # Dealing may be slow, and one sample settles it.
             return True
@@ -101,12 +95,10 @@ def is_larger(start: Callable[[Dice], AbstractEnv], limit: float, depth: float =
     return True
 
 
-def _resampled(
-    level: list[tuple[AbstractEnv, float]], offset: float
-) -> tuple[list[AbstractEnv], float]:
+def _resampled(level: _Sample, offset: float) -> tuple[list[AbstractEnv], float]:
     """Positions drawn by their weights, and the weight of each."""
     total = sum(weight for _, weight in level)
-    share, games = total / min(_SAMPLE, math.ceil(4 * total)), []
+    share, games = total / min(_SAMPLE_SIZE, math.ceil(4 * total)), []
     for game, weight in level:
         times, offset = divmod(offset + weight / share, 1)
         games += [game.copy() if index else game for index in range(int(times))]

@@ -35,10 +35,8 @@ class Standings:
         names = sorted(self.ratings, key=lambda name: -self.ratings[name])
         rows = [["won (drawn) against", *map(str, names), "Elo"]]
         for a in names:
-            cells = [
-                "-" if a == b else f"{self.wins[a][b]:.0%} ({self.draws[a][b]:.0%})" for b in names
-            ]
-            rows.append([str(a), *cells, f"{self.ratings[a]:+.0f}"])
+            cells = {b: f"{won:.0%} ({self.draws[a][b]:.0%})" for b, won in self.wins[a].items()}
+            rows.append([str(a), *(cells.get(b, "-") for b in names), f"{self.ratings[a]:+.0f}"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         aligned = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
         return "\n".join("  ".join(row) for row in aligned)
@@ -79,9 +77,8 @@ def tournament(
         return {a: {b: outcomes[a, b, score] / games for b in named if b != a} for a in named}
 
     points = [[outcomes[a, b, 1] + outcomes[a, b, 0.5] / 2 for b in named] for a in named]
-    return Standings(
-        table(1), table(0.5), dict(zip(named, _ratings(np.array(points)), strict=True))
-    )
+    ratings = dict(zip(named, _ratings(np.array(points)), strict=True))
+    return Standings(table(1), table(0.5), ratings)
 
 
 def score_of(own: float, other: float) -> float:

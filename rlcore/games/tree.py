@@ -29,7 +29,7 @@ from rlcore.games.probing import is_larger, sample_of, wrapper_hides
 
 _CHANCE = -1
 Visitor = Callable[[AbstractEnv, int, int, "Choice"], None]
-"""Is shown each turn: the game, the mover's seat and first sequence there, and its choice."""
+"""Called at each turn with the game, the mover's seat, and its first sequence and choice."""
 
 
 class Choice(NamedTuple):
@@ -46,7 +46,7 @@ class _Level(NamedTuple):
     starts: np.ndarray
     groups: np.ndarray
     parents: np.ndarray
-    """Of each group, the sequence that leads to it."""
+    """For each group, the sequence that leads to it."""
 
 
 class PlayerSequences:
@@ -82,9 +82,8 @@ class PlayerSequences:
         if (first := self._firsts.get((parent, choice.slot))) is None:
             first = self._firsts[parent, choice.slot] = len(self._rows)
             length = self._rows[parent][-1] + 1
-            self._rows += [
-                (choice.slot + i, parent, first, length) for i in range(len(choice.moves))
-            ]
+            slots = range(choice.slot, choice.slot + len(choice.moves))
+            self._rows += [(slot, parent, first, length) for slot in slots]
         return first
 
     def finish(self, at: np.ndarray) -> None:
@@ -130,7 +129,7 @@ def key_of(game: AbstractEnv, player: Player, moves: Sequence[object]) -> Hashab
 
 
 class _Nodes:
-    """The nodes that the walk has found. Each list tells of the edge that leads to one."""
+    """The nodes that the walk has found. The lists describe the edge that leads to each."""
 
     def __init__(self) -> None:
         self.parents, self.depths, self.seats, self.sequences = [0], [0], [_CHANCE], [0]
@@ -149,12 +148,12 @@ class _Nodes:
 class Tree:
     """The tree of `env`, which is left as it is. It never changes, so copies share it.
 
-    The nodes stand level by level.
+    The nodes are ordered by depth.
 
     Attributes:
         players: The seats, in the order of `parts`, `moves` and the rows of `returns`.
-        parents: Each node's.
-        returns: Each seat's at each node that ends the game, and 0 at the others.
+        parents: Each node's parent.
+        returns: Each seat's return at each node that ends the game, and 0 at the others.
         luck: How likely chance is to lead to each node.
         moves: The nodes that each seat's moves lead to, in the order of a depth-first walk.
     """
@@ -242,7 +241,7 @@ class Tree:
         if is_larger(lambda dice: dice.reset(game.copy()), limits.TREE_POSITIONS):
             raise self._too_large()
         if sample_of(game, 0) != sample_of(game, 1):
-            raise self._draws_unseen()
+            raise self._draws_at_random()
         owners = [layer for layer in layers_of(game) if hasattr(type(layer), "information_state")]
         if owners and owners[0] is game.unwrapped and wrapper_hides(game):
             raise UsageError(
@@ -262,7 +261,7 @@ class Tree:
             game, node, returns, played = unseen.pop()
             if not (due := movers(game)):
                 if "rng" in vars(game.unwrapped):
-                    raise self._draws_unseen()
+                    raise self._draws_at_random()
                 nodes.returns[node] = returns
                 continue
             picks: list[tuple[int, list[int], list[object]]] = [(node, played, [])]
@@ -306,7 +305,7 @@ class Tree:
             "Use a smaller game; or play by MCTS or self-play, and judge by evaluate."
         )
 
-    def _draws_unseen(self) -> UsageError:
+    def _draws_at_random(self) -> UsageError:
         return UsageError(
             f"{self._source!r} draws random numbers in reset() or act(), whose probabilities "
             f"{self._who} can't know. Make the draws chance turns, with CHANCE and "

@@ -54,8 +54,7 @@ from rlcore.learning.step import (
     reads_are_slow,
     scheduled_rate,
 )
-from rlcore.policies.assigning import HasSettings
-from rlcore.policies.settings import Settings, checked_setting, own_settings
+from rlcore.policies.settings import HasSettings, Settings, checked_setting, own_settings
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from rlcore.data.batch import Batch
 from rlcore.envs.base import has_lanes, is_masked
 from rlcore.learning.learner import Learner
-from rlcore.policies.bounds import legal_bounds
+from rlcore.policies.legality import legal_bounds
 
 MARGINS, NEXT_MARGINS = "margins", "next_margins"
 """Keys of `batch.notes`: how far the legal Box lies above -1 and below 1, as (rows, 2, n)."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +17,21 @@ from torch import Tensor, nn
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
-from rlcore._persist import archive
+from rlcore._persist import archive, values
 from rlcore._persist import state as states
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved
-from rlcore.data.signature import SpacesLike, as_rows, has_rows
+from rlcore.core.context import Run
+from rlcore.data.signature import SpacesLike, as_rows, count_of, has_rows
 from rlcore.envs import masks
-from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_masked, seat_of
+from rlcore.envs.base import (
+    AbstractEnv,
+    ExperienceSource,
+    Player,
+    has_lanes,
+    is_masked,
+    seat_of,
+)
 from rlcore.envs.queries import mask_of
 from rlcore.envs.vector.base import VectorEnv, active_lanes
 from rlcore.learning import AbstractLearner
@@ -30,35 +39,24 @@ from rlcore.learning.export import export
 from rlcore.learning.export.greedy import ExportError, learners_network, network_of
 from rlcore.learning.layers import seed_weights
 from rlcore.pipes import base as chain
+from rlcore.pipes import runners, selectors
 from rlcore.pipes.base import Acting, AgentBase, AgentHead, label, learner_of, steps_of
-from rlcore.pipes.chances import deciding_selector, refusing_draws
-from rlcore.pipes.runners import (
-    NumpyConverter,
-    SimpleModelRunner,
-    after_one_pass,
-    as_array,
-    fitted,
-    inputs_of,
-)
-from rlcore.pipes.selectors import (
-    ArgMaxer,
-    EpsilonSelector,
-    ExplorerSelector,
-    LegalActionMasker,
-    selector_before,
-)
+from rlcore.pipes.runners import NumpyConverter, SimpleModelRunner, after_one_pass, as_array
+from rlcore.pipes.selectors import ArgMaxer, EpsilonSelector, ExplorerSelector, selector_before
 from rlcore.pipes.step import SimpleStep
 from rlcore.policies import AbstractExplorer, GaussianNoise, LearnedPolicy, Spaces
-from rlcore.policies.chances import allowed_in, evenly, for_movers, require_own_prob
-from rlcore.policies.explorers import UCB, Mask, certainly
-from rlcore.policies.picking import Picker
+from rlcore.policies.explorers import Mask, one_hot
+from rlcore.policies.legality import allowed_in, evenly
+from rlcore.policies.picking import Picker, for_each_mover, require_explorer_for
 from rlcore.policies.views import view_of, weights_of
 
-_PASSIVE = {LegalActionMasker, NumpyConverter, AgentHead}
+_PASSIVE = {selectors.LegalActionMasker, NumpyConverter, AgentHead}
 """The steps that never change which action is picked."""
 _SELECTORS = {ArgMaxer, EpsilonSelector, ExplorerSelector}
 _ONE_PICK = [ArgMaxer], [EpsilonSelector], [ExplorerSelector], [ArgMaxer, EpsilonSelector]
 _NEEDS_SPACES = "needs to know the env's spaces. Run the policy first, or build it with env=env."
+_SHARED = AbstractLearner, ExperienceSource, Run
+_OWN_PROB = "Subclass PipelinePolicy and define prob(env)."
 
 
 class _Unscaled(Spaces):
@@ -106,7 +104,7 @@ class PipelinePolicy(LearnedPolicy):
         self.learner = converter if learner is None else learner
         self._spaces_given = self.learner is not None or env is not None
         if (source := env if self.learner is None else self.learner.spaces) is not None:
-            self._adopt(Spaces.of(source))
+            self._use_spaces(Spaces.of(source))
         if env is not None:
             self.spaces.require_fit(Spaces.of(env), repr(env))
 
@@ -114,7 +112,7 @@ class PipelinePolicy(LearnedPolicy):
         steps = steps_of(self.pipeline)
         return [step.explorer for step in steps if isinstance(step, ExplorerSelector)]
 
-    def _adopt(self, spaces: Spaces) -> None:
+    def _use_spaces(self, spaces: Spaces) -> None:
         action = spaces.action
         if spaces.has_sets:
             raise UsageError(
@@ -132,8 +130,8 @@ class PipelinePolicy(LearnedPolicy):
                 f"{name_of(selector)} picks an index, but the actions are continuous: {action}. "
                 "Leave it out, or use ExplorerSelector(source, GaussianNoise())."
             )
-        if selector is not None and type(selector.explorer) is UCB and len(spaces.sizes) != 1:
-            raise UsageError(f"UCB needs Discrete or listed actions, not {action}.")
+        if selector is not None:
+            require_explorer_for(spaces, selector.explorer)
         self.spaces = _Unscaled(spaces.state, action) if self.learner is None else spaces
 
     @property
@@ -158,23 +156,23 @@ class PipelinePolicy(LearnedPolicy):
             seed_weights(model, seeds.derive(seed, seeds.Stream.WEIGHTS))
 
     def pre_episode(self, env: AbstractEnv) -> None:
-        self._meet(env)
+        self._check_spaces(env)
         for step in self._episodic():
             step.pre_episode(env)
 
     def _episodic(self) -> list[Any]:
         return [step for step in steps_of(self.pipeline) if hasattr(step, "pre_episode")]
 
-    def _meet(self, env: AbstractEnv) -> None:
+    def _check_spaces(self, env: AbstractEnv) -> None:
         """Check the env's spaces against ours, or take them if we have none of our own."""
         seen = env.state_space(), env.action_space()
         if not self._spaces_given and any(map(operator.is_not, seen, self._fits)):
-            self._adopt(Spaces(*seen))
+            self._use_spaces(Spaces(*seen))
         super().pre_episode(env)
 
     def plan(self, env: AbstractEnv) -> Any:
         if not self._spaces_given:
-            self._meet(env)
+            self._check_spaces(env)
         observations, mask = super().observe(env), self._choices(env) if is_masked(env) else None
         if not self._is_fixed and self._changes_states():
             self._acted_on[seat_of(env)[1]] = observations, self._shown(observations, mask, env)
@@ -248,7 +246,7 @@ class PipelinePolicy(LearnedPolicy):
         view, space = self._copy(greedy or self.greedy), self.spaces.state
         runner = next(s for s in steps_of(view.pipeline) if isinstance(s, SimpleModelRunner))
         with seeds.globals_kept():
-            inputs = view._drive(inputs_of(runner), view._acting(observations, mask, env))
+            inputs = view._drive(runner._inputs(), view._acting(observations, mask, env))
         shown = trees.tree_map(np.copy, observations)
         for row, tensors in zip(_rows_of(observations, env), inputs, strict=True):
             x = trees.tree_map(as_array, tensors)
@@ -257,23 +255,21 @@ class PipelinePolicy(LearnedPolicy):
                 leaf[row] = own
         return shown
 
+    @for_each_mover
     def prob(self, env: AbstractEnv) -> Any:
-        """The chances of the last selector, which a copy of the steps leads up to."""
-        if has_players(env):
-            return for_movers(self.prob, env)
-        require_own_prob(self)
+        """The chances of the last selector. They are found on a copy of the steps."""
         view, allowed = self._copy(self.greedy), allowed_in(env)
-        view._meet(env)
+        view._check_spaces(env)
         observations, space = LearnedPolicy.observe(view, env), view.spaces.action
         chances = evenly(space, allowed)  # Also for a lane that is not to act.
         if not self._is_warming_up():
             acting = view._acting(observations, allowed if is_masked(env) else None, env)
-            acting.asked = deciding_selector(view.pipeline, self.greedy)
+            acting.asked = _deciding_selector(view.pipeline, self.greedy)
             rows = _rows_of(allowed, env)
-            with refusing_draws(view.pipeline):
+            with _refusing_draws(view.pipeline):
                 chosen = view._drive(view.pipeline, acting)
             picks = np.array([view._checked(chosen[i], allowed[row]) for i, row in enumerate(rows)])
-            certain = np.hstack(list(map(certainly, picks.T, masks.split(space, allowed))))
+            certain = one_hot(picks, view.spaces.sizes)
             chances[rows] = np.vstack(acting.chances) if acting.chances else certain
         return chances if has_lanes(env) else chances[0]
 
@@ -325,7 +321,7 @@ class PipelinePolicy(LearnedPolicy):
     def _decide(self, observations: object, mask: Mask, env: AbstractEnv | None) -> np.ndarray:
         """An encoded action for each row, which is zeros for a lane that is not to act."""
         outputs = self._drive(self.pipeline, self._acting(observations, mask, env))
-        spaces, rows = self.spaces, len(next(trees.leaves(observations)))
+        spaces, rows = self.spaces, count_of(observations)
         size = len(spaces.sizes) or spaces.n_actions
         encoded = np.zeros((rows, size), np.int64 if spaces.sizes else np.float64)
         for row, output in zip(_rows_of(observations, env), outputs, strict=True):
@@ -341,10 +337,8 @@ class PipelinePolicy(LearnedPolicy):
         if not fits or not (((flat >= 0) & (flat < sizes)) if sizes else np.isfinite(flat)).all():
             need = f"{size} finite number{'s' * (size > 1)}."
             if sizes:
-                need = (
-                    f"{'an index' if size == 1 else f'{size} indices'} from 0. To pick from "
-                    "values, end with ArgMaxer or EpsilonSelector."
-                )
+                need = "an index" if size == 1 else f"{size} indices"
+                need += " from 0. To pick from values, end with ArgMaxer or EpsilonSelector."
             raise UsageError(f"{self._last_step} gave {output!r}, but {space} needs {need}")
         if mask is not None and not mask[np.cumsum(sizes) - sizes + flat.astype(int)].all():
             raise masks.IllegalActionError(
@@ -376,9 +370,7 @@ class PipelinePolicy(LearnedPolicy):
             raise UsageError("The saved agent has no pipeline. Load it with no into=.")
         chain.require_steps(self.pipeline, saved.peek("pipeline")["state"]["names"])
         if (saved.peek("learner") is None) != (self.learner is None):
-            raise UsageError(
-                "One of the saved policy and this one has no learner. Build them alike."
-            )
+            raise UsageError("This policy or the saved one has no learner. Build them alike.")
         super()._load_state(saved)
 
     def save(self, path: PathLike) -> None:
@@ -390,7 +382,7 @@ class PipelinePolicy(LearnedPolicy):
         """Read what `save` wrote, or an `Agent` of the same pipeline did."""
         header, state, version = archive.read(path, "agent")
         if (saved := header["spaces"]) is not None and self.spaces is None:
-            self._adopt(Spaces.from_json(saved))
+            self._use_spaces(Spaces.from_json(saved))
         elif saved is not None:
             self.spaces.require_fit(Spaces.from_json(saved), "the saved one")
         states.load(self, state, version)
@@ -428,15 +420,15 @@ class _Fitted(nn.Module):
         self.model = model
 
     def forward(self, x: object) -> Tensor:
-        outputs: Tensor = self.model(trees.tree_map(lambda leaf: fitted(leaf, self.model), x))
+        outputs: Tensor = self.model(
+            trees.tree_map(lambda leaf: runners.fitted(leaf, self.model), x)
+        )
         return outputs.reshape(outputs.shape[0], -1)
 
 
 def _rows_of(batch: object, env: AbstractEnv | None) -> Sequence[int]:
     """The rows of a batch that are to act: the active lanes, or else all."""
-    if isinstance(env, VectorEnv):
-        return active_lanes(env)
-    return range(len(next(trees.leaves(batch))))
+    return active_lanes(env) if isinstance(env, VectorEnv) else range(count_of(batch))
 
 
 def _step(observations: object, mask: Mask, row: int, lane: int, player: Player) -> SimpleStep:
@@ -444,3 +436,41 @@ def _step(observations: object, mask: Mask, row: int, lane: int, player: Player)
     state = trees.tree_map(lambda leaf: torch.from_numpy(np.array(leaf[row])), observations)
     legal = None if mask is None else torch.from_numpy(mask[row].copy())
     return SimpleStep(state, mask=legal, lane=lane, player=player)
+
+
+def _deciding_selector(head: AgentHead, greedy: bool) -> ExplorerSelector | None:
+    """The selector whose chances are the pipeline's, if it has one that explores."""
+    selector = selector_before(head)
+    if selector is None or greedy or type(selector.explorer).explore is AbstractExplorer.explore:
+        return None
+    after = steps_of(head.source)[len(steps_of(selector)) :]
+    changing = [step for step in after if type(step) is not NumpyConverter]
+    if changing or type(selector).__iter__ is not ExplorerSelector.__iter__:
+        raise UsageError(
+            f"prob can't tell what {name_of([*changing, selector][0])} makes of each action that "
+            f"{name_of(selector)} may draw. {_OWN_PROB}"
+        )
+    return selector
+
+
+@contextlib.contextmanager
+def _refusing_draws(head: AgentHead) -> Iterator[None]:
+    """Refuse a block in which a step draws random numbers, whose chances nothing says."""
+    for step in steps_of(head):
+        getattr(step, "rng", None)  # It is made on first use, which is no draw.
+    with seeds.globals_kept():
+        before = _generators(head)
+        yield
+        after = _generators(head)
+    for name in after:
+        if not states.equal(before.get(name), after[name]):
+            raise UsageError(f"prob can't know the chances of draws from {name[1]}. {_OWN_PROB}")
+
+
+def _generators(head: AgentHead) -> dict[tuple[int, str], object]:
+    def is_copied(place: values.Place) -> bool:
+        return values.is_data(place) and not isinstance(place.value, _SHARED)
+
+    found = (place for place in values.walk(head, is_copied) if place.kind is values.Kind.GENERATOR)
+    own = {(id(place.value), place.name): states.capture(place.value) for place in found}
+    return own | {(0, "a global generator"): seeds.global_state()}

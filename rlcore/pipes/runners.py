@@ -16,7 +16,7 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore.data.signature import as_rows, has_rows
 from rlcore.learning import AbstractLearner, Learner
 from rlcore.pipes.base import Pipe, acting_of, learner_of
-from rlcore.pipes.step import SimpleStep, field_of, fields_of
+from rlcore.pipes.step import SimpleStep, field_of
 
 Tensors: TypeAlias = "Tensor | dict[Any, Tensors] | tuple[Tensors, ...]"
 _CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
@@ -68,6 +68,10 @@ class SimpleModelRunner(Pipe):
     def __iter__(self) -> Iterator[Any]:
         for item, step in self.with_inputs():
             yield self._run(self._tensors(item), step)
+
+    def _inputs(self) -> Iterator[Tensors]:
+        """What the earlier steps hand to the model."""
+        yield from map(self._tensors, self.source)
 
     def _tensors(self, item: object) -> Any:
         if hasattr(item, "_fields"):
@@ -133,9 +137,8 @@ class StepModelFeeder(SimpleModelRunner):
         # Next to a batch of states, a field with one number for each row becomes a column.
         parts = [part.unsqueeze(-1) if part.shape == lead else part for part in parts]
         if any(part.shape[:-1] != lead for part in parts):
-            shown = {
-                k: trees.tree_map(lambda x: list(x.shape), fields_of(item)[k]) for k in self.keys
-            }
+            named = dict(zip(self.keys, fields, strict=True))
+            shown = trees.tree_map(lambda leaf: list(leaf.shape), named)
             raise UsageError(
                 f"{name_of(self)} can't join fields shaped {shown}: only their last axes may "
                 "differ. Flatten them in a step before it."
@@ -156,12 +159,6 @@ def after_one_pass(steps: list[Any]) -> list[Any] | None:
     if type(first) is StepFieldSelector and first.field == "state":
         return rest[1:] if type(rest[0]) is SimpleModelRunner else None
     return rest if type(first) is StepModelFeeder and first.keys == ["state"] else None
-
-
-def inputs_of(runner: SimpleModelRunner) -> Iterator[Tensors]:
-    """What the steps before `runner` hand to its model."""
-    for item in runner.source:
-        yield runner._tensors(item)
 
 
 def require_tensor(step: object, value: object, where: str = "") -> Tensor:
@@ -191,9 +188,8 @@ def fitted(x: Tensor, model: object) -> Tensor:
     while isinstance(first, nn.Sequential):
         first = next((layer for layer in first if not isinstance(layer, nn.Flatten)), None)
     needs_floats = x.is_floating_point() or isinstance(first, (nn.Linear, *_CONVOLUTIONS))
-    return x.to(
-        weight.device, weight.dtype if needs_floats and weight.is_floating_point() else None
-    )
+    dtype = weight.dtype if needs_floats and weight.is_floating_point() else None
+    return x.to(weight.device, dtype)
 
 
 def _learners_outputs(learner: AbstractLearner, x: Tensors) -> Tensor:

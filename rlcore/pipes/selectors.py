@@ -20,7 +20,7 @@ from rlcore.pipes.base import Acting, Pipe, acting_of, steps_of
 from rlcore.pipes.runners import as_array
 from rlcore.pipes.step import fields_of
 from rlcore.policies import AbstractExplorer, EpsilonGreedy, GaussianNoise, Greedy, Spaces
-from rlcore.policies.explorers import Mask, _legal_scores
+from rlcore.policies.explorers import Mask, _legal_scores, one_hot
 from rlcore.policies.picking import Picker
 
 
@@ -31,9 +31,7 @@ class LegalActionMasker(Pipe):
         super().__init__(source)
         _ = self.base
         if (earlier := selector_before(self)) is not None:
-            raise UsageError(
-                f"LegalActionMasker masks values, so put it before {name_of(earlier)}."
-            )
+            raise UsageError(f"{name_of(self)} masks values, so put it before {name_of(earlier)}.")
 
     def __iter__(self) -> Iterator[Any]:
         for values, step in self.with_inputs():
@@ -87,7 +85,8 @@ class ExplorerSelector(Pipe):
             if earlier is None:
                 values = as_array(_require_values(self, item))
             else:
-                values = _one_hot(as_array(item), earlier._latest, sizes)
+                shape = earlier._latest  # Make values whose best actions are those indices.
+                values = one_hot(as_array(item), sizes or shape[-1:]).reshape(shape)
             if sizes and values.shape[-1] != sum(sizes):
                 raise UsageError(
                     f"{name_of(self)} got {values.shape[-1]} values, but the env has {sum(sizes)} "
@@ -166,14 +165,6 @@ def selector_before(step: Pipe) -> ExplorerSelector | None:
 def _indices(n: int) -> Spaces:
     """The spaces in which a selector picks when no policy drives it."""
     return Spaces(Discrete(1), Discrete(n))
-
-
-def _one_hot(indices: np.ndarray, shape: tuple[int, ...], sizes: list[int]) -> np.ndarray:
-    """Values of this shape whose best actions are `indices`."""
-    sizes = sizes or [shape[-1]]
-    columns = indices.reshape(-1, len(sizes)).T
-    hot = [column[:, None] == np.arange(size) for column, size in zip(columns, sizes, strict=True)]
-    return np.hstack(hot).astype(np.float32).reshape(shape)
 
 
 def _require_values(step: Pipe, values: object) -> Tensor | np.ndarray:

@@ -26,7 +26,7 @@ from rlcore.data.following import Follower, FromSettings
 from rlcore.data.samplers import PrioritizedSampler
 from rlcore.data.schedules import SCHEDULES, rate_at
 from rlcore.data.signature import Spaces, action_rows, as_rows
-from rlcore.data.trajectories import AbstractTrajectory, OneStep, Rollout, Trajectory, draw_through
+from rlcore.data.trajectories import AbstractTrajectory, OneStep, Rollout, Trajectory
 from rlcore.envs import masks
 from rlcore.envs.base import (
     AbstractEnv,
@@ -35,7 +35,6 @@ from rlcore.envs.base import (
     Player,
     Seat,
     has_lanes,
-    has_players,
     is_masked,
     seat_of,
 )
@@ -43,13 +42,11 @@ from rlcore.envs.queries import mask_of, mixed_masks_of
 from rlcore.envs.vector.base import active_lanes, is_turn_view
 from rlcore.envs.vector.devices import on_host, to_numpy
 from rlcore.policies import idle
-from rlcore.policies.assigning import HasSettings
-from rlcore.policies.chances import for_movers, require_own_prob
-from rlcore.policies.controller import Controller
+from rlcore.policies.controller import Controller, GuardedController
 from rlcore.policies.fitting import DatasetFitting, shaped
-from rlcore.policies.guarded import GuardedController
 from rlcore.policies.learned import LearnedPolicy, LearnerLike, not_finite_error
-from rlcore.policies.settings import give_to_parts, values_before_runs
+from rlcore.policies.picking import for_each_mover
+from rlcore.policies.settings import HasSettings, give_to_parts, values_before_runs
 from rlcore.policies.views import independent, view_of, viewing
 
 P = TypeVar("P", bound=AbstractPolicy, default=Any, covariant=True)
@@ -73,23 +70,14 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     """
 
     batched = True
-    _is_fixed = False
-    _is_view = False  # It shares its learner, and so its settings, with an agent that learns.
-    _unsaved: ClassVar[tuple[str, ...]] = (
-        "_outer",
-        "_spaces",
-        "_run_began",
-        "_warned_of",
-        "_is_view",
-        "_is_asked_by_loop",
-        "_seen",
-        "_planned",
-        "_device_actor",
-    )
-    _is_asked_by_loop = False  # Nothing can change the env between `plan` and `pre_act`.
-    _device_actor: Any = None  # It is True while the first step has yet to show the env's device.
-    _run_began = 0
+    _unsaved: ClassVar[tuple[str, ...]] = ("_spaces", "_is_view", "_warned_of")
+    # These last only for a run.
+    _unsaved += ("_outer", "_run_began", "_records_plans", "_seen", "_planned", "_device_actor")
+    _is_view = False  # Whether it shares its learner, and so its settings, with another agent.
     _warned_of: tuple[str, ...] = ()
+    _run_began = 0
+    _records_plans = False  # Whether `pre_act` may record what `plan` has read from the env.
+    _device_actor: Any = None  # It is True until the first step shows the env's device.
     reward_transform = FromSettings()
 
     def __init__(
@@ -112,18 +100,16 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         self._connect_parts()
         self._claim_setting_names(name for name in early if name in vars(self))
 
-    @property
-    def _learner(self) -> Any:
-        return getattr(self.policy, "learner", None)
-
     def _learner_now(self) -> Any:
         return getattr(vars(self).get("policy"), "learner", None)
+
+    _learner = property(_learner_now)
 
     def _inner_parts(self) -> list[object]:
         return [self.policy, self.trajectory]
 
     def _connect_parts(self) -> None:
-        """Have the present parts follow the settings. A user may have replaced one since."""
+        """Have the parts follow the settings, including any that a user has put in since."""
         if "policy" in vars(self) and (settings := self._settings_now()) is not None:
             give_to_parts(self, self._learner, settings)
 
@@ -153,32 +139,32 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def plan(self, env: AbstractEnv) -> Any:
         policy: Any = self.policy
-        if self._device_actor is not None and (action := self._plan_on_device(env)) is not None:
-            return action
-        if not (self._is_asked_by_loop and type(policy) is LearnedPolicy):
+        if self._device_actor is not None and (planned := self._plan_on_device(env)):
+            self.__dict__["_planned"] = planned  # Going by `__dict__` saves a call at each step.
+            return planned[0]
+        if not (self._records_plans and type(policy) is LearnedPolicy):
             return dispatch.plan(policy, env)
         seen = policy.observe(env), policy._choices(env) if is_masked(env) else None
-        self.__dict__["_seen"] = seen  # For `pre_act`, which would read the same.
+        self.__dict__["_seen"] = seen
         return policy._plan_on(env, *seen)
 
     def _plan_on_device(self, env: Any) -> Any:
-        """A tensor of actions, or None if they must be planned in NumPy."""
-        run = active.run
+        """A tensor of actions and the step to record, or None if it must plan in NumPy."""
+        run, keeps_tensors = active.run, type(self.trajectory) is Rollout
         if run is None or env is not run.env or type(self.policy) is not LearnedPolicy:
             return None
         if self._device_actor is True:
-            self._device_actor = self._learner._device_actor_for(
-                env, type(self.trajectory) is Rollout
-            )
-        if (planned := self._device_actor and self._device_actor.plan(self.policy, env)) is None:
-            return None
-        self.__dict__["_planned"] = planned
-        return planned[0]
+            self._device_actor = self._learner._device_actor_for(env, keeps_tensors)
+        return self._device_actor and self._device_actor.plan(self.policy, env)
 
+    @for_each_mover
     def prob(self, env: AbstractEnv) -> Any:
-        if has_players(env):
-            return for_movers(self.prob, env)
-        require_own_prob(self)
+        """The probability of each discrete action now, with exploration, laid out as a mask is.
+
+        On lanes there is a row for each. In a game it answers for the player to move, or gives a
+        dict by player if all move at once. An agent with a memory can be asked only about the env
+        that it is playing.
+        """
         return dispatch.prob(self.policy, env)
 
     def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
@@ -211,7 +197,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     def controller(self) -> Any:
         """For a loop of your own: `controller(observation, mask=None)` gives the greedy action.
 
-        It keeps any memory or history that the agent has, until `controller.reset()`.
+        It keeps any memory or history that the agent has, until `controller.reset()`. Given a batch
+        of observations, it treats each row as a separate stream with its own memory.
         """
         if callable(own := getattr(self.policy, "controller", None)):
             return own()
@@ -237,29 +224,34 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def pre_experiment(self, env: AbstractEnv) -> None:
         dispatch.require_lane_safety(self.policy, env)
-        if not self._is_fixed:
-            self._start_learning()
-            self._spaces = self._spaces or Spaces.of(env)
-            self._outer.append(self._open)
-            self._open, self._run_began = {}, getattr(self._learner, "steps", 0)
-            self.trajectory.pre_experiment(env)
-            mirror = getattr(self._learner, "_replay_mirror", None)
-            draw_through(self.trajectory, mirror and mirror())
-            self.trajectory.cut()  # In case this run is nested in another of ours.
-            self.policy.pre_experiment(env)
-            self._is_asked_by_loop = self._runs_only_our_code()
-            is_stock = self._has_stock("plan", "choose", "observe", "pre_act", "post_act")
-            is_stock &= hasattr(self._learner, "_device_actor_for") and has_lanes(env)
-            is_asked = active.run is not None and active.run.policy is self
-            self._device_actor = (is_stock and is_asked) or None
+        if self._is_fixed:
+            return
+        learner = self._learner
+        self._start_learning()
+        self._spaces = self._spaces or Spaces.of(env)
+        self._outer.append(self._open)
+        self._open, self._run_began = {}, getattr(learner, "steps", 0)
+        self.trajectory.pre_experiment(env)
+        if type(self.trajectory) is Trajectory:
+            self.trajectory._mirror = self._replay_mirror()
+        self.trajectory.cut()  # In case this run is nested in another of ours.
+        self.policy.pre_experiment(env)
+        # If the loop calls our own methods, nothing can change the env between two of them.
+        is_plain = self._has_stock("plan", "choose", "observe", "pre_act", "post_act")
+        is_plain &= active.run is not None and active.run.policy is self
+        self._records_plans = is_plain and is_ours(learner.outputs)  # Ours changes no input.
+        suits_device = is_plain and has_lanes(env) and not self.policy._framing  # type: ignore[attr-defined]
+        self._device_actor = (suits_device and hasattr(learner, "_device_actor_for")) or None
+
+    def _replay_mirror(self) -> Any:
+        """What keeps a copy of the replay buffer on the learner's GPU, or None."""
+        return self._learner._replay_mirror() if hasattr(self._learner, "_replay_mirror") else None
 
     def _has_stock(self, *methods: str) -> bool:
         """Whether its policy is a plain `LearnedPolicy`, and no user has replaced these methods."""
-        policy: Any = self.policy
-        if type(policy) is not LearnedPolicy or policy.framing is not None:
+        if type(self.policy) is not LearnedPolicy or vars(self.policy).keys() & methods:
             return False
-        own = (name for name in methods if hasattr(Agent, name) and overrides(self, Agent, name))
-        return vars(policy).keys().isdisjoint(methods) and not any(own)
+        return not any(hasattr(Agent, name) and overrides(self, Agent, name) for name in methods)
 
     def _starts_lanes_together(self) -> Callable[[Any, np.ndarray], None] | None:
         is_stock = self._has_stock("pre_episode", "post_episode")
@@ -270,15 +262,6 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         self.policy.pre_episode(env[int(lanes[0])])  # It only checks the spaces.
         if not self._is_fixed:
             self.trajectory.cut([(lane, None) for lane in lanes.tolist()])
-
-    def _runs_only_our_code(self) -> bool:
-        """Whether the loop calls this agent itself, and no user's code takes part in a plan."""
-        replaceable = {"plan", "pre_act", "choose", "outputs"}
-        parts = self, self.policy, self._learner
-        is_stock = all(
-            is_ours(type(p)) and replaceable.isdisjoint(getattr(p, "__dict__", ())) for p in parts
-        )
-        return is_stock and active.run is not None and active.run.policy is self
 
     def pre_episode(self, env: AbstractEnv) -> None:
         if not self._is_fixed:
@@ -301,12 +284,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             notes = policy.noted(env, None)
         else:
             notes = None if self._learner is None else self._learner.note(env, None)
-        if (seen := self.__dict__.pop("_seen", None)) and self._is_asked_by_loop:
-            observations, mask = seen
-        else:
-            observe = policy.observe if isinstance(policy, LearnedPolicy) else _observations
-            observations = observe(env)
-            mask = self._masks(env) if is_masked(env) else None
+        seen = self.__dict__.pop("_seen", None)
+        observations, mask = seen if seen and self._records_plans else self._read(env)
         step: tuple[Any, ...] = observations, actions, mask, notes
         if (player := seat_of(env)[1]) in self._open and is_turn_view(env):
             step = tuple(map(functools.partial(_merged, env.active), step, self._open[player]))
@@ -325,7 +304,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         self.trajectory.push(batch, streams)
         if (learner := getattr(self.policy, "learner", None)) is not None:
             learner.observe(batch)
-            self._learn(learner)
+            for due in self.trajectory.batches():
+                self._learn_from(learner, due)
 
     def _close(self, env: Any, following: Any = None) -> tuple[Batch, Sequence[Seat]]:
         """The transitions that this step completes, and whose they are.
@@ -335,7 +315,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         """
         seat = seat_of(env)
         observations, actions, mask, notes = step = self._open.pop(seat[1])
-        if seat[1] is not None and is_turn_view(env):  # In other lanes it still waits for its turn.
+        if seat[1] is not None and is_turn_view(env):  # In the other lanes, its step is still open.
             self._open[seat[1]] = step
         rewards = np.array(env.reward(), float, ndmin=1)
         terminated = np.array(env.is_terminated(), bool, ndmin=1)
@@ -343,11 +323,8 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         policy = self.policy
         if is_on_device := self._device_actor is not None and is_tensor(actions):
             following, legal = self._device_actor.read(env)
-        elif following is None:
-            is_learned = isinstance(policy, LearnedPolicy)
-            following = policy.observe(env) if is_learned else _observations(env)  # type: ignore[attr-defined]
-        if not is_on_device:
-            legal = self._masks(env) if is_masked(env) else None
+        else:
+            following, legal = self._read(env, following)
         batch = Batch(observations, actions, rewards, following, terminated, truncated, mask, legal)
         if notes is not None:
             note = policy.noted if isinstance(policy, LearnedPolicy) else self._learner.note
@@ -360,7 +337,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
                 batch, streams = batch[playing], [streams[lane] for lane in playing]
         if batch.masks is not None and isinstance(policy, LearnedPolicy) and not policy.needs_mask:
             policy.note_masks(on_host(batch.observations), to_numpy(batch.masks))
-        if not is_on_device:  # There, the next plan makes these checks.
+        if not is_on_device:  # On a device, the next plan makes these checks.
             if not trees.is_finite(batch.next_observations):
                 raise not_finite_error(batch.next_observations)
             if (legal := batch.next_masks) is not None:
@@ -370,10 +347,17 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             batch.rewards = shaped(transform, batch.rewards)
         return batch, streams
 
-    def _masks(self, env: AbstractEnv) -> np.ndarray | None:
-        if isinstance(self.policy, LearnedPolicy) and self.policy.spaces.parts:
-            return mixed_masks_of(env)
-        return None if (mask := mask_of(env)) is None else np.array(mask, ndmin=2)
+    def _read(self, env: AbstractEnv, observations: Any = None) -> tuple[Any, np.ndarray | None]:
+        """The observations, unless they are given, and the masks that `env` shows now."""
+        policy = self.policy if isinstance(self.policy, LearnedPolicy) else None
+        if observations is None and policy is not None:
+            observations = policy.observe(env)
+        elif observations is None:
+            observations = as_rows(env.state_space(), env.state(), has_lanes(env))
+        if not is_masked(env):
+            return observations, None
+        mask = mixed_masks_of(env) if policy is not None and policy.spaces.parts else mask_of(env)
+        return observations, None if mask is None else np.array(mask, ndmin=2)
 
     def _learn(self, learner: LearnerLike) -> None:
         for batch in self.trajectory.batches():
@@ -399,7 +383,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
     def post_experiment(self, env: AbstractEnv) -> None:
         if self._is_fixed or not self._outer:
             return
-        self._open, self._is_asked_by_loop = self._outer.pop(), False
+        self._open, self._records_plans = self._outer.pop(), False
         actor, self._device_actor = self._device_actor, None
         self.trajectory.cut()
         run, learner = active.run, self._learner
@@ -425,7 +409,7 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
             policy = self.policy.for_evaluation(greedy=greedy)
             view = view_of(self, self._learner, (self.policy, policy), *((x, x) for x in unused))
         vars(view).update(policy=policy, trajectory=None, _open={}, _outer=[], _device_actor=None)
-        view._is_fixed, view._is_view, view._is_asked_by_loop = True, True, False
+        view._is_fixed, view._is_view, view._records_plans = True, True, False
         vars(view).pop("rng", None)
         return view
 
@@ -458,12 +442,17 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
         """What `rlcore.load` needs to build this agent again."""
         return {"spaces": self._spaces and self._spaces.to_json()}
 
+    def _require_spaces(self, saved: Mapping[str, Any] | None) -> None:
+        """Refuse the spaces of a file or checkpoint that this agent can't work in."""
+        if saved is not None and self._spaces is not None:
+            self._spaces.require_fit(Spaces.from_json(saved), "the saved one")
+
     def _state_to_save(self) -> dict[str, Any]:
         greedy = getattr(self.policy, "greedy", None)
         return super()._state_to_save() | Agent._description(self) | {"greedy": greedy}
 
     def _load_state(self, saved: Saved) -> None:
-        require_spaces(self, saved.take("spaces"))
+        self._require_spaces(saved.take("spaces"))
         if (greedy := saved.take("greedy")) is not None and self._is_fixed:
             self.policy.greedy = greedy  # type: ignore[attr-defined]
         if self._is_fixed != (saved.peek("trajectory") is None):
@@ -473,21 +462,6 @@ class Agent(HasSettings, Follower, AbstractPolicy, Generic[P]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.policy!r}, {type(self.trajectory).__name__})"
-
-
-def require_spaces(agent: Agent, saved: Mapping[str, Any] | None) -> None:
-    """Refuse the spaces of a file or checkpoint that `agent` can't work in."""
-    if saved is not None and agent._spaces is not None:
-        agent._spaces.require_fit(Spaces.from_json(saved), "the saved one")
-
-
-def connect_to_settings(agent: Agent) -> None:
-    """Have an agent's parts follow its settings, once a saved policy has been loaded into it."""
-    agent._connect_parts()
-
-
-def _observations(env: AbstractEnv) -> Any:
-    return as_rows(env.state_space(), env.state(), has_lanes(env))
 
 
 @functools.lru_cache(64, typed=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -35,15 +36,16 @@ class AbstractExplorer(Stateful):
 
     def probabilities(self, outputs: np.ndarray, mask: Mask, step: int) -> np.ndarray:
         """The chance that `explore` has of each discrete action. Define it with `explore`."""
-        return certainly(self.greedy(outputs, mask), outputs)
+        return one_hot(self.greedy(outputs, mask), [outputs.shape[1]])
 
 
-def certainly(actions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """A chance of 1 for each row's action."""
-    return np.asarray(actions[:, None] == np.arange(outputs.shape[1]), float)
+def one_hot(picks: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """For each row, a chance of 1 for its pick in each part of the action, laid out as a mask."""
+    parts = zip(picks.reshape(-1, len(sizes)).T, sizes, strict=True)
+    return np.hstack([part[:, None] == np.arange(size) for part, size in parts], dtype=float)
 
 
-def _shared_by(chosen: np.ndarray) -> np.ndarray:
+def _normalized(chosen: np.ndarray) -> np.ndarray:
     return np.asarray(chosen / chosen.sum(axis=-1, keepdims=True))
 
 
@@ -101,7 +103,7 @@ class EpsilonGreedy(Follower, AbstractExplorer):
         best = _best(outputs, mask) if self.random_ties else super().probabilities(outputs, mask, 0)
         allowed = np.ones(outputs.shape, bool) if mask is None else mask
         epsilon = rate_at(self.epsilon, step)
-        return np.asarray((1 - epsilon) * _shared_by(best) + epsilon * _shared_by(allowed))
+        return np.asarray((1 - epsilon) * _normalized(best) + epsilon * _normalized(allowed))
 
 
 @stored("c", "counts")
@@ -129,7 +131,7 @@ class UCB(AbstractExplorer):
         return actions
 
     def probabilities(self, outputs: np.ndarray, mask: Mask, step: int) -> np.ndarray:
-        return _shared_by(self._candidates(outputs, mask, step))
+        return _normalized(self._candidates(outputs, mask, step))
 
     def _candidates(self, outputs: np.ndarray, mask: Mask, step: int) -> np.ndarray:
         counts = np.array(self.counts or [0] * outputs.shape[1])
@@ -160,7 +162,7 @@ class Softmax(Follower, AbstractExplorer):
             return super().probabilities(outputs, mask, step)
         scores = _legal_scores(outputs, mask).astype(float)
         with np.errstate(over="ignore"):
-            return _shared_by(np.exp((scores - scores.max(axis=-1, keepdims=True)) / temperature))
+            return _normalized(np.exp((scores - scores.max(axis=-1, keepdims=True)) / temperature))
 
 
 @stored("sigma")
@@ -201,26 +203,19 @@ class Gaussian(AbstractExplorer):
         return np.tanh(sample) if self.squash else sample
 
 
-class Drawable(Protocol):
-    """The acting half of a `rlcore.learning.Distribution`."""
-
-    def mode(self, outputs: Any, mask: Any, /) -> Any: ...
-    def sample(self, outputs: np.ndarray, mask: Mask, rng: Generator, /) -> np.ndarray: ...
-
-
 class FromDistribution(AbstractExplorer):
     """Draws from a `rlcore.learning.Distribution`, all parts of an action at once."""
 
     _unsaved = ("distribution",)
 
-    def __init__(self, distribution: Drawable) -> None:
+    def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
 
     def greedy(self, outputs: np.ndarray, mask: Mask = None) -> np.ndarray:
         return self.distribution.mode(outputs, mask)  # type: ignore[no-any-return]
 
     def explore(self, outputs: np.ndarray, mask: Mask, rng: Generator, step: int) -> np.ndarray:
-        return self.distribution.sample(outputs, mask, rng)
+        return self.distribution.sample(outputs, mask, rng)  # type: ignore[no-any-return]
 
     def probabilities(self, outputs: np.ndarray, mask: Mask, step: int) -> np.ndarray:
         if (chances := getattr(self.distribution, "probabilities", None)) is None:

@@ -1,21 +1,24 @@
-"""How an `Agent` learns from a dataset in `fit`."""
+"""How an `Agent` learns from a dataset: in `fit`, or as demonstrations beside its replay."""
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from rlcore._base import trees
-from rlcore._base.checks import UsageError, UsageTypeError, number
+from rlcore._base.checks import UsageError, UsageTypeError, name_of, number
 from rlcore.data.batch import Batch
 from rlcore.data.dataset import Dataset, framing_of
 from rlcore.data.framing import Framed, describe, drops_constants, give_framing
-from rlcore.data.samplers import PrioritizedSampler, draw_at, with_new_priorities
+from rlcore.data.samplers import PrioritizedSampler, n_step
 from rlcore.data.signature import Spaces
 from rlcore.data.trajectories import Trajectory
 from rlcore.envs.adapters.adapt import is_env
+from rlcore.envs.base import AbstractEnv, is_masked
 from rlcore.envs.spaces import AnySpace, is_subset
 from rlcore.loop import fit
 from rlcore.policies.learned import LearnedPolicy
@@ -32,14 +35,25 @@ class DatasetFitting:
         if agent.trajectory is None:
             raise UsageError("A snapshot never learns. Fit the agent that it was taken from.")
         self._set_up_replay()
-        require_suited(agent, self.dataset)
+        _require_suited(agent, self.dataset)
 
     def _set_up_replay(self) -> None:
-        _require_replay(agent := self.agent)
+        agent, trajectory = self.agent, self.agent.trajectory
+        if not isinstance(trajectory, Trajectory):
+            raise UsageError(
+                f"{agent!r} learns only from its own latest steps, so it can't be fitted to a "
+                "dataset. Use an algorithm of rlcore.offline, or DQN, SAC, TD3 or PPO."
+            )
+        if agent.reward_transform is not None and trajectory.sampler.n_steps > 1:
+            raise UsageError(
+                "fit can't apply reward_transform within n-step returns. Set n_steps=1, or "
+                "transform the dataset's rewards."
+            )
         # The priorities of the agent's own sampler belong to the rows of its own buffer.
-        sampler = agent.trajectory.sampler
-        is_prioritized = isinstance(sampler, PrioritizedSampler)
-        agent.trajectory.dataset_sampler = with_new_priorities(sampler) if is_prioritized else None
+        trajectory.dataset_sampler = None
+        if isinstance(trajectory.sampler, PrioritizedSampler):
+            trajectory.dataset_sampler = copy.copy(trajectory.sampler)
+            trajectory.dataset_sampler._forget()
 
     def begin(self) -> None:
         """Let the agent see the whole dataset, and take its column names."""
@@ -54,14 +68,17 @@ class DatasetFitting:
 
     def update(self) -> None:
         """Learn from one batch."""
-        batch, learner = draw(self.agent, self.dataset), self.agent.policy.learner
+        learner, trajectory = self.agent.policy.learner, self.agent.trajectory
+        if (prioritized := trajectory.dataset_sampler) is not None:
+            prioritized.rng, prioritized._beta_step = trajectory.sampler.rng, learner.steps
+        batch = (prioritized or trajectory.sampler).sample(self.dataset.buffer)
+        batch.rewards = shaped(self.agent.reward_transform, batch.rewards)
         learner.observe(batch[:1])  # One step passes, for schedules and target copies.
-        errors, sampler = learner.learn(batch), self.agent.trajectory.dataset_sampler
-        if errors is not None and sampler is not None:
-            sampler.reprioritize(batch.indices, errors)
+        if (errors := learner.learn(batch)) is not None and prioritized is not None:
+            prioritized.reprioritize(batch.indices, errors)
 
 
-def require_suited(agent: Any, dataset: Dataset) -> None:
+def _require_suited(agent: Any, dataset: Dataset) -> None:
     """Refuse a dataset whose states or actions are not those of the agent."""
     own, logged = agent.policy.learner.spaces, dataset.spaces
     # A dataset's action space is often just what was logged, so the agent's may be wider.
@@ -89,18 +106,6 @@ def take_columns(policy: Any, dataset: Dataset) -> None:
             for states in dataset.observations, dataset.next_observations:
                 framing = framing.widened(states, is_settled)
             give_framing(policy, framing)
-
-
-def draw(agent: Any, dataset: Dataset) -> Batch:
-    """A batch of `dataset` as the agent's sampler draws it, with its rewards transformed."""
-    batch: Batch
-    if (sampler := agent.trajectory.dataset_sampler) is None:
-        batch = agent.trajectory.sampler.sample(dataset.buffer)
-    else:
-        sampler.rng = agent.trajectory.sampler.rng
-        batch = draw_at(agent.policy.learner.steps, sampler, dataset.buffer)
-    batch.rewards = shaped(agent.reward_transform, batch.rewards)
-    return batch
 
 
 def shaped(transform: Callable[[float], float] | None, rewards: np.ndarray) -> np.ndarray:
@@ -158,14 +163,39 @@ def lies_within(inner: AnySpace, outer: AnySpace) -> bool:
     return type(inner) is type(outer) and inner.shape == outer.shape and is_subset(inner, outer)
 
 
-def _require_replay(agent: Any) -> None:
-    if not isinstance(agent.trajectory, Trajectory):
+def take_demonstrations(agent: Any, dataset: object) -> None:
+    """Check a new agent's demonstrations, and start its observations' statistics from them."""
+    if isinstance(dataset, functools.partial):  # `load` was not given them again.
+        return
+    if agent.spaces.players or not isinstance(agent.trajectory, Trajectory):
+        raise UsageError(f"{name_of(agent)} can't learn from a dataset. Leave out demonstrations.")
+    _require_suited(agent, dataset := require_dataset(dataset, "demonstrations"))
+    calibrate_inputs(agent.policy.learner, dataset)
+
+
+def require_demonstrations(dataset: Any, env: AbstractEnv) -> None:
+    """Refuse to start a run with demonstrations that are missing, or that lack its masks."""
+    if callable(dataset):
+        dataset()  # It raises, and says to pass them to `load`.
+    if dataset is not None and dataset.masks is None and dataset.spaces.sizes and is_masked(env):
         raise UsageError(
-            f"{agent!r} learns only from its own latest steps, so it can't be fitted to a dataset. "
-            "Use an algorithm of rlcore.offline, or DQN, SAC, TD3 or PPO."
+            f"{env!r} has masks and the demonstrations have none, so their targets would count "
+            "illegal actions. Give the Dataset its masks and next_masks."
         )
-    if agent.reward_transform is not None and agent.trajectory.sampler.n_steps > 1:
-        raise UsageError(
-            "fit can't apply reward_transform within n-step returns. Set n_steps=1, or transform "
-            "the dataset's rewards."
-        )
+
+
+def learn_with_logged_rows(agent: Any, batch: Batch, dataset: Dataset, share: float) -> None:
+    """Make one update, with uniform draws from `dataset` in place of a share of `batch`."""
+    learner, trajectory, s = agent.policy.learner, agent.trajectory, agent.settings
+    own, transform = batch[round(share * len(batch)) :], agent.reward_transform
+    rows = learner.rng.integers(len(dataset), size=len(batch) - len(own))
+    # A transform applies to single rewards, and not to their sums.
+    logged = n_step(dataset.buffer, rows, s.n_steps if transform is None else 1, s.gamma)
+    logged.rewards = shaped(transform, logged.rewards)
+    logged.weights = None if own.weights is None else np.ones(len(rows))
+    if own.discounts is None:
+        own.discounts = s.gamma * ~own.terminated
+    logged.indices = None if own.indices is None else rows
+    errors = learner.learn(Batch.join([own, logged] if len(own) else [logged]))
+    if errors is not None and len(own):
+        trajectory.reprioritize(own, errors[: len(own)])

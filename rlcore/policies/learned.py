@@ -23,26 +23,13 @@ from rlcore.data.following import Follower, FromSettings
 from rlcore.data.framing import Framed, framed_input
 from rlcore.data.signature import Spaces, as_rows, has_rows, space_tree
 from rlcore.envs import masks
-from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, is_masked, seat_of
+from rlcore.envs.base import AbstractEnv, Player, has_lanes, is_masked, seat_of
 from rlcore.envs.spaces import Choices
-from rlcore.policies.assigning import HasSettings
-from rlcore.policies.bounds import Bounds, legal_bounds
-from rlcore.policies.chances import (
-    allowed_in,
-    choices_in,
-    evenly,
-    for_movers,
-    is_outdone,
-    require_own_prob,
-)
-from rlcore.policies.explorers import (
-    AbstractExplorer,
-    Greedy,
-    Mask,
-    uniform_choice,
-)
-from rlcore.policies.finding_masks import are_hidden, legal_actions, selectable
-from rlcore.policies.picking import Picker
+from rlcore.policies import legality
+from rlcore.policies.explorers import AbstractExplorer, Greedy, Mask, uniform_choice
+from rlcore.policies.legality import Bounds, legal_actions, legal_bounds
+from rlcore.policies.picking import Picker, for_each_mover, is_left_behind
+from rlcore.policies.settings import HasSettings
 from rlcore.policies.views import independent, is_built_in, view_of
 
 
@@ -81,20 +68,13 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     """
 
     batched = True
-    _is_fixed = False
     state_names: tuple[str, ...] = ()
     """The columns of an observation, if it was fitted on a table. `predict` then takes names."""
     action_names: tuple[str, ...] = ()
     needs_mask = False
     """Whether training restricted its actions in a way that its observations did not show."""
-    _unsaved: ClassVar[tuple[str, ...]] = (
-        "spaces",
-        "random_steps",
-        "greedy",
-        "_fits",
-        "_drawn",
-        "_side_rng",
-    )
+    _unsaved: ClassVar[tuple[str, ...]] = ("spaces", "random_steps", "greedy")  # The script's.
+    _unsaved += ("_fits", "_drawn", "_side_rng")  # Caches.
     _side_rng: tuple[str, np.random.Generator] | None = None
     random_steps = FromSettings("_random_steps")
     noted: Any = property(operator.attrgetter("learner.note"))
@@ -144,7 +124,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         """The action for `env`, given what `observe` and `_choices` have read from it."""
         lanes = has_lanes(env)
         if self.spaces.select_from is not None:
-            mask = selectable(self.spaces, env, observations, mask)
+            mask = legality.selectable(self.spaces, env, observations, mask)
         is_random = self.random_steps > 0 and self._is_warming_up()
         if is_random:
             encoded = self._random(env.n if lanes else 1, mask)
@@ -163,7 +143,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return actions if lanes else first_action(self.spaces, actions)
 
     def _choices(self, env: Any) -> Mask:
-        return choices_in(env, bool(self.spaces.parts))
+        return legality.choices_in(env, bool(self.spaces.parts))
 
     def _outputs_in(self, env: AbstractEnv) -> np.ndarray:
         """What the explorer would pick from now, with nothing changed."""
@@ -172,25 +152,18 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     def _is_warming_up(self) -> bool:
         return not (self.greedy or self._is_fixed) and self.learner.steps < self.random_steps
 
+    @for_each_mover
     def prob(self, env: AbstractEnv) -> Any:
-        if has_players(env):
-            return for_movers(self.prob, env)
         self.spaces.require_fit(self.spaces_of(env), repr(env))
-        allowed, learner, explorer = allowed_in(env), self.learner, self.explorer
-        if is_outdone(self, "prob", "choose") and is_outdone(self, "_outputs_in", "choose"):
+        allowed, learner = legality.allowed_in(env), self.learner
+        if all(is_left_behind(self, method, "choose") for method in ("prob", "_outputs_in")):
             raise UsageError(f"{self!r} has a choose of its own, so it must define prob(env) too.")
-        require_own_prob(self)
         if self.spaces.select_from is not None:
-            allowed = selectable(self.spaces, env, self.observe(env), allowed)
+            allowed = legality.selectable(self.spaces, env, self.observe(env), allowed)
         if self._is_warming_up():
-            chances = evenly(self.spaces.action, allowed)
-        elif not self.greedy and is_outdone(explorer, "probabilities", "explore"):
-            raise UsageError(
-                f"prob needs the chances of {type(explorer).__name__}.explore. Define `def "
-                "probabilities(self, outputs, mask, step)` beside it."
-            )
+            chances = legality.evenly(self.spaces.action, allowed)
         else:
-            view = self if is_built_in(self, learner, explorer) else view_of(self, learner)
+            view = self if is_built_in(self, learner, self.explorer) else view_of(self, learner)
             rng = None if self.greedy else view.rng
             pick = Picker(view.explorer, self.spaces, rng, learner.steps, env)
             chances = pick.chances(view._outputs_in(env), allowed)
@@ -221,7 +194,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
 
     def note_masks(self, observations: Any, legal: np.ndarray) -> None:
         """Called with the masks that it is trained with, to keep `needs_mask` up to date."""
-        if not self.needs_mask and are_hidden(self.spaces, observations, legal):
+        if not self.needs_mask and legality.are_hidden(self.spaces, observations, legal):
             self.needs_mask = True
 
     def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
@@ -275,7 +248,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return framed_input(self, observations), rows
 
     def _legal(self, observation: object, mask: object) -> Any:
-        """The legal actions for what a caller passed, by the rule of `finding_masks`."""
+        """The legal actions for what a caller passed, by the rule in `legality.py`."""
         observations, rows = self._as_batch(observation)
         return legal_actions(self.spaces, observation, observations, mask, rows, self.needs_mask)
 
@@ -321,7 +294,7 @@ def first_action(spaces: Spaces, actions: Any) -> Any:
     if spaces.parts:
         leaves = map(first_action, spaces.parts, trees.leaves(actions))
         return trees.tree_map(lambda _: next(leaves), space_tree(spaces.action))
-    return actions.item() if isinstance(spaces.action, Discrete | Choices) else actions[0, ...]
+    return actions.item() if isinstance(spaces.action, (Discrete, Choices)) else actions[0, ...]
 
 
 def require_finite(observations: Arrays) -> None:

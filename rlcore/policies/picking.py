@@ -1,19 +1,24 @@
-"""`Picker`: applies an explorer to a network's outputs, part by part if the action has several."""
+"""`Picker`, which applies an explorer to a network's outputs, and the chances of its picks."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
 from rlcore._base.checks import UsageError, name_of
+from rlcore.core.policy import AbstractPolicy
 from rlcore.data.signature import Spaces
 from rlcore.envs import masks
-from rlcore.envs.base import has_lanes
-from rlcore.policies.explorers import UCB, AbstractExplorer, FromDistribution, Mask, certainly
+from rlcore.envs.base import AbstractEnv, has_lanes, has_players, movers_of
+from rlcore.policies.explorers import UCB, AbstractExplorer, FromDistribution, Mask, one_hot
+
+P = TypeVar("P", bound=AbstractPolicy)
 
 
 @dataclasses.dataclass(slots=True)
@@ -38,28 +43,24 @@ class Picker:
         # `argmax` stops at the first NaN, and is several times quicker than `isnan(...).any()`.
         if outputs.size and math.isnan(outputs.item(outputs.argmax())):
             self._refuse_nan(outputs, mask)
-        if type(explorer) is UCB and len(spaces.sizes) != 1:
-            raise UsageError(f"UCB needs Discrete or listed actions, not {spaces.action}.")
-        if spaces.parts and not isinstance(explorer, FromDistribution):
-            raise UsageError(
-                f"{name_of(explorer)} can't pick the actions {spaces.action}. Keep the explorer "
-                "that PPO built, or pass PPO a distribution=."
-            )
-        by_part = isinstance(spaces.action, MultiDiscrete)
-        by_part = by_part and not isinstance(explorer, FromDistribution)
-        picks = []
-        for scores, legal in self._parts(outputs, mask) if by_part else [(outputs, mask)]:
-            if self.rng is None:
-                picks.append(explorer.greedy(scores, legal))
-            else:
-                picks.append(explorer.explore(scores, legal, self.rng, self.step))
-        return np.stack(picks, axis=1) if by_part else picks[0]
+        if type(explorer) is UCB or spaces.parts:
+            require_explorer_for(spaces, explorer)
+        how = () if self.rng is None else (self.rng, self.step)
+        pick: Any = explorer.explore if how else explorer.greedy
+        if isinstance(spaces.action, MultiDiscrete) and not isinstance(explorer, FromDistribution):
+            return np.stack([pick(*part, *how) for part in self._parts(outputs, mask)], axis=1)
+        return pick(outputs, mask, *how)
 
     def chances(self, outputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """The chance that a call has of picking each discrete action, laid out as the mask is."""
         if self.rng is None:
-            picks = self(outputs, mask).reshape(len(outputs), -1).T
-            return np.hstack(list(map(certainly, picks, masks.split(self.spaces.action, mask))))
+            sizes = masks.choice_sizes(self.spaces.action)  # Any continuous parts come last.
+            return one_hot(self(outputs, mask).reshape(len(outputs), -1)[:, : len(sizes)], sizes)
+        if is_left_behind(self.explorer, "probabilities", "explore"):
+            raise UsageError(
+                f"prob needs the chances of {name_of(self.explorer)}.explore. Define `def "
+                "probabilities(self, outputs, mask, step)` beside it."
+            )
         self._refuse_nan(outputs, mask)
         is_whole = isinstance(self.explorer, FromDistribution)
         parts = [(outputs, mask)] if is_whole else self._parts(outputs, mask)
@@ -81,6 +82,17 @@ class Picker:
             raise nan_outputs_error()
 
 
+def require_explorer_for(spaces: Spaces, explorer: AbstractExplorer) -> None:
+    """Refuse an explorer that can't pick these actions."""
+    if type(explorer) is UCB and len(spaces.sizes) != 1:
+        raise UsageError(f"UCB needs Discrete or listed actions, not {spaces.action}.")
+    if spaces.parts and not isinstance(explorer, FromDistribution):
+        raise UsageError(
+            f"{name_of(explorer)} can't pick the actions {spaces.action}. Keep the explorer "
+            "that PPO built, or pass PPO a distribution=."
+        )
+
+
 def nan_outputs_error() -> UsageError:
     """The error for a network that gives NaN."""
     return UsageError(
@@ -88,3 +100,34 @@ def nan_outputs_error() -> UsageError:
         "forward pass for a division by zero, such as the mean of an empty set, or for the "
         "logarithm or root of a negative number."
     )
+
+
+def for_each_mover(prob: Callable[[P, Any], Any]) -> Callable[[P, AbstractEnv], Any]:
+    """Let a policy's `prob` take a whole game: it is asked for the view of the player to move.
+
+    If all players move at once, the result is a dict by player. A subclass that overrides `plan`
+    but not `prob` is refused, as it may choose other actions.
+    """
+
+    @functools.wraps(prob)
+    def in_any_env(self: P, env: AbstractEnv) -> Any:
+        if has_players(env) and hasattr(env, "current_player"):
+            return self.prob(env.view(env.current_player()))
+        if has_players(env):
+            return {player: self.prob(env.view(player)) for player in movers_of(env)}
+        if is_left_behind(self, "prob", "plan"):
+            raise UsageError(
+                f"{type(self).__name__} has a plan of its own, and prob would give the chances of "
+                "the one that it inherits. Define prob too, if only to return super().prob(env)."
+            )
+        return prob(self, env)
+
+    return in_any_env
+
+
+def is_left_behind(part: object, method: str, by: str) -> bool:
+    """Whether a subclass overrides `by` but not `method`, so that `method` may be out of date."""
+    if by in vars(part):
+        return method not in vars(part)
+    nearest = next(cls for cls in type(part).__mro__ if {method, by} & vars(cls).keys())
+    return method not in vars(nearest)

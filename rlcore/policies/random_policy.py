@@ -11,9 +11,10 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._runner.dispatch import plan_each_lane, prob_each_lane
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs import masks, spaces
-from rlcore.envs.base import AbstractEnv, has_lanes, has_players
+from rlcore.envs.base import AbstractEnv, has_lanes
 from rlcore.envs.queries import choices_of, is_legal, legal_set, random_action
-from rlcore.policies.chances import allowed_in, evenly, for_movers, require_own_prob
+from rlcore.policies.legality import allowed_in, evenly
+from rlcore.policies.picking import for_each_mover
 
 _TRIES = 1_000
 
@@ -69,10 +70,8 @@ class RandomPolicy(AbstractPolicy):
             f"{env.legal_action_space()}. Give it more actions, or none."
         )
 
+    @for_each_mover
     def prob(self, env: Any) -> Any:
-        if has_players(env):
-            return for_movers(self.prob, env)
-        require_own_prob(self)
         space, allowed = env.action_space(), allowed_in(env)
         if isinstance(self._actions, spaces.Choices):
             if has_lanes(env):

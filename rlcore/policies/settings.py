@@ -1,27 +1,32 @@
 """`Settings`: an agent's hyperparameters, checked against their types.
 
 Each agent has one settings object, which its parts hold by reference. Users see a frozen dataclass.
-Assigning a setting on the agent changes that object in place, so every part sees the new value.
+Through `HasSettings`, a setting's name on an agent, its policy or its learner means that setting.
+Assigning it changes the object in place, so every part sees the new value.
 """
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
+import difflib
+import inspect
 import math
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from rlcore._base import checks
-from rlcore._base.checks import UsageError, UsageTypeError
+from rlcore._base.checks import UsageError, UsageTypeError, name_of
+from rlcore._base.other_names import OUR_NAMES, hint_for
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Stateful
 from rlcore.data import validation
 from rlcore.data.following import Follower, follow, parts_of
-from rlcore.data.schedules import SCHEDULES, Linear, Rate, check_rate
+from rlcore.data.schedules import SCHEDULES, Linear, Rate, check_rate, is_over
 from rlcore.data.validation import per_class
+from rlcore.envs.base import NoSuchAttributeError
 
 S = TypeVar("S", bound="Settings")
 T = TypeVar("T")
@@ -36,6 +41,10 @@ _PYTHON = validation.Notation(
     wrong_type=UsageTypeError,
 )
 _CHECKED = int, float, bool, str, types.NoneType, Literal, Callable, *SCHEDULES
+# These are settings of some algorithms, so on the others they are surely meant as settings too.
+_COMMON = {"ent_coef", "entropy_coef", "vf_coef", "clip_range", "n_epochs", "gae_lambda", "tau"}
+_COMMON |= {"batch_size", "buffer_size", "learning_starts", "train_freq", "action_noise"}
+_HOW_TO_TRAIN = "Use rlcore.run(agent, env, stop), or rlcore.fit(agent, dataset, stop)."
 
 
 def fixed(default: T) -> T:
@@ -71,13 +80,29 @@ _KEYS = "assigned", "assigned by the run", "callables", "values"
 
 
 @stored(extra=_KEYS, optional=_KEYS)
-class _InPlace(Stateful):
-    """How `Settings` are assigned and stored. The slot keeps `vars(settings)` to the fields."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(Stateful):
+    """What every algorithm takes. Subclass it as a frozen dataclass to add settings.
 
-    __slots__ = ("_history",)
-    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-    _history: _History
-    _for_parts: ClassVar[tuple[str, ...]] = ()
+    Values are checked against their types. Whole numbers must be at least 1 and other numbers at
+    least 0, unless `limits` says otherwise.
+    """
+
+    seed: int | None = dataclasses.field(default=None, kw_only=False, metadata={"fixed": True})
+    """The seed of the initial weights. Without it, they follow from the first learning run's
+    seed."""
+    gamma: float = 0.99
+    """The factor by which a reward is discounted for each step that it lies in the future."""
+    learning_rate: Rate = 3e-4
+    """The learning rate, which sets the size of each update."""
+    reward_transform: Callable[[float], float] | None = code()
+    """A function that changes each reward before the agent learns from it. Scores are unchanged."""
+
+    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
+    __slots__ = ("_history",)  # It is a slot, so that `vars(settings)` holds only the fields.
+    _history: ClassVar[_History]
+    _unsaved: ClassVar[tuple[str, ...]] = ("seed", "gamma", "learning_rate", "reward_transform")
+    _for_parts: ClassVar[set[str]] = set()
     """The settings that only an explorer, a sampler or a trajectory reads. Subclasses add more."""
 
     def __init_subclass__(cls) -> None:
@@ -86,6 +111,11 @@ class _InPlace(Stateful):
         # `dataclass(slots=True)` would add its own pair, which leaves the history out.
         for name in ("__getstate__", "__setstate__"):
             setattr(cls, name, getattr(cls, name))
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name, None)
+            object.__setattr__(self, field.name, checked_setting(type(self), field.name, value))
 
     def __setstate__(self, state: Any) -> None:
         for attributes in state if isinstance(state, tuple) else [state]:
@@ -119,14 +149,13 @@ class _InPlace(Stateful):
         data = {name: copy.copy(value) for name, value in now.items() if not is_code(value)}
         if not hasattr(self, "_history"):  # These are not an agent's settings.
             return {"values": data}
-        # A learner that is part of another is never run itself, so its script only built it.
-        by_run = _changed(self._history.before_runs or first_values_of(self), now).items()
+        # A learner inside another is never run itself, so all that changed since is the run's.
+        by_run = _changed(self._history.before_runs or first_values_of(self), now)
+        by_run = {name: v if is_code(v) else copy.copy(v) for name, v in by_run.items()}
         assigned = _changed(first_values_of(self), now)
         return {
             "assigned": {name: data[name] for name in assigned if name in data},
-            "assigned by the run": ForResume(
-                {k: v if is_code(v) else copy.copy(v) for k, v in by_run}
-            ),
+            "assigned by the run": ForResume(by_run),
             "callables": ForResume(self._callables()),
         }
 
@@ -152,32 +181,6 @@ class _InPlace(Stateful):
             for name, value in (self._history.before_runs or values_of(self)).items()
             if is_code(value) and not (name in shaping and hasattr(value, "parameters"))
         }
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(_InPlace):
-    """What every algorithm takes. Subclass it as a frozen dataclass to add settings.
-
-    Values are checked against their types. Whole numbers must be at least 1 and other numbers at
-    least 0, unless `limits` says otherwise.
-    """
-
-    seed: int | None = dataclasses.field(default=None, kw_only=False, metadata={"fixed": True})
-    """The seed of the initial weights. Without it, they follow from the first learning run's
-    seed."""
-    gamma: float = 0.99
-    """The factor by which a reward is discounted for each step that it lies in the future."""
-    learning_rate: Rate = 3e-4
-    """The learning rate, which sets the size of each update."""
-    reward_transform: Callable[[float], float] | None = code()
-    """A function that changes each reward before the agent learns from it. Scores are unchanged."""
-
-    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name, None)
-            object.__setattr__(self, field.name, checked_setting(type(self), field.name, value))
 
 
 def checked_setting(cls: type[Settings], name: str, value: Any) -> Any:
@@ -220,16 +223,8 @@ def _is_checked(kind: object) -> bool:
 @per_class
 def fixed_names(cls: type) -> frozenset[str]:
     """The settings that can't be assigned. One stays so in a subclass that changes its default."""
-    tables = (vars(base).get("__dataclass_fields__", {}) for base in cls.__mro__)
-    return frozenset(
-        name for table in tables for name in table if table[name].metadata.get("fixed")
-    )
-
-
-@per_class
-def names_for_parts(cls: type) -> frozenset[str]:
-    """The settings that only an explorer, a sampler or a trajectory reads."""
-    return frozenset(name for base in cls.__mro__ for name in vars(base).get("_for_parts", ()))
+    tables = (vars(base).get("__dataclass_fields__", {}).values() for base in cls.__mro__)
+    return frozenset(f.name for fields in tables for f in fields if f.metadata.get("fixed"))
 
 
 @per_class
@@ -238,17 +233,17 @@ def names_of(cls: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls) if field.init)
 
 
-def values_of(settings: _InPlace) -> dict[str, Any]:
+def values_of(settings: Settings) -> dict[str, Any]:
     """Each setting's value."""
     return {name: getattr(settings, name) for name in names_of(type(settings))}
 
 
-def first_values_of(settings: _InPlace) -> dict[str, Any]:
+def first_values_of(settings: Settings) -> dict[str, Any]:
     """Each setting's value before anything was assigned."""
     return settings._history.built or values_of(settings)
 
 
-def differences(old: _InPlace, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
+def differences(old: Settings, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
     """The settings of `new` that `old` lacks, or has another value for."""
     return _changed(values_of(old), new if isinstance(new, Mapping) else values_of(new))
 
@@ -269,31 +264,27 @@ def own_settings(settings: S) -> S:
     """The settings for a new part: its agent's if that is being built, or else a copy."""
     if hasattr(settings, "_history") and settings._history.built is None:
         return settings
-    own = copy.copy(settings)
-    object.__setattr__(own, "_history", _History(built=values_of(settings)))
-    return own
+    return with_history(copy.copy(settings), built=values_of(settings))
 
 
-@contextlib.contextmanager
-def assembling(settings: Settings) -> Iterator[None]:
-    """Make new settings an agent's own, and let the learners built in the block share them."""
-    object.__setattr__(settings, "_history", _History())
-    yield
-    settings._history.built = values_of(settings)
+def with_history(settings: S, built: dict[str, Any] | None = None) -> S:
+    """Make new settings an agent's own. Until `built` is known, new parts share them."""
+    object.__setattr__(settings, "_history", _History(built))
+    return settings
 
 
 def give_to_parts(agent: Follower, learner: object, settings: Settings) -> None:
     """Have an agent's parts follow its settings, and note the settings that none of them reads."""
-    earlier = differences(settings, first_values_of(settings))
-    followed = follow(
-        agent, settings, dataclasses.replace(settings, **earlier) if earlier else None
-    )
+    changed = differences(settings, first_values_of(settings))
+    first = dataclasses.replace(settings, **changed) if changed else None
+    followed = follow(agent, settings, first)
     if "exploration_schedule" in followed:
         followed |= {"exploration_initial_eps", "exploration_final_eps", "exploration_steps"}
     # A user's class that holds the settings may read any of them.
     holders = [learner, agent, *(part for part in parts_of(agent) if _holds(part, settings))]
     is_known = all(is_ours(type(holder)) for holder in holders)
-    settings._history.unread = names_for_parts(type(settings)) - followed if is_known else ()
+    tables = (vars(base).get("_for_parts", ()) for base in type(settings).__mro__)
+    settings._history.unread = set().union(*tables) - followed if is_known else ()
 
 
 def _holds(part: object, settings: Settings) -> bool:
@@ -301,7 +292,7 @@ def _holds(part: object, settings: Settings) -> bool:
     return any(value is settings and name not in Follower._unsaved for name, value in attributes)
 
 
-def values_before_runs(settings: _InPlace) -> dict[str, Any]:
+def values_before_runs(settings: Settings) -> dict[str, Any]:
     """The values that the script gave. The first call notes them, so every run starts with one."""
     settings._history.before_runs = settings._history.before_runs or values_of(settings)
     return settings._history.before_runs
@@ -317,6 +308,109 @@ def set_first_values(settings: Settings, values: Mapping[str, object]) -> None:
         before.update(fresh)
 
 
-def undo_assignments(settings: Settings, names: Collection[str]) -> None:
-    """Give these settings their first values again."""
-    settings._overwrite({k: v for k, v in first_values_of(settings).items() if k in names})
+class HasSettings:
+    """The base of agents, policies and learners, whose attributes include the learner's settings.
+
+    Reading one gives its value now, also for a schedule. Assigning one changes it for every part.
+    """
+
+    def _learner_now(self) -> Any:
+        """The learner, or None if there is none yet."""
+        return vars(self).get("learner")
+
+    def _settings_now(self) -> Settings | None:
+        """The settings, or None if there are none yet."""
+        learner = self._learner_now()
+        settings = vars(learner).get("settings") if isinstance(learner, HasSettings) else None
+        return settings if isinstance(settings, Settings) else None
+
+    def _assign_settings(self, changes: Mapping[str, Any]) -> None:
+        """Change some settings, or raise and change none."""
+        self._learner_now()._assign_settings(changes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_ordinary = name[0] == "_" or (name in self.__dict__ and name != "settings")
+        if is_ordinary or (settings := self._settings_now()) is None:
+            return super().__setattr__(name, value)
+        known = names_of(type(settings))
+        if name == "settings" and isinstance(value, Settings):
+            changes = differences(settings, value)
+            for unknown in changes.keys() - known:
+                raise unknown_setting(name_of(self), unknown, known)
+        elif name in known:
+            changes = {name: value}
+        else:
+            if is_ours(type(self)) and not hasattr(self, name):  # A subclass may use any name.
+                self._refuse_misspelling(name)
+            return super().__setattr__(name, value)
+        self._assign_settings(changes)
+        if name == "settings" and "learning_rate" in changes:
+            # A rate that is assigned by itself leaves `settings.learning_rate` as it was.
+            settings._assign_settings({"learning_rate": changes["learning_rate"]})
+        warn_if_over(settings, changes, getattr(self._learner_now(), "steps", 0), stacklevel=3)
+
+    if not TYPE_CHECKING:  # So that a type checker finds a misspelling.
+
+        def __getattr__(self, name: str) -> object:
+            settings = None if name[0] == "_" or hasattr(type(self), name) else self._settings_now()
+            if settings is not None and name == "settings":
+                return settings
+            # `learner` is the policy's learner, and never the setting that names its class.
+            if settings is None or name == "learner" or name not in names_of(type(settings)):
+                if settings is not None and name in ("learn", "fit"):
+                    raise NoSuchAttributeError(f"{name_of(self)} has no {name}. {_HOW_TO_TRAIN}")
+                return getattr(super(), "__getattr__", super().__getattribute__)(name)
+            learner, value = self._learner_now(), getattr(settings, name)
+            if name == "learning_rate" and hasattr(type(learner), name):
+                return learner.learning_rate
+            return value(getattr(learner, "steps", 0)) if isinstance(value, SCHEDULES) else value
+
+    def _setting_names(self) -> Collection[str]:
+        return () if (settings := self._settings_now()) is None else names_of(type(settings))
+
+    def _refuse_misspelling(self, name: str) -> None:
+        """Refuse a name that is nearly a setting's, or is that of another library's setting."""
+        known = self._setting_names()
+        is_foreign = name in _COMMON or (name in OUR_NAMES and name != "verbose")
+        is_anagram = any(sorted(other) == sorted(name) for other in known)
+        is_near = bool(difflib.get_close_matches(name.lower(), known, cutoff=0.82))
+        if known and (is_foreign or is_anagram or is_near):
+            raise unknown_setting(name_of(self), name, known)
+
+    def _claim_setting_names(self, early: Iterable[str]) -> None:
+        """Make sure that no attribute of a subclass hides a setting.
+
+        Args:
+            early: The attributes that its constructor set before there were settings to assign.
+        """
+        names = self._setting_names()
+        for name in names:
+            if not hasattr(inspect.getattr_static(type(self), name, property()), "__get__"):
+                raise UsageError(
+                    f"The class attribute {name_of(self)}.{name} would hide the setting of that "
+                    f"name. Pass {name}= when you build the agent, or rename the attribute."
+                )
+        for name in [name for name in early if name in names]:
+            setattr(self, name, vars(self).pop(name))
+
+
+def unknown_setting(owner: str, name: str, known: Collection[str]) -> UsageTypeError:
+    """The error for a name that is no setting of `owner`."""
+    hint = hint_for(name, known, in_python=True)
+    return UsageTypeError(f"{owner} has no setting {name!r}.{hint}")
+
+
+def warn_if_over(
+    settings: Settings, changes: Mapping[str, Any], steps: int, stacklevel: int
+) -> None:
+    """Warn of a new schedule that has only its last value left after the agent's `steps` steps."""
+    for name, rate in changes.items():
+        if name in ("exploration_initial_eps", "exploration_steps"):
+            rate = getattr(settings, "exploration_schedule", None)
+        if is_over(rate, steps):
+            warnings.warn(
+                f"Schedules go by all the agent's steps, and it has taken {steps:,}. So {name}, "
+                f"with {rate}, is over already and stays at {rate(steps):g}. Count those steps "
+                "in, or give a number.",
+                stacklevel=stacklevel,
+            )

@@ -232,6 +232,25 @@ def test_what_cannot_work_is_refused_when_the_agent_is_built():
             algorithm(env, hindsight=4)
 
 
+@pytest.mark.parametrize("name", ["compute_reward", "compute_terminated"])
+def test_a_function_that_needs_the_info_is_refused_when_the_agent_is_built(name):
+    needy = type("Needy", (Count,), {name: lambda self, achieved, desired, info: info["fell"]})
+    for env in (needy(), make_vec(needy, 2)):
+        with pytest.raises(ValueError, match=rf"{name} reads info\['fell'\]"):
+            DQN(env, hindsight=4)
+
+
+def test_a_function_that_needs_a_reset_first_is_not_taken_to_read_the_info():
+    class Late(Count):
+        def compute_reward(self, achieved, desired, info):
+            return vars(self)["scale"] * super().compute_reward(achieved, desired, info)
+
+    agent = DQN(env := Late(), **SMALL)
+    env.scale = 1.0
+    run(agent, env, StopAfterNSteps(40), seed=0)
+    assert agent.policy.learner.updates
+
+
 def test_rewards_that_compute_reward_does_not_give_are_refused():
     env = RewardTransformedEnv(BitFlippingEnv(4), lambda reward: reward / 10)
     with pytest.raises(ValueError, match="paid -0.1 where its compute_reward gives -1"):

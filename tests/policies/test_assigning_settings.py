@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import sys
 from typing import Any
 
@@ -29,7 +30,13 @@ from rlcore.games import League
 from rlcore.hooks import Checkpoint, DoEveryNSteps
 from rlcore.learning import fixed
 from rlcore.offline import IQL
-from rlcore.policies import AbstractExplorer, LearnedPolicy, Spaces, UniformSampler
+from rlcore.policies import (
+    AbstractExplorer,
+    LearnedPolicy,
+    PrioritizedSampler,
+    Spaces,
+    UniformSampler,
+)
 from tests.algorithms.entries import same_state, weights
 from tests.probes import Tempting
 from tests.release.agents import tank_log
@@ -213,6 +220,34 @@ def test_a_bad_value_is_refused_and_other_attributes_are_quiet():
     assert not hasattr(agent, "losss")
 
 
+def test_other_libraries_ways_to_train_are_answered_with_ours():
+    for name in ("learn", "fit"):
+        with pytest.raises(AttributeError, match=rf"DQN has no {name}. Use rlcore.run\("):
+            getattr(DQN(Tempting()), name)
+    with pytest.raises(TypeError, match=r"Use fit\(agent, dataset"):
+        PPO(Tempting(), demonstrations=None)
+
+
+class Weighted(DQNLearner):
+    def __init__(self, spaces, settings, weight):
+        super().__init__(spaces, settings)
+        self.weight = weight
+
+
+def test_load_refuses_other_arguments_for_a_learner_whose_attributes_it_restores(tmp_path):
+    agent = DQN(Tempting(), **REPLAY, learner=functools.partial(Weighted, weight=0.1))
+    agent.policy.learner.weight /= 2
+    agent.save(path := tmp_path / "agent")
+    assert load(path, learner=functools.partial(Weighted, weight=0.1)).policy.learner.weight == 0.05
+    with pytest.raises(UsageError, match=r"learner=partial\(weight=0.1\).* Pass the same"):
+        load(path, learner=functools.partial(Weighted, weight=0.9))
+
+
+def test_the_settings_own_replay_is_prioritised_if_they_say_so():
+    sampler = by_hand(DQNSettings(**REPLAY, prioritized=True)).trajectory.sampler
+    assert (type(sampler), sampler.alpha) == (PrioritizedSampler, 0.6)
+
+
 def test_replacing_the_settings_is_assigning_each():
     agent = DQN(Tempting(), **REPLAY)
     agent.policy.learner.settings = dataclasses.replace(agent.settings, batch_size=9)
@@ -376,7 +411,7 @@ def test_a_pipelines_explorer_follows_the_settings():
 
 def test_a_step_without_an_update_reads_settings_without_a_call():
     def count(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.endswith(("following.py", "assigning.py")):
+        if event == "call" and frame.f_code.co_filename.endswith(("following.py", "settings.py")):
             calls.append(frame.f_code.co_name)
 
     totals = []

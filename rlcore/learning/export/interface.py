@@ -18,7 +18,7 @@ from rlcore.envs import masks, spaces
 from rlcore.learning.export.framed import shown_spaces
 from rlcore.learning.export.sets import input_tree
 from rlcore.policies import LearnedPolicy
-from rlcore.policies.finding_masks import mask_entry
+from rlcore.policies.legality import mask_entry
 
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto

@@ -36,8 +36,8 @@ from rlcore.learning.export.interface import (
 )
 from rlcore.learning.export.sets import input_tree, padded
 from rlcore.policies import Agent, LearnedPolicy, Spaces
-from rlcore.policies.finding_masks import mask_entry, shown_masks
-from rlcore.policies.guarded import GuardedController
+from rlcore.policies.controller import GuardedController
+from rlcore.policies.legality import mask_entry, shown_masks
 from rlcore.policies.remembering import RememberingPolicy, carrying
 
 if TYPE_CHECKING:

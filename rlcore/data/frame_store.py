@@ -1,4 +1,4 @@
-"""Replay's columns of images and of sets, which keep each distinct frame or set once."""
+"""The replay buffer's columns of images and of sets, which store each distinct one only once."""
 
 from __future__ import annotations
 
@@ -116,8 +116,9 @@ class SetColumn(FrameColumn):
         return np.fromiter((trees.tree_map(cast, self.tree, entry) for entry in entries), object)
 
     def _frames_of(self, entries: np.ndarray, n: int) -> list[bytes]:
-        return [self._frame(list(trees.leaves(entry))) for entry in entries]
+        return [_set_as_bytes(list(trees.leaves(entry))) for entry in entries]
 
-    def _frame(self, arrays: list[np.ndarray]) -> bytes:
-        lengths = np.array([len(array) for array in arrays], np.int64)
-        return b"".join(array.tobytes() for array in [lengths, *arrays])
+
+def _set_as_bytes(arrays: list[np.ndarray]) -> bytes:
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    return b"".join(array.tobytes() for array in [lengths, *arrays])
