@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import signal
 import threading
 import warnings
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,7 @@ from rlcore._persist import values
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
-from rlcore.envs.base import (
-    AbstractEnv,
-)
+from rlcore.envs.base import AbstractEnv
 from rlcore.envs.vector import patience
 from rlcore.hooks.checkpoint_folder import Entry, Folder
 from rlcore.hooks.checkpoint_state import InexactError, RunState
@@ -110,9 +109,14 @@ class Checkpoint(AbstractHook):
         if self._folder is not None:
             self._folder.close()
             self._folder = None
-        came = self._signals.release()
-        if came is not None and current_run().error is None:  # It came after the last step.
-            _exit_on(came)
+        ending, error = self._signals.release(), current_run().error
+        # The signal came after the last step, or in a step that failed. It still ends the script.
+        if ending is not None and not isinstance(error, SystemExit | KeyboardInterrupt):
+            try:
+                if error is not None:  # Python prints no traceback for a SystemExit.
+                    warnings.warn(f"The run failed after a signal to stop: {error!r}", stacklevel=2)
+            finally:
+                raise ending
 
     def _state_to_save(self) -> dict[str, Any]:
         return {}
@@ -174,16 +178,16 @@ class _Saver:
     def save_if_due(self) -> None:
         """Save every so many steps, after the last, and before a signal ends the run."""
         self._mark_resumed(is_end=False)
-        if self.looks_left:
+        if self.looks_left:  # So that a resume does not take an env's progress for its settings.
             self.looks_left -= 1
-            self.state.notice_progress()
-        came = self.hook._signals.came
-        is_due = self.run.stopping or came is not None or self.run.step >= self.due
+            self.state.keeper.baseline.notice_progress()
+        ending = self.hook._signals.ending()
+        is_due = self.run.stopping or ending is not None or self.run.step >= self.due
         if is_due and not self.run.replaying:
             self._save()
             self.due = self._next_due()
-        if came is not None:
-            _exit_on(came)
+        if ending is not None:
+            raise ending
 
     def mark_if_unmoved(self) -> None:
         """If the run stopped where it was resumed, have that checkpoint's name say so."""
@@ -225,37 +229,36 @@ class _Signals:
     """Holds SIGTERM and Ctrl-C back until the step ends. A second Ctrl-C does not wait."""
 
     def __init__(self) -> None:
-        self.came: int | None = None
+        self._came: int | None = None
         self._handlers: dict[int, Any] = {}
 
     def catch(self) -> None:
         """Start holding them back. Python gives signals to the main thread alone."""
-        patience.watch(self._ending)
+        patience.watch(self.ending)
         if threading.current_thread() is threading.main_thread():
+            note = functools.partial(self._note, os.getpid())
             for number in (signal.SIGTERM, signal.SIGINT):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._handlers[number] = signal.signal(number, self._note)
+                    self._handlers[number] = signal.signal(number, note)
 
-    def _ending(self) -> BaseException | None:
-        return None if self.came is None else _exit_for(self.came)
+    def _note(self, process: int, number: int, frame: object) -> None:
+        if os.getpid() != process:  # A forked child inherits the handler, but has no run to end.
+            self.release()
+            signal.raise_signal(number)
+        elif number == self._came == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._came = number
 
-    def _note(self, number: int, frame: object) -> None:
-        if number == self.came == signal.SIGINT:
-            _exit_on(number)
-        self.came = number
+    def ending(self) -> BaseException | None:
+        """What to raise for the signal that came, if one did."""
+        if self._came is None:
+            return None
+        return KeyboardInterrupt() if self._came == signal.SIGINT else SystemExit(128 + self._came)
 
-    def release(self) -> int | None:
-        """Put the earlier handlers back, and return the signal that came, if any."""
-        patience.unwatch(self._ending)
+    def release(self) -> BaseException | None:
+        """Put the earlier handlers back, and return the `ending`."""
+        patience.unwatch(self.ending)
         while self._handlers:
             signal.signal(*self._handlers.popitem())
-        came, self.came = self.came, None
-        return came
-
-
-def _exit_for(number: int) -> BaseException:
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
-
-
-def _exit_on(number: int) -> NoReturn:
-    raise _exit_for(number)
+        ending, self._came = self.ending(), None
+        return ending

@@ -34,12 +34,28 @@ def _entries_in(folder: Path) -> list[Entry]:
     return sorted(Entry(int(m[1]), int(m[2]), bool(m[3])) for m in found if m)
 
 
-def _read(path: Path, trust: bool) -> archive.Contents:
-    """A checkpoint's header and state, mapped so that a large buffer is not held twice."""
-    contents = archive.read(path, "checkpoint", mapped=True, is_trusted=trust)
-    with checks.reading(path):
-        migrations.upgraded_checkpoint(contents.state, contents.version)
-    return contents
+def _newest_sound(
+    folder: Path, entries: list[Entry], trust: bool, doing: str
+) -> tuple[Entry, archive.Contents]:
+    """The last of `entries` that is not damaged. It is mapped, so a buffer is not held twice."""
+    faults = []
+    for entry in reversed(entries):
+        path = folder / entry.name
+        try:
+            contents = archive.read(path, "checkpoint", mapped=True, is_trusted=trust)
+        except archive.DamagedFileError as error:
+            # The error itself would keep the file mapped, and Windows renames no such file.
+            faults.append(str(error))
+            continue
+        for bad in entries[entries.index(entry) + 1 :]:
+            warnings.warn(f"{folder / bad.name} is damaged; {doing} {entry.name}.", stacklevel=4)
+        with checks.reading(path):
+            migrations.upgraded_checkpoint(contents.state, contents.version)
+        return entry, contents
+    raise archive.DamagedFileError(
+        f"{faults[0]} No earlier checkpoint in {folder} is sound. To start again, empty the folder "
+        "or choose another."
+    )
 
 
 def latest_in(folder: Path, trust: bool) -> archive.Contents:
@@ -48,19 +64,14 @@ def latest_in(folder: Path, trust: bool) -> archive.Contents:
         raise FileNotFoundError(
             f"{folder} holds no checkpoints. Pass the folder that Checkpoint was given, or a file."
         )
-    for entry in entries[:0:-1]:
-        try:
-            return _read(folder / entry.name, trust)
-        except archive.DamagedFileError:
-            warnings.warn(f"{folder / entry.name} is damaged; using the one before.", stacklevel=3)
-    return _read(folder / entries[0].name, trust)
+    return _newest_sound(folder, entries, trust, "using")[1]
 
 
 class Folder:
     """Holds the folder's lock until `close()`. The system frees it if the process dies."""
 
     def __init__(self, path: Path) -> None:
-        import filelock  # It takes a tenth of a second, which most runs are spared.
+        import filelock  # Importing it takes a tenth of a second.
 
         self.path = path
         files.require_writable(path / ".lock")
@@ -87,23 +98,11 @@ class Folder:
 
     def read_latest(self, call: int, trust: bool) -> tuple[Entry, archive.Contents]:
         """The newest sound checkpoint of a run. Damaged ones after it are set aside."""
-        damaged: list[tuple[Entry, str]] = []
-        for entry in reversed(self.entries(call)):
-            try:
-                contents = _read(self.path / entry.name, trust)
-            except archive.DamagedFileError as error:
-                # The error itself would keep the file mapped, and Windows renames no such file.
-                damaged.append((entry, str(error)))
-                continue
-            for bad, _ in damaged:
-                path = self.path / bad.name
-                warnings.warn(f"{path} is damaged; resuming from {entry.name}.", stacklevel=2)
-                path.replace(path.with_suffix(".damaged"))
-            return entry, contents
-        raise archive.DamagedFileError(
-            f"{damaged[0][1]} No earlier checkpoint in {self.path} is sound. To start again, "
-            "empty the folder or choose another."
-        )
+        entries = self.entries(call)
+        latest, contents = _newest_sound(self.path, entries, trust, "resuming from")
+        for damaged in (self.path / entry.name for entry in entries if entry > latest):
+            damaged.replace(damaged.with_suffix(".damaged"))
+        return latest, contents
 
     def write(
         self,
@@ -120,8 +119,6 @@ class Folder:
             (self.path / other.name).unlink(missing_ok=True)
         archive.drop_unused_constants(self.path, (self.path / kept.name for kept in self.entries()))
 
-    def mark(self, entry: Entry, is_end: bool) -> Entry:
+    def mark(self, entry: Entry, is_end: bool) -> None:
         """Rename a checkpoint to say whether its run ended there."""
-        marked = entry._replace(is_end=is_end)
-        (self.path / entry.name).replace(self.path / marked.name)
-        return marked
+        (self.path / entry.name).replace(self.path / entry._replace(is_end=is_end).name)

@@ -14,9 +14,9 @@ import numpy as np
 from rlcore._base import seeds
 from rlcore._base.checks import UsageError, name_of
 from rlcore._persist import archive, migrations, nodes, state, values
-from rlcore._persist.keeper import PartsKeeper
+from rlcore._persist.keeper import Keeper
 from rlcore._persist.names import is_ours, tag_of
-from rlcore._persist.resuming import TrackedRestorer
+from rlcore._persist.restoring import Restorer
 from rlcore._runner import dispatch
 from rlcore._runner.episodes import Episodes, LaneEpisodes
 from rlcore._runner.seating import Team, picker_of, rejoin
@@ -50,7 +50,7 @@ class RunState:
 
     Attributes:
         outline: What must be the same in a script that resumes.
-        lasting: Knows the large arrays as the script made them.
+        lasting: The large arrays as the script made them.
         is_checked: Whether the restored stop conditions have counted the latest step.
     """
 
@@ -84,22 +84,23 @@ class RunState:
             self._roots |= {"env": run.env, "episodes": run.open_episodes}
         self._roots |= {f"also {name}": value for name, value in also.items()}
         self._roots |= {"agent": agent, "policy": run.policy} | named
-        self._keeper = PartsKeeper(self._roots, [checkpoint, run, *[run.env] * (not self._has_env)])
+        self.keeper = Keeper(self._roots, [checkpoint, run, *[run.env] * (not self._has_env)])
 
         singles = zip(self._stops, singles_of(run.stop_condition), strict=True)
-        self._askers = {name: s for name, s in singles if isinstance(s, UsersCondition)}
-        self._built = {name: self._keeper.first_fingerprint(name) for name in self._askers}
-        self.lasting = archive.LastingArrays(self._keeper.first)
-        self._keeper.first = {}
+        self._users_stops = {name: s for name, s in singles if isinstance(s, UsersCondition)}
+        first = self.keeper.take_baseline()
+        self._built = {name: self._fingerprint(name, first) for name in self._users_stops}
+        self.lasting = archive.lasting_arrays(first)
 
-    def notice_progress(self) -> None:
-        """Call it after each of the first steps, so that a resume names only an env's settings."""
-        self._keeper.notice_progress()
+    def _fingerprint(self, name: str, first: nodes.State) -> int:
+        """A checksum of how the script built one part, with the variables that its code uses."""
+        own = [each.fingerprint for each in self.keeper.baseline.variables if each.path[0] == name]
+        return nodes.fingerprint([first["roots"].get(name), own])
 
     def capture(self) -> dict[str, Any]:
         """The run's state. It shares the live arrays, so write it out at once."""
         step, episodes, finished, *seeding = self.run.position
-        parts = self._keeper.capture()
+        parts = self.keeper.capture()
         env = self.run.env
         if step and isinstance(env, VectorEnv) and (held := backend_of(env.unwrapped).unstorable()):
             parts["lost"].append(f"The lanes of {env!r}, because of {held},")
@@ -110,7 +111,8 @@ class RunState:
                 f"refused. {_WAYS_OUT}",
                 stacklevel=2,
             )
-        answers = {n: (self._built[n], np.asarray(a.answer, bool)) for n, a in self._askers.items()}
+        stops = self._users_stops.items()
+        answers = {name: (self._built[name], np.asarray(stop.answer, bool)) for name, stop in stops}
         return {
             "run": state.capture((step, episodes, list(map(tuple, finished)), *seeding)),
             "observation": self._observation(),
@@ -142,7 +144,7 @@ class RunState:
         if not run.step:
             # All is as the script made it but the hooks' files. Loading an agent now would also
             # keep it from taking its first weights from the seed.
-            restorer = self._keeper.restorer(parts)
+            restorer = self.keeper.restorer(parts)
             for name in parts["roots"]:
                 if isinstance(self._roots.get(name), AbstractHook):
                     restorer.root(name)
@@ -151,13 +153,13 @@ class RunState:
         _require_exact(obstacles, is_exact)
         pickers = [picker_of(team) for team in self._teams]
         others = migrations.other_roots(version, pickers, _is_policy_or_hook)
-        first = self._keeper.restorer(parts, others)
+        first = self.keeper.restorer(parts, others)
         failures = _restore_all(first)
         # Only now is it known whom the line-up functions had picked. Those get their
-        # pre_experiment, and then their state once more. So does what replays may have shared.
+        # pre_experiment, and then their state again. So does data that several replays share.
         has_joined = sum(rejoin(team, self.agent, run.env) for team in self._teams)
         if has_joined or len(first.replayed) > 1:
-            second = self._keeper.restorer(parts, others)
+            second = self.keeper.restorer(parts, others)
             second.replayed = first.replayed
             _restore_all(second)
         if not (obstacles := obstacles + failures) and not self._shows(saved["observation"]):
@@ -205,8 +207,8 @@ class RunState:
         for name, (built, answer) in saved["answers"].items():
             # The answer of a condition that the script now builds otherwise says nothing.
             was = built, saved["settings"].get(name)
-            if name in self._askers and was == (self._built[name], self._settings[name]):
-                self._askers[name].answer = answer.copy()
+            if name in self._users_stops and was == (self._built[name], self._settings[name]):
+                self._users_stops[name].answer = answer.copy()
 
     def reconsider_stops(self) -> None:
         """Ask users' conditions again where a run had ended, since the script may now go further.
@@ -214,12 +216,12 @@ class RunState:
         One that counts would count that step twice. So it is put back, and its saved answer stands.
         """
         episodes = self.run.open_episodes
-        for name, asker in self._askers.items() if self.is_checked else ():
-            before, answer = self._keeper.capture([name]), asker.answer
-            asker(self.agent, self.run.env if episodes is None else episodes.shown())
-            if nodes.fingerprint(before) != nodes.fingerprint(self._keeper.capture([name])):
-                _restore_all(self._keeper.restorer(before))
-                asker.answer = answer
+        for name, stop in self._users_stops.items() if self.is_checked else ():
+            before, answer = self.keeper.capture([name]), stop.answer
+            stop(self.agent, self.run.env if episodes is None else episodes.shown())
+            if nodes.fingerprint(before) != nodes.fingerprint(self.keeper.capture([name])):
+                _restore_all(self.keeper.restorer(before))
+                stop.answer = answer
 
     def _observation(self) -> Any:
         """What the env shows now, to tell later whether it was truly restored."""
@@ -240,7 +242,7 @@ class RunState:
         return observation is None or state.equal(now, nodes.comparable(observation))
 
 
-def _restore_all(restorer: TrackedRestorer) -> list[str]:
+def _restore_all(restorer: Restorer) -> list[str]:
     """Restore every part that the script still has, and return why envs could not be."""
     failures = []
     for name in filter(restorer.roots.__contains__, restorer.tree["roots"]):
@@ -273,11 +275,8 @@ def _settings_of(part: object) -> dict[str, Any]:
     """Its public numbers and strings, and the names of its functions."""
     own = {"": part} if inspect.isroutine(part) else values.attributes(part)
     shown = {k: name_of(v) if inspect.isroutine(v) else v for k, v in own.items() if k[:1] != "_"}
-    return {
-        k: v if type(v) is str else (repr(v),)
-        for k, v in shown.items()
-        if type(v) in values.SCALARS
-    }
+    scalars = {key: value for key, value in shown.items() if type(value) in values.SCALARS}
+    return {key: value if type(value) is str else (repr(value),) for key, value in scalars.items()}
 
 
 def _by_name(kind: str, parts: Iterable[Any], earlier: Settings) -> dict[str, Any]:
@@ -302,9 +301,8 @@ def _by_name(kind: str, parts: Iterable[Any], earlier: Settings) -> dict[str, An
             names[index] = name
     for index, stem in enumerate(stems):
         free = (f"{stem} {number}" for number in itertools.count(1))
-        names.setdefault(
-            index, next(n for n in free if n not in earlier and n not in names.values())
-        )
+        if index not in names:
+            names[index] = next(n for n in free if n not in earlier and n not in names.values())
     return {names[index]: part for index, part in enumerate(parts)}
 
 

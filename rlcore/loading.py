@@ -13,9 +13,8 @@ from rlcore import algorithms
 from rlcore._base import checks
 from rlcore._base.files import PathLike
 from rlcore._persist import archive, nodes, state
-from rlcore._persist.baseline import Baseline
 from rlcore._persist.names import OURS
-from rlcore._persist.resuming import TrackedRestorer
+from rlcore._persist.restoring import Restorer
 from rlcore.algorithms.loading import agent_from
 from rlcore.hooks.checkpoint_folder import latest_in
 from rlcore.policies import Agent
@@ -53,11 +52,11 @@ def load(
         return agent_from(path, contents, into, settings, load_state)
 
 
-class _AgentRestorer(TrackedRestorer):
+class _AgentRestorer(Restorer):
     """Takes from a checkpoint what the agent's own file would hold. There is no script to ask."""
 
     def __init__(self, checkpoint: archive.Contents) -> None:
-        super().__init__(checkpoint.state["parts"], Baseline(), {})
+        super().__init__(checkpoint.state["parts"])
         self._checkpoint = checkpoint
 
     def agent_file(self, path: PathLike, into: Agent | None) -> archive.Contents:

@@ -10,7 +10,8 @@ import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,30 +42,20 @@ class Contents(NamedTuple):
     version: int
 
 
-class LastingArrays:
-    """Knows the large arrays that a folder need hold only once: read-only or unchanged ones.
+LastingArrays = Mapping[tuple[int, str], Collection[str]]
+"""The checksums of the large arrays that a run began with, by their sizes and types."""
 
-    Args:
-        first: The state before the first step.
-    """
 
-    def __init__(self, first: object) -> None:
-        self._names: dict[tuple[int, str], set[str]] = {}
-        for node in nodes.nodes_in(first):
-            for array in node.pieces if isinstance(node, nodes.Pickled) else [node]:
-                if values.is_tensor(array) and array.is_cpu and array.dtype.itemsize != 2:
-                    array = array.numpy(force=True)
-                if isinstance(array, np.ndarray) and array.nbytes >= values.CONSTANT_BYTES:
-                    self._names.setdefault((array.size, array.dtype.str), set()).add(
-                        _name_of(array)
-                    )
-
-    def name_of(self, array: np.ndarray) -> str | None:
-        """The name of its own file, if it is to have one."""
-        if values.is_constant(array):
-            return _name_of(array)
-        names = self._names.get((array.size, array.dtype.str), ())
-        return name if names and (name := _name_of(array)) in names else None
+def lasting_arrays(first: object) -> LastingArrays:
+    """Note the large arrays in a run's first state. Those that stay the same are stored once."""
+    found = defaultdict(set)
+    for node in nodes.nodes_in(first):
+        for array in node.pieces if isinstance(node, nodes.Pickled) else [node]:
+            if values.is_tensor(array) and array.is_cpu and array.dtype.itemsize != 2:
+                array = array.numpy(force=True)
+            if isinstance(array, np.ndarray) and array.nbytes >= values.CONSTANT_BYTES:
+                found[array.size, array.dtype.str].add(_name_of(array))
+    return found
 
 
 def _name_of(array: np.ndarray) -> str:
@@ -81,12 +72,20 @@ def write(
 ) -> None:
     """Write `state` atomically. `header` is JSON, readable with any safetensors viewer.
 
-    With `lasting`, those arrays go in files of their own beside it, which later files share.
+    With `lasting`, large arrays that are read-only or unchanged go in files of their own beside it,
+    which later files share.
     """
 
     def store_apart(array: np.ndarray) -> str | None:
-        name = None if lasting is None else lasting.name_of(array)
-        if name is not None and not (file := Path(path).parent / _CONSTANT.format(name)).exists():
+        if lasting is None or array.nbytes < values.CONSTANT_BYTES:
+            return None
+        is_constant = values.is_constant(array)
+        alike = lasting.get((array.size, array.dtype.str), ())
+        if not (is_constant or alike):
+            return None
+        if (name := _name_of(array)) not in alike and not is_constant:
+            return None
+        if not (file := Path(path).parent / _CONSTANT.format(name)).exists():
             write(file, "constant", {}, {"array": array})
         return name
 
@@ -140,7 +139,14 @@ def read(path: PathLike, kind: str, mapped: bool = False, is_trusted: bool = Fal
             header["class"] = class_name(header["class"], version)
         constant = functools.cache(functools.partial(_read_constant, Path(path).parent))
         if has_pickles := kind == "checkpoint" and "pickled" in metadata:
-            _require_trust(path, metadata, _digest(metadata, arrays, constant), is_trusted)
+            trust.require_trust(
+                path,
+                f"the pickled values of {metadata['pickled']}",
+                trust=is_trusted,
+                content=_digest(metadata, arrays, constant),
+                signature=metadata.get("signature"),
+                argument="Checkpoint(trust=True)",
+            )
         state = Decoder(arrays, constant, has_pickles).decode()
         return Contents(dict(header), dict(state), version)
 
@@ -184,19 +190,6 @@ def _sound_contents(
     return metadata, arrays
 
 
-def _require_trust(
-    path: PathLike, metadata: dict[str, str], digest: bytes, is_trusted: bool
-) -> None:
-    trust.require_trust(
-        path,
-        f"the pickled values of {metadata['pickled']}",
-        trust=is_trusted,
-        content=digest,
-        signature=metadata.get("signature"),
-        argument="Checkpoint(trust=True)",
-    )
-
-
 def _digest(
     metadata: dict[str, str], arrays: dict[str, np.ndarray], constant: Callable[[str], np.ndarray]
 ) -> bytes:
@@ -228,7 +221,7 @@ def _read_constant(folder: Path, name: str) -> np.ndarray:
 def drop_unused_constants(folder: Path, users: Iterable[Path]) -> None:
     """Remove the files of read-only arrays that none of the files `users` refers to."""
     if found := set(folder.glob(_CONSTANT.format("*"))):
-        with contextlib.suppress(safetensors.SafetensorError):  # Then nobody knows, so all stay.
+        with contextlib.suppress(safetensors.SafetensorError):  # Then any may be in use.
             used = " ".join(_metadata_of(user).get("constants", "") for user in users).split()
             for file in found - {folder / _CONSTANT.format(name) for name in used}:
                 file.unlink(missing_ok=True)

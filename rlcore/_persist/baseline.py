@@ -1,19 +1,19 @@
-"""How the script left a run's objects, by which a checkpoint tells what the run has changed."""
+"""`Baseline`: how the script left a run's objects, which shows what the run has changed since."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from rlcore._base.checks import UsageError
 from rlcore._persist import names, nodes, values
+from rlcore._persist.capturing import capture
 from rlcore._persist.nodes import State
-from rlcore._persist.values import MISSING, Kind, Place, Variable
-
-_FORMLESS = Kind.CODE, Kind.HANDLE
+from rlcore._persist.values import MISSING, NEVER_STORED, Kind, Place, Variable
 
 Path = tuple[Any, ...]
 """The name of one of the run's parts, and then the keys that lead from it to an object."""
@@ -25,48 +25,54 @@ class Original:
 
     Attributes:
         holds: What it held at first, by key.
-        forms: The shapes or classes of those values, and in an env also their `fingerprints`.
-        progress: The keys whose values have been seen to change.
-        mark: For a value with no plain form, what stays the same for as long as it does.
+        variables: For a function or a class, its variables by name.
+        forms: The shapes or classes of the values that it held.
+        is_env: Whether it belongs to an env, which a resume restores whole.
+        fingerprints: For an env, checksums of the arrays and containers that it held.
+        progress: For an env, the keys whose values have been seen to change.
+        mark: For a value with no plain form, something that changes whenever the value does.
     """
 
     value: object
     path: Path
     holds: dict[Any, object] = dataclasses.field(default_factory=dict)
+    variables: dict[str, Variable] = dataclasses.field(default_factory=dict)
     forms: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_env: bool = False
     fingerprints: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    progress: set[str] = dataclasses.field(default_factory=set)
+    progress: frozenset[str] = frozenset()
     mark: Hashable = None
 
 
 @dataclasses.dataclass
 class FollowedVariable:
-    """A variable of the script's code, with the place and fingerprint of its first value."""
+    """A variable of the script's code, with the fingerprint of its first value."""
 
     variable: Variable
-    place: Place
+    owner: Place
     path: Path
     fingerprint: int = 0
 
 
 class Baseline:
-    """The objects that the first capture met. It keeps them alive, so their ids stay theirs."""
+    """The objects that the first capture met. It keeps them alive, so their ids are not reused.
+
+    Attributes:
+        aliases: Pairs of a path to some code or a variable, and a path to it from another part.
+    """
 
     def __init__(self) -> None:
         self.is_taken = False
         self.originals: dict[int, Original] = {}
-        self.envs: list[Original] = []
         self.variables: list[FollowedVariable] = []
-        self.variable_of: dict[tuple[int, str], Variable] = {}
-        """Each variable by its name and the id of a function, or other object, that holds it."""
         self.aliases: list[tuple[Path, Path]] = []
-        """The path of some code or of a variable, and a path to it from another part."""
+        self._variable_paths: dict[Hashable, Path] = {}
 
     def __contains__(self, value: object) -> bool:
         return id(value) in self.originals
 
     def record(self, place: Place) -> bool:
-        """Note where the script put a value, and say whether it is new here."""
+        """Note where the script put a value, and return whether it is the first time."""
         path: Path = (place.key,)
         if (holder := self.originals.get(id(place.holder))) is not None:
             holder.holds[place.key] = place.value
@@ -74,11 +80,22 @@ class Baseline:
         if is_new := place.value not in self:
             self.originals[id(place.value)] = Original(place.value, path)
         elif place.kind is Kind.CODE:
-            self.note_alias(self.originals[id(place.value)].path, path)
+            self._note_alias(self.originals[id(place.value)].path, path)
         return is_new
 
-    def note_alias(self, path: Path, other: Path) -> None:
-        """Note a second way to something, since a script that resumes may lack the first's hook."""
+    def follow(self, owner: Place, variable: Variable) -> None:
+        """Have every capture check whether this variable has changed."""
+        original = self.originals[id(owner.value)]
+        original.holds[variable.name], original.variables[variable.name] = variable.get(), variable
+        path = *original.path, variable.name
+        if variable.key in self._variable_paths:
+            self._note_alias(self._variable_paths[variable.key], path)
+        else:
+            self._variable_paths[variable.key] = path
+            self.variables.append(FollowedVariable(variable, owner, path))
+
+    def _note_alias(self, path: Path, other: Path) -> None:
+        # The script that resumes may no longer have the hook that the first path starts from.
         if path[0] != other[0]:
             self.aliases.append((path, other))
 
@@ -93,63 +110,78 @@ class Baseline:
         original = self.originals.get(id(holder))
         return MISSING if original is None else original.holds.get(key, MISSING)
 
-    def find(self, path: Path, roots: Mapping[str, object]) -> Any:
-        """The script's object at `path`, or `MISSING`."""
-        found = roots.get(path[0], MISSING) if path else MISSING
-        for key in path[1:]:
-            found = self.first(found, key)
-        return found
+    def parts_of_class(self, name: str) -> list[Any]:
+        """The script's parts whose class is stored under `name`."""
+        made = (original.value for original in self.originals.values())
+        return [v for v in made if values.kind_of(v) is Kind.PART and names.is_of_class(v, name)]
 
-    def marks(
-        self, owner: object, live: Mapping[str, object], state: State, is_whole: bool
-    ) -> State:
-        """What the run has left alone, and what it has deleted, of an object of the script's.
+    def marks(self, place: Place, live: Mapping[str, object], state: State) -> State:
+        """The keys that say what the run left alone, and what it deleted, of the script's object.
 
         Args:
-            live: Its values by key, of which `state` has the nodes.
-            is_whole: Whether it belongs to an env.
+            live: The object's values by key.
+            state: Their nodes. It is empty if the object has a `state_dict` of its own.
         """
-        if (original := self.originals.get(id(owner))) is None:
+        if (original := self.originals.get(id(place.value))) is None:
             return {}
-        cls: type = type(owner)
+        cls: type = type(place.value)
+        ours = names.keys_of(cls).all
         live = {key: value for key, value in live.items() if not _is_always_progress(cls, key)}
         settings = {key for key, value in live.items() if values.is_setting(value)}
         held = {k: v for k, v in live.items() if k in state and k not in settings}
-        forms = {k: form_of(v) for k, v in held.items() if values.kind_of(v) not in _FORMLESS}
-        users = (key for key in held if is_whole and key not in names.keys_of(cls).all)
+        forms = {k: _form_of(v) for k, v in held.items() if values.kind_of(v) not in NEVER_STORED}
+        users = (key for key in held if place.scope.is_env and key not in ours)
         tables = {k: mark for k in users if (mark := _table_mark(held[k], state[k])) is not None}
         if not self.is_taken:
             original.holds |= live
             original.forms, original.fingerprints = dict.fromkeys(live, "") | forms, tables
-            self.envs += [original] if is_whole else []
+            original.is_env = place.scope.is_env
         unchanged: State = {k: form for k, form in forms.items() if original.forms.get(k) == form}
         for key in sorted(settings & state.keys() if state else settings):
             is_same = values.is_same_setting(original.holds.get(key, MISSING), live[key])
             if is_same and key not in original.progress:
                 unchanged[key] = None
-        gone = original.forms.keys() - live.keys() - names.keys_of(cls).all
         marks = {
             nodes.UNCHANGED: unchanged,
             nodes.BUILT: {k: v for k, v in tables.items() if original.fingerprints.get(k) == v},
-            nodes.DELETED: sorted(gone),
+            nodes.DELETED: sorted(original.forms.keys() - live.keys() - ours),
         }
         return {key: mark for key, mark in marks.items() if mark}
 
     def notice_progress(self) -> None:
         """Note which values of envs have changed, since a save may find one back where it began."""
-        for original in self.envs:
-            now = values.attributes(original.value)
-            for key in original.forms.keys() & now.keys():
-                if not values.is_same_setting(original.holds[key], now[key]):
-                    original.progress.add(key)
+        for env in (original for original in self.originals.values() if original.is_env):
+            now = values.attributes(env.value)
+            known = env.forms.keys() & now.keys()
+            env.progress |= {k for k in known if not values.is_same_setting(env.holds[k], now[k])}
 
-    def of_class(self, name: str) -> Iterator[Any]:
-        """The script's parts whose class is stored under `name`."""
-        for original in self.originals.values():
-            if values.kind_of(part := original.value) is Kind.PART and names.is_of_class(
-                part, name
-            ):
-                yield part
+    def scripts_settings(self, owner: object, state: Mapping[str, Any]) -> State:
+        """The script's values for the settings that the saved run left alone. An env keeps none.
+
+        It raises if the script now gives one of the other attributes another shape or class.
+        """
+        if (original := self.originals.get(id(owner))) is None or original.is_env:
+            return {}
+        unchanged = {k: v for k, v in state.get(nodes.UNCHANGED, {}).items() if k in original.holds}
+        for key, form in unchanged.items():
+            now = original.forms.get(key) or _form_of(original.holds[key])
+            if form not in (None, now):
+                raise UsageError(f"{_attribute(owner, key)} was {form}, and is now {now}.")
+        return {key: original.holds[key] for key, form in unchanged.items() if form is None}
+
+    def overruled(self, owner: object, state: Mapping[str, Any]) -> list[str]:
+        """The attributes of an env that the script now builds with other values than were saved."""
+        if (env := self.originals.get(id(owner))) is None or not env.is_env:
+            return []
+        differing = []
+        for key, form in state.get(nodes.UNCHANGED, {}).items():
+            if form is None and key in env.holds and values.is_setting(env.holds[key]):
+                if not nodes.equal(capture(env.holds[key]), state.get(key)):
+                    differing.append(key)
+        tables = state.get(nodes.BUILT, {}).items()
+        differing += [key for key, mark in tables if env.fingerprints.get(key, mark) != mark]
+        is_library = names.is_library(type(owner))  # Its private attributes are not the script's.
+        return [_attribute(owner, key) for key in differing if not (is_library and key[0] == "_")]
 
 
 @functools.cache
@@ -161,16 +193,21 @@ def _is_always_progress(cls: type, key: str) -> bool:
 
 
 def _table_mark(value: object, node: Any) -> int | None:
-    """The fingerprint of data that a constructor may have been given, if this node holds it."""
+    """The fingerprint of an array, container or pickle, which a constructor may have been given."""
     if nodes.tag_of_node(node) in ("same", "inside"):
         return node.get("mark")  # type: ignore[no-any-return]
     is_table = values.kind_of(value) in (Kind.ARRAY, Kind.CONTAINER)
     return nodes.fingerprint(node) if is_table else None
 
 
-def form_of(value: Any) -> str:
+def _form_of(value: Any) -> str:
     """What must stay the same of an attribute that is not a setting: its shape, or its class."""
     kind = values.kind_of(value)
     if kind is Kind.ARRAY or (kind is Kind.SPACE and value.shape) or isinstance(value, np.ndarray):
         return f"of shape {tuple(value.shape)}"
     return f"a {names.tag_of(type(value))}"
+
+
+def _attribute(owner: object, key: str) -> str:
+    cls: type = type(owner)
+    return f"{cls.__name__}.{names.attribute_for(cls, key)}"

@@ -48,11 +48,9 @@ def twins_with_variables(
     """
     held = [*walk(list(others), lambda place: place.value is not original)]
     held += [p for place in held for p in walk(type(place.value), _is_users_code)]
-    code = (
-        place.value for place in held if place.kind is Kind.CODE and place.value is not original
-    )
-    kept = {variable.key for function in code for variable in values.variables_of(function)}
     memo = {id(place.value): place.value for place in held if place.value is not original}
+    code = (value for value in memo.values() if values.kind_of(value) is Kind.CODE)
+    kept = {variable.key for function in code for variable in values.variables_of(function)}
     twins: list[T] = []
     for _ in range(count):
         size = len(memo)
@@ -67,7 +65,7 @@ def _is_users_code(place: Place) -> bool:
 
 
 class _Globals(dict[str, Any]):
-    """The globals that a function's twin has to itself. It reads all others from the original's."""
+    """The globals that a function's twin has copies of. It reads all others from the original's."""
 
     def __init__(self, original: dict[str, Any]) -> None:
         super().__init__({k: v for k, v in original.items() if k.startswith("__")})
@@ -81,7 +79,10 @@ class _Copier:
     """Prepares `deepcopy`'s memo, so that it makes a twin.
 
     Args:
-        kept: If functions are copied with their variables, the keys of those that they share.
+        kept: The keys of the variables that stay shared, if functions get copies of the others.
+
+    Attributes:
+        inside: The ids of the objects that the twin has its own of.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class _Copier:
         self.memo, self.shared, self.shares, self.kept = memo, shared, shares, kept
         self.inside = set(memo) if kept is None else set()
         self.functions: list[Place] = []
+        self.methods: list[types.BuiltinMethodType] = []
         self.arrays: list[object] = []
         self.holders: dict[int, Any] = {}  # The twins' cells and globals, by the originals' ids.
         self.variables: dict[Hashable, Variable] = {}
@@ -103,17 +105,16 @@ class _Copier:
         for _ in walk(original, self._enters):
             pass
         overlaps.copy_overlapping(self.arrays, memo)
-        functions = [place for place in self.functions if self._gets_a_twin(place)]
-        for place in self.functions:
-            method = place.value
-            if isinstance(method, types.BuiltinMethodType) and id(method.__self__) in self.inside:
+        functions = [place.value for place in self.functions if self._gets_a_twin(place)]
+        for method in self.methods:
+            if id(method.__self__) in self.inside:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
         twin = copy.deepcopy(original, memo)
         for variable in self.variables.values():
             if (value := variable.get()) is not MISSING:
                 value = value if isinstance(value, types.ModuleType) else copy.deepcopy(value, memo)
                 Variable(self.holders[id(variable.holder)], variable.name).set(value)
-        for function in (place.value for place in functions):
+        for function in functions:
             for name in ("__defaults__", "__kwdefaults__", "__dict__"):
                 own = getattr(function, name)
                 own = copy.copy(own) if self.kept is None else copy.deepcopy(own, memo)
@@ -128,23 +129,15 @@ class _Copier:
         if kind is Kind.CODE:
             return self._enters_code(place)
         self.inside.add(id(value))
-        if (
-            kind is Kind.OPAQUE
-            and hasattr(type(value), "__deepcopy__")
-            and not self._is_shared(place)
-        ):
-            return False  # It says itself what a copy gets.
         if self._is_shared(place):
             memo[id(value)] = value
+        elif kind is Kind.OPAQUE and hasattr(type(value), "__deepcopy__"):
+            return False  # It says itself what a copy gets.
         elif kind is Kind.ARRAY:
-            if values.is_constant(value):
-                memo[id(value)] = value
-            elif values.is_tensor(value) and not value.is_leaf:  # Torch copies no such result.
+            if values.is_tensor(value) and not value.is_leaf:  # Torch copies no such result.
                 memo[id(value)] = value.detach().clone()
-            elif overlaps.may_overlap(value) and not _is_held_by_ours(place):
-                self.arrays.append(value)
-        elif isinstance(value, types.ModuleType):
-            memo[id(value)] = value
+            elif overlaps.may_overlap(value) and not names.is_ours(_owners_class(place)):
+                self.arrays.append(value)  # Our own arrays need not stay views of each other.
         elif self.shared is not None and _is_uncopyable(place):
             memo[id(value)] = value
             if kind is not Kind.HANDLE or values.is_being_read(value):
@@ -152,25 +145,25 @@ class _Copier:
         return id(value) not in memo
 
     def _is_shared(self, place: Place) -> bool:
-        return self.shares is not None and place.parent is not None and self.shares(place.value)
+        value = place.value
+        if self.shares is not None and place.parent is not None and self.shares(value):
+            return True
+        is_constant = place.kind is Kind.ARRAY and values.is_constant(value)
+        return is_constant or isinstance(value, types.ModuleType)
 
     def _enters_code(self, place: Place) -> bool:
-        code = place.value
-        if isinstance(code, types.FunctionType | types.BuiltinMethodType):
+        code, copies_variables = place.value, self.kept is not None
+        if isinstance(code, types.FunctionType):
             self.functions.append(place)
-            is_users = not names.is_library(code) or not isinstance(code, types.FunctionType)
-            return (
-                self.kept is not None
-                and is_users
-                and not isinstance(getattr(code, "__self__", None), types.ModuleType)
-            )
+            return copies_variables and not names.is_library(code)
+        if isinstance(code, types.BuiltinMethodType):
+            self.methods.append(code)
+            return copies_variables and not isinstance(code.__self__, types.ModuleType)
         return not isinstance(code, type)
 
     def _gets_a_twin(self, place: Place) -> bool:
         """Make a twin of a function if it needs one. Its variables are filled in later."""
         function = place.value
-        if not isinstance(function, types.FunctionType):
-            return False
         if self.kept is not None:
             if names.is_library(function):
                 return False
@@ -194,24 +187,21 @@ class _Copier:
         return True
 
 
-def _is_held_by_ours(place: Place) -> bool:
-    """Our own arrays are never views that must stay so, and looking would cost time."""
-    return names.is_ours(type(place.trail()[-1].holder))
+def _owners_class(place: Place) -> type:
+    """The class of the object that holds the value in an attribute, directly or in containers."""
+    return type(place.trail()[-1].holder)
 
 
 def _is_made_by_its_owner(place: Place) -> bool:
-    """Whether one of its holder's own methods made a closure, which is then that holder's state."""
-    makers = tuple(f"{base.__qualname__}." for base in type(place.trail()[-1].holder).__mro__)
+    """Whether one of its owner's methods made a closure, which is then that owner's state."""
+    makers = tuple(f"{base.__qualname__}." for base in _owners_class(place).__mro__)
     return bool(place.value.__qualname__.startswith(makers))
 
 
 def _is_uncopyable(place: Place) -> bool:
-    if place.kind is Kind.HANDLE:
-        return True
-    is_native = place.kind in (Kind.OPAQUE, Kind.SIMULATOR) and values.hides_state(
-        type(place.value)
-    )
-    return is_native and _fails_to_copy(place)
+    if place.kind in (Kind.OPAQUE, Kind.SIMULATOR):
+        return values.hides_state(type(place.value)) and _fails_to_copy(place)
+    return place.kind is Kind.HANDLE
 
 
 def _fails_to_copy(place: Place) -> bool:

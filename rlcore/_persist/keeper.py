@@ -7,77 +7,58 @@ from typing import Any
 
 from rlcore._persist import nodes
 from rlcore._persist.baseline import Baseline
-from rlcore._persist.capturing import Capture
+from rlcore._persist.capturing import capture
 from rlcore._persist.nodes import State
-from rlcore._persist.resuming import TrackedRestorer
+from rlcore._persist.restoring import Restorer
 from rlcore._persist.tracking import TrackedCapture
 
 
-class PartsKeeper:
-    """Remembers how the script left some parts, by capturing them once when it is made.
+class Keeper:
+    """Captures and restores some parts, and remembers how the script left them.
 
     Args:
-        roots: The parts by name.
+        roots: The parts by name. In a worker process there is one, named "part".
         outside: Objects that the parts may refer to, and that are not state.
-
-    Attributes:
-        first: The first capture. It borrows the live arrays, so read it at once.
     """
 
     def __init__(self, roots: Mapping[str, object], outside: Iterable[object] = ()) -> None:
         self._names = list(roots)
         self._roots = {f"outside {i}": value for i, value in enumerate(outside)} | dict(roots)
-        self._baseline = Baseline()
-        self.first = TrackedCapture(self._baseline).document(self._roots, self._names)
-        self._baseline.is_taken = True
+        self.baseline = Baseline()
 
-    def notice_progress(self) -> None:
-        """Look at the envs between two steps, to tell their progress from their settings."""
-        self._baseline.notice_progress()
-
-    def first_fingerprint(self, name: str) -> int:
-        """A checksum of how the script built one root, with the variables that its code uses."""
-        own = [each.fingerprint for each in self._baseline.variables if each.path[0] == name]
-        return nodes.fingerprint([self.first["roots"].get(name), own])
+    def take_baseline(self) -> State:
+        """Note how the parts are now, and return that capture. It shares the live arrays."""
+        self.baseline = Baseline()
+        first = TrackedCapture(self.baseline).document(self._roots, self._names)
+        self.baseline.is_taken = True
+        return first
 
     def capture(self, only: Collection[str] | None = None) -> State:
-        """The state now. It borrows the live arrays, so write it out at once.
+        """The state now. It shares the live arrays, so write it out at once.
 
         Args:
             only: Take these roots alone, as a full copy that can undo later changes to them.
         """
-        capture = TrackedCapture(self._baseline, keeps_all=only is not None)
-        document: State = capture.finish(capture.document(self._roots, only or self._names))
+        if not self.baseline.is_taken:  # A worker was started in place of one that died.
+            self.take_baseline()
+        tracked = TrackedCapture(self.baseline, keeps_all=only is not None)
+        document: State = tracked.finish(tracked.document(self._roots, only or self._names))
         return document
 
-    def restorer(
-        self, document: State, others: Mapping[str, object] | None = None
-    ) -> TrackedRestorer:
+    def restorer(self, document: State, others: Mapping[str, object] | None = None) -> Restorer:
         """What restores a capture: call its `root` for each root, and then its `finish`."""
-        return TrackedRestorer(document, self._baseline, self._roots | dict(others or {}))
-
-
-class Keeper:
-    """Captures and restores one part in a worker process, on behalf of a `Remote`."""
-
-    def __init__(self, part: object) -> None:
-        self.part = part
-        self._kept: PartsKeeper | None = None
+        return Restorer(document, self._roots | dict(others or {}), self.baseline)
 
     def answer(self, request: Any) -> Any:
-        """Do what the `Remote` asks."""
+        """In a worker process, do what a `Remote` asks."""
         match request:
             case ("first",):
-                self._kept = PartsKeeper({"part": self.part})
-                first, self._kept.first = self._kept.first, {}
-                return first
+                return self.take_baseline()
             case ("checkpoint",):
-                self._kept = self._kept or PartsKeeper({"part": self.part})
-                return self._kept.capture()
+                return self.capture()
             case ("load", document):
-                baseline = self._kept._baseline if self._kept else Baseline()
-                restorer = TrackedRestorer(document, baseline, {"part": self.part})
+                restorer = self.restorer(document)
                 restorer.root("part")
                 restorer.finish()
                 return restorer.overruled
-        return nodes.document({"part": Capture().tree_of(self.part)}, has_paths=False)
+        return nodes.document({"part": capture(self._roots["part"])}, has_paths=False)

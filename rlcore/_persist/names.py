@@ -36,11 +36,7 @@ class Keys(NamedTuple):
     """The keys that its own `_state_to_save` adds."""
     optional: frozenset[str]
     """The keys that are there only at times."""
-
-    @property
-    def all(self) -> set[str]:
-        """Every key."""
-        return {*self.attributes, *self.extra}
+    all: frozenset[str] = frozenset()
 
 
 _declared: dict[type, Keys] = {}
@@ -116,10 +112,8 @@ def keys_of(cls: type) -> Keys:
             extra, optional = extra | own.extra, optional | own.optional
         elif is_ours(base) and dataclasses.is_dataclass(base):
             attributes |= {field.name: field.name for field in dataclasses.fields(base)}
-    left_out = unsaved(cls)
-    return Keys(
-        {k: name for k, name in attributes.items() if name not in left_out}, extra, optional
-    )
+    attributes = {key: name for key, name in attributes.items() if name not in unsaved(cls)}
+    return Keys(attributes, extra, optional, extra.union(attributes))
 
 
 @cache

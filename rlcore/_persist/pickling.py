@@ -29,45 +29,40 @@ Memo = dict[int, tuple[int, object]]
 """Each object in a pickle with its number there, by id."""
 
 
-class _RefersElsewhereError(Exception):
-    pass
-
-
 def dump(
     value: object, name: str, known: Sequence[Mapping[int, Any]], refer: Callable[[object], object]
-) -> tuple[Pickled, Memo]:
-    """The pickle of `value`, and what it holds.
+) -> tuple[Pickled, Memo, list[object]]:
+    """The pickle of `value`, the objects that it holds, and the nodes that it refers to.
 
     Args:
         known: The objects that may be stored elsewhere, by id.
         refer: Gives the node that stands for one of them, or None to have it pickled here.
     """
+    referred: dict[int, object] = {}
 
-    class Alone(_Pickler):
+    def node_for(held: object) -> object:
+        if held is not value and id(held) not in referred and (node := refer(held)):
+            referred[id(held)] = node
+        return referred.get(id(held))
+
+    class Alone(pickle.Pickler):
         def reducer_override(self, held: Any) -> Any:
-            if id(held) in known[0] and node_for(held) is not None:
-                raise _RefersElsewhereError
-            return NotImplemented if type(held) in plain else special(held)
+            if id(held) in known[0] and node_for(held):
+                raise pickle.PicklingError("it refers to something that is stored elsewhere")
+            return _reduced(held)
 
-    class Referring(_Pickler):
+    class Referring(pickle.Pickler):
+        reducer_override = staticmethod(_reduced)
+
         def persistent_id(self, held: object) -> object:
             return node_for(held) if any(id(held) in ids for ids in known) else None
 
-    def node_for(held: object) -> object:
-        return None if held is value else refer(held)
-
-    def special(held: object) -> Any:
-        if values.kind_of(held) is Kind.OBJECT:
-            plain.add(type(held))
-        return _reduced(held)
-
     # Asking about every number in a long list triples the time, so first try without asking.
-    plain: set[type] = set()
     with contextlib.suppress(Exception):
         pickled, memo = _dump(Alone, value, name)
-        if all(node_for(memo[i][1]) is None for ids in known for i in memo.keys() & ids.keys()):
-            return pickled, memo
-    return _dump(Referring, value, name)
+        if not any(node_for(memo[i][1]) for ids in known for i in memo.keys() & ids.keys()):
+            return pickled, memo, []
+    return *_dump(Referring, value, name), list(referred.values())
 
 
 def _dump(cls: type[pickle.Pickler], value: object, name: str) -> tuple[Pickled, Memo]:
@@ -100,16 +95,11 @@ def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
         return unpickler.load(), unpickler.memo
 
 
-class _Pickler(pickle.Pickler):
-    """Also pickles lambdas, local classes and locks, and refuses what would lose its state."""
-
-    def reducer_override(self, value: Any) -> Any:
-        return _reduced(value)
-
-
 def _reduced(value: Any) -> Any:
+    """Has pickle take lambdas, local classes and locks too, and refuse what would lose state."""
     cls: type = type(value)
-    kind = values.kind_of_class(cls)
+    if (kind := values.kind_of_class(cls)) is Kind.OBJECT:
+        return NotImplemented
     if cls in _LOCKS:
         return _lock, (_LOCKS[cls],)
     is_handle = kind is Kind.HANDLE and not isinstance(value, types.ModuleType)
@@ -145,6 +135,9 @@ def _by_value(function: types.FunctionType) -> tuple[Any, ...]:
     members = "__qualname__", "__defaults__", "__kwdefaults__", "__dict__"
     state = {name: getattr(function, name) for name in members}
     return _function, (function.__code__, scope, function.__closure__), state, None, None, _set_all
+
+
+# Stored pickles call the functions below, so they must keep their names and their module.
 
 
 def _function(code: types.CodeType, scope: Any, closure: Any) -> types.FunctionType:

@@ -10,22 +10,24 @@ import copy
 import enum
 import functools
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from rlcore._base.checks import UsageError
-from rlcore._persist import migrations, names, nodes, standard, values
+from rlcore._persist import migrations, names, nodes, pickling, standard, values
+from rlcore._persist.baseline import Baseline
 from rlcore._persist.capturing import FACTORIES, Remote, has_own_loading, has_own_state_dict
 from rlcore._persist.filling import fill, take_attributes
 from rlcore._persist.nodes import SKIP, TAG, State, is_skip, tag_of_node
-from rlcore._persist.values import SCALARS, Kind
+from rlcore._persist.values import MISSING, SCALARS, Kind, Variable
 
 _MUTABLE: dict[object, type] = {"dict": dict, "deque": deque, "set": set}
-_PLAIN = Kind.OBJECT, Kind.OPAQUE, Kind.PART
+_HAS_ATTRIBUTES = Kind.OBJECT, Kind.OPAQUE, Kind.PART
 _NATIVE = Kind.SIMULATOR, Kind.HANDLE
+_NO_SCRIPT, _NO_DOCUMENT = Baseline(), nodes.document({}, has_paths=False)
 
 
 class Saved:
@@ -62,57 +64,117 @@ class Saved:
         return Saved(self.restorer, {key: self.nodes.pop(key, SKIP) for key in keys})
 
     def rehearse(self, key: str, current: object) -> None:
-        """Restore a key, and the variables that it may read, so that both can be taken again."""
+        """Restore a key and the script's variables for now. Both are restored again later."""
         rehearsal = copy.copy(self.restorer)
-        vars(rehearsal).update(
-            {name: copy.copy(getattr(rehearsal, name)) for name in rehearsal.NOTES}
-        )
+        for progress in ("restored", "overruled", "filled", "begun", "memos"):
+            setattr(rehearsal, progress, copy.copy(getattr(rehearsal, progress)))
         rehearsal.value(current, self.nodes.get(key, SKIP))
         rehearsal.finish()
 
 
 class Restorer:
-    """One restore of a tree, such as a `state_dict()` or an agent file.
+    """One restore of a tree. For a checkpoint, call `root` for each root, and then `finish`.
 
     Args:
-        owner: The object whose state it is, if the tree holds only its keys.
+        roots: The objects that the tree refers to by name. A `state_dict()` calls its owner "self".
+        baseline: What the script made, among which the paths in a checkpoint are looked up.
 
     Attributes:
         restored: What each label stands for.
-        replayed: The ids of the envs that have played their episodes again.
         overruled: The attributes of envs that the script built with other values than were saved.
+        replayed: The ids of the envs that have played their episodes again.
+        filled: The objects that have been changed in place, by id.
+        begun: The labelled nodes that have been reached, by id.
+        memos: For each pickle's label, what lists the objects inside it.
     """
 
-    NOTES: tuple[str, ...] = "restored", "overruled", "filled", "begun"
-    """The attributes in which it notes how far it has come."""
     borrows = False
-    has_paths = False
-    """Whether the tree says which objects the script made, so that no other node changes those."""
 
-    def __init__(self, tree: Any, owner: object = None) -> None:
-        self.tree, self.owner = tree, owner
-        self.restored: dict[Hashable, Any] = {} if owner is None else {"self": owner}
+    def __init__(
+        self, tree: Any, roots: Mapping[str, object] = {}, baseline: Baseline = _NO_SCRIPT
+    ) -> None:
+        self.tree, self.roots, self.baseline = tree, roots, baseline
+        self.document = tree if tag_of_node(tree) == "apart" else _NO_DOCUMENT
+        self.restored: dict[Hashable, Any] = {}
+        for name, root in roots.items():
+            self.restored[name] = self.restored[name,] = root
         self.overruled: list[str] = []
         self.replayed: set[int] = set()
         self.filled: dict[int, object] = {}
         self.begun: dict[int, object] = {}
-        self.find_class = functools.cache(names.find_class)
+        self.memos: dict[Hashable, Callable[[], dict[int, object]]] = {}
+        self._find_class = functools.cache(names.find_class)
 
     @functools.cached_property
     def labelled(self) -> dict[Hashable, State]:
         """The tree's nodes by label."""
         return nodes.labelled_nodes(self.tree)
 
+    def root(self, name: str) -> None:
+        """Restore one of the roots in place, since the script holds on to it."""
+        root, node = self.roots[name], self.document["roots"][name]
+        if tag_of_node(node) == "same":
+            node = self.labelled.get(node["state"], SKIP)
+        self.filled.pop(id(root), None)
+        restored = self._labelled_value(root, node, is_own=True)
+        if restored is not root and hasattr(root, "shape"):
+            raise ValueError(f"it can't take the saved array, of shape {np.shape(restored)}")
+
     def finish(self) -> None:
-        """Restore what the tree holds beside its objects."""
+        """Restore the closures and globals that changed, and the pickles that no root led to."""
+        for first, node, *others in self.document["variables"]:
+            path = next((path for path in (first, *others) if path[0] in self.roots), first)
+            owner = self.baseline.originals.get(id(self._find(path[:-1])))
+            if owner and (variable := owner.variables.get(path[-1])) and not is_skip(node):
+                old = variable.get()
+                self._assign(variable, self.value(None if old is MISSING else old, node))
+        for node in self.document["spare"]:
+            if tag_of_node(node) and self._find(node.get("label")) is not MISSING:
+                self.value(None, node)
+        self._replace_stale()
+
+    def _find(self, label: Hashable) -> Any:
+        """The script's object at a label that is a path, or else `MISSING`."""
+        if type(label) is not tuple or not label:
+            return MISSING
+        return functools.reduce(self.baseline.first, label[1:], self.roots.get(label[0], MISSING))
+
+    def _assign(self, variable: Variable, value: object) -> None:
+        if variable.get() is value:
+            return
+        if variable.name == "__self__":  # A method can't be given another object, so make it anew.
+            path = self.baseline.originals[id(variable.holder)].path
+            self.restored[path] = getattr(value, variable.holder.__name__)
+        else:
+            variable.set(value)
+
+    def _replace_stale(self) -> None:
+        """Where an object could not be changed in place, give those that hold it the new one."""
+        for _ in range(2):  # The second round is for the methods that the first has made.
+            pairs = ((self._find(label), value) for label, value in self.restored.items())
+            new = {id(old): now for old, now in pairs if old is not now and old is not MISSING}
+            if not new:
+                return
+            for followed in self.baseline.variables:
+                if id(old := followed.variable.get()) in new:
+                    self._assign(followed.variable, new[id(old)])
+        for holder in (original.value for original in self.baseline.originals.values()):
+            if type(holder) in (list, dict):
+                for key, old in [*values.items_of(holder)]:
+                    if id(old) in new and values.kind_of(old) is Kind.CODE:
+                        holder[key] = new[id(old)]  # type: ignore[index]
+            elif values.kind_of(holder) in (Kind.OBJECT, Kind.PART):
+                for name, old in values.attributes(holder).items():
+                    if id(old) in new and values.kind_of(old) is Kind.CODE:
+                        object.__setattr__(holder, name, new[id(old)])
 
     def remote(self, parts: Remote, saved: list[Any]) -> Remote:
         """Have the keepers in other processes restore their parts."""
-        for overruled in parts.ask([("load", self._with_references(node)) for node in saved]):
+        for overruled in parts.ask([("load", self._as_document(node)) for node in saved]):
             self.overruled += overruled
         return parts
 
-    def _with_references(self, node: Any) -> State:
+    def _as_document(self, node: Any) -> State:
         """`node` as a document of its own, with the nodes that it refers to."""
         if tag_of_node(node) == "apart":
             return dict(node)
@@ -123,75 +185,81 @@ class Restorer:
                 if label not in defined and label in self.labelled and not is_root:
                     trees.append(self.labelled[label])
                     defined |= nodes.labelled_nodes(trees[-1])
-        return nodes.document({"part": node}, spare=trees[1:], has_paths=self.has_paths)
+        return nodes.document({"part": node}, spare=trees[1:], has_paths=self.document["has paths"])
 
-    def value(self, current: Any, node: Any, is_own: bool = False) -> Any:
+    def value(self, current: Any, node: Any) -> Any:
         """The value that `node` was captured from."""
         if type(node) in SCALARS:
             return node
+        is_own = bool(tag_of_node(node)) and type(node.get("label")) is tuple
+        # A path leads nowhere if the script has changed, or its lanes have moved to workers.
+        if is_own and (found := self._find(node["label"])) is not MISSING:
+            current = current if id(found) in self.filled else found
+        return self._labelled_value(current, node, is_own)
+
+    def _labelled_value(self, current: Any, node: Any, is_own: bool) -> Any:
+        """Restore a node, unless a reference has led to it already."""
         if (label := node.get("label") if tag_of_node(node) else None) is not None:
-            if id(node) in self.begun and label in self.restored:  # A reference came to it first.
+            if id(node) in self.begun and label in self.restored:
                 return self.restored[label]
             self.begun[id(node)] = node
         if tag_of_node(node) == "held":
             node, is_own = node["state"], is_own or node.get("in place", False)
-        return self.keep(label, self.build(current, node, label, is_own))
+        return self._keep(label, self._build(current, node, label, is_own))
 
-    def keep(self, label: Hashable, value: Any) -> Any:
-        """Note what a label stands for. It comes before the contents, which may refer back."""
+    def _keep(self, label: Hashable, value: Any) -> Any:
+        """Note what a label stands for, before its contents are restored: they may refer back."""
         if label is not None:
             self.restored[label] = value
         return value
 
-    def may_fill(self, value: object, is_own: bool) -> bool:
-        """Whether `value` may be changed in place. Two names for it may have parted since."""
+    def _may_fill(self, value: object, is_own: bool) -> bool:
+        """Whether `value` may be changed in place. Each object is changed only once.
+
+        An object that the script made is changed only by the node that was captured from it.
+        """
+        is_scripts = self.document["has paths"] and value in self.baseline
+        if not is_own and (is_scripts or id(value) in map(id, self.roots.values())):
+            return False
         is_free = id(value) not in self.filled
         self.filled[id(value)] = value
         return is_free
 
-    def build(self, current: Any, node: Any, label: Hashable, is_own: bool) -> Any:
+    def _filled(self, current: Any, built: Any, is_own: bool) -> Any:
+        """`current` with the contents of `built` if it can take them, or else `built`."""
+        is_filled = is_own and self._may_fill(current, is_own) and fill(current, built)
+        return current if is_filled else built
+
+    def _build(self, current: Any, node: Any, label: Hashable, is_own: bool) -> Any:
         """Restore one node, by its kind."""
-        match tag_of_node(node):
+        if (kind := tag_of_node(node)) is None:
+            return self._untagged(current, node, label, is_own)
+        if kind == "apart":
+            inner = Restorer(node, {"part": current}, self.baseline)
+            inner.overruled, inner.replayed = self.overruled, self.replayed
+            inner.root("part")
+            inner.finish()
+            return current
+        if "state" not in node:
+            return current
+        state = node["state"]
+        match kind:
             case "part" | "foreign":
-                return self.part(current, node, label, is_own)
+                return self._part(None if "like" in node else current, node, label, is_own)
             case "object":
                 return self._object(current, node, label, is_own)
-            case "partial":
-                return self._partial(current, node["state"], label)
             case "dict" | "deque" | "set" | "subclass":
                 return self._container(current, node, label, is_own)
-            case None if isinstance(node, list | dict):
-                return self._container(current, node, label, is_own)
-            case None if callable(node):  # A migration's own node, which no file can hold.
-                return node(self, self.keep(label, current))
-            case None:
-                return self._untagged(current, node, is_own)
-            case "apart":
-                return self.apart(current, node)
-        return self._tagged(current, node, is_own) if "state" in node else current
-
-    def apart(self, part: object, document: State) -> object:
-        """Restore a part from a document of its own."""
-        return Restorer(document).value(part, document["roots"]["part"], is_own=True)
-
-    def _untagged(self, current: Any, node: Any, is_own: bool) -> Any:
-        if isinstance(node, tuple):
-            return tuple(self._items(current, node))
-        if values.is_constant(node):
-            is_same = values.is_constant(current) and nodes.equal(current, node)
-            return current if is_same else node
-        is_weight = values.is_tensor(current) and current.requires_grad
-        if (is_own or is_weight) and self.may_fill(current, is_own) and fill(current, node):
-            return current
-        if values.is_tensor(node):
-            return node.clone().to(current.device) if values.is_tensor(current) else node.clone()
-        return node.copy() if isinstance(node, np.ndarray) and not self.borrows else node
-
-    def _tagged(self, current: Any, node: State, is_own: bool) -> Any:
-        kind, state = node[TAG], node["state"]
-        match kind:
+            case "partial":
+                return self._partial(current, state, label)
             case "same":
-                return self.referred(current, state)
+                return self._referred(current, state)
+            case "pickle":
+                return self._unpickled(current, state, label, is_own)
+            case "inside":
+                pickle, number = state
+                self.value(None, pickle)
+                return self.memos[pickle["state"]]()[number]
             case "copy":
                 return copy.deepcopy(state)
             case "view":
@@ -207,18 +275,32 @@ class Restorer:
             case "space":
                 if values.kind_of(current) is Kind.SPACE:
                     parts = [vars(current).get(name) for name in ("_np_random", "spaces")]
-                    current._np_random = Restorer(state).value(parts, state)[0]
+                    current._np_random = restore(parts, state)[0]
                 return current
             case "objects":
-                built: Any = np.fromiter(self._items(current, state[1]), object).reshape(state[0])
+                array = np.fromiter(self._items(current, state[1]), object)
+                return self._filled(current, array.reshape(state[0]), is_own)
             case _ if kind in standard.BUILDERS:
-                built = standard.BUILDERS[kind](*Restorer(state).value(None, state))
-            case _:
-                reused = current if self.may_fill(current, is_own) else None
-                return standard.generator_at(kind, state, reused)
-        return (
-            current if is_own and self.may_fill(current, True) and fill(current, built) else built
-        )
+                return self._filled(current, standard.BUILDERS[kind](*restore(None, state)), is_own)
+        reused = current if self._may_fill(current, is_own) else None
+        return standard.generator_at(kind, state, reused)
+
+    def _untagged(self, current: Any, node: Any, label: Hashable, is_own: bool) -> Any:
+        if isinstance(node, list | dict):
+            return self._container(current, node, label, is_own)
+        if isinstance(node, tuple):
+            return tuple(self._items(current, node))
+        if callable(node):  # A migration's own node, which no file can hold.
+            return node(self, self._keep(label, current))
+        if values.is_constant(node):
+            is_same = values.is_constant(current) and nodes.equal(current, node)
+            return current if is_same else node
+        is_weight = values.is_tensor(current) and current.requires_grad
+        if (is_own or is_weight) and self._may_fill(current, is_own) and fill(current, node):
+            return current
+        if values.is_tensor(node):
+            return node.clone().to(current.device) if values.is_tensor(current) else node.clone()
+        return node.copy() if isinstance(node, np.ndarray) and not self.borrows else node
 
     def _view(self, base: State, shape: Any, dtype: str, offset: int, strides: Any) -> np.ndarray:
         whole = self.value(None, base)
@@ -226,18 +308,42 @@ class Restorer:
             raise ValueError("an array of objects can't be a view")
         return np.ndarray(shape, dtype, whole, offset, strides)
 
-    def referred(self, current: Any, label: Hashable) -> Any:
+    def _referred(self, current: Any, label: Hashable) -> Any:
         """What a label stands for. It is restored now, if it has not been yet."""
         if label in self.restored:
             return self.restored[label]
-        node = self.labelled.get(label, SKIP)
-        return current if id(node) in self.begun else self.value(current, node)
+        if label in self.labelled or type(label) is not tuple:
+            node = self.labelled.get(label, SKIP)
+            return current if id(node) in self.begun else self.value(current, node)
+        found = self._find(label)  # It is not stored, so it is the script's.
+        if found is MISSING and current is None:
+            raise UsageError(f"It refers to {'.'.join(map(str, label))}, which the script lacks.")
+        if found is not current and values.kind_of(found) is Kind.CODE and values.is_command(found):
+            raise UsageError(f"It would put {found!r} where the script did not, and is not signed.")
+        return current if found is MISSING else found
+
+    def _unpickled(self, current: Any, pickled: object, label: Hashable, is_own: bool) -> Any:
+        if not isinstance(pickled, nodes.Pickled):
+            raise TypeError("a pickle is expected")
+
+        def resolve(node: State) -> Any:
+            is_stored = tag_of_node(node) != "same" or node["state"] in self.labelled
+            found = MISSING if is_stored else self._find(node["state"])
+            return self.value(None, node) if found is MISSING else found
+
+        self._keep(label if is_own else None, current)
+        try:
+            value, memo = pickling.load(pickled, resolve)
+        except Exception as error:  # Unpickling runs the value's own code.
+            raise UsageError(f"Its {pickled.name} can't be unpickled: {error}") from error
+        self.memos[label] = functools.cache(memo.copy)
+        return self._filled(current, value, is_own and type(current) is type(value))
 
     def _class_of(self, node: State, base: type, current: object) -> Any:
         name = migrations.class_name(node["class"], node.get("version", 1))
         if names.is_of_class(current, name) and isinstance(current, base):
             return type(current)
-        return self.find_class(name, base)
+        return self._find_class(name, base)
 
     def _items(self, current: Any, items: Collection[object]) -> list[Any]:
         if SCALARS.issuperset(map(type, items)):
@@ -271,21 +377,19 @@ class Restorer:
         base = _MUTABLE.get(tag_of_node(node), type(node))
         body = node["state"] if tag_of_node(node) else node
         fits = isinstance(current, base) and cls in (None, type(current))
-        if fits and (is_own or _has_only_grown(current, body)) and self.may_fill(current, is_own):
+        if fits and (is_own or _has_only_grown(current, body)) and self._may_fill(current, is_own):
             target = current
         else:
             target = _empty(cls or (type(current) if fits and base is dict else base))
             take_attributes(target, current if type(current) is type(target) else None)
             if base is deque:  # The script says how long it is, unless the run made it.
-                deque.__init__(
-                    target, (), current.maxlen if fits and not self.has_paths else body[1]
-                )
-        self.keep(label, target)
-        if isinstance(target, defaultdict):
-            named = FACTORIES[factory] if isinstance(factory, str) else None
-            target.default_factory = named or self.value(
-                getattr(current, "default_factory", None), factory
-            )
+                is_scripts = fits and not self.document["has paths"]
+                deque.__init__(target, (), current.maxlen if is_scripts else body[1])
+        self._keep(label, target)
+        if isinstance(target, defaultdict) and isinstance(factory, str):
+            target.default_factory = FACTORIES[factory]
+        elif isinstance(target, defaultdict):
+            target.default_factory = self.value(getattr(current, "default_factory", None), factory)
         if base is not dict:
             fill(target, self._items(current, body[0] if base is deque else body))
         elif tag_of_node(node):
@@ -299,69 +403,68 @@ class Restorer:
         """Restore a value that lacks something, such as a simulator, into one that has it."""
         if tag_of_node(node) == "object":
             is_alike = "class" not in node or names.is_of_class(current, node["class"])
-            if is_alike and values.kind_of(current) in _PLAIN:
-                self.patch(self.keep(label, current), node["state"])
+            if is_alike and values.kind_of(current) in _HAS_ATTRIBUTES:
+                self.patch(self._keep(label, current), node["state"])
             return current
         items = node
         while tag_of_node(items) in ("subclass", "deque", "record"):
             items = items["state"] if items[TAG] == "record" else items["state"][0]
         gaps = [i for i, item in enumerate(items) if tag_of_node(item) in ("skip", "partial")]
-        is_alike = isinstance(items, dict) == isinstance(current, dict)
-        if (
-            isinstance(current, values.CONTAINERS)
-            and is_alike
-            and max(gaps, default=-1) < len(current)
-        ):
-            return self.build(current, node, label, is_own=True)
+        fills_gaps = isinstance(current, values.CONTAINERS) and max(gaps, default=-1) < len(current)
+        if fills_gaps and isinstance(items, dict) == isinstance(current, dict):
+            return self._build(current, node, label, is_own=True)
         return current
 
     def patch(self, owner: object, state: State) -> None:
         """Set attributes, but never clear one whose simulator the env's `reset` must clean up."""
-        held = values.attributes(owner)
-        cleared = (key for key, node in state.items() if node is None or _is_empty_list(node))
-        kept = [
-            key for key in cleared if any(p.kind in _NATIVE for p in values.walk(held.get(key)))
-        ]
-        self.attributes(owner, state | dict.fromkeys(kept, SKIP))
+        held, state = values.attributes(owner), dict(state)
+        for key, node in state.items():
+            if node is None or (type(node) is list and not node):
+                if any(place.kind in _NATIVE for place in values.walk(held.get(key))):
+                    state[key] = SKIP
+        self.attributes(owner, state)
 
     def _object(self, current: Any, node: State, label: Hashable, is_own: bool) -> Any:
         cls = self._class_of(node, object, current)
-        is_alike = type(current) is cls and values.kind_of(current) in _PLAIN
+        is_alike = type(current) is cls and values.kind_of(current) in _HAS_ATTRIBUTES
         is_changeable = is_alike and (is_own or not values.is_frozen(current))
         target = current
-        if not (is_changeable and self.may_fill(current, is_own)):
+        if not (is_changeable and self._may_fill(current, is_own)):
             if not is_alike:
                 _require_buildable(cls, Kind.OBJECT)
             target = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
             take_attributes(target, current if is_alike else None)
-        self.keep(label, target)
+        self._keep(label, target)
         self.attributes(target, _checked(target, node["state"], node.get("version", 1)))
         return target
 
-    def part(self, current: Any, node: State, label: Hashable, is_own: bool) -> Any:
+    def _part(self, current: Any, node: State, label: Hashable, is_own: bool) -> Any:
         """Restore an object that has a `state_dict`."""
-        target, version = current, node.get("version", 1)
+        part, version = current, node.get("version", 1)
         if "class" in node:
             name = migrations.class_name(node["class"], version)
-            if not (names.is_of_class(current, name) and self.may_fill(current, is_own)):
-                target = self._blank(name, current, self.models_for(node, name))
-        self.keep(label, target)
+            if not (names.is_of_class(current, name) and self._may_fill(current, is_own)):
+                part = self._blank(name, current, self._find(node.get("like")))
+        self._keep(label, part)
         if node[TAG] == "part":
-            self.load(target, node["state"], version)
-            return target
+            self.load(part, node["state"], version)
+            return part
         state = self.value(None, node["state"])
-        target.load_state_dict(migrations.dated(type(target), state, version))
+        part.load_state_dict(migrations.dated(type(part), state, version))
         if "layers" in node:
-            self._beside_weights(target, node)
-        return target
+            self._beside_weights(part, node)
+        # Its own `load_state_dict` has overwritten the script's settings too.
+        _put_back(part, self.baseline.scripts_settings(part, node))
+        return part
 
-    def models_for(self, node: State, name: str) -> list[object]:
-        """The script's parts that the part of `node` may be a snapshot of, likeliest first."""
-        return []
+    def _blank(self, name: str, current: Any, model: object) -> Any:
+        """A new object to load a part into, for one that the run itself had made.
 
-    def _blank(self, name: str, current: Any, models: list[object]) -> Any:
-        """A new object to load a part into, for one that the run itself had made."""
-        others: list[Any] = [*models, current, *self.restored.values(), *self.filled.values()]
+        Args:
+            model: The script's part that it was a snapshot of, if that is known.
+        """
+        others: list[Any] = [model, *self.baseline.parts_of_class(name), current]
+        others += [*self.restored.values(), *self.filled.values()]
         for other in others:
             if hasattr(type(other), "_blank_copy") and names.is_of_class(other, name):
                 if (blank := other._blank_copy()) is not None:
@@ -371,10 +474,10 @@ class Restorer:
                 return copy.deepcopy(current)
             take_attributes(blank := object.__new__(type(current)), current)
             return blank
-        cls = self.find_class(name, object)
+        cls = self._find_class(name, object)
         if not (has_own_state_dict(cls) or has_own_loading(cls)):
             return object.__new__(cls)
-        whole = "script" if self.owner is None else type(self.owner).__name__
+        whole = type(self.roots["self"]).__name__ if "self" in self.roots else "script"
         there = f"a {type(current).__name__}" if values.kind_of(current) is Kind.PART else "none"
         raise UsageError(
             f"The saved state has a {cls.__name__} where this {whole} has {there}. Build it as it "
@@ -397,15 +500,17 @@ class Restorer:
             weight.requires_grad_(node["learns"].get(name, weight.requires_grad))
 
     def attributes(self, owner: object, state: Mapping[str, Any]) -> None:
-        """Set an object's attributes."""
+        """Set an object's attributes. The settings that the run left alone are the script's."""
         cls: type = type(owner)
+        settings = self.baseline.scripts_settings(owner, state)
+        self.overruled += self.baseline.overruled(owner, state)
         current = values.attributes(owner)
         deleted = {names.attribute_for(cls, key) for key in state.get(nodes.DELETED, ())}
         for name in (current.keys() & deleted) | (current.keys() - state.get(nodes.ONLY, current)):
             object.__delattr__(owner, name)
         for key, node in state.items():
             name = names.attribute_for(cls, key)
-            if name.startswith("__") or key.startswith(TAG) or is_skip(node):
+            if name.startswith("__") or key.startswith(TAG) or is_skip(node) or key in settings:
                 continue
             new = self.value(old := current.get(name), node)
             if hasattr(old, "_state_to_save") and type(new) in (dict, list, str, int, bool, float):
@@ -413,6 +518,22 @@ class Restorer:
                     raise UsageError(f"The saved {cls.__name__}'s {key} is damaged.")
             if new is not old or (node is None and name not in current):
                 object.__setattr__(owner, name, new)
+        _put_back(owner, settings)
+
+
+def restore(current: object, tree: object) -> Any:
+    """The value that `tree` was captured from, reusing `current` where identity matters."""
+    return Restorer(tree).value(current, tree)
+
+
+def _put_back(owner: Any, settings: State) -> None:
+    cls: type = type(owner)
+    for key, value in settings.items():
+        if values.is_optimizer(owner):
+            group, name = key.split(" ", 1)
+            owner.param_groups[int(group)][name] = value
+        else:
+            object.__setattr__(owner, names.attribute_for(cls, key), value)
 
 
 def _require_buildable(cls: type, kind: Kind) -> None:
@@ -427,24 +548,19 @@ def _empty(cls: type) -> Any:
     return base.__new__(cls)
 
 
-def _is_empty_list(node: object) -> bool:
-    return type(node) is list and not node
-
-
 def _checked(part: object, state: Mapping[str, Any], version: int) -> Mapping[str, Any]:
-    """`state` as this version has it, with just the keys that are declared."""
-    cls = type(part)
-    state = migrations.upgraded(cls, state, version, values.attributes(part))
-    names.require_keys(cls, state)
+    """`state`, migrated to this version. It raises unless the keys are the declared ones."""
+    state = migrations.upgraded(type(part), state, version, values.attributes(part))
+    names.require_keys(type(part), state)
     return state
 
 
 def _has_only_grown(current: Any, saved: Any) -> bool:
-    """Such a list or dict is often one that the script passed in, to have it filled."""
+    """Whether `saved` continues a list or dict, which the script may have passed in to fill."""
     if not isinstance(current, list):
         return isinstance(current, dict) and not current
     objects = Kind.OBJECT, Kind.PART, Kind.CODE
-    pairs = (
-        pair for pair in zip(current, saved, strict=False) if values.kind_of(pair[0]) not in objects
+    return len(current) <= len(saved) and all(
+        values.kind_of(old) in objects or values.is_same_setting(old, node)
+        for old, node in zip(current, saved, strict=False)
     )
-    return len(current) <= len(saved) and all(values.is_same_setting(*pair) for pair in pairs)

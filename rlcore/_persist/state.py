@@ -1,4 +1,4 @@
-"""`Stateful`, which gives a class `state_dict` and `load_state_dict`, and the ways into them."""
+"""`Stateful`, which gives a class `state_dict` and `load_state_dict`, and what overrides need."""
 
 from __future__ import annotations
 
@@ -9,14 +9,24 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from rlcore._persist import migrations, names, nodes
-from rlcore._persist.capturing import Capture, ForResume, Remote, has_own_state_dict
+from rlcore._persist.capturing import Capture, ForResume, Remote, capture, has_own_state_dict
 from rlcore._persist.keeper import Keeper
 from rlcore._persist.names import stored
-from rlcore._persist.nodes import TAG, equal, is_skip
-from rlcore._persist.restoring import Restorer, Saved
+from rlcore._persist.nodes import TAG, equal
+from rlcore._persist.restoring import Restorer, Saved, restore
 from rlcore._persist.values import attributes
 
-__all__ = ["TAG", "ForResume", "Keeper", "Remote", "Saved", "attributes", "equal", "is_skip"]
+__all__ = [
+    "TAG",
+    "ForResume",
+    "Keeper",
+    "Remote",
+    "Saved",
+    "attributes",
+    "capture",
+    "equal",
+    "restore",
+]
 
 
 class HasState(Protocol):
@@ -57,7 +67,7 @@ class Stateful:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned."""
         state = migrations.upgraded_state_dict(type(self), state)
-        self._load_state(Saved(Restorer(state, self), state))
+        self._load_state(Saved(Restorer(state, {"self": self}), state))
 
     def _state_to_save(self) -> dict[str, Any]:
         """The live values that are this object's state, by key. Nothing is copied here."""
@@ -98,16 +108,6 @@ class BorrowedGenerator:
         return self if view is None else getattr(view, self.name).rng
 
 
-def capture(value: object) -> Any:
-    """A copy of `value` as a state tree."""
-    return Capture().tree_of(value)
-
-
-def restore(current: object, tree: object) -> Any:
-    """The value that `tree` was captured from, reusing `current` where identity matters."""
-    return Restorer(tree).value(current, tree)
-
-
 def load(part: HasState, state: Mapping[str, Any], version: int) -> None:
     """`part.load_state_dict`, for a state that was stored in that version of the formats."""
-    Restorer(state, part).load(part, state, version)
+    Restorer(state, {"self": part}).load(part, state, version)

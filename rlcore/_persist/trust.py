@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_config_path
 
 from rlcore._base.checks import UsageError
@@ -68,7 +67,7 @@ def require_trust(
     Args:
         source: The file or folder, for the message.
         code: What would run, for the message.
-        trust: The user's own word, from `--trust` or `trust=`.
+        trust: Whether the user trusts it, by `--trust` or `trust=`.
         content: The bytes that the signature covers.
         signature: What the file holds as its signature, if anything.
         argument: How a Python script says that it trusts the file.
@@ -130,6 +129,8 @@ def _key() -> bytes:
 
 
 def _create_key(file: Path) -> None:
+    from filelock import FileLock  # Importing it takes a tenth of a second.
+
     file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with FileLock(f"{file}.lock", timeout=60):
         if file.exists():

@@ -50,17 +50,22 @@ class Kind(enum.Enum):
     OPAQUE = "Anything else. Python's own protocol copies and pickles it."
 
 
+NEVER_STORED = Kind.CODE, Kind.HANDLE
+"""The kinds that come from the script."""
 _CODE = (
     *(types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial, type),
     *(property, functools.cached_property, staticmethod, classmethod, np.dtype, inspect.Signature),
 )
-_GENERATORS = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
+_NESTING = Kind.CONTAINER, Kind.OBJECT
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_GENERATOR_BASES = "numpy.random.bit_generator.BitGenerator", "torch._C.Generator"
 _HANDLES = (
     *("_thread", "threading", "socket", "ssl", "sqlite3", "subprocess", "multiprocessing", "mmap"),
     *("concurrent", "asyncio", "weakref", "logging", "tempfile", "contextvars", "_contextvars"),
     *("tqdm", "rich", "matplotlib", "wandb", "mlflow", "tensorboard", "tensorboardX", "ray"),
     *("torch.utils.tensorboard", "gymnasium.envs.registration", "h5py", "filelock"),
 )
+_HANDLE_BASES = "builtins.module", "random.SystemRandom", "_csv.writer", "csv.DictWriter"
 _DISPLAYS = "Surface", "Clock", "Font", "Window", "Sound"
 # The standard library's modules whose objects are no more than their attributes.
 _PLAIN_MODULES = "types", "argparse", "collections", "statistics", "queue"
@@ -78,10 +83,9 @@ def kind_of(value: object) -> Kind:
         if array.dtype.hasobject:
             return Kind.CONTAINER if array.dtype == object else Kind.OPAQUE
         return kind
-    is_dense = str(array.layout) == "torch.strided" and not (array.is_nested or array.is_quantized)
-    return (
-        kind if is_dense and not array.is_meta and "float8" not in str(array.dtype) else Kind.OPAQUE
-    )
+    is_special = array.is_nested or array.is_quantized or array.is_meta
+    is_dense = array.layout is sys.modules["torch"].strided
+    return kind if is_dense and not is_special and "float8" not in str(array.dtype) else Kind.OPAQUE
 
 
 @functools.cache
@@ -98,9 +102,7 @@ def kind_of_class(cls: type) -> Kind:
         return Kind.CODE
     if _is_handle(cls, module):
         return Kind.HANDLE
-    if cls in _GENERATORS or (
-        issubclass(cls, _GENERATORS[1]) or _extends(cls, "torch._C.Generator")
-    ):
+    if cls in _GENERATORS or _extends(cls, *_GENERATOR_BASES):
         return Kind.GENERATOR
     if hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict"):
         return Kind.PART
@@ -131,11 +133,7 @@ def _is_handle(cls: type, module: str) -> bool:
     if module.startswith("pygame."):
         return cls.__name__ in _DISPLAYS
     is_listed = module.startswith(tuple(f"{package}." for package in _HANDLES))
-    return (
-        is_listed
-        or issubclass(cls, types.ModuleType | random.SystemRandom)
-        or _extends(cls, "_csv.writer", "csv.DictWriter")
-    )
+    return is_listed or _extends(cls, *_HANDLE_BASES)
 
 
 def is_foreign_env(cls: type) -> bool:
@@ -144,7 +142,7 @@ def is_foreign_env(cls: type) -> bool:
 
 
 def pickles_itself(cls: type) -> bool:
-    """Whether `cls` has its own say in what a copy or a pickle gets."""
+    """Whether `cls` defines how its objects are copied or pickled."""
     return any(name in vars(base) for base in cls.__mro__[:-1] for name in _PICKLING)
 
 
@@ -157,8 +155,13 @@ def hides_state(cls: type) -> bool:
     return bool(cls.__flags__ & _MADE_ONLY_IN_C)  # As iterators are.
 
 
+def is_only_attributes(cls: type) -> bool:
+    """Whether a class that says how it is pickled is a user's, with nothing but attributes."""
+    return not (names.is_library(cls) or hides_state(cls))
+
+
 def can_be_built(cls: type) -> bool:
-    """Whether a file that nobody vouches for may make an object of `cls` from its attributes.
+    """Whether an unsigned file may make an object of `cls` from its attributes.
 
     Cleaning up after it must run no code, and a library's callable could be given any command.
     """
@@ -223,7 +226,7 @@ def is_constant(value: object) -> bool:
 
 
 def shows_foreign_memory(value: object) -> bool:
-    """Whether `value` is an array through which a simulator's own memory can be written."""
+    """Whether `value` is a writeable array whose memory belongs to a simulator."""
     if not isinstance(value, np.ndarray) or not value.flags.writeable:
         return False
     while isinstance(value, np.ndarray):
@@ -244,6 +247,17 @@ def attributes(owner: object) -> dict[str, Any]:
         if (value := getattr(owner, name, MISSING)) is not MISSING:
             found[name] = value
     return found
+
+
+def layers_attributes(layer: object) -> dict[str, Any]:
+    """A torch module's attributes, less those that every module has."""
+    torchs = _torchs_attributes()
+    return {name: value for name, value in vars(layer).items() if name not in torchs}
+
+
+@functools.cache
+def _torchs_attributes() -> frozenset[str]:
+    return frozenset(vars(sys.modules["torch"].nn.Module())) | {"_compiled_call_impl"}
 
 
 @functools.cache
@@ -299,7 +313,7 @@ class Variable:
 
 
 def variables_of(code: object) -> list[Variable]:
-    """What a function, method, class or module holds. A library's globals are its own affair."""
+    """What a function, method, class or module holds. A library's globals are left out."""
     if isinstance(code, types.FunctionType):
         closed, loaded = _names_in(code.__code__)
         found = list(map(Variable, code.__closure__ or (), closed))
@@ -320,7 +334,7 @@ def variables_of(code: object) -> list[Variable]:
 
 
 def _globals(namespace: dict[str, Any], used: Iterable[str]) -> list[Variable]:
-    """Those of these globals that don't lead into a released package, other than their own."""
+    """These globals, less the functions, classes and modules of other released packages."""
     own = str(Variable(namespace, "__name__").get()).partition(".")[0]
 
     def leads_away(variable: Variable) -> bool:
@@ -352,18 +366,21 @@ def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
 
 
 class Place:
-    """Where a value was found: under which key of which other place's value."""
+    """Where a value was found: under which key of which other place's value.
+
+    Attributes:
+        depth: How many containers and plain objects lie between it and the nearest part or code.
+        scope: Whatever a walker wants to pass down. By default it is the parent's.
+    """
 
     __slots__ = ("depth", "key", "kind", "parent", "scope", "value")
 
-    def __init__(self, value: Any, key: Any = "", parent: Place | None = None) -> None:
-        self.value, self.key, self.parent = value, key, parent
-        self.kind = kind_of(value)
-        is_nested = parent is not None and parent.kind in (Kind.CONTAINER, Kind.OBJECT)
-        self.depth: int = parent.depth + 1 if parent is not None and is_nested else 0
-        """How many containers and plain objects lie between it and the nearest part or code."""
-        self.scope: Any = None if parent is None else parent.scope
-        """Whatever a walker wants to pass down."""
+    def __init__(
+        self, value: Any, key: Any = "", parent: Place | None = None, scope: Any = None
+    ) -> None:
+        self.value, self.key, self.parent, self.kind = value, key, parent, kind_of(value)
+        self.depth: int = parent.depth + 1 if parent and parent.kind in _NESTING else 0
+        self.scope: Any = scope or (parent and parent.scope)
 
     @property
     def holder(self) -> Any:
@@ -394,10 +411,8 @@ class Place:
         trail = self.trail()
         parts = [i for i, at in enumerate(trail) if at.parent and at.parent.kind is Kind.PART]
         steps = (at for at in trail[max(parts, default=0) :] if not str(at.key).startswith("@"))
-        return (
-            " -> ".join([at.name for at in steps if at.key not in ("env", "layers")][-4:])
-            or self.name
-        )
+        shown = [at.name for at in steps if at.key not in ("env", "layers")]
+        return " -> ".join(shown[-4:]) or self.name
 
 
 def contents(place: Place) -> Iterable[tuple[Any, Any]]:
@@ -419,17 +434,22 @@ def is_data(place: Place) -> bool:
     return place.kind is not Kind.CODE
 
 
-def walk(root: object, enters: Callable[[Place], object] = is_data) -> Iterator[Place]:
+def walk(
+    root: object,
+    enters: Callable[[Place], object] = is_data,
+    holds: Callable[[Place], Iterable[tuple[Any, Any]]] = contents,
+) -> Iterator[Place]:
     """`root` and all that it holds, each once, apart from plain numbers and strings.
 
     Args:
         enters: Says whether to go on into a place. It is asked after the place has been yielded.
+        holds: Lists what a place holds.
     """
     seen, waiting = {id(root): root}, [Place(root)]
     while waiting:
         yield (place := waiting.pop())
         if enters(place):
-            for key, value in contents(place):
+            for key, value in holds(place):
                 if type(value) not in SCALARS and id(value) not in seen:
                     seen[id(value)] = value
                     waiting.append(Place(value, key, place))

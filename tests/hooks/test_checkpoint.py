@@ -3,6 +3,7 @@ import errno
 import functools
 import io
 import itertools
+import os
 import secrets
 import shutil
 import signal
@@ -184,6 +185,33 @@ def test_signal_handlers_are_put_back_and_threads_need_none(tmp_path):
     thread.start()
     thread.join()
     assert hook.resumed_from == 4
+
+
+@pytest.mark.parametrize(
+    ("number", "ending"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+)
+def test_a_signal_ends_the_script_even_if_its_step_fails(tmp_path, number, ending):
+    before = signal.signal(number, signal.default_int_handler)  # A background job ignores Ctrl-C.
+    hooks = [Checkpoint(tmp_path), Trap(4, lambda: signal.raise_signal(number)), Trap(4)]
+    try:
+        with pytest.raises(ending), pytest.warns(UserWarning, match="signal to stop: Crash"):
+            run(zero, Count(), StopAfterNSteps(9), hooks)
+    finally:
+        signal.signal(number, before)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork().")
+def test_a_process_that_is_forked_during_the_run_can_be_terminated(tmp_path):
+    statuses = []
+
+    def fork():
+        if (child := os.fork()) == 0:
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(0)
+        statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+    run(zero, Count(), StopAfterNSteps(4), [Checkpoint(tmp_path), Trap(4, fork)])
+    assert statuses == [-signal.SIGTERM]
 
 
 def test_two_live_processes_cannot_share_a_folder(tmp_path):

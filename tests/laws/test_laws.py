@@ -71,6 +71,8 @@ def play(program, *hooks, steps=STEPS):
                 result.outcome = script.outcome()
         except MistakeError as error:
             result.refusal = str(error)
+        except SystemExit as ending:  # From a Checkpoint on SIGTERM. pytest would go on.
+            pytest.exit("A signal ended the run.", ending.code)
     result.warnings = [str(warning.message) for warning in caught]
     assert not parts.ILLEGAL, f"The illegal action {parts.ILLEGAL[0]} got through in {program}"
     return result

@@ -16,12 +16,19 @@ from rlcore import AbstractHook, RandomPolicy, StopAfterNSteps, load, run
 from rlcore._base.checks import UsageError
 from rlcore._persist import archive, migrations, names, state
 from rlcore.algorithms import DQN
-from rlcore.envs import make
+from rlcore.envs import VectorEnv, make
 from rlcore.hooks import Checkpoint, StepsPerEpisode, TotalRewardPerEpisode
 from rlcore.wrappers import MaxTimeoutEnv
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+# Version 2's classes that are gone.
+CONVERTED_BY_THEIR_OWNERS = {
+    *("VectorEnv", "MoverLanes", "WrappedLanes", "EnvLanes", "TurnLanes", "GymnasiumLanes"),
+    *("LanesWrapper", "ActionTransformedLanes", "FlatLanes", "LegalActionsLanes", "ObservedLanes"),
+    *("RepeatingLanes", "RewardOverriddenLanes", "RewardTransformedLanes", "StackedLanes"),
+    *("StateCachedLanes", "StateTransformedLanes", "TimeoutLanes", "SameEpisodes", "_Collector"),
+}
 
 
 def stored_classes():
@@ -56,14 +63,13 @@ def snapshot(version):
 def migrated(cls, keys, version):
     """The keys that the migrations make of those of `version`."""
     keys = set(keys)
-    tags = [names.tag_of(base) for base in cls.__mro__ if names.is_ours(base)]
     for step in range(version, migrations.VERSION):
-        for migration in migrations.MIGRATIONS[step]:
-            new = {old: k for tag in tags for old, k in migration.renamed.get(tag, {}).items()}
-            keys = {new.get(key, key) for key in keys}
-            keys |= {key for tag in tags for key in migration.added.get(tag, ())}
-            for gone in (migration.consumed, migration.dropped):
-                keys -= {key for tag in tags for key in gone.get(tag, ())}
+        changes = migrations.changes_of(cls, step)
+        new = {old: key for change in changes for old, key in change.renamed.items()}
+        keys = {new.get(key, key) for key in keys}.union(*(change.added for change in changes))
+        keys = keys.difference(*(change.dropped for change in changes))
+    if version < 3 and issubclass(cls, VectorEnv):  # Its conversion makes a batch of these.
+        keys -= {"now", "global_states", "last_actions"}
     return keys
 
 
@@ -73,17 +79,17 @@ def test_the_migrations_lead_from_each_versions_keys_to_the_declared_ones(file):
     for old_tag, keys in snapshot(version).items():
         path = f"rlcore.old:{old_tag}" if version == 1 else names.OURS + old_tag
         cls = classes.get(migrations.class_name(path, version).removeprefix(names.OURS))
-        if any(old_tag in each.removed for step in migrations.MIGRATIONS.values() for each in step):
+        if version < 3 and old_tag in CONVERTED_BY_THEIR_OWNERS:
             continue
         if cls is None:
-            faults[old_tag] = "is gone: keep its tag, or give the new one in `tags`"
+            faults[old_tag] = "is gone: keep its tag, or give the new one in `TAGS`"
         elif differ := migrated(cls, keys, version) ^ names.keys_of(cls).all:
             faults[old_tag] = f"needs a migration for {sorted(differ)}"
     assert not faults
 
 
 def test_a_key_that_changes_without_a_migration_is_caught(monkeypatch):
-    monkeypatch.delitem(migrations.MIGRATIONS[1][0].renamed, "MaxTimeoutEnv")
+    monkeypatch.delitem(migrations.CHANGES[1], "MaxTimeoutEnv")
     with pytest.raises(AssertionError, match="MaxTimeoutEnv.*needs a migration"):
         test_the_migrations_lead_from_each_versions_keys_to_the_declared_ones(HERE / "keys-1.json")
 

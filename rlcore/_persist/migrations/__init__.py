@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from rlcore._persist import names, nodes
 from rlcore._persist.migrations import version_1, version_2_agents, version_2_envs, version_2_runs
-from rlcore._persist.migrations.table import SKIP, VERSION
+from rlcore._persist.migrations.table import VERSION, Change
+from rlcore._persist.nodes import SKIP
 
 __all__ = ["SKIP", "VERSION"]
 
-T = TypeVar("T")
-
-MIGRATIONS = {
-    1: [version_1.MIGRATION],
-    2: [version_2_agents.MIGRATION, version_2_envs.MIGRATION, version_2_runs.MIGRATION],
+TAGS = {1: version_1.TAGS, 2: version_2_envs.TAGS}
+"""For each version, the tags that the next one has changed."""
+CHANGES = {
+    1: version_1.CHANGES,
+    2: version_2_agents.CHANGES | version_2_envs.CHANGES | version_2_runs.CHANGES,
 }
-"""What leads from each version to the next."""
+"""For each version, how the next one differs, by the new tags."""
 
 
 def class_name(name: str, version: int) -> str:
@@ -27,9 +28,14 @@ def class_name(name: str, version: int) -> str:
         return name
     tag = name.partition(":")[2]
     for step in range(version, VERSION):
-        for migration in MIGRATIONS[step]:
-            tag = migration.tags.get(tag, tag)
+        tag = TAGS[step].get(tag, tag)
     return names.OURS + tag
+
+
+def changes_of(cls: type, version: int) -> list[Change]:
+    """What the version after `version` changed, for the bases of `cls` and then for it."""
+    tags = (names.tag_of(base) for base in reversed(cls.__mro__) if names.is_ours(base))
+    return [CHANGES[version][tag] for tag in tags if tag in CHANGES[version]]
 
 
 def upgraded(
@@ -37,16 +43,14 @@ def upgraded(
 ) -> Mapping[str, Any]:
     """A state of `version`, for an object of `cls` that has the attributes `now`."""
     for step in range(version, VERSION):
-        state = _renamed(cls, state, step)
-        for migration in MIGRATIONS[step]:
-            for added in _entries(migration.added, cls):
-                state = dict.fromkeys(added, SKIP) | state
-            for convert in _entries(migration.converted, cls):
-                convert(state)
-            for fit in _entries(migration.fitted, cls):
-                fit(state, now)
-            for dropped in _entries(migration.dropped, cls):
-                state = {key: node for key, node in state.items() if key not in dropped}
+        changes, state = changes_of(cls, step), _renamed(cls, state, step)
+        for change in changes:
+            state = dict.fromkeys(change.added, SKIP) | state
+        for change in changes:
+            change.convert(state)
+            change.fit(state, now)
+        dropped = [key for change in changes for key in change.dropped]
+        state = {key: node for key, node in state.items() if key not in dropped}
     if version == 1:  # It left out whatever it could not store, which was never a number or array.
         held = names.keys_of(cls).attributes
         absent = (key for key, name in held.items() if not _is_always_stored(now.get(name)))
@@ -57,7 +61,7 @@ def upgraded(
 def upgraded_state_dict(cls: type, state: Mapping[str, Any]) -> dict[str, Any]:
     """What `state_dict()` gave. Before version 3, only its keys show which version it is of."""
     version = state.get(nodes.EXTENDED, VERSION)
-    for step in () if nodes.EXTENDED in state else reversed(MIGRATIONS):
+    for step in () if nodes.EXTENDED in state else reversed(CHANGES):
         if not (_keys_that_go(cls, step) - names.keys_of(cls).all).isdisjoint(state):
             version = step
     own = {key: node for key, node in state.items() if key != nodes.EXTENDED}
@@ -97,19 +101,14 @@ def other_roots(
 
 
 def _keys_that_go(cls: type, step: int) -> set[str]:
-    dropped = (keys for each in MIGRATIONS[step] for keys in _entries(each.dropped, cls))
-    return set(_new_keys(cls, step)).union(*dropped)
-
-
-def _new_keys(cls: type, step: int) -> dict[str, str]:
-    tables = (keys for each in MIGRATIONS[step] for keys in _entries(each.renamed, cls))
-    return {old: new for keys in tables for old, new in keys.items()}
+    return {key for change in changes_of(cls, step) for key in (*change.renamed, *change.dropped)}
 
 
 def _renamed(cls: type, state: Mapping[str, Any], step: int) -> dict[str, Any]:
-    new = _new_keys(cls, step)
-    added = (keys for each in MIGRATIONS[step] for keys in _entries(each.added, cls))
-    taken = set(new.values()).union(*added)
+    """`state` with its new keys. A user's attribute that would be taken for ours is marked."""
+    changes = changes_of(cls, step)
+    new = {old: key for change in changes for old, key in change.renamed.items()}
+    taken = {*new.values(), *(key for change in changes for key in change.added)}
     later = (_keys_that_go(cls, each) for each in range(step, VERSION))
     ours = names.keys_of(cls).all.union(*later)
 
@@ -125,11 +124,6 @@ def _renamed(cls: type, state: Mapping[str, Any], step: int) -> dict[str, Any]:
         forms = state[nodes.UNCHANGED].items()
         renamed[nodes.UNCHANGED] = {key_now(k): v for k, v in forms if not str(v).startswith("a ")}
     return renamed
-
-
-def _entries(table: Mapping[str, T], cls: type) -> Iterator[T]:
-    tags = (names.tag_of(base) for base in reversed(cls.__mro__) if names.is_ours(base))
-    return (table[tag] for tag in tags if tag in table)
 
 
 def _is_always_stored(value: object) -> bool:

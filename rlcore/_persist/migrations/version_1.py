@@ -1,77 +1,72 @@
 """From version 1, which stored attributes under their names and classes under their modules."""
 
-from rlcore._persist.migrations.table import Migration
+from collections.abc import Sequence
+
+from rlcore._persist.migrations.table import Change
 
 
-def _bare(keys: str) -> dict[str, str]:
-    return {f"_{key}": key for key in keys.split()}
+def _unprefixed(keys: str, added: Sequence[str] = ()) -> Change:
+    """These keys have lost their leading underscore."""
+    return Change({f"_{key}": key for key in keys.split()}, added)
 
 
-MIGRATION = Migration(
-    tags={"GymnasiumEpisodes": "Episodes"},
-    renamed={
-        "AbstractEnv": _bare("ledger"),
-        "AbstractEnvWrapper": _bare("multiplayer"),
-        "AbstractLearner": _bare("report learning_rate"),
-        "Agent": _bare("open"),
-        "Dataset": _bare("spaces starts"),
-        "EnvLanes": _bare("readings"),
-        "Evaluate": _bare("steps evaluated_at"),
-        "ForeignEnv": _bare("started next_seed start events"),
-        "FunctionWrapper": _bare("f"),
-        "GymnasiumEnv": _bare("now maskable has_mask_method shows_mask"),
-        "GymnasiumLanes": _bare("next_seed ended fresh upcoming"),
-        "LeaEnv": _bare("dynamics state past member age reward ended disagreement"),
-        "MaxTimeoutEnv": _bare("steps"),
-        "MultiAgentHook": _bare("seating line_ups regulars"),
-        "MultiAgentPolicy": _bare("seed arrivals fixed seating line_ups regulars"),
-        "ObservationFunctionEnv": _bare("before shown"),
-        "ObservedLanes": _bare("f"),
-        "OneStep": _bare("ready held"),
-        "PlayerLanes": _bare("cut seat"),
-        "PrioritizedSampler": _bare("priorities sums highest seen"),
-        "Progress": _bare("recent score"),
-        "RecordDataset": _bare("written open finished unwritten_steps"),
-        "RecordVideo": _bare("rate episodes size frames clips names"),
-        "RepeatActionEnv": _bare("paid"),
-        "RewardsPerEpisode": _bare("open"),
-        "Rollout": _bare("streams steps followers cuts latest"),
-        "StackFramesEnv": _bare("past"),
-        "StateCachedEnv": _bare("shown"),
-        "StateTransformedEnv": _bare("shown"),
-        "StopOnReturn": _bare("mean"),
-        "Tally": _bare("open"),
-        "Trajectory": _bare("due"),
-        "TurnBasedPettingZooEnv": _bare("current"),
-        "VectorEnv": _bare("now global_states last_actions"),
-        "_Combined": _bare("parts"),
-        "_FileLog": _bare("steps earlier_steps earlier_seconds"),
-        "_Fixed": _bare("policy"),
-        "_OnScores": _bare("first"),
-        "_PerLanePolicy": _bare("seed"),
-        "_PettingZooEnv": _bare(
-            "shows_mask probed observations rewards terminated truncated infos"
-        ),
-        "_RewardWrapper": _bare("paid"),
-    },
-    added={
-        "AbstractLogger": ["infos_seen"],
-        "Acting": ["asked", "chances"],
-        "Evaluate": ["builder", "watchers", "first_seed"],
-        "Dataset": ["framing"],
-        "LearnedPolicy": ["framing"],
-        "OfflineLearner": ["framing"],
-        "_LoggedPolicy": ["past"],
-        "DynamicsLearner": ["replay"],
-        "LeaEnv": ["exogenous", "replayed"],
-        "Ledger": ["step", "opening"],
-        "Progress": ["named_scores"],
-        "RecordVideo": ["waiting"],
-        "ForeignEnv": ["reseeds", "data", "reset_options"],
-        "GymnasiumLanes": ["reset_options"],
-        "AbstractLearner": ["changes"],
-        "GradientStep": ["layout", "norm", "optimizer"],
-        "Algorithm": ["defaults"],
-        "PPOLearner": ["distribution"],
-    },
-)
+TAGS = {"GymnasiumEpisodes": "Episodes"}
+CHANGES = {
+    "AbstractEnv": _unprefixed("ledger"),
+    "AbstractEnvWrapper": _unprefixed("multiplayer"),
+    "AbstractLearner": _unprefixed("report learning_rate", added=["changes"]),
+    "AbstractLogger": Change(added=["infos_seen"]),
+    "Acting": Change(added=["asked", "chances"]),
+    "Agent": _unprefixed("open"),
+    "Algorithm": Change(added=["defaults"]),
+    "Dataset": _unprefixed("spaces starts", added=["framing"]),
+    "DynamicsLearner": Change(added=["replay"]),
+    "EnvLanes": _unprefixed("readings"),
+    "Evaluate": _unprefixed("steps evaluated_at", added=["builder", "watchers", "first_seed"]),
+    "ForeignEnv": _unprefixed(
+        "started next_seed start events", added=["reseeds", "data", "reset_options"]
+    ),
+    "FunctionWrapper": _unprefixed("f"),
+    "GradientStep": Change(added=["layout", "norm", "optimizer"]),
+    "GymnasiumEnv": _unprefixed("now maskable has_mask_method shows_mask"),
+    "GymnasiumLanes": _unprefixed("next_seed ended fresh upcoming", added=["reset_options"]),
+    "LeaEnv": _unprefixed(
+        "dynamics state past member age reward ended disagreement", added=["exogenous", "replayed"]
+    ),
+    "LearnedPolicy": Change(added=["framing"]),
+    "Ledger": Change(added=["step", "opening"]),
+    "MaxTimeoutEnv": _unprefixed("steps"),
+    "MultiAgentHook": _unprefixed("seating line_ups regulars"),
+    "MultiAgentPolicy": _unprefixed("seed arrivals fixed seating line_ups regulars"),
+    "ObservationFunctionEnv": _unprefixed("before shown"),
+    "ObservedLanes": _unprefixed("f"),
+    "OfflineLearner": Change(added=["framing"]),
+    "OneStep": _unprefixed("ready held"),
+    "PPOLearner": Change(added=["distribution"]),
+    "PlayerLanes": _unprefixed("cut seat"),
+    "PrioritizedSampler": _unprefixed("priorities sums highest seen"),
+    "Progress": _unprefixed("recent score", added=["named_scores"]),
+    "RecordDataset": _unprefixed("written open finished unwritten_steps"),
+    "RecordVideo": _unprefixed("rate episodes size frames clips names", added=["waiting"]),
+    "RepeatActionEnv": _unprefixed("paid"),
+    "RewardsPerEpisode": _unprefixed("open"),
+    "Rollout": _unprefixed("streams steps followers cuts latest"),
+    "StackFramesEnv": _unprefixed("past"),
+    "StateCachedEnv": _unprefixed("shown"),
+    "StateTransformedEnv": _unprefixed("shown"),
+    "StopOnReturn": _unprefixed("mean"),
+    "Tally": _unprefixed("open"),
+    "Trajectory": _unprefixed("due"),
+    "TurnBasedPettingZooEnv": _unprefixed("current"),
+    "VectorEnv": _unprefixed("now global_states last_actions"),
+    "_Combined": _unprefixed("parts"),
+    "_FileLog": _unprefixed("steps earlier_steps earlier_seconds"),
+    "_Fixed": _unprefixed("policy"),
+    "_LoggedPolicy": Change(added=["past"]),
+    "_OnScores": _unprefixed("first"),
+    "_PerLanePolicy": _unprefixed("seed"),
+    "_PettingZooEnv": _unprefixed(
+        "shows_mask probed observations rewards terminated truncated infos"
+    ),
+    "_RewardWrapper": _unprefixed("paid"),
+}

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rlcore._persist import nodes
-from rlcore._persist.migrations.table import SKIP, Migration, State, part
+from rlcore._persist.migrations.table import Change, part
+from rlcore._persist.nodes import SKIP, UNCHANGED, State
 
-_UNCHANGED = "@unchanged"
 _DQN_DEFAULTS = {
     "DQNSettings.learning_rate": 1e-3,
     "DQNSettings.n_steps": 1,
@@ -27,7 +27,7 @@ def _name_the_defaults(state: State) -> None:
     state["other defaults"] = {} if state.get("defaults") == 2 else dict(_DQN_DEFAULTS)
 
 
-def _move_changes_to_settings(state: State) -> None:
+def _move_to_settings(state: State) -> None:
     """The learner held the assigned settings, with only the name of one that was a function."""
     changes, assigned = state.get("changes", SKIP), {}
     for name, node in () if changes == SKIP else changes.items():
@@ -47,15 +47,15 @@ def _drop_if_unchanged(key: str, state: State) -> None:
     """An explorer stored its rate even if that came from the script, whose settings now give it."""
     node = state.get(key)
     if isinstance(node, dict) and isinstance(schedule := node.get("state"), dict):
-        is_unchanged = schedule.keys() - {_UNCHANGED} <= schedule.get(_UNCHANGED, {}).keys()
+        is_unchanged = schedule.keys() - {UNCHANGED} <= schedule.get(UNCHANGED, {}).keys()
     else:
-        is_unchanged = key in state.get(_UNCHANGED, ())
+        is_unchanged = key in state.get(UNCHANGED, ())
     if is_unchanged:
         state[key] = SKIP
-        state[_UNCHANGED] = {k: v for k, v in state.get(_UNCHANGED, {}).items() if k != key}
+        state[UNCHANGED] = {k: v for k, v in state.get(UNCHANGED, {}).items() if k != key}
 
 
-def _move_optimizer_attributes(state: State) -> None:
+def _move_attributes(state: State) -> None:
     """The attributes of a user's optimiser were part of its state."""
     if isinstance(optimizer := state.get("optimizer"), dict) and "attributes" in optimizer:
         state["optimizer"] = {k: v for k, v in optimizer.items() if k != "attributes"}
@@ -87,7 +87,7 @@ def _name_the_parameters(state: State, step: Mapping[str, Any]) -> None:
                 "afresh.",
                 stacklevel=2,
             )
-    state.pop(_UNCHANGED, None)  # It describes the forms that the moments had then.
+    state.pop(UNCHANGED, None)  # It describes the forms that the moments had then.
     state["layout"] = [[name, p.numel()] for name, p in members]
     state["count"], state["counts"] = count, momentum.new_tensor([count - n for n in skipped])
 
@@ -129,28 +129,20 @@ def _drop_checksum(state: State) -> None:
     state["game"] = None
 
 
-MIGRATION = Migration(
-    added={
-        "AbstractLearner": ["settings"],
-        "ActorCriticLearner": ["calibrated"],
-        "Agent": ["reward_transform"],
-        "Algorithm": ["other defaults"],
-        "LearnedPolicy": ["needs_mask"],
-        "GradientStep": ["optimizer attributes", "counts"],
-        "Learner": ["input rules"],
-        "Trajectory": ["dataset_sampler"],
-    },
-    converted={
-        "AbstractLearner": _move_changes_to_settings,
-        "Algorithm": _name_the_defaults,
-        "CFR": _drop_checksum,
-        "EpsilonGreedy": functools.partial(_drop_if_unchanged, "epsilon"),
-        "GaussianNoise": functools.partial(_drop_if_unchanged, "sigma"),
-        "GradientStep": _move_optimizer_attributes,
-        "Learner": _add_input_rules,
-        "ModelBasedLearner": _add_layer_norm,
-        "Softmax": functools.partial(_drop_if_unchanged, "temperature"),
-    },
-    fitted={"GradientStep": _name_the_parameters},
-    dropped={"AbstractLearner": ["changes"], "Algorithm": ["defaults"]},
-)
+CHANGES = {
+    "AbstractLearner": Change(added=["settings"], convert=_move_to_settings, dropped=["changes"]),
+    "ActorCriticLearner": Change(added=["calibrated"]),
+    "Agent": Change(added=["reward_transform"]),
+    "Algorithm": Change(added=["other defaults"], convert=_name_the_defaults, dropped=["defaults"]),
+    "CFR": Change(convert=_drop_checksum),
+    "EpsilonGreedy": Change(convert=functools.partial(_drop_if_unchanged, "epsilon")),
+    "GaussianNoise": Change(convert=functools.partial(_drop_if_unchanged, "sigma")),
+    "GradientStep": Change(
+        added=["optimizer attributes", "counts"], convert=_move_attributes, fit=_name_the_parameters
+    ),
+    "LearnedPolicy": Change(added=["needs_mask"]),
+    "Learner": Change(added=["input rules"], convert=_add_input_rules),
+    "ModelBasedLearner": Change(convert=_add_layer_norm),
+    "Softmax": Change(convert=functools.partial(_drop_if_unchanged, "temperature")),
+    "Trajectory": Change(added=["dataset_sampler"]),
+}

@@ -1,6 +1,6 @@
 """From version 2, for envs and wrappers.
 
-Version 2 had a class for each kind of lanes and for each wrapper round lanes, and each kept what
+Version 2 had a class for each kind of lanes and for each wrapper around lanes, and each kept what
 its lanes showed in keys of its own. Those keys are now a batch, and the rest a backend's.
 """
 
@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from rlcore._persist import names
-from rlcore._persist.migrations.table import SKIP, Migration, State, part
+from rlcore._persist.migrations.table import Change, part
+from rlcore._persist.nodes import SKIP, UNCHANGED, State, bare, is_skip
 
-_LANES = "EnvLanes", "TurnLanes", "GymnasiumLanes"
-_WRAPPERS = {
+TAGS = {
+    **dict.fromkeys(("EnvLanes", "TurnLanes", "GymnasiumLanes"), "VectorEnv"),
+    **dict.fromkeys(("_GameLane", "_SeatLane"), "LaneView"),
+    "PlayerTurns": "PlayerLanes",
+    "_Remembering": "RememberingWrapper",
     "LanesWrapper": "AbstractEnvWrapper",
     "ActionTransformedLanes": "ActionTransformedEnv",
     "FlatLanes": "FlattenStateEnv",
@@ -29,7 +33,6 @@ _WRAPPERS = {
     "StateTransformedLanes": "StateTransformedEnv",
     "TimeoutLanes": "MaxTimeoutEnv",
 }
-_UNCHANGED = "@unchanged"
 _GYMNASIUM_KEYS = "next_seed", "ended", "fresh", "upcoming", "layers", "reset_options"
 
 
@@ -41,11 +44,7 @@ def _spelling(state: State, key: str) -> str | None:
 
 def _pop(state: State, key: str, default: object = None) -> Any:
     node = state.pop(_spelling(state, key) or key, SKIP)
-    return default if _is_skip(node) else node
-
-
-def _is_skip(node: object) -> bool:
-    return isinstance(node, dict) and node.get("@") == "skip"
+    return default if is_skip(node) else node
 
 
 def _has_lanes(state: State) -> bool:
@@ -56,8 +55,8 @@ def _has_lanes(state: State) -> bool:
 def _make_batch(state: State, **turns: object) -> None:
     columns, global_states = _pop(state, "now"), _pop(state, "global_states")
     _pop(state, "last_actions")
-    if _UNCHANGED in state:  # It names the classes of the parts, and those have other names now.
-        state[_UNCHANGED] = {k: v for k, v in state[_UNCHANGED].items() if k != "env"}
+    if UNCHANGED in state:  # It names the classes of the parts, and those have other names now.
+        state[UNCHANGED] = {k: v for k, v in state[UNCHANGED].items() if k != "env"}
     fields = {"columns": columns, "global_states": global_states, "has_tensors": False}
     fields |= {"turns": None, "since_move": None, "is_whole": True} | turns
     batch = part(fields, 3, "LaneBatch") | {"@": "object", "label": None}
@@ -97,7 +96,7 @@ def _forget(*keys: str) -> Callable[[State], None]:
     """For what a wrapper kept beside its batch, and now works out again at the next step."""
 
     def convert(state: State) -> None:
-        if not _is_skip(state["batch"]):
+        if not is_skip(state["batch"]):
             state.pop("allowed", None)
             state.update(dict.fromkeys(keys, SKIP))
 
@@ -105,22 +104,17 @@ def _forget(*keys: str) -> Callable[[State], None]:
 
 
 def _convert_frames(state: State) -> None:
-    """Round lanes, the past frames were one array, with a flag for the lanes that had any."""
+    """Around lanes, the past frames were one array, with a flag for the lanes that had any."""
     state["is_new"] = {}
-    if not _is_skip(state["batch"]):
-        state["is_new"] = _each_player(state.pop("has_past"), lambda flags: ~_plain(flags))
-        state["past"] = _each_player(state["past"], lambda frames: _split(_plain(frames)))
+    if not is_skip(state["batch"]):
+        state["is_new"] = _each_player(state.pop("has_past"), lambda flags: ~bare(flags))
+        state["past"] = _each_player(state["past"], lambda frames: _split(bare(frames)))
 
 
 def _each_player(node: Any, f: Callable[[Any], object]) -> Any:
-    node = node["state"] if node.get("@") == "held" else node
-    if node.get("@") == "dict":
+    if (node := bare(node)).get("@") == "dict":
         return node | {"state": (node["state"][0], [*map(f, node["state"][1])])}
     return {player: f(own) for player, own in node.items()}
-
-
-def _plain(node: Any) -> Any:
-    return node["state"] if isinstance(node, dict) and node.get("@") == "held" else node
 
 
 def _split(frames: Any) -> list[Any]:
@@ -128,38 +122,21 @@ def _split(frames: Any) -> list[Any]:
     if isinstance(frames, np.ndarray):
         return list(frames.swapaxes(0, 1))
     if isinstance(frames, dict):
-        each = zip(*(_split(_plain(own)) for own in frames.values()), strict=True)
+        each = zip(*(_split(bare(own)) for own in frames.values()), strict=True)
         return [dict(zip(frames, parts, strict=True)) for parts in each]
-    return list(zip(*(_split(_plain(own)) for own in frames), strict=True))
+    return list(zip(*(_split(bare(own)) for own in frames), strict=True))
 
 
-MIGRATION = Migration(
-    tags={
-        **dict.fromkeys(_LANES, "VectorEnv"),
-        **dict.fromkeys(("_GameLane", "_SeatLane"), "LaneView"),
-        "PlayerTurns": "PlayerLanes",
-        "_Remembering": "RememberingWrapper",
-        **_WRAPPERS,
-    },
-    removed=("VectorEnv", "MoverLanes", "WrappedLanes", *_LANES, *_WRAPPERS),
-    added={
-        "GymnasiumBackend": ["reset_keys"],
-        "Ledger": ["awaits_pass"],
-        "StackFramesEnv": ["is_new"],
-        "VectorEnv": ["batch", "backend"],
-        "AbstractEnvWrapper": ["batch"],
-    },
-    converted={
-        "VectorEnv": _convert_lanes,
-        "AbstractEnvWrapper": _convert_wrapper,
-        "LegalActionsEnv": _forget(),
-        "StateTransformedEnv": _forget("shown"),
-        "ObservationFunctionEnv": _forget("shown", "before"),
-        "StackFramesEnv": _convert_frames,
-    },
-    consumed={"VectorEnv": ["now", "global_states", "last_actions"]},
-    dropped={"GymnasiumEnv": ["maskable", "has_mask_method"]},
-)
+CHANGES = {
+    "AbstractEnvWrapper": Change(added=["batch"], convert=_convert_wrapper),
+    "GymnasiumEnv": Change(dropped=["maskable", "has_mask_method"]),
+    "Ledger": Change(added=["awaits_pass"]),
+    "LegalActionsEnv": Change(convert=_forget()),
+    "ObservationFunctionEnv": Change(convert=_forget("shown", "before")),
+    "StackFramesEnv": Change(added=["is_new"], convert=_convert_frames),
+    "StateTransformedEnv": Change(convert=_forget("shown")),
+    "VectorEnv": Change(added=["batch", "backend"], convert=_convert_lanes),
+}
 
 
 def upgraded_outline(outline: Mapping[str, str], now: Mapping[str, str]) -> Mapping[str, str]:
@@ -167,7 +144,7 @@ def upgraded_outline(outline: Mapping[str, str], now: Mapping[str, str]) -> Mapp
     layers = now.get("array env", "")
     if "array env" in outline:
         old = outline["array env"].split(" round ")
-        layers = " round ".join(MIGRATION.tags.get(name, name) for name in old)
+        layers = " round ".join(TAGS.get(name, name) for name in old)
     elif not layers.startswith("ObservationFunctionEnv"):  # Under that, none were listed.
         return outline
     return {**outline, "array env": layers}

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rlcore._persist import names, nodes, values
-from rlcore._persist.migrations.table import Migration, State, part
-from rlcore._persist.nodes import SKIP, bare, is_skip, tag_of_node, tagged
+from rlcore._persist.migrations.table import Change, part
+from rlcore._persist.nodes import SKIP, State, bare, is_skip, tag_of_node, tagged
 
 
 @dataclasses.dataclass
@@ -113,19 +113,17 @@ def _steps(state: State) -> None:
 def _layers(state: State) -> None:
     """Each layer of a foreign env was stored as its bare attributes."""
     if isinstance(layers := state.get("layers"), list):
-        state["layers"] = [_partial(index, own) for index, own in enumerate(layers)]
+        state["layers"] = [_partial(own) | {"label": f"layer {i}"} for i, own in enumerate(layers)]
 
 
-def _partial(index: int, attributes: State) -> State:
-    return tagged("partial", tagged("object", attributes)) | {"label": f"layer {index}"}
+def _partial(attributes: State) -> State:
+    return tagged("partial", tagged("object", attributes))
 
 
 def _without_patches(attributes: State) -> State:
     """The env keeps its start and stores it again, so that must consist of today's nodes."""
     return {
-        key: tagged("partial", tagged("object", _without_patches(node.state)))
-        if isinstance(node, _Patch)
-        else node
+        key: _partial(_without_patches(node.state)) if isinstance(node, _Patch) else node
         for key, node in attributes.items()
     }
 
@@ -154,9 +152,8 @@ def _by_path(data: list[tuple[tuple[Any, ...], Any]], scope: object) -> State:
 
     def relabelled(old: object, node: Any) -> Any:
         key = "state" if tag_of_node(node) == "same" else "label"
-        return (
-            node | {key: f"data {scope} {node[key]}"} if tag_of_node(node) and key in node else node
-        )
+        has_label = tag_of_node(node) and key in node
+        return node | {key: f"data {scope} {node[key]}"} if has_label else node
 
     attributes: State = {}
     for (*holders, last), node in data:
@@ -186,23 +183,15 @@ def _escaped(tree: State, kept: set[str]) -> State:
     return {k: node if k in kept else nodes.rewritten(node, escaped) for k, node in tree.items()}
 
 
-MIGRATION = Migration(
-    removed=("SameEpisodes", "_Collector"),
-    added={
-        "Acting": ["inputs", "is_scaled"],
-        "Evaluate": ["kept agent"],
-        "MLflow": ["valid_names"],
-        "Tracker": ["count"],
-        "WandB": ["run_id"],
-    },
-    converted={
-        "AgentHead": _steps,
-        "Evaluate": _history,
-        "ForeignEnv": _foreign_env,
-        "GymnasiumBackend": _layers,
-        "ReplayBuffer": _frames,
-        "RewardsPerEpisode": _rewards,
-        "WandB": _wandb,
-    },
-    dropped={"ForeignEnv": ["data", "spaces"]},
-)
+CHANGES = {
+    "Acting": Change(added=["inputs", "is_scaled"]),
+    "AgentHead": Change(convert=_steps),
+    "Evaluate": Change(added=["kept agent"], convert=_history),
+    "ForeignEnv": Change(convert=_foreign_env, dropped=["data", "spaces"]),
+    "GymnasiumBackend": Change(added=["reset_keys"], convert=_layers),
+    "MLflow": Change(added=["valid_names"]),
+    "ReplayBuffer": Change(convert=_frames),
+    "RewardsPerEpisode": Change(convert=_rewards),
+    "Tracker": Change(added=["count"]),
+    "WandB": Change(added=["run_id"], convert=_wandb),
+}

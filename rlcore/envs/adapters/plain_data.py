@@ -37,16 +37,10 @@ def held_by(layers: list[Any]) -> Iterator[Place]:
         return place.key not in NOT_AN_ENVS_STATE and id(place.value) not in wrappers
 
     def enters(place: Place) -> bool:
-        is_open = place.kind in (Kind.OBJECT, Kind.CONTAINER) or _is_users_own(place)
-        return is_open and is_state(place)
+        is_users = place.kind is Kind.OPAQUE and values.is_only_attributes(type(place.value))
+        return (_is_opened(place) or is_users) and is_state(place)
 
     return filter(is_state, values.walk(layers[-1], enters))
-
-
-def _is_users_own(place: Place) -> bool:
-    """Whether it says how it is pickled, and yet is made of attributes that can be looked at."""
-    cls: type = type(place.value)
-    return place.kind is Kind.OPAQUE and not (names.is_library(cls) or values.hides_state(cls))
 
 
 def _is_hidden(place: Place) -> bool:
@@ -79,7 +73,7 @@ def is_rebuilt(layers: list[Any]) -> bool:
 
 
 def hidden_state(layers: list[Any], lasting: Collection[int] = ()) -> str | None:
-    """The attribute, if any, for which only a replay brings a second env to where this one stands.
+    """The name of an attribute whose state only a replay can bring back, if the env has one.
 
     Args:
         lasting: The ids of handles that a second env has too, since its constructor makes them.
@@ -89,14 +83,14 @@ def hidden_state(layers: list[Any], lasting: Collection[int] = ()) -> str | None
 
 
 def idle_handles(layers: list[Any]) -> set[int]:
-    """The ids of the env's locks, loggers and output files, behind which no simulator can stand."""
+    """The ids of the env's locks, loggers and output files, which can't lead to a simulator."""
     handles = (place.value for place in held_by(layers) if place.kind is Kind.HANDLE)
     idle = (handle for handle in handles if names.package_of(type(handle)) in _IDLE_HANDLES)
     return {id(handle) for handle in idle if not values.is_being_read(handle)}
 
 
 def copies_itself(core: object) -> bool:
-    """Whether the env has its own say in what a copy gets, which may then be less than all."""
+    """Whether the env defines how it is copied or pickled, so that a copy may lack some data."""
     return values.pickles_itself(type(core))
 
 
@@ -138,7 +132,7 @@ def _size(place: Place) -> int:
 
 
 def excuse_from_checks(layers: list[Any]) -> None:
-    """Gymnasium's checker would hold the next step against a reset that it has not seen."""
+    """Turn Gymnasium's checker off, since it would fail on a step whose reset it has not seen."""
     for layer in layers:
         if type(layer) is PassiveEnvChecker:
             vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)

@@ -176,7 +176,7 @@ class LaneDriver(Stateful):
 
     @functools.cached_property
     def _keeper(self) -> Keeper:
-        return Keeper(self)
+        return Keeper({"part": self})
 
     def _state_to_save(self) -> dict[str, Any]:
         return {"env": self.env} | ({"is_lost": True} if self.is_lost else {})
