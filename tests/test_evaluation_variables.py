@@ -106,6 +106,54 @@ def test_a_generator_that_a_method_draws_from_is_left_as_it_was():
     assert returns(RandomPolicy(), noisy(), evaluation) == returns(RandomPolicy(), noisy())
 
 
+def paid_by_a_class_attribute():
+    class Curriculum(AbstractEnvWrapper):
+        episodes = 0
+
+        def reset(self):
+            Curriculum.episodes += 1
+            self.env.reset()
+
+        def reward(self):
+            return self.episodes
+
+    return Curriculum(pole())
+
+
+def paid_by_a_nonlocal():
+    steps, level = np.int64(0), "easy"
+
+    class Curriculum(AbstractEnvWrapper):
+        def act(self, action):
+            nonlocal steps, level
+            steps += 1
+            level = "hard!" if steps > 20 else level
+            self.env.act(action)
+
+        def reward(self):
+            return len(level)
+
+    return Curriculum(pole())
+
+
+@pytest.mark.parametrize("build", [paid_by_a_class_attribute, paid_by_a_nonlocal])
+def test_a_counter_that_a_method_changes_is_left_as_it_was(build):
+    evaluation = Evaluate(every=13, episodes=1)
+    assert returns(RandomPolicy(), build(), evaluation) == returns(RandomPolicy(), build())
+
+
+def test_a_list_that_a_method_fills_gets_the_evaluations_entries():
+    log = []
+
+    class Logged(AbstractEnvWrapper):
+        def act(self, action):
+            log.append(action)
+            self.env.act(action)
+
+    returns(RandomPolicy(), Logged(pole()), Evaluate(every=13, episodes=1))
+    assert len(log) > 60
+
+
 def test_the_evaluation_starts_from_the_present_value_and_an_error_restores_it():
     paid = []
 

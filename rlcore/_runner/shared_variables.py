@@ -7,7 +7,8 @@ lasts, the variables that both runs reach hold copies of their values.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 
 from rlcore._base.checks import UsageError
@@ -22,6 +23,7 @@ from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.base import ExperienceSource
 
 _PARTS = AbstractPolicy, AbstractHook, AbstractStopCondition, ExperienceSource, Run
+_TABLES = frozenset({dict, OrderedDict, set, list, tuple})
 
 
 def set_aside(players: list[object], watchers: list[object], parent: Run) -> Callable[[], None]:
@@ -31,69 +33,75 @@ def set_aside(players: list[object], watchers: list[object], parent: Run) -> Cal
         players: The evaluation's env and policy.
         watchers: Its hooks and stop conditions. What they record in a variable is meant to last.
     """
-    shared = {variable.key: variable for variable in _variables_in(players)}
-    if shared:
+    if shared := _variables_in(players):
         enclosing = _identities([[run.env, run.policy] for run in outwards(parent)])
         watched = _identities(watchers)
-        shared = {
-            key: variable
-            for key, variable in shared.items()
-            if _is_among(variable, enclosing) and not _is_among(variable, watched)
-        }
-    return _swap_for_copies(list(shared.values()))
+        shared = [one for one in shared if _is_in(one, enclosing) and not _is_in(one, watched)]
+    return _swap_for_copies(shared)
 
 
 def set_all_aside(players: list[object]) -> Callable[[], None]:
-    """`set_aside` for a trial that must leave no trace, so also for what their methods use."""
+    """`set_aside` for a trial that must leave no trace, not even in a list that a method fills."""
     plain = Kind.VALUE, Kind.CONTAINER, Kind.ARRAY, Kind.GENERATOR
-    found = _variables_in(players, lambda variable: values.kind_of(variable.get()) in plain)
-    return _swap_for_copies(list({variable.key: variable for variable in found}.values()))
+    return _swap_for_copies(_variables_in(players, lambda value: values.kind_of(value) in plain))
 
 
 def _swap_for_copies(variables: list[Variable]) -> Callable[[], None]:
+    def assign(new: list[object]) -> None:
+        for variable, value in zip(variables, new, strict=True):
+            if variable.get() is not value:
+                variable.set(value)
+
     originals = [variable.get() for variable in variables]
-    _assign(variables, _copies_of(variables))
-    return lambda: _assign(variables, originals)
+    assign(_copies_of(variables))
+    return lambda: assign(originals)
 
 
-def _holds_generator(variable: Variable) -> bool:
-    return values.kind_of(variable.get()) is Kind.GENERATOR
+def _is_counter_or_generator(value: object) -> bool:
+    """A method's other variables are often a log of the user's, which an evaluation may add to."""
+    return value is not None and values.kind_of(value) in (Kind.VALUE, Kind.GENERATOR)
 
 
 def _variables_in(
-    roots: list[object], of_methods: Callable[[Variable], bool] = _holds_generator
-) -> Iterator[Variable]:
-    """The variables of the functions that `roots` hold, and some of those of their methods."""
+    roots: list[object], of_methods: Callable[[object], bool] = _is_counter_or_generator
+) -> list[Variable]:
+    """The variables of the functions that `roots` hold, and some of those of their classes.
+
+    Args:
+        of_methods: Picks, by their values, among the variables of classes and their methods.
+    """
+    found: list[Variable] = []
     classes = set()
-    for place in walk(roots, _is_followed):
+    for place in walk(roots, _is_followed, _non_empty_contents):
         if isinstance(value := place.value, FunctionPolicy):
-            yield from filter(_holds_data, [Variable(value, "plan")])
-        elif isinstance(value, FunctionType | ModuleType) and _is_followed(place):
-            yield from filter(_holds_data, values.variables_of(value))
+            found += filter(_holds_data, [Variable(vars(value), "plan")])
+        elif isinstance(value, FunctionType | ModuleType) and not names.is_library(value):
+            found += filter(_holds_data, values.variables_of(value))
         elif place.kind in (Kind.OBJECT, Kind.PART):
             classes.add(type(value))
-
-    # A method's other variables are often a log of the user's, which an evaluation may add to.
     for place in walk(list(classes), lambda place: place.parent is None or _is_own_code(place)):
         if _is_own_code(place):
-            yield from filter(of_methods, values.variables_of(place.value))
+            found += (one for one in values.variables_of(place.value) if of_methods(one.get()))
+    return list({variable.key: variable for variable in found}.values())
+
+
+def _non_empty_contents(place: Place) -> list[tuple[object, object]]:
+    """Each torch module has a dozen empty tables of hooks, which would take time to look into."""
+    return [(key, v) for key, v in values.contents(place) if type(v) not in _TABLES or v]
 
 
 def _is_followed(place: Place) -> bool:
-    """The walk ends at an agent, an env or a hook that a function names: it means that one."""
+    """The walk ends at an agent, env or hook that a function names, as that is never copied."""
     value = place.value
-    if type(value) in values.CONTAINERS:  # Each torch module has a dozen empty ones.
-        return bool(value)
     if place.kind is Kind.CODE:
         place.scope = "inside code"
-    if inspect.isfunction(value) or inspect.ismodule(value):
+    if isinstance(value, FunctionType | ModuleType):
         return not names.is_library(value)
-    return not inspect.isclass(value) and not (place.scope and _is_a_part(value))
+    return not isinstance(value, type) and not (place.scope and _is_a_part(value))
 
 
 def _is_own_code(place: Place) -> bool:
-    value = place.value
-    return (inspect.isclass(value) or inspect.isfunction(value)) and not names.is_library(value)
+    return isinstance(place.value, type | FunctionType) and not names.is_library(place.value)
 
 
 def _is_a_part(value: object) -> bool:
@@ -108,18 +116,17 @@ def _holds_data(variable: Variable) -> bool:
 
 
 def _is_data(value: object) -> bool:
-    is_code = inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value)
-    return not is_code and not _is_a_part(value)
+    return not isinstance(value, FunctionType | type | ModuleType) and not _is_a_part(value)
 
 
 def _identities(roots: list[object]) -> set[Hashable]:
     """The keys of the variables that `roots` reach, and the ids of the values that can change."""
-    variables = list(_variables_in(roots))
+    variables = _variables_in(roots)
     held = (one.get() for one in variables)
     return {one.key for one in variables} | {id(v) for v in held if not values.is_setting(v)}
 
 
-def _is_among(variable: Variable, identities: set[Hashable]) -> bool:
+def _is_in(variable: Variable, identities: set[Hashable]) -> bool:
     return variable.key in identities or id(variable.get()) in identities
 
 
@@ -144,11 +151,3 @@ def _cannot_copy(variable: Variable, why: str) -> UsageError:
         f"can't be copied{why}. If they may share that value, hold it in an object whose "
         "__deepcopy__ returns self."
     )
-
-
-def _assign(variables: Iterable[Variable], new: Iterable[object]) -> None:
-    for variable, value in zip(variables, new, strict=True):
-        if inspect.isfunction(variable.holder) or isinstance(variable.holder, FunctionPolicy):
-            setattr(variable.holder, variable.name, value)
-        else:
-            variable.set(value)
