@@ -7,8 +7,7 @@ from rlcore.hooks.loggers.base import AbstractLogger
 from rlcore.hooks.loggers.history import History
 from rlcore.hooks.loggers.stop_on_metric import StopOnMetric
 from rlcore.hooks.loggers.to_files import CSVLog, TensorBoard
-from rlcore.hooks.loggers.to_mlflow import MLflow
-from rlcore.hooks.loggers.to_wandb import WandB
+from rlcore.hooks.loggers.trackers import MLflow, WandB
 from rlcore.hooks.multi_agent import MultiAgentHook
 from rlcore.hooks.periodic import DoEveryNEpisodes, DoEveryNSteps, DoOnExit
 from rlcore.hooks.profile import Profile

@@ -157,16 +157,15 @@ class RecordDataset(AbstractHook):
         steps = len(episode["rewards"])
         terminations, truncations = np.array(episode["ends"]).T.copy()
         truncations[-1] |= not terminations[-1]
-        self._finished.append(
-            {
-                "observations": trees.stack(episode["observations"][: steps + 1]),
-                "actions": trees.stack(episode["actions"][:steps]),
-                "rewards": np.array(episode["rewards"]),
-                "terminations": terminations,
-                "truncations": truncations,
-                "infos": _info_columns(episode["infos"][: steps + 1]),
-            }
-        )
+        columns = {
+            "observations": trees.stack(episode["observations"][: steps + 1]),
+            "actions": trees.stack(episode["actions"][:steps]),
+            "rewards": np.array(episode["rewards"]),
+            "terminations": terminations,
+            "truncations": truncations,
+            "infos": _info_columns(episode["infos"][: steps + 1]),
+        }
+        self._finished.append(columns)
         self._unwritten_steps += steps
 
     def _write(self) -> None:
@@ -181,9 +180,7 @@ class RecordDataset(AbstractHook):
         """Write the finished episodes after the first `count`."""
         main, about = (self.path / "data" / name for name in ("main_data.hdf5", "metadata.json"))
         if count and not main.exists():
-            raise UsageError(
-                f"The {count:,} episodes recorded in {self.path} are gone. Start anew."
-            )
+            raise UsageError(f"The {count:,} episodes in {self.path} are gone. Start anew.")
         if not about.exists():
             files.write_json(about, self._metadata)
         with StagedFile(main) as staged:
@@ -196,9 +193,7 @@ class RecordDataset(AbstractHook):
                     attributes = {"id": index, "total_steps": len(episode["rewards"])}
                     file[f"episode_{index}"].attrs.update(attributes)
             staged.commit()
-        metadata = self._metadata | dict(
-            zip(("total_episodes", "total_steps"), totals, strict=True)
-        )
+        metadata = self._metadata | {"total_episodes": totals[0], "total_steps": totals[1]}
         files.write_json(about, metadata | {"dataset_size": round(main.stat().st_size / 1e6, 1)})
         self._metadata = metadata
 

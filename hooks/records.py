@@ -1,28 +1,111 @@
-"""Hooks that keep a list of what happened."""
+"""The hooks that record rewards, lengths and times, and `Tally`, which adds up episodes."""
 
-from __future__ import annotations
-
+import copy
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore.core.hook import AbstractHook
+from rlcore.core.context import active, current_run, outwards
+from rlcore.core.hook import AbstractHook, takes_all_lanes, when_nested
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import (
     AbstractEnv,
     Player,
     Seat,
+    has_lanes,
+    has_players,
     head_start,
     known_player,
     payouts_of,
     seat_of,
     steps_taken,
 )
-from rlcore.hooks.tally import Outcomes, Tally, seats_of
+
+
+def _seats_of(env: AbstractEnv) -> dict[Player, Seat]:
+    """The seats in one lane: by player for a whole game, else the one seat under None."""
+    if has_players(env):
+        return {player: (seat_of(env)[0], player) for player in env.players()}
+    return {None: seat_of(env)}
+
+
+class Outcomes(NamedTuple):
+    """Some episodes that ended on one step. The returns are by player, or under None."""
+
+    lanes: Sequence[int]
+    lengths: Sequence[int]
+    returns: Mapping[Player, Sequence[float]]
+
+
+@stored(open="_tallies")
+class Tally(AbstractHook):
+    """Adds up rewards and steps by seat, so it works on lanes, games and players' views alike."""
+
+    batched = True
+
+    @functools.cached_property
+    def _tallies(self) -> dict[Seat, list[Any]]:
+        """Each seat's return and length. It is made late, as a subclass may skip `__init__`."""
+        return {}
+
+    @when_nested
+    def pre_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+        if self._tallies:
+            for seat in _seats_of(env).values():
+                self._tallies.pop(seat, None)
+
+    @when_nested
+    def post_act(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+        if not self._stands_in_run() and isinstance(env, AbstractEnv):  # A dataset pays nothing.
+            for seat, reward in payouts_of(env):
+                tally = self._tallies.setdefault(seat, [0.0, 0])
+                tally[0] += reward
+                tally[1] += 1
+
+    @takes_all_lanes
+    def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
+        self._add_episodes(env, self._outcomes(env))
+
+    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+        raise NotImplementedError
+
+    def _stands_in_run(self) -> bool:
+        # A hook of the run itself reads the run's count, which is complete even if a resumed script
+        # has only just added the hook.
+        for hook in () if (run := active.run) is None else run.hooks:  # noqa: SIM110 (Quicker.)
+            if hook is self:
+                return True
+        return False
+
+    def _so_far(self, column: int) -> Any:
+        """The return (column 0) or the length (1) of the episode under way, or of each lane's."""
+        for run in outwards(active.run):
+            if run.open_episodes is not None and any(hook is self for hook in run.hooks):
+                so_far = copy.deepcopy((run.open_episodes.total, run.open_episodes.length)[column])
+                return so_far.get(None, so_far) if isinstance(so_far, dict) else so_far
+        by_lane = {lane: tally[column] for (lane, _), tally in self._tallies.items()}
+        if active.run is None or (lanes := active.run.traits.lanes) is None:
+            return by_lane.get(0, (0.0, 0)[column])
+        return np.array([by_lane.get(lane, 0) for lane in range(lanes)])
+
+    def _outcomes(self, env: AbstractEnv) -> Outcomes:
+        """The episodes that have just ended in `env`, which is one lane or all of them."""
+        if self._stands_in_run():
+            run = current_run()
+            episodes = run.finished if has_lanes(env) else [run.episode_in(seat_of(env)[0])]
+            lanes, lengths, totals = zip(*episodes, strict=True)
+            by_player = {player: [total[player] for total in totals] for player in env.players()}
+            return Outcomes(lanes, lengths, by_player or {None: totals})
+        tallies = {p: self._tallies.pop(seat, [0.0, 0]) for p, seat in _seats_of(env).items()}
+        returns = {player: [head_start(env) + total] for player, (total, _) in tallies.items()}
+        return Outcomes([seat_of(env)[0]], [max(length for _, length in tallies.values())], returns)
 
 
 class _Overridable:
@@ -85,9 +168,8 @@ class TotalRewardPerEpisode(_Rewards, Tally):
     @_Overridable
     def reward(self) -> Any:
         so_far = self._so_far(0)
-        return (
-            so_far[self.player] if isinstance(so_far, dict) and self.player is not None else so_far
-        )
+        is_by_player = isinstance(so_far, dict) and self.player is not None
+        return so_far[self.player] if is_by_player else so_far
 
     def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
         self._record(ended.returns)
@@ -110,7 +192,7 @@ class RewardsPerEpisode(_Rewards):
         self._open: dict[Seat, list[float]] = defaultdict(list)
 
     def pre_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        for seat in seats_of(env).values():
+        for seat in _seats_of(env).values():
             self._open.pop(seat, None)
 
     def post_act(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
@@ -119,7 +201,7 @@ class RewardsPerEpisode(_Rewards):
             opened[seat].append(reward)
 
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        by_player = {player: self._open.pop(seat, []) for player, seat in seats_of(env).items()}
+        by_player = {player: self._open.pop(seat, []) for player, seat in _seats_of(env).items()}
         if paid := head_start(env):
             by_player[None][:1] = [paid + sum(by_player[None][:1])]
         self._record({player: [rewards] for player, rewards in by_player.items()})

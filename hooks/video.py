@@ -20,6 +20,8 @@ from rlcore.envs.vector.base import VectorEnv
 from rlcore.hooks.full_disk import Attempts
 from rlcore.hooks.video_formats import encode_gif, encode_mp4, join_gif, join_mp4
 
+_Episode = tuple[int, tuple[int, int], list[bytes]]
+"""An episode's number, its width and height, and its compressed frames."""
 _DEFAULT_FPS = 10.0
 _OTHER_FORMATS = {".avi", ".mkv", ".mov", ".webm", ".webp", ".png", ".m4v", ".mpg", ".mpeg"}
 
@@ -62,9 +64,7 @@ class RecordVideo(AbstractHook):
         self._frames: list[bytes] = []  # The episode being filmed, compressed.
         self._clips: list[bytes] = []  # The finished episodes of a single file, encoded.
         self._names: list[str] = []
-        self._waiting: list[
-            tuple[int, tuple[int, int], list[bytes]]
-        ] = []  # Until the disk has room.
+        self._waiting: list[_Episode] = []  # Those that wait until the disk has room.
         self._joined = 0  # How many clips the single file holds.
         self._attempts = Attempts()
 
@@ -130,9 +130,7 @@ class RecordVideo(AbstractHook):
             )
         size = frame.shape[1], frame.shape[0]
         if (self._frames or self._clips or (self._waiting and self._suffix)) and size != self._size:
-            raise UsageError(
-                f"{env!r} rendered {self._size} pixels, then {size}. Keep to one size."
-            )
+            raise UsageError(f"{env!r} rendered {self._size} pixels, then {size}. Keep one size.")
         self._size = size
         self._frames.append(zlib.compress(frame[..., :3].tobytes(), 1))
 
@@ -150,8 +148,7 @@ class RecordVideo(AbstractHook):
             if self._suffix:
                 self._clips.append(clip)
             else:
-                with files.replacing(self.path / (name := f"episode-{number:06}.mp4")) as scratch:
-                    scratch.write_bytes(clip)
+                files.write_bytes(self.path / (name := f"episode-{number:06}.mp4"), clip)
                 self._names.append(name)
             del self._waiting[0]
 

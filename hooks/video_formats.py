@@ -40,9 +40,8 @@ def join_mp4(clips: Sequence[bytes], path: Path) -> None:
         command = [get_ffmpeg_exe(), "-nostdin", "-v", "error", "-f", "concat", "-i", listing]
         command += ["-c", "copy", path.absolute()]
         # In a session of its own, so that Ctrl-C is the run's to handle.
-        if (
-            done := subprocess.run(command, capture_output=True, start_new_session=True)
-        ).returncode:
+        done = subprocess.run(command, capture_output=True, start_new_session=True)
+        if done.returncode:
             raise OSError(f"ffmpeg failed: {done.stderr.decode(errors='replace').strip()}")
 
 

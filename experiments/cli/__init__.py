@@ -12,22 +12,19 @@ from rlcore.experiments.runs import mistakes
 
 COMMANDS = {
     "list": ("listing", "Show the built-in recipes."),
-    "run": ("training", "Train an agent with a recipe, and keep the results in a run folder."),
-    "resume": ("training", "Go on with a run that was stopped, or extend a finished one."),
-    "eval": ("agents", "Score a run's saved agent, or record a video of it."),
-    "play": ("agents", "Play against a run's saved agent, in the terminal."),
+    "run": ("runs", "Train an agent with a recipe, and keep the results in a run folder."),
+    "resume": ("runs", "Go on with a run that was stopped, or extend a finished one."),
+    "eval": ("runs", "Score a run's saved agent, or record a video of it."),
+    "play": ("runs", "Play against a run's saved agent, in the terminal."),
     "plot": ("results", "Draw the learning curves of runs."),
-    "check": ("agents", "Play an env, and report anything that would spoil training."),
+    "check": ("runs", "Play an env, and report anything that would spoil training."),
     "sweep": ("sweeps", "Run a recipe or an offline config with many seeds and settings."),
     "tune": ("sweeps", "Search for a recipe's best settings, and end poor trials early."),
     "report": ("results", "Compare runs, in tables and on an HTML page."),
     "data": ("offline", "Describe and draw a log or a benchmark dataset."),
     "fit": ("offline", "Train offline from a config file, and give a verdict on the policy."),
-    "assess": (
-        "offline",
-        "Say which fitted policy to try on the plant, or why the log can't tell.",
-    ),
-    "export": ("agents", "Write a run's agent as an ONNX file, for deployment."),
+    "assess": ("offline", "Say which fitted policy to try, or why the log can't tell."),
+    "export": ("runs", "Write a run's agent as an ONNX file, for deployment."),
 }
 """Each command's module and purpose. The class of `rlcore run` is `RunCommand`, and so on."""
 

@@ -6,19 +6,18 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, Self
+from typing import Annotated, Any, NoReturn, Self, dataclass_transform
 
 from rlcore._base.checks import UsageError
 from rlcore._base.other_names import hint_for
-from rlcore.data.validation import SEQUENCES, Between, options_of
+from rlcore.data.validation import SEQUENCES, Between, Count, options_of
 from rlcore.experiments.cli import COMMANDS
 from rlcore.experiments.recipes import values
 from rlcore.experiments.recipes.settings import REQUIRED, Setting, settings_of
 
 Natural = Annotated[int, Between(0)]
 Words = tuple[str, ...]
-SETTING = "setting:"
-"""The prefix that keeps a recipe's settings apart from the command's options of the same name."""
+_TURNS_OFF: dict[str, Any] = {"action": "store_const", "const": "false", "help": argparse.SUPPRESS}
 
 
 def option(metavar: str, default: Any = REQUIRED, **how: object) -> Any:
@@ -26,13 +25,16 @@ def option(metavar: str, default: Any = REQUIRED, **how: object) -> Any:
     return dataclasses.field(default=default, metadata={"argparse": {"metavar": metavar, **how}})
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclass_transform(kw_only_default=True)
 class Command:
-    """The base of the commands. A field with no default is a positional argument.
+    """The base of the commands, which are dataclasses.
 
-    The string under a field is its help. What follows the first paragraph of a subclass's docstring
-    ends the command's help.
+    A field with no default is a positional argument, and the string under a field is its help. What
+    follows the first paragraph of a subclass's docstring ends the command's help.
     """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, kw_only=True)
 
     @classmethod
     def read(cls, name: str, argv: Sequence[str]) -> Self:
@@ -43,6 +45,21 @@ class Command:
     def main(self) -> int | None:
         """Carry out the command, and return its exit status if that is not 0."""
         raise NotImplementedError
+
+
+class MayTrust(Command):
+    """A command that may meet someone else's code."""
+
+    trust: bool = False
+    """Run the code that a folder or a dataset names, even if someone else made it."""
+
+
+class UsesThreads(MayTrust):
+    """A command that trains."""
+
+    threads: Count = 1
+    """How many threads torch uses. More of them help only large networks, and may change the last
+    digits of the results."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -77,18 +94,18 @@ class Parser(argparse.ArgumentParser):
         """Add a recipe's settings. One with the flag of an option takes that option's place."""
         group = self.add_argument_group(title.replace("%", "%%"))
         for name, setting in settings.items():
-            if name in self.options and self.options[name].default is not REQUIRED:
-                del self.options[name]
-            flag = group.add_argument(setting.flag, dest=SETTING + name, help=_help(setting, True))
-            flag.metavar = values.placeholder(setting.kind)
+            self.options.pop(name, None)
+            if (metavar := values.placeholder(setting.kind)) == "none":
+                continue  # Its other values are code.
+            flag = group.add_argument(setting.flag, dest=name, help=_help(setting, True))
+            flag.metavar = metavar
             if bool in _origins(setting):
                 flag.nargs, flag.const = "?", "true"
                 if f"no_{name}" not in settings:
-                    off = group.add_argument(f"--no-{setting.flag[2:]}", action="store_const")
-                    off.const, off.dest, off.help = "false", flag.dest, argparse.SUPPRESS
+                    group.add_argument(f"--no-{setting.flag[2:]}", dest=name, **_TURNS_OFF)
             if _origins(setting) & {*SEQUENCES}:
                 flag.nargs = "*" if bool in _origins(setting) else "+"
-            if "SCHEDULE" in flag.metavar:
+            if "SCHEDULE" in metavar:
                 self.epilog = f"A SCHEDULE is written as {values.SCHEDULES}."
 
     def read(self, argv: Sequence[str]) -> dict[str, Any]:
@@ -105,6 +122,9 @@ class Parser(argparse.ArgumentParser):
                 word = f" {word}"  # argparse would take -1e3 for a flag.
             words.append(word)
         given = vars(self.parse_intermixed_args(words))
+        for name, value in given.items():
+            if isinstance(value, list) and name not in self.options:
+                given[name] = ",".join(value or ["true"])  # A bare flag is on.
         return {name: v.strip() if isinstance(v, str) else v for name, v in given.items()}
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,31 +1,23 @@
-"""The commands for offline learning: `rlcore data`, `fit` and `assess`."""
+"""The commands for offline learning: `rlcore data`, `fit` and `assess`.
 
-from __future__ import annotations
+Each imports its code only when it runs, since that imports torch, which `--help` does not need.
+"""
 
-import dataclasses
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from rlcore._base import files, sources
+from rlcore._base import files
 from rlcore._base.checks import UsageError
 from rlcore._persist.trust import trusting
 from rlcore.data.validation import Count
-from rlcore.experiments.cli.flags import Words, option, page_file
-from rlcore.experiments.cli.options import MayTrust, UsesThreads
-from rlcore.experiments.runs import offline_job
-from rlcore.experiments.runs.offline_job import Job
+from rlcore.experiments.cli.flags import MayTrust, UsesThreads, Words, option, page_file
 from rlcore.experiments.runs.recipe import prepare
-
-if TYPE_CHECKING:
-    from rlcore.offline import Config
 
 _ROLES = "state", "action", "time", "next_state", "reward", "done", "timeout", "episode"
 
 
-@dataclasses.dataclass(kw_only=True)
 class DataCommand(MayTrust):
     """`rlcore data`.
 
@@ -98,7 +90,6 @@ def _columns(words: Words) -> list[Any]:
     return [int(name) if re.fullmatch(r"-?\d+", name) else name for name in names]
 
 
-@dataclasses.dataclass(kw_only=True)
 class FitCommand(UsesThreads):
     """`rlcore fit`."""
 
@@ -114,12 +105,13 @@ class FitCommand(UsesThreads):
         return super().read(name, argv)
 
     def main(self) -> None:
-        job = Job(self.config.expanduser(), dict(map(offline_job.override, self.overrides)))
+        from rlcore.experiments.runs.offline_job import Job, override, perform
+
+        job = Job(self.config.expanduser(), dict(map(override, self.overrides)))
         with trusting(self.trust):
-            offline_job.perform(job, self.threads)
+            perform(job, self.threads)
 
 
-@dataclasses.dataclass(kw_only=True)
 class AssessCommand(UsesThreads):
     """`rlcore assess`."""
 
@@ -137,108 +129,19 @@ class AssessCommand(UsesThreads):
     """How many updates each estimator is trained for."""
 
     def main(self) -> None:
-        from rlcore.loading import load
+        from rlcore.experiments.runs import offline_job as jobs
         from rlcore.offline import Data
 
-        found = {file: s for each in self.folders for file, s in _policies_in(each).items()}
+        found = {file: s for each in self.folders for file, s in jobs.policies_in(each).items()}
         home = self.folders[0] if self.folders[0].is_dir() else self.folders[0].parent
         files.require_writable(out := page_file(self.out or home / "verdict.html"))
         with trusting(self.trust):
-            config = _config(found, self.config, self.trust)
+            config = jobs.config_for(found, self.config, self.trust)
             prepare(config.train.seed, self.threads)
-            agents = [load(file, trust=self.trust) for file in found]
-            policies: dict[str, Any] = dict(zip(_names(list(found)), agents, strict=True))
-            policies |= self._users_policies(config, policies)
+            policies = jobs.load_policies(list(found), self.policy, config, self.trust)
             print(data := Data(config).data, flush=True)
-            gamma = _gamma(found, config) if self.gamma is None else self.gamma
-            verdict = offline_job.verdict_on(policies, data, config, gamma, self.steps)
+            gamma = jobs.gamma_for(found, config) if self.gamma is None else self.gamma
+            verdict = jobs.verdict_on(policies, data, config, gamma, self.steps or 0)
         print(f"\n{verdict}", flush=True)
         verdict.write_html(out)
         print(f"\nPage: {out}")
-
-    def _users_policies(self, config: Config, fitted: dict[str, Any]) -> dict[str, Any]:
-        given: dict[str, object] = dict(config.eval.policies)
-        for word in self.policy:
-            name, _, reference = word.partition("=") if "=" in word else ("", "", word)
-            found = sources.find(reference) if sources.module_of(reference) else reference
-            given[name or reference.rpartition(":")[2]] = found
-        for name in given.keys() & fitted:
-            raise UsageError(f"Two policies are named {name!r}. Write --policy NAME=FILE.py:NAME.")
-        return {name: offline_job.users_policy(reference) for name, reference in given.items()}
-
-
-def _policies_in(source: Path) -> dict[Path, dict[str, Any]]:
-    """Find each policy's file, with its summary from `rlcore fit` if it has one."""
-    if source.is_file():
-        return {source: offline_job.summaries_in(source.parent).get(source, {})}
-    if not source.is_dir():
-        raise UsageError(f"There is no folder {source}. Name the model_dir of `rlcore fit`.")
-    homes = sorted({file.parent for file in source.rglob("*.summary.json")})
-    found = {
-        f: s for home in homes for f, s in offline_job.summaries_in(home).items() if f.exists()
-    }
-    # A Trainer writes no summaries.
-    saved = (f for f in sorted(source.glob("*.safetensors")) if f.with_suffix(".json").exists())
-    found |= {
-        f: {} for f in saved if f.stem not in ("dynamics", "behaviour", "q") and f not in found
-    }
-    if not found:
-        raise UsageError(f"There is no policy in {source}. `rlcore fit CONFIG` makes one.")
-    return found
-
-
-def _config(found: dict[Path, dict[str, Any]], given: Path | None, trust: bool) -> Config:
-    """Load the config that names the log: the one given, or else that of the policies' own jobs."""
-    named = {policy: offline_job.job_in(found[policy], policy.parent) for policy in found}
-    jobs = {policy: job for policy, job in named.items() if job is not None}
-    first = next(iter(jobs), None)
-    if given is not None:
-        job = Job(given, _shared_overrides(list(jobs.values()), given))
-        # The user has chosen the file, but the overrides come from the folder.
-        if first is not None and job.code_in_overrides():
-            offline_job.require_trusted(job, first, found[first], trust)
-        return job.config()
-    if first is None or not jobs[first].file.is_file():
-        why = f"{next(iter(found))} does not name its config"
-        why = why if first is None else f"{jobs[first].file} is gone"
-        raise UsageError(f"{why}. Say which one names the log, as in --config model_config.json5.")
-    jobs = {policy: job for policy, job in jobs.items() if job.file.is_file()}
-    for policy, job in jobs.items():
-        offline_job.require_trusted(job, policy, found[policy], trust)
-    # Every config is run, since each may register an agent of its own.
-    config, *others = (job.config() for job in jobs.values())
-    if any(_log_of(other) != _log_of(config) for other in others):
-        raise UsageError(
-            "These policies were fitted to different logs, or to one loaded in different ways. "
-            "Assess them apart, each by its own folder. If they share their history and "
-            "max_change, --config can name one log that judges them all."
-        )
-    return config
-
-
-def _shared_overrides(jobs: list[Job], given: Path) -> dict[str, Any]:
-    """Return the overrides that all jobs had, if `given` is their config or takes its place."""
-    if not jobs or (jobs[0].file.exists() and jobs[0].file != given.resolve()):
-        return {}
-    overrides = jobs[0].overrides.items()
-    return {k: v for k, v in overrides if all(job.overrides.get(k) == v for job in jobs)}
-
-
-def _log_of(config: Config) -> tuple[object, object]:
-    return config.data, config.env.external.data_file_path
-
-
-def _gamma(found: dict[Path, dict[str, Any]], config: Config) -> float | None:
-    used = {s["verdict"].get("gamma") for s in found.values() if "verdict" in s}
-    if config.eval.gamma is None and len(used) == 1:
-        return used.pop()  # type: ignore[no-any-return]
-    return offline_job.usual_gamma(config) if len(used) < 2 else config.eval.gamma
-
-
-def _names(paths: list[Path]) -> list[str]:
-    """Name the policies by their files, adding the folders where those names repeat."""
-    if len({path.stem for path in paths}) == len(paths):
-        return [path.stem for path in paths]
-    whole = [path.absolute().with_suffix("") for path in paths]
-    names = (path.relative_to(os.path.commonpath(whole)).as_posix() for path in whole)
-    return [name.replace("/models/", "/") for name in names]

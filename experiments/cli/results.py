@@ -1,19 +1,21 @@
 """The commands that show runs' results: `rlcore plot` and `rlcore report`."""
 
-import dataclasses
 import sys
 from pathlib import Path
 
 from rlcore._base import figures, files
 from rlcore._base.checks import UsageError
 from rlcore.experiments.cli.flags import Command, Words, option, page_file
-from rlcore.experiments.reports import columns, comparison, page
+from rlcore.experiments.reports import columns, comparison
 from rlcore.experiments.runs import curves, folder
 
 
-@dataclasses.dataclass(kw_only=True)
 class PlotCommand(Command):
-    """`rlcore plot`."""
+    """`rlcore plot`.
+
+    Each env gets a row. A picture holds up to 30 envs with 56 lines each. Damaged runs are named
+    and left out.
+    """
 
     folders: Words = option("DIR")
     """A run's folder, or any folder that holds runs."""
@@ -33,7 +35,6 @@ class PlotCommand(Command):
         print(f"Drew {len(runs)} run{'s' * (len(runs) > 1)} in {self.out}")
 
 
-@dataclasses.dataclass(kw_only=True)
 class ReportCommand(Command):
     """`rlcore report`."""
 
@@ -55,7 +56,7 @@ class ReportCommand(Command):
         is_lower = False if self.higher_is_better else self.lower_is_better or None
         report = comparison.Comparison(self.folders, self.metric, is_lower)
         print(report, flush=True)
-        files.write_bytes(out, page.page(report).encode())
+        files.write_bytes(out, report.page().encode())
         table = out.with_name(f"{out.stem}-runs.csv")
         columns.write_csv(columns.columns_of(report.runs, report.damaged), table)
         print(f"\nPage: {out}\nRuns: {table}")

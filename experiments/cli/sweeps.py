@@ -1,7 +1,6 @@
 """The commands that run many trials: `rlcore sweep` and `rlcore tune`."""
 
 import contextlib
-import dataclasses
 import re
 import shlex
 import sys
@@ -14,23 +13,24 @@ from rlcore._base.checks import UsageError
 from rlcore._base.escaping import printable
 from rlcore._persist.trust import trusting
 from rlcore.data.validation import Count
-from rlcore.experiments.cli.flags import Natural, Words, option
-from rlcore.experiments.cli.options import TakesARecipe, UsesThreads
+from rlcore.experiments.cli.flags import Natural, UsesThreads, Words, option
+from rlcore.experiments.cli.recipe_flags import TakesARecipe
 from rlcore.experiments.recipes import RECIPES, values
 from rlcore.experiments.runs.config import names_config
-from rlcore.experiments.runs.folder import LOG, SWEEP, safe_name
+from rlcore.experiments.runs.folder import LOG, run_name
 from rlcore.experiments.sweeps import sweep
 from rlcore.experiments.sweeps.tuning import BEST, AdaptiveSweep
+from rlcore.hooks.progress import short
 
 
-@dataclasses.dataclass(kw_only=True)
 class RunsTrials(UsesThreads):
     """A command that runs many trials into one folder."""
 
     out: Path = option("DIR", None)
     """The folder for the trials, which is required. Trials that it already holds are resumed."""
     jobs: Count | None = None
-    """How many trials run at once. The default is one for each core."""
+    """How many trials run at once. The default is one for each core. On Ray, it is as many as the
+    cluster has cores for, up to 200."""
     ray: bool | str = option("ADDRESS", False, nargs="?", const="true")
     """Run the trials on Ray, in the cluster at this address if one is given."""
 
@@ -57,7 +57,6 @@ def _resumable() -> Iterator[None]:
         raise
 
 
-@dataclasses.dataclass(kw_only=True)
 class SweepsAGrid(RunsTrials):
     """What the sweeps of a recipe and of an offline config share."""
 
@@ -65,8 +64,9 @@ class SweepsAGrid(RunsTrials):
     """The seeds to run, such as 0-9 or 1,5,7-9."""
     grid: Words = option("SETTING=A,B", ())
     """Try each of these values of a setting, in every combination with the other settings."""
-    shard: str | None = option("I/N", None)
-    """Run only the Ith of N shares of the trials, as one job of a job array does."""
+    shard: str = option("I/N", "0/1")
+    """Run only the Ith of N shares of the trials, as one job of a job array does. I may count from
+    0 or from 1."""
 
     def sweep(self, reference: str, **more: Any) -> int:
         """Run the sweep, say how it went, and return the exit status."""
@@ -78,7 +78,6 @@ class SweepsAGrid(RunsTrials):
         return self.status(f"{counts}, {len(result.failed)} failed.", result.failed)
 
 
-@dataclasses.dataclass(kw_only=True)
 class SweepCommand(SweepsAGrid, TakesARecipe):
     """`rlcore sweep`, for a recipe.
 
@@ -102,13 +101,10 @@ class SweepCommand(SweepsAGrid, TakesARecipe):
         flagged = {name.replace("-", "_") for name in (*self.given, *grid)}  # They beat the file.
         grid = {name: v for name, v in self.file_grid.items() if name not in flagged} | grid
         given = {name: v for name, v in self.from_file.items() if name not in flagged} | self.given
-        same = {
-            name: getattr(self, name) for name in ("test_episodes", "checkpoint_every", "track")
-        }
+        same = {n: getattr(self, n) for n in ("test_episodes", "checkpoint_every", "track")}
         return self.sweep(self.recipe.reference, grid=grid, settings=given, **same)
 
 
-@dataclasses.dataclass(kw_only=True)
 class OfflineSweepCommand(SweepsAGrid):
     """`rlcore sweep`, for an offline config."""
 
@@ -124,7 +120,6 @@ class OfflineSweepCommand(SweepsAGrid):
         return self.sweep(self.config, grid=_grid(self.grid), settings=given)
 
 
-@dataclasses.dataclass(kw_only=True)
 class TuneCommand(RunsTrials, TakesARecipe):
     """`rlcore tune`."""
 
@@ -141,28 +136,21 @@ class TuneCommand(RunsTrials, TakesARecipe):
     """How many trials run at once. The default is one for each core, up to a fifth of them."""
 
     def __post_init__(self) -> None:
-        name = safe_name(sources.short_name(self.reference).replace(".py:", "-"))
+        name = run_name(sources.short_name(self._reference))
         self.out = (self.out or Path("runs", f"{name}-tuning")).expanduser()
 
     def main(self) -> int:
         limits.within("The number of trials", self.trials, limits.TRIALS)
-        shared = self.shared(self.seed, self.out / SWEEP)
-        space = self._space()
-        fixed = {name: value for name, value in shared.settings.items() if name not in space}
-        search = AdaptiveSweep(
-            self.recipe, dataclasses.replace(shared, settings=fixed), self.out, space
-        )
+        search = AdaptiveSweep(self.recipe, self.shared(self.seed), self.out, self._space())
         with trusting(self.trust), _resumable():
             search.run(self.trials, self.jobs, self.ray)
         if (best := search.best) is not None:
-            score = values.short(best.summary["final"]["score"])
+            score = short(best.summary["final"]["score"])
             print(f"The best trial scored {score}, with {printable(search.shown(best.config))}.")
-            words = ["rlcore", "run", self.reference, "--config", str(self.out / BEST)]
+            words = ["rlcore", "run", self._reference, "--config", str(self.out / BEST)]
             print(f"To train with these settings: {shlex.join(words)} --seed {self.seed + 1}")
         elif not search.failed:
-            raise UsageError(
-                "No trial has a score. Give the recipe's Evaluate a player or a score."
-            )
+            raise UsageError("No trial has a score. Give the recipe's Evaluate player= or score=.")
         runs = search.finished.values()
         pruned = sum(run.summary["pruned"] for run in runs)
         counts = f"{len(runs) - pruned} finished, {pruned} pruned, {len(search.failed)} failed"
@@ -172,16 +160,11 @@ class TuneCommand(RunsTrials, TakesARecipe):
     def _space(self) -> dict[str, str]:
         """Return the values to search, by setting."""
         space: dict[str, str] = {}
-        for word in self.search:
-            written, _, choices = word.partition("=")
-            if not all(values.split(choices)):
-                raise UsageError(
-                    f"Write --search as SETTING=LOW:HIGH or SETTING=A,B, not {word!r}."
-                )
-            if (name := self.recipe.setting(written.strip()).name) in space | self.given:
+        for written, choices in _axes("--search", "SETTING=LOW:HIGH or SETTING=A,B", self.search):
+            if (name := self.recipe.setting(written).name) in space | self.given:
                 raise UsageError(f"{name} is given twice. Either search it or set it.")
             space[name] = choices
-        usual = RECIPES[self.reference].search if self.reference in RECIPES else {}
+        usual = RECIPES[self._reference].search if self._reference in RECIPES else {}
         space = space or {n: usual[n] for n in usual if n not in self.given | self.from_file}
         if not space:
             raise UsageError("Say what to search, as in --search learning_rate=log:1e-4:1e-2.")
@@ -199,19 +182,23 @@ def _seeds(written: str) -> list[int]:
     return seeds
 
 
-def _shard(written: str | None) -> tuple[int, int] | None:
-    if written is None:
-        return None
+def _shard(written: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(\d+)/(\d+)", written)):
         raise UsageError(f"Write --shard as 0/4, not {written!r}.")
     return int(found[1]), int(found[2])
 
 
-def _grid(axes: Words) -> dict[str, list[str]]:
+def _axes(flag: str, form: str, words: Words) -> Iterator[tuple[str, str]]:
+    """Split each word of `--grid` or `--search` into a setting's name and its values."""
+    for word in words:
+        name, _, choices = word.partition("=")
+        if not all(values.split(choices)):
+            raise UsageError(f"Write {flag} as {form} with no spaces, not {word!r}.")
+        yield name.strip(), choices
+
+
+def _grid(words: Words) -> dict[str, list[str]]:
     grid: dict[str, list[str]] = {}
-    for axis in axes:
-        name, _, choices = axis.partition("=")
-        if not all(listed := values.split(choices)):
-            raise UsageError(f"Write --grid as SETTING=A,B with no spaces, not {axis!r}.")
-        grid.setdefault(name.strip(), []).extend(listed)
+    for name, choices in _axes("--grid", "SETTING=A,B", words):
+        grid.setdefault(name, []).extend(values.split(choices))
     return grid

@@ -4,20 +4,8 @@ import dataclasses
 import sys
 from collections.abc import Callable
 
-from rlcore import Experiment
-from rlcore.algorithms import (
-    DQN,
-    PPO,
-    PQN,
-    QRDQN,
-    SAC,
-    TD3,
-    TQC,
-    Algorithm,
-    CrossQ,
-    QLearning,
-    Rainbow,
-)
+from rlcore import Experiment, algorithms
+from rlcore.algorithms import Algorithm
 from rlcore.experiments.recipes.envs import NamesItsEnv
 from rlcore.experiments.recipes.training import TrainingOnLanes
 from rlcore.wrappers import MaxTimeoutEnv
@@ -61,13 +49,13 @@ def recipe_for(algorithm: type[Algorithm]) -> Callable[[AnyEnv], Experiment]:
     return recipe
 
 
-dqn = recipe_for(DQN)
-qrdqn = recipe_for(QRDQN)
-rainbow = recipe_for(Rainbow)
-pqn = recipe_for(PQN)
-ppo = recipe_for(PPO)
-sac = recipe_for(SAC)
-td3 = recipe_for(TD3)
-tqc = recipe_for(TQC)
-crossq = recipe_for(CrossQ)
-q_learning = recipe_for(QLearning)
+dqn = recipe_for(algorithms.DQN)
+qrdqn = recipe_for(algorithms.QRDQN)
+rainbow = recipe_for(algorithms.Rainbow)
+pqn = recipe_for(algorithms.PQN)
+ppo = recipe_for(algorithms.PPO)
+sac = recipe_for(algorithms.SAC)
+td3 = recipe_for(algorithms.TD3)
+tqc = recipe_for(algorithms.TQC)
+crossq = recipe_for(algorithms.CrossQ)
+q_learning = recipe_for(algorithms.QLearning)

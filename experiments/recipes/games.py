@@ -13,15 +13,8 @@ from rlcore._base import seeds
 from rlcore._base.checks import UsageError, import_extra
 from rlcore._persist.names import stored
 from rlcore._persist.state import Stateful
-from rlcore.algorithms import (
-    DQN,
-    MAPPO,
-    PPO,
-    DQNSettings,
-    FillInActions,
-    MAPPOSettings,
-    PPOSettings,
-)
+from rlcore.algorithms import DQN, MAPPO, PPO, DQNSettings, MAPPOSettings, PPOSettings
+from rlcore.algorithms.central_critic import FillInActions
 from rlcore.envs import OpenSpielEnv, TicTacToeEnv, TwoStepGameEnv, make_vec
 from rlcore.evaluation import Evaluation
 from rlcore.experiments.recipes.envs import NamesItsEnv

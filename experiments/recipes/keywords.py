@@ -53,18 +53,15 @@ def plain(value: object) -> object:
     )
 
 
-def from_words(words: Sequence[str]) -> dict[str, str]:
-    """Return the settings that `--env-kwargs KEY=VALUE ...` stands for."""
-    pairs = [word.partition("=") for word in words]
+def named(given: Mapping[str, object] | Sequence[object]) -> dict[str, object]:
+    """Return a setting for each keyword in a dict, or in words such as `KEY=VALUE`."""
+    if isinstance(given, Mapping):
+        return {f"{PREFIX}{key}": plain(value) for key, value in given.items()}
+    pairs = [str(word).partition("=") for word in given]
     for key, equals, _ in pairs:
         if not equals:
             raise UsageError(f"Write --env-kwargs as KEY=VALUE with no spaces, not {key!r}.")
     return {PREFIX + key.strip().replace("-", "_"): value for key, _, value in pairs}
-
-
-def as_words(settings: Mapping[str, object]) -> list[str]:
-    """Write such settings, which are in their JSON form, as words for `--env-kwargs`."""
-    return [f"{name.removeprefix(PREFIX)}={value}" for name, value in settings.items()]
 
 
 def among(settings: Mapping[str, object]) -> dict[str, object]:

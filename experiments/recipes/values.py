@@ -109,11 +109,6 @@ def split(written: str) -> list[str]:
     return [part.strip() for part in parts]
 
 
-def short(number: float) -> str:
-    """A score, to the digits that a reader wants."""
-    return f"{number:,.1f}" if abs(number) >= 10 else f"{number:.3g}"
-
-
 def _items(written: str) -> list[str]:
     written = written.strip()
     if written[:1] + written[-1:] in ("[]", "()") and len(split(written)) == 1:

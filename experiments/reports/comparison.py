@@ -1,6 +1,5 @@
-"""The content of `rlcore report`: runs compared by their scores, as tables of text."""
+"""The content of `rlcore report`: runs compared by their scores, as text and as a page."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -9,15 +8,16 @@ from pathlib import Path
 import numpy as np
 from rich.cells import cell_len
 
+from rlcore._base import figures, pages
 from rlcore._base.checks import UsageError, suggestion
 from rlcore._base.escaping import printable
+from rlcore._base.pages import Section
 from rlcore.experiments.recipes import values
 from rlcore.experiments.reports import estimates
 from rlcore.experiments.reports.estimates import Scores, Statistic
-from rlcore.experiments.runs import folder, groups
-from rlcore.experiments.runs.curves import LARGEST
+from rlcore.experiments.runs import curves, folder, formats, groups, mistakes
 from rlcore.experiments.runs.folder import StoredRun
-from rlcore.experiments.runs.mistakes import describe
+from rlcore.hooks.progress import short
 
 _MEANINGS = {
     "final": "the final agent's score on unseen episodes",
@@ -28,21 +28,11 @@ _MEANINGS = {
 _ALL_PAIRS_UP_TO = 5
 
 
-@dataclasses.dataclass(frozen=True)
-class TextTable:
-    """A titled table. `numeric` holds the indices of the columns that are numbers."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    numeric: Sequence[int] = ()
-    note: str = ""
-
-    def __str__(self) -> str:
-        columns = zip(self.header, *self.rows, strict=True)
-        rule = ["-" * min(max(map(cell_len, column)), 60) for column in columns]
-        lines = aligned([self.header, rule, *self.rows], self.numeric)
-        return "\n".join([printable(self.title), *lines, *filter(None, [self.note])])
+def _as_text(table: Section) -> str:
+    columns = zip(table.header, *table.rows, strict=True)
+    rule = ["-" * min(max(map(cell_len, column)), 60) for column in columns]
+    lines = aligned([table.header, rule, *table.rows], table.numeric)
+    return "\n".join([printable(table.title), *lines, *table.notes])
 
 
 def aligned(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> Iterator[str]:
@@ -65,6 +55,7 @@ class Comparison:
         runs: All that can be read.
         damaged: What is wrong with each of the others.
         counted: The finished ones that have a score, each seed once.
+        headline: What was counted, and how.
         results: The tables of scores and of the probability of improvement.
         details: The tables of the settings that differ, and of the trials left out.
     """
@@ -74,51 +65,64 @@ class Comparison:
     ) -> None:
         self.folders, self.metric = folders, metric
         is_lower = metric.endswith("loss") if lower_is_better is None else lower_is_better
-        self.lower_is_better = is_lower
         self.runs, self.damaged = folder.sound_runs(folders)
-        self._logs = {
-            run.path: why for run in self.runs if (why := run.pass_over_damaged_metrics())
-        }
+        self._logs = {r.path: why for r in self.runs if (why := r.pass_over_damaged_metrics())}
         self._unread = [[self._name(path), why] for path, why in self._logs.items()]
-        self.meaning = _MEANINGS.get(metric, f"the last logged {metric}")
-        judged = [run for run in self.runs if run.summary.get("estimate")]
-        if metric == "final" and judged and not any(r.summary["final"]["episodes"] for r in judged):
-            self.meaning = "the value that the log supports, where its checks pass"
         self._require_metric()
         self.counted: list[StoredRun] = []
         self._left_out = [[self._name(path), "damaged", why] for path, why in self.damaged.items()]
         self._left_out += self._not_started()
-        self._groups = groups.group(self.runs)
-        tasks: dict[str, dict[str, np.ndarray]] = {}
-        for group in self._groups:
+
+        grouped, tasks = groups.group(self.runs), dict[str, dict[str, np.ndarray]]()
+        for group in grouped:
             if scores := self._scores(group):
                 tasks.setdefault(group.task, {})[group.method] = np.array(scores)
-        self.results = [
-            table
-            for task, methods in tasks.items()
-            for table in _compare(
-                task, {method: [scores] for method, scores in methods.items()}, is_lower
-            )
-        ]
+        self.results: list[Section] = []
+        for task, methods in tasks.items():
+            self.results += _compare(task, {m: [methods[m]] for m in methods}, is_lower)
         self.results += _overall(tasks, is_lower)
-        self.results += [self._verdicts(judged)] * bool(judged)
-        unread = TextTable("Damaged logs and lists, left out", ["Where", "Why"], self._unread)
-        self.details = [
-            table for table in (self._settings(), self._missing(), unread) if table.rows
-        ]
 
-    @property
-    def headline(self) -> str:
-        """What was counted, and how."""
-        total = len(self.counted) + len(self._left_out)
-        return (
-            f"{len(self.counted)} of {total} runs, compared by {self.meaning}. "
-            f"{'Lower' if self.lower_is_better else 'Higher'} is better. "
+        meaning = _MEANINGS.get(metric, f"the last logged {metric}")
+        if judged := [run for run in self.runs if run.summary.get("estimate")]:
+            self.results.append(self._verdicts(judged))
+            if metric == "final" and not any(run.summary["final"]["episodes"] for run in judged):
+                meaning = "the value that the log supports, where its checks pass"
+        self.headline = (
+            f"{len(self.counted)} of {len(self.counted) + len(self._left_out)} runs, compared by "
+            f"{meaning}. {'Lower' if is_lower else 'Higher'} is better. "
             "Brackets hold 95% bootstrap intervals."
         )
 
+        left_out = sorted(self._left_out, key=lambda row: folder.natural_order(row[0]))
+        details = (
+            _differing_settings(grouped),
+            Section("Failed, unfinished and uncounted runs", ["Run", "Status", "Why"], left_out),
+            Section("Damaged logs and lists, left out", ["Where", "Why"], self._unread),
+        )
+        self.details = [table for table in details if table.rows]
+
     def __str__(self) -> str:
-        return "\n\n".join([self.headline, *map(str, [*self.results, *self.details])])
+        return "\n\n".join([self.headline, *map(_as_text, self.results + self.details)])
+
+    def page(self) -> str:
+        """Return an HTML page with the curves, the tables and the settings that all runs share."""
+        title = ", ".join(home.resolve().name for home in self.folders)
+        sections = self.results + self.details
+        if self.runs:
+            sections = [self._curves(), *sections, _shared_settings(self.runs)]
+        return pages.render("report", title, self.headline, sections, advise=figures.print_advice)
+
+    def _curves(self) -> Section:
+        runs = self.counted or self.runs
+        names = curves.default_names(runs)
+        if self.metric not in names and any(self.metric in run.metrics for run in runs):
+            names = [*names[-1:], self.metric]
+        if not names and runs[0].config.is_offline:  # With no simulator there are no returns.
+            if not any("train/loss" in run.metrics for run in runs):
+                return Section()
+            names = ["train/loss"]
+        figure = curves.draw(runs, names)
+        return Section(figure=figure, alt="Learning curves, with a band over the seeds")
 
     def _require_metric(self) -> None:
         if self.metric not in _MEANINGS:
@@ -145,7 +149,7 @@ class Comparison:
                 reason = str(run.summary.get("error") or "")
             elif run.summary["pruned"]:
                 reason = "It was pruned."
-            elif (score := self._score(run)) is None or not abs(score) < LARGEST:
+            elif (score := self._score(run)) is None or not abs(score) < curves.LARGEST:
                 reason = f"It has no finite {self.metric!r}; --metric picks another."
                 if self.metric not in _MEANINGS:
                     reason = self._logs.get(run.path, reason)
@@ -163,9 +167,9 @@ class Comparison:
     def _not_started(self) -> Iterator[list[str]]:
         for file in sorted({file for home in self.folders for file in home.rglob(folder.SWEEP)}):
             try:
-                trials = [file.parent / name for name in folder.read_stamped(file)["trials"]]
+                trials = [file.parent / name for name in formats.read_stamped(file)["trials"]]
             except (UsageError, OSError) as error:
-                self._unread.append([self._name(file), describe(error)])
+                self._unread.append([self._name(file), mistakes.describe(error)])
                 continue
             for trial in trials:
                 if trial not in self.damaged and not os.path.exists(trial / folder.CONFIG):
@@ -175,43 +179,40 @@ class Comparison:
         inside = len(self.folders) == 1 and self.folders[0] in path.parents
         return (path.relative_to(self.folders[0]) if inside else path).as_posix()
 
-    def _verdicts(self, runs: list[StoredRun]) -> TextTable:
+    def _verdicts(self, runs: list[StoredRun]) -> Section:
         rows = []
         for run in runs:
             found = run.summary["estimate"]
-            value, low, high, logged = (
-                found[k] for k in ("value", "low", "high", "behaviour_value")
-            )
-            known = (
-                "better" if low > logged else "worse" if high < logged else "no clear difference"
-            )
-            shown = _shown(Statistic(value, (low, high))), values.short(logged)
-            rows.append([self._name(run.path), *shown, known if found["trusted"] else "can't tell"])
+            low, high, logged = found["low"], found["high"], found["behaviour_value"]
+            word = "better" if low > logged else "worse" if high < logged else "no clear difference"
+            shown = _shown(Statistic(found["value"], (low, high))), short(logged)
+            rows.append([self._name(run.path), *shown, word if found["trusted"] else "can't tell"])
         note = (
             "`rlcore assess` picks one of the runs that load the log in the same way, and draws "
             "what each would do."
         )
-        return TextTable(
-            "Verdicts from the log", ["Run", "Value", "The log", "Verdict"], rows, (1, 2), note
-        )
+        header = ["Run", "Value", "The log", "Verdict"]
+        return Section("Verdicts from the log", header, rows, numeric=(1, 2), notes=[note])
 
-    def _settings(self) -> TextTable:
-        configs = [group.runs[0].config for group in self._groups]
-        names = groups.differing(configs)
-        rows = [
-            [group.method, *(values.text(groups.described(config).get(n, "")) for n in names)]
-            for group, config in zip(self._groups, configs, strict=True)
-        ]
-        return TextTable("Settings that differ", ["Setting", *names], rows if names else [])
 
-    def _missing(self) -> TextTable:
-        rows = sorted(self._left_out, key=lambda row: folder.natural_order(row[0]))
-        return TextTable("Failed, unfinished and uncounted runs", ["Run", "Status", "Why"], rows)
+def _differing_settings(grouped: list[groups.Group]) -> Section:
+    names, rows = groups.differing([group.runs[0].config for group in grouped]), []
+    for group in grouped if names else ():
+        settings = group.runs[0].config.described()
+        rows.append([group.method, *(values.text(settings.get(name, "")) for name in names)])
+    return Section("Settings that differ", ["Setting", *names], rows)
+
+
+def _shared_settings(runs: list[StoredRun]) -> Section:
+    first, *others = (run.config.described() for run in runs)
+    shared = (item for item in first.items() if all(item in other.items() for other in others))
+    rows = sorted([name, values.text(value)] for name, value in shared)
+    return Section("Settings that all runs share", ["Name", "Value"], rows, is_folded=True)
 
 
 def _compare(
-    task: str, methods: dict[str, Scores], lower_is_better: bool, note: str = ""
-) -> Iterator[TextTable]:
+    task: str, methods: dict[str, Scores], lower_is_better: bool, *notes: str
+) -> Iterator[Section]:
     iqms = {method: estimates.interquartile_mean(scores) for method, scores in methods.items()}
     ranked = sorted(methods, key=lambda method: iqms[method].value, reverse=not lower_is_better)
     rows = [
@@ -220,7 +221,7 @@ def _compare(
     ]
     place = f" on {task}" if task else ""
     header = ["Setting", "Runs", "Mean", "Interquartile mean"]
-    yield TextTable(f"Scores{place}", header, rows, (1, 2, 3), note)
+    yield Section(f"Scores{place}", header, rows, numeric=(1, 2, 3), notes=notes)
     pairs = list(itertools.combinations(ranked, 2))
     if len(ranked) > _ALL_PAIRS_UP_TO:
         pairs = pairs[: len(ranked) - 1]
@@ -228,15 +229,12 @@ def _compare(
     chances = [estimates.probability_of_improvement(methods[a], methods[b]) for a, b in contests]
     if pairs:
         rows = [[*pair, _shown(chance, ".2f")] for pair, chance in zip(pairs, chances, strict=True)]
-        header = [
-            "A",
-            "B",
-            f"P(a run of A scores {'below' if lower_is_better else 'above'} one of B)",
-        ]
-        yield TextTable(f"Probability of improvement{place}", header, rows, (2,))
+        side = "below" if lower_is_better else "above"
+        header = ["A", "B", f"P(a run of A scores {side} one of B)"]
+        yield Section(f"Probability of improvement{place}", header, rows, numeric=(2,))
 
 
-def _overall(tasks: dict[str, dict[str, np.ndarray]], lower_is_better: bool) -> Iterator[TextTable]:
+def _overall(tasks: dict[str, dict[str, np.ndarray]], lower_is_better: bool) -> Iterator[Section]:
     """Compare the methods that ran on every task, over all the tasks together."""
     everywhere = [m for m in next(iter(tasks.values()), {}) if all(m in t for t in tasks.values())]
     if len(tasks) < 2 or not everywhere:
@@ -252,7 +250,7 @@ def _overall(tasks: dict[str, dict[str, np.ndarray]], lower_is_better: bool) -> 
 
 def _shown(estimate: Statistic, form: str | None = None) -> str:
     value, *ends = (
-        values.short(number) if form is None else format(number, form)
+        short(number) if form is None else format(number, form)
         for number in (estimate.value, *(estimate.interval or ()))
     )
     return f"{value} [{ends[0]}, {ends[1]}]" if ends else value

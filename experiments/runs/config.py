@@ -72,7 +72,7 @@ class RunConfig:
 
     def differences(self, old: RunConfig) -> list[str]:
         """List how this run differs from `old`. A larger `steps` is no difference."""
-        was, now = ({**c.settings, "recipe": c.name, "seed": c.seed} for c in (old, self))
+        was, now = ({**run.described(), "seed": run.seed} for run in (old, self))
         budgets: list[Any] = [was.get("steps"), now.get("steps")]
         if all(isinstance(budget, int | float) for budget in budgets):
             was["steps"] = max(budgets)
@@ -86,6 +86,17 @@ class RunConfig:
             f"{name} {was.get(name, 'unset')}, not {now.get(name, 'unset')}"
             for name in (["recipe"] if "recipe" in names else names)
         ]
+
+    def continuing(self, old: RunConfig) -> RunConfig:
+        """Add what a resumed run keeps from its start, such as its first budget and its tracker."""
+        kept = {n: getattr(old, n) for n in ("track", "track_in", "prune_below", "hides_sets")}
+        first = old.first_budget or old.settings.get("steps")
+        is_extended = first != self.settings.get("steps")
+        return dataclasses.replace(self, first_budget=first if is_extended else None, **kept)
+
+    def described(self) -> dict[str, Any]:
+        """Return the settings, with the recipe's name among them."""
+        return {**self.settings, "recipe": self.name}
 
     def named_code(self) -> list[str]:
         """List the files and modules that building this run would import, apart from rlcore's."""
@@ -107,10 +118,7 @@ class RunConfig:
         That is all the settings, since a user's recipe may import whatever any of them names. It
         also has whole paths, since a relative name finds another file from another folder.
         """
-        code = self.named_code()
-        places = [
-            sources.relocated(each, lambda file: Path(os.path.abspath(file))) for each in code
-        ]
+        places = [sources.relocated(each, _absolute) for each in self.named_code()]
         places += filter(None, [self.modules_in])
         as_stored = json.loads(json.dumps(["run", self.recipe, places, self.settings], default=str))
         return json.dumps(as_stored, sort_keys=True).encode()
@@ -145,20 +153,23 @@ def trusted_config(folder: Path, trust: bool) -> RunConfig:
     """Read a run's config in order to run the code that it names. `trust` also signs the folder."""
     config = RunConfig.read(folder)
     if code := config.named_code():
-        trusted.require_trust(
-            folder,
-            ", ".join(code) + (f", from {config.modules_in}" if config.modules_in else ""),
-            trust=trust,
-            content=config.signed_content(),
-            signature=read_stamped(folder / CONFIG)["signature"],
-            argument='"--trust" among the arguments',
-        )
+        named = ", ".join(code) + (f", from {config.modules_in}" if config.modules_in else "")
+        signature = read_stamped(folder / CONFIG)["signature"]
+        require_signed(folder, named, config.signed_content(), signature, trust)
     else:  # Nothing signs such a folder, so it must not say where modules come from.
         config = dataclasses.replace(config, modules_in=None)
     if trust:
         with contextlib.suppress(OSError):  # A read-only folder is trusted for this command alone.
             sign(folder, config)
     return config
+
+
+def require_signed(folder: Path, code: str, content: bytes, signature: object, trust: bool) -> None:
+    """Refuse to run the code that a folder names, unless it is signed or the user trusts it."""
+    how = '"--trust" among the arguments'
+    trusted.require_trust(
+        folder, code, trust=trust, content=content, signature=signature, argument=how
+    )
 
 
 def sign(folder: Path, config: RunConfig) -> None:
@@ -173,6 +184,10 @@ def for_each_checkpoint(folder: Path, action: Callable[[Path], object]) -> None:
     for file in folder.rglob(CHECKPOINT_FILES):
         with contextlib.suppress(archive.DamagedFileError):  # A resume passes over such a file.
             action(file)
+
+
+def _absolute(file: Path) -> Path:
+    return Path(os.path.abspath(file))
 
 
 def _has_moved(was: object, now: object) -> bool:

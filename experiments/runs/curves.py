@@ -73,11 +73,7 @@ def _draw_row(row: SubFigure, groups: list[Group], names: Sequence[str]) -> None
                 style_of[label] = style_of.get(label) or next(styles)
                 lines = [series[player] for series in found if player in series]
                 legend[label] = _draw_line(panel, lines, *style_of[label], raw=alone is not None)
-                if (
-                    alone
-                    and name == "eval/return"
-                    and player == _line_of_kept_agent(alone, found[0])
-                ):
+                if alone and name == "eval/return" and player == _kept_by(alone, found[0]):
                     legend |= _mark_kept(panel, alone, lines[0])
         if not panel.lines:
             panel.text(0.5, 0.5, "Nothing logged", ha="center", transform=panel.transAxes)
@@ -91,9 +87,8 @@ def _draw_row(row: SubFigure, groups: list[Group], names: Sequence[str]) -> None
     else:
         banded = any(len(each.runs) > 1 for each in groups)
         title = [groups[0].task, "mean over seeds, with the lowest and highest" if banded else ""]
-    title.append(
-        f"the first {_MOST_LINES} of {len(groups):,} settings" * (len(groups) > _MOST_LINES)
-    )
+    if len(groups) > _MOST_LINES:
+        title.append(f"the first {_MOST_LINES} of {len(groups):,} settings")
     row.suptitle("  ·  ".join(_shortened(part) for part in title if part))
     # A leading space keeps matplotlib from hiding a name that starts with an underscore.
     if shown := [(f" {_shortened(label)}", line) for label, line in legend.items() if label]:
@@ -122,7 +117,7 @@ def _draw_line(panel: Axes, lines: list[Series], dashes: str, colour: str, raw: 
     return panel.plot(steps, mean, color=colour, ls=dashes, marker=marker, ms=3.5, lw=1.8)[0]
 
 
-def _line_of_kept_agent(run: StoredRun, lines: dict[str, Series]) -> str:
+def _kept_by(run: StoredRun, lines: dict[str, Series]) -> str:
     """Return the key in `lines` of the `Evaluate` hook that chose the kept agent."""
     if len(lines) == 1:
         return next(iter(lines))
@@ -163,12 +158,10 @@ def _matching(run: StoredRun, name: str) -> dict[str, Series]:
     head, _, tail = name.partition("/")
     # Further Evaluate hooks log eval/NAME/return. The episodes of a nested run are not theirs.
     middle = "(?:(?!episode/)(.+?)/)??" if head == "eval" and tail else "()"
-    pattern = re.compile(
-        f"{re.escape(head)}{'/' * bool(tail)}{middle}{re.escape(tail)}(?:/(.+))?", re.DOTALL
-    )
+    pattern = f"{re.escape(head)}{'/' * bool(tail)}{middle}{re.escape(tail)}(?:/(.+))?"
     found = {}
     for logged, series in run.metrics.items():
-        match = pattern.fullmatch(logged)
+        match = re.fullmatch(pattern, logged, re.DOTALL)
         if match and (finite := np.abs(series.values) < LARGEST).any():
             key = ", ".join(filter(None, match.groups()))
             found[key] = Series(series.steps[finite], series.values[finite])

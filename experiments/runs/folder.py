@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ from rlcore._base.files import PathLike
 from rlcore.experiments.recipes import values
 from rlcore.experiments.runs.config import CHECKPOINT_FILES, RunConfig
 from rlcore.experiments.runs.config import CONFIG as CONFIG
-from rlcore.experiments.runs.formats import bears_stamp, read_if_sound, start_of
-from rlcore.experiments.runs.formats import read_stamped as read_stamped
+from rlcore.experiments.runs.formats import bears_stamp, read_if_sound, read_stamped, start_of
 from rlcore.experiments.runs.metrics import Series, read_metrics
 from rlcore.experiments.runs.mistakes import describe
 
@@ -84,7 +83,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 def find_runs(paths: Iterable[PathLike]) -> list[StoredRun]:
     """Find the runs in these folders, at any depth."""
-    return [StoredRun(folder) for folder in _run_folders(paths)]
+    return list(map(StoredRun, _run_folders(paths)))
 
 
 def sound_runs(paths: Iterable[PathLike]) -> tuple[list[StoredRun], dict[Path, str]]:
@@ -102,22 +101,23 @@ def sound_runs(paths: Iterable[PathLike]) -> tuple[list[StoredRun], dict[Path, s
     return runs, damaged
 
 
-def _run_folders(paths: Iterable[PathLike]) -> Iterator[Path]:
-    seen = set()
+def _run_folders(paths: Iterable[PathLike]) -> list[Path]:
+    found: dict[Path, Path] = {}  # A run that is named twice counts once.
     for path in map(Path, paths):
         if not path.is_dir():
-            RunConfig.read(path)
-        if (path / CONFIG).exists() and (path / METRICS).exists():
-            folders = [path]
-        else:
-            inside = {file.parent for name in (CONFIG, SUMMARY) for file in path.rglob(name)}
-            folders = sorted(filter(_is_run, inside), key=natural_order)
+            RunConfig.read(path)  # It says what is wrong.
+        inside = (file.parent for name in (CONFIG, SUMMARY) for file in path.rglob(name))
+        folders = [path] if is_one_run(path) else list(filter(_is_run, set(inside)))
         if not folders and not (path / SWEEP).exists():
             raise UsageError(f"There is no run in {path}. `rlcore run` makes one.")
-        for folder in folders:
-            if folder.resolve() not in seen:
-                seen.add(folder.resolve())
-                yield folder
+        for folder in sorted(folders, key=natural_order):
+            found.setdefault(folder.resolve(), folder)
+    return list(found.values())
+
+
+def is_one_run(folder: Path) -> bool:
+    """Say whether a folder is that of a run which has logged, and so holds no others."""
+    return (folder / CONFIG).exists() and (folder / METRICS).exists()
 
 
 def _is_run(folder: Path) -> bool:
@@ -163,13 +163,17 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w=,+.-]+", "-", text).strip("-.")
 
 
+def run_name(recipe: str) -> str:
+    """Turn a recipe's short name into the start of a folder's name."""
+    return safe_name(recipe.replace(".py:", "-"))[:200]
+
+
 def new_folder(name: str) -> Path:
     """Make runs/NAME, or runs/NAME-2 and so on if that is taken."""
     Path("runs").mkdir(exist_ok=True)
-    name = safe_name(name.replace(".py:", "-"))[:200]
     for attempt in itertools.count(1):
         with contextlib.suppress(FileExistsError):
-            (folder := Path("runs", name + f"-{attempt}" * (attempt > 1))).mkdir()
+            (folder := Path("runs", run_name(name) + f"-{attempt}" * (attempt > 1))).mkdir()
             break
     return folder
 
@@ -199,15 +203,10 @@ def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:
     return old
 
 
-def continuing(folder: Path, config: RunConfig) -> RunConfig:
-    """Add to `config` what a resumed run keeps from `folder`: its first budget, tracker and bar."""
-    if (old := earlier_run(folder, config)) is None or not has_checkpoints(folder):
-        return config
-    first = old.first_budget or old.settings.get("steps")
-    is_extended = first != config.settings.get("steps")
-    first = first if is_extended else None
-    kept = {name: getattr(old, name) for name in ("track", "track_in", "prune_below", "hides_sets")}
-    return dataclasses.replace(config, first_budget=first, **kept)
+def resumable(folder: Path, config: RunConfig) -> RunConfig | None:
+    """Return the `earlier_run`, if it has a checkpoint to go on from."""
+    old = earlier_run(folder, config)
+    return old if has_checkpoints(folder) else None
 
 
 def is_done(folder: Path, config: RunConfig) -> bool:

@@ -13,6 +13,7 @@ from rlcore._persist.migrations import documents
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 _Defaults = dict[str, int | float]  # Never text, which could name code.
 _ByPlayer = float | dict[str, float | None] | None
+_KINDS = {"int": "a whole number", "float": "a number", "model": "an object", "dict": "an object"}
 
 
 class _StoredConfig(BaseModel):
@@ -68,11 +69,7 @@ class _StoredSweep(BaseModel):
     hides_sets: bool = False
 
 
-_MODELS: dict[str, type[BaseModel]] = {
-    "config": _StoredConfig,
-    "summary": _StoredSummary,
-    "sweep": _StoredSweep,
-}
+_MODELS = {"config": _StoredConfig, "summary": _StoredSummary, "sweep": _StoredSweep}
 
 
 def write_stamped(path: Path, content: dict[str, Any]) -> None:
@@ -113,7 +110,7 @@ def start_of(path: Path) -> bytes:
         return b""
 
 
-def _checked(path: Path, model: type[BaseModel], content: dict[str, Any]) -> dict[str, Any]:
+def _checked(path: Path, model: Any, content: dict[str, Any]) -> Any:
     try:
         return model.model_validate(content).model_dump()
     except ValidationError as invalid:
@@ -121,13 +118,7 @@ def _checked(path: Path, model: type[BaseModel], content: dict[str, Any]) -> dic
     key = ".".join(str(part) for part in error["loc"][:2] if part not in ("int", "float"))
     if error["type"] == "missing":
         raise UsageError(f'{path}: "{key}" is missing.')
-    kinds = {
-        "int": "a whole number",
-        "float": "a number",
-        "model": "an object",
-        "dict": "an object",
-    }
-    wanted = kinds.get(error["type"].partition("_")[0])
+    wanted = _KINDS.get(error["type"].partition("_")[0])
     fault = f"be {wanted}" if wanted else error["msg"].partition("should ")[2]
     found = f"{error['input']!r:.60}"
     raise UsageError(f'{path}: "{key}" must {fault or "be text"}, but it is {found}.')

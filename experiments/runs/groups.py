@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from rlcore._base import sources
 from rlcore.experiments.recipes import values
@@ -25,14 +24,9 @@ class Group:
     runs: list[StoredRun]
 
 
-def described(config: RunConfig) -> dict[str, Any]:
-    """Return the recipe's name and its settings."""
-    return {**config.settings, "recipe": config.name}
-
-
 def differing(configs: Sequence[RunConfig]) -> list[str]:
     """List the settings whose values differ between the runs, with "recipe" first if it does."""
-    rows = [described(config) for config in configs]
+    rows = [config.described() for config in configs]
     names = dict.fromkeys(["recipe", *(name for row in rows for name in row)])
 
     def texts(name: str) -> set[str]:

@@ -45,27 +45,22 @@ def read_metrics(path: Path) -> dict[str, Series]:
             marks |= {".", ","}.intersection(value)
             if len([cell for cell in row if cell.strip()]) > width or not name or len(marks) > 1:
                 raise ValueError(row)
-            if abs(float(step)) >= 2**63:
-                raise ValueError(step)
             # 1.000 is a thousand in much of the world, so it is refused, not read as one.
-            if not float(step).is_integer() or re.fullmatch(r"\d{1,3}\.\d{3}", step):
+            is_whole = float(step).is_integer() and not re.fullmatch(r"\d{1,3}\.\d{3}", step)
+            if not is_whole or abs(float(step)) >= 2**63:
                 raise ValueError(step)
             point = float(step), float(value.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         except (ValueError, IndexError):
-            if (
-                line == len(lines)
-                and not lines[-1].endswith(("\n", "\r"))
-                and len(row) <= max(places)
-            ):
+            is_unended = line == len(lines) and not lines[-1].endswith(("\n", "\r"))
+            if is_unended and len(row) <= max(places):
                 break  # A run that was killed in the middle of a row.
             raise UsageError(
                 f"{path}, line {line}: can't read {lines[line - 1].strip()[:80]!r}. A row holds a "
                 "whole step, a name and a plain number, with no separator of thousands."
             ) from None
         found.setdefault(unescaped_cell(name), []).append(point)
-    return {
-        n: Series(*np.array(sorted(points, key=lambda p: p[0])).T) for n, points in found.items()
-    }
+    in_order = {name: sorted(points, key=lambda p: p[0]) for name, points in found.items()}
+    return {name: Series(*np.array(points).T) for name, points in in_order.items()}
 
 
 def _lines(path: Path) -> list[str]:
@@ -96,10 +91,8 @@ def _rows(
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[int]]:
     # csv.Sniffer gives up on a title above the header, and on a last row that was cut short.
     for (index, line), delimiter in itertools.product(enumerate(lines[:20]), ",;\t|"):
-        cells = next(
-            csv.reader([line[:2000].rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True), []
-        )
-        names = [cell.strip().lower() for cell in cells]
+        rows = csv.reader([line[:2000].rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True)
+        names = [cell.strip().lower() for cell in next(rows, [])]
         if all(column in names for column in _COLUMNS):
             return index, delimiter, [names.index(column) for column in _COLUMNS]
     raise UsageError(f"{path} has no header row with the columns {', '.join(_COLUMNS)}.")

@@ -1,6 +1,4 @@
-"""The offline job of `rlcore fit` and of a sweep's trial: train, play, and give a verdict."""
-
-from __future__ import annotations
+"""What `rlcore fit` and `rlcore assess` do: train from a config, and give a verdict."""
 
 import contextlib
 import dataclasses
@@ -8,22 +6,30 @@ import inspect
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rlcore import offline
 from rlcore._base import checks, files, sources
 from rlcore._base.checks import UsageError
 from rlcore._persist import trust as trusted
 from rlcore._persist.migrations import documents
 from rlcore.core.policy import AgentLike, as_policy
 from rlcore.envs import AbstractEnv
+from rlcore.experiments.runs.config import require_signed
 from rlcore.experiments.runs.recipe import prepare
 from rlcore.hooks import Progress
+from rlcore.loading import load
+from rlcore.offline import Config, Dataset, Trainer, Verdict
+from rlcore.offline.config import anchored, make_config, parse_json5, read_raw
+from rlcore.offline.config_data import FUNCTION, model_file, with_rates
+from rlcore.offline.evidence.simulation import model_steps
+from rlcore.offline.loaders.base import UnknownEnvError
+from rlcore.offline.verdicts.assessing import judged
 
-if TYPE_CHECKING:
-    from rlcore.offline import Config, Dataset, Trainer, Verdict
-
+Summaries = dict[Path, dict[str, Any]]
+"""What `rlcore fit` wrote about each policy, by the policy's file."""
 _FORMAT = "rlcore.fit"
 _ENDING = ".summary.json"
 
@@ -35,8 +41,6 @@ def override(word: str) -> tuple[str, Any]:
         raise UsageError(f"Give an override as KEY=VALUE, such as train.seed=1; got {word!r}.")
     if key.endswith(("model_dir", "data_file_path")) and not text.startswith(("[", '"')):
         return key, text
-    from rlcore.offline.config import parse_json5
-
     try:
         return key, parse_json5(text, key)
     except UsageError:
@@ -56,27 +60,15 @@ class Job:
     folder: Path = dataclasses.field(default_factory=Path.cwd)
 
     def config(self) -> Config:
-        from rlcore.offline.config import anchored, make_config
-
         for module in filter(None, map(sources.module_of, self.named_code())):
             sources.make_importable(module)
         whole = {key: anchored(key, value, self.folder) for key, value in self.overrides.items()}
         return make_config(whole, self.file)
 
-    def raw(self) -> dict[str, Any]:
-        """The file's own values, without its comments and layout."""
-        from rlcore.offline.config import read_raw
-
-        return read_raw(self.file)
-
     def named_code(self) -> list[str]:
         """List the files and modules that the job would run, with whole paths. This runs none."""
-        in_file = _code_in(self.raw(), self.file.absolute().parent)
-        return sorted({*in_file, *self.code_in_overrides()})
-
-    def code_in_overrides(self) -> list[str]:
-        """List those that the overrides name."""
-        return list(_code_in(self.overrides, self.folder))
+        in_file = _code_in(read_raw(self.file), self.file.absolute().parent)
+        return sorted({*in_file, *_code_in(self.overrides, self.folder)})
 
     def signature(self) -> str | None:
         """Sign the code that the job names, if there is any."""
@@ -91,8 +83,6 @@ class Job:
 
 def _code_in(value: object, folder: Path, key: str = "") -> Iterator[str]:
     """Find the code in a config's values, whether its keys are dotted or nested."""
-    from rlcore.offline.config_data import FUNCTION
-
     if isinstance(value, Mapping):
         for name, inner in value.items():
             yield from _code_in(inner, folder, f"{key}.{name}".removeprefix("."))
@@ -111,7 +101,7 @@ def _signed_content(code: list[str]) -> bytes:
     return json.dumps(["fit", code]).encode()
 
 
-def require_trusted(job: Job, policy: Path, summary: Mapping[str, Any], trust: bool) -> None:
+def _require_trusted(job: Job, policy: Path, summary: Mapping[str, Any], trust: bool) -> None:
     """Refuse a job from a policy's summary if it names code that this account has not signed.
 
     With `trust`, sign it instead.
@@ -119,14 +109,8 @@ def require_trusted(job: Job, policy: Path, summary: Mapping[str, Any], trust: b
     if not (code := job.named_code()):
         return
     content, signature = _signed_content(code), summary.get("signature")
-    trusted.require_trust(
-        policy.parent,
-        f"{', '.join(code)}, named by {job.file}",
-        trust=trust,
-        content=content,
-        signature=signature,
-        argument='"--trust" among the arguments',
-    )
+    named = f"{', '.join(code)}, named by {job.file}"
+    require_signed(policy.parent, named, content, signature, trust)
     if trust and not trusted.is_signed(content, signature):
         with contextlib.suppress(OSError):  # A read-only folder is trusted for this command alone.
             sign_summary(policy, summary, job)
@@ -137,7 +121,7 @@ def sign_summary(policy: Path, summary: Mapping[str, Any], job: Job) -> None:
     files.write_json(policy.with_suffix(_ENDING), {**summary, "signature": job.signature()})
 
 
-def summaries_in(folder: Path) -> dict[Path, dict[str, Any]]:
+def summaries_in(folder: Path) -> Summaries:
     """Read the summaries of `rlcore fit` in a folder, keyed by each one's policy file."""
     found = {}
     for path in sorted(folder.glob(f"*{_ENDING}")):
@@ -159,11 +143,9 @@ def job_in(summary: Mapping[str, Any], home: Path) -> Job | None:
 
 def usual_gamma(config: Config) -> float | None:
     """The discount that a config's algorithms are all judged by: `eval.gamma`, or their highest."""
-    from rlcore.offline import agent_names
-
     if config.eval.gamma is not None:
         return config.eval.gamma
-    own = (getattr(config.model, name).hyper_params.get("gamma") for name in agent_names())
+    own = (getattr(config.model, name).hyper_params.get("gamma") for name in offline.agent_names())
     return max((gamma for gamma in own if gamma is not None), default=None)
 
 
@@ -177,10 +159,8 @@ def _gamma(trainer: Trainer, policy: Path) -> float:
     return next(float(gamma) for gamma in choices if isinstance(gamma, int | float))
 
 
-def users_policy(reference: object) -> AgentLike:
+def _users_policy(reference: object) -> AgentLike:
     """Load a user's policy. A class, or a function of no arguments, is called to make it."""
-    from rlcore.offline.config_data import FUNCTION
-
     # In a config it must be a file, since a signature covers no module that is named there.
     if isinstance(reference, str) and not FUNCTION.fullmatch(reference):
         raise UsageError(f'Name a policy of your own as "my_file.py:name", not {reference!r}.')
@@ -197,31 +177,16 @@ def users_policy(reference: object) -> AgentLike:
 
 
 def verdict_on(
-    policies: Mapping[str, AgentLike],
-    data: Dataset,
-    config: Config,
-    gamma: float | None,
-    steps: int | None = None,
+    policies: Mapping[str, Any], data: Dataset, config: Config, gamma: float | None, steps: int = 0
 ) -> Verdict:
     """Call `assess` with the config's seed and its settings for the estimators."""
-    from rlcore.offline.config_data import with_rates
-    from rlcore.offline.evidence.simulation import model_steps
-    from rlcore.offline.verdicts.assessing import judged
-
-    fqe = {
-        k: v for k, v in with_rates(config.eval.fqe).items() if k not in ("gamma", "start_states")
-    }
+    fqe = with_rates(config.eval.fqe)
+    fqe = {key: value for key, value in fqe.items() if key not in ("gamma", "start_states")}
     fqe = fqe | {"steps": steps} if steps else fqe
     # A short job, such as a first try, gets an equally short assessment.
-    steps = steps or config.model.dynamics.steps
+    steps = steps or config.model.dynamics.steps or 0
     steps = steps or min(config.train.total_train_steps, model_steps(data))
     return judged(policies, data, gamma, fqe.pop("seed", config.train.seed), steps, fqe)
-
-
-def verdict_json(verdict: Verdict) -> dict[str, Any]:
-    """A verdict as plain data."""
-    each = {name: dataclasses.asdict(estimate) for name, estimate in verdict.items()}
-    return {"gamma": verdict.gamma, "best": verdict.best, "policies": each}
 
 
 def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | None:
@@ -230,9 +195,6 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
     Args:
         estimates: Whether to run the estimators in `eval.ope` as well as the verdict.
     """
-    from rlcore import offline
-    from rlcore.offline.config_data import model_file
-
     config, signature = job.config(), job.signature()
     prepare(config.train.seed, threads)
     print(data := offline.Data(config).data)
@@ -240,7 +202,7 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
     policy, summary = model_file(config, name), documents.stamp(_FORMAT)
     if name in config.eval.policies:
         raise UsageError(f"eval.policies.{name} has the algorithm's name. Give it another.")
-    policies = {name: agent} | {k: users_policy(v) for k, v in config.eval.policies.items()}
+    policies = {name: agent} | {k: _users_policy(v) for k, v in config.eval.policies.items()}
     with _simulator(config) or contextlib.nullcontext() as env:
         evaluator = None if env is None else offline.bm_eval(agent, env, config)
         trainer = offline.Trainer(agent, data, config, evaluator=evaluator, progress=True)
@@ -264,7 +226,9 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
     if estimators:
         print("\nweighing the policy against the log", flush=True)
         verdict = verdict_on(policies, data, config, gamma)
-        files.write_json(path, summary := summary | {"verdict": verdict_json(verdict)})
+        each = {name: dataclasses.asdict(estimate) for name, estimate in verdict.items()}
+        summary["verdict"] = {"gamma": verdict.gamma, "best": verdict.best, "policies": each}
+        files.write_json(path, summary)
         verdict.write_html(page := policy.with_suffix(".verdict.html"))
         print(f"Page: {page}\n\n{verdict}")
     return summary
@@ -272,11 +236,8 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
 
 def _simulator(config: Config) -> AbstractEnv | None:
     """The env, if the config names one or the data names one that can be made."""
-    from rlcore.offline import benchmark_env
-    from rlcore.offline.loaders.base import UnknownEnvError
-
     try:
-        return benchmark_env(config)
+        return offline.benchmark_env(config)
     except UnknownEnvError:
         return None
     except checks.MistakeError as error:
@@ -288,8 +249,6 @@ def _simulator(config: Config) -> AbstractEnv | None:
 
 def _estimators(trainer: Trainer, gamma: float) -> dict[str, Any]:
     """Build the estimators before training, so that a wrong setting is refused at once."""
-    from rlcore.offline import make_ope
-
     config, has_model = trainer.config, "d" in trainer.schedule
     names = ["fqe", *["mb_ope"] * has_model] if config.eval.ope is None else config.eval.ope
     if "mb_ope" in names and not has_model:
@@ -299,7 +258,7 @@ def _estimators(trainer: Trainer, gamma: float) -> dict[str, Any]:
         parts: dict[str, Any] = {"agent": trainer.agent, "data": trainer.train_data}
         parts["gamma"] = getattr(config.eval, name).get("gamma", gamma)
         env = trainer.env if name == "mb_ope" else None
-        found[str(name)] = make_ope(name, True, env=env, config=config, **parts)
+        found[str(name)] = offline.make_ope(name, True, env=env, config=config, **parts)
     return found
 
 
@@ -315,3 +274,92 @@ def _estimated(estimators: dict[str, Any], summary: dict[str, Any], lines: list[
         label = "FQE" if name == "fqe" else f"Learned model, {estimator.horizon:,} steps"
         lines = [*lines, f"{label}, gamma {estimator.gamma:g}: {estimate}"]
     return [*sorted(cautions), *lines]
+
+
+def policies_in(source: Path) -> Summaries:
+    """Find each policy's file, with its summary from `rlcore fit` if it has one."""
+    if source.is_file():
+        return {source: summaries_in(source.parent).get(source, {})}
+    if not source.is_dir():
+        raise UsageError(f"There is no folder {source}. Name the model_dir of `rlcore fit`.")
+    found: Summaries = {}
+    for home in sorted({file.parent for file in source.rglob(f"*{_ENDING}")}):
+        found |= {file: summary for file, summary in summaries_in(home).items() if file.exists()}
+    for file in sorted(source.glob("*.safetensors")):  # A Trainer writes notes, but no summaries.
+        if file.with_suffix(".json").exists() and file.stem not in ("dynamics", "behaviour", "q"):
+            found.setdefault(file, {})
+    if not found:
+        raise UsageError(f"There is no policy in {source}. `rlcore fit CONFIG` makes one.")
+    return found
+
+
+def config_for(found: Summaries, given: Path | None, trust: bool) -> Config:
+    """Load the config that names the log: the one given, or else that of the policies' own jobs."""
+    named = {policy: job_in(found[policy], policy.parent) for policy in found}
+    jobs = {policy: job for policy, job in named.items() if job is not None}
+    first = next(iter(jobs), None)
+    if given is not None:
+        job = Job(given, _shared_overrides(list(jobs.values()), given))
+        # The user has chosen the file, but the overrides come from the folder.
+        if first is not None and any(_code_in(job.overrides, job.folder)):
+            _require_trusted(job, first, found[first], trust)
+        return job.config()
+    if first is None or not jobs[first].file.is_file():
+        why = f"{next(iter(found))} does not name its config"
+        why = why if first is None else f"{jobs[first].file} is gone"
+        raise UsageError(f"{why}. Say which one names the log, as in --config model_config.json5.")
+    jobs = {policy: job for policy, job in jobs.items() if job.file.is_file()}
+    for policy, job in jobs.items():
+        _require_trusted(job, policy, found[policy], trust)
+    # Every config is run, since each may register an agent of its own.
+    config, *others = (job.config() for job in jobs.values())
+    if any(_log_of(other) != _log_of(config) for other in others):
+        raise UsageError(
+            "These policies were fitted to different logs, or to one loaded in different ways. "
+            "Assess them apart, each by its own folder. If they share their history and "
+            "max_change, --config can name one log that judges them all."
+        )
+    return config
+
+
+def _shared_overrides(jobs: list[Job], given: Path) -> dict[str, Any]:
+    """Return the overrides that all jobs had, if `given` is their config or takes its place."""
+    if not jobs or (jobs[0].file.exists() and jobs[0].file != given.resolve()):
+        return {}
+    overrides = jobs[0].overrides.items()
+    return {k: v for k, v in overrides if all(job.overrides.get(k) == v for job in jobs)}
+
+
+def _log_of(config: Config) -> tuple[object, object]:
+    return config.data, config.env.external.data_file_path
+
+
+def gamma_for(found: Summaries, config: Config) -> float | None:
+    used = {s["verdict"].get("gamma") for s in found.values() if "verdict" in s}
+    if config.eval.gamma is None and len(used) == 1:
+        return used.pop()  # type: ignore[no-any-return]
+    return usual_gamma(config) if len(used) < 2 else config.eval.gamma
+
+
+def load_policies(
+    fitted: list[Path], own: Sequence[str], config: Config, trust: bool
+) -> dict[str, Any]:
+    """Load the fitted policies, those of the config and the user's `own`, each under its name."""
+    policies = dict(zip(_names(fitted), (load(file, trust=trust) for file in fitted), strict=True))
+    given: dict[str, object] = dict(config.eval.policies)
+    for word in own:
+        name, _, reference = word.partition("=") if "=" in word else ("", "", word)
+        found = sources.find(reference) if sources.module_of(reference) else reference
+        given[name or reference.rpartition(":")[2]] = found
+    for name in given.keys() & policies:
+        raise UsageError(f"Two policies are named {name!r}. Write --policy NAME=FILE.py:NAME.")
+    return policies | {name: _users_policy(reference) for name, reference in given.items()}
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """Name the policies by their files, adding the folders where those names repeat."""
+    if len({path.stem for path in paths}) == len(paths):
+        return [path.stem for path in paths]
+    whole = [path.absolute().with_suffix("") for path in paths]
+    names = (path.relative_to(os.path.commonpath(whole)).as_posix() for path in whole)
+    return [name.replace("/models/", "/") for name in names]

@@ -15,8 +15,8 @@ from rlcore.envs import SEQUENTIAL, AbstractEnv
 from rlcore.envs.base import Player, PlayerView
 from rlcore.envs.spaces import Choices
 from rlcore.evaluation import evaluate
-from rlcore.experiments.recipes.values import short
 from rlcore.games.probing import kind_of
+from rlcore.hooks.progress import short
 
 _MOST_LISTED = 60
 

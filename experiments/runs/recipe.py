@@ -85,11 +85,11 @@ class Recipe:
         return self.added.get(key) or settings.Keyword(key, object, settings.REQUIRED)
 
     def spread(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn a dict of `env_kwargs` in `given` into one setting for each keyword."""
-        rest = dict(given)
-        is_dict = "env_kwargs" in self.added and isinstance(rest.get("env_kwargs"), Mapping)
-        pairs = rest.pop("env_kwargs").items() if is_dict else ()
-        return {f"{keywords.PREFIX}{key}": keywords.plain(value) for key, value in pairs} | rest
+        """Turn the dict or the words of `env_kwargs` into one setting for each keyword."""
+        if "env_kwargs" in self.added and isinstance(given.get("env_kwargs"), Mapping | list):
+            rest = {name: value for name, value in given.items() if name != "env_kwargs"}
+            return keywords.named(given["env_kwargs"]) | rest
+        return dict(given)
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check `given`, and return every setting in its JSON form, with absolute paths."""
@@ -119,25 +119,23 @@ class Recipe:
     def with_paths(self, chosen: Mapping[str, Any], move: Callable[[Path], Path]) -> dict[str, Any]:
         """Apply `move` to each path in the settings `env`, `wrapper` and `init_from`."""
         moved = dict(chosen)
-        if self._names_env and "env" in chosen:
-            moved["env"] = sources.relocated(chosen["env"], move)
-        if wrappers := self._added(chosen, "wrapper"):
-            moved["wrapper"] = [sources.relocated(each, move) for each in wrappers]
+        for name, references in self.env_code(chosen).items():
+            paths = [sources.relocated(each, move) for each in references]
+            moved[name] = paths[0] if name == "env" else paths
         if source := self.init_from(chosen):
             moved["init_from"] = str(move(Path(source).expanduser()))
         return moved
 
     def init_from(self, chosen: Mapping[str, Any]) -> Any:
         """Return the value of `--init-from`, unless the recipe has its own setting of that name."""
-        return self._added(chosen, "init_from")
-
-    def _added(self, chosen: Mapping[str, Any], name: str) -> Any:
-        return chosen.get(name) if name in self.added else None
+        return chosen.get("init_from") if "init_from" in self.added else None
 
     def env_code(self, chosen: Mapping[str, Any]) -> dict[str, list[str]]:
-        """Return the references in the settings `env` and `wrapper`."""
-        wrappers = self._added(chosen, "wrapper") or []
-        return {"env": [chosen["env"]], "wrapper": wrappers} if self._names_env else {}
+        """Return the references in the settings `env` and `wrapper`, if they name the run's env."""
+        found = {"env": [chosen["env"]]} if self._names_env and "env" in chosen else {}
+        if "wrapper" in self.added and chosen.get("wrapper"):
+            found["wrapper"] = chosen["wrapper"]
+        return found
 
     def build(self, config: RunConfig) -> Experiment:
         """Build the run's experiment. An extended run is built as at first, with a higher limit."""
@@ -158,12 +156,11 @@ class Recipe:
         """Refuse a user's env that can't be made, and sizes past the limits, before any trial."""
         with seeds.globals_kept(), warnings.catch_warnings(action="ignore"):
             here = {**chosen, "device": "cpu"} if "device" in chosen else chosen
-            if self._names_env and (
-                sources.is_code(chosen["env"]) or chosen.keys() - self.settings
-            ):
+            has_extras = chosen.keys() - self.settings
+            if self._names_env and (sources.is_code(chosen["env"]) or has_extras):
                 self.config(here, 0).env_maker().lanes(1, chosen.get("arrays") is True).close()
             try:
-                if self.reference in RECIPES:  # To build a user's recipe may have effects.
+                if self.reference in RECIPES:  # Building a user's recipe may have side effects.
                     as_env(self.experiment(here, 0).env).close()
             except Exception as error:  # Any other is left to the trial, which may not meet it.
                 if isinstance(error, limits.LimitError):
@@ -177,7 +174,7 @@ class Recipe:
             chosen["seed"] = seed
         if self._names_env:
             words = keywords.among({name: given[name] for name in given if self.is_keyword(name)})
-            wrappers = self.env_code(given)["wrapper"]
+            wrappers = self.env_code(given).get("wrapper", [])
             chosen["_maker"] = lambda env: envs.EnvMaker(env, wrappers, words, hides_sets)
         return self._class and settings.build(self._class, chosen)
 

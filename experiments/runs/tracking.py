@@ -40,13 +40,11 @@ def make_store(config: RunConfig) -> None:
 def tracker(config: RunConfig, out: Path) -> WandB | MLflow:
     """Make the hook for a run that is tracked."""
     name = f"{config.name}-seed{config.seed}"
-    settings = {**config.settings, "recipe": config.name, "seed": config.seed}
+    settings = config.described() | {"seed": config.seed}
     if config.track == "mlflow":
         return MLflow(tracking_uri=config.track_in, run_name=name, config=settings)
     usual = {"project": "rlcore", "name": name, "dir": str(out.absolute())}
-    unset: dict[str, Any] = {
-        key: v for key, v in usual.items() if f"WANDB_{key.upper()}" not in os.environ
-    }
+    unset: Any = {key: v for key, v in usual.items() if f"WANDB_{key.upper()}" not in os.environ}
     return WandB(unset.pop("project", None), config=settings, **unset)
 
 

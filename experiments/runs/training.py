@@ -42,7 +42,9 @@ class PreparedRun:
         out: Path | None,
         here: dict[str, Any] | None = None,
     ) -> None:
-        config = config if out is None else folder.continuing(out, config)
+        old = folder.resumable(out, config) if out else None
+        self.is_resumed = old is not None
+        config = config.continuing(old) if old else config
         built = dataclasses.replace(config, settings=here or config.settings)
         source = recipe.init_from(built.settings)
         self._initial = folder.starting_file(source, out) if source else None
@@ -52,15 +54,11 @@ class PreparedRun:
             self.scorer.start_from(self._initial)
 
     def train(
-        self,
-        out: Path,
-        watchers: Sequence[AbstractHook] = (),
-        trust: bool = False,
-        exact: bool = True,
+        self, out: Path, extra: Sequence[AbstractHook] = (), trust: bool = False, exact: bool = True
     ) -> dict[str, Any]:
         """Start or resume the run in `out`. Then save, score and draw it, and return the summary.
 
-        `trust` and `exact` go to the run's `Checkpoint`.
+        The `extra` hooks join the recipe's. `trust` and `exact` go to the run's `Checkpoint`.
         """
         scorer, config = self.scorer, self.config
         record = RunRecord(config, out, scorer.evaluator)
@@ -68,7 +66,7 @@ class PreparedRun:
         with as_env(self.experiment.env), working_in(out, config, record.write):
             for scratch in out.glob(".partial-*"):  # From a kill in the middle of a write.
                 scratch.unlink(missing_ok=True)
-            if folder.earlier_run(out, config) is None or not folder.has_checkpoints(out):
+            if folder.resumable(out, config) is None:
                 _clear(out)
                 record.begin()
                 if self._initial:
@@ -77,7 +75,7 @@ class PreparedRun:
                 raise UsageError(f"{out} has checkpoints. To resume, drop --checkpoint-every 0.")
             if scorer.can_keep_best():
                 scorer.evaluator.keep_best = out / folder.BEST
-            hooks = [*self._hooks(out, trust, exact), *watchers, record]
+            hooks = [*self._hooks(out, trust, exact), *extra, record]
             stop = self.experiment.stop_condition
             if config.prune_below:
                 record.pruner = scorer.evaluator.pruned_by(pruning.BelowTheBar(config.prune_below))

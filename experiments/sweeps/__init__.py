@@ -1,4 +1,4 @@
-"""`sweep`: a recipe over seeds and a grid of settings."""
+"""`sweep`, which runs a recipe over seeds and a grid of settings, and its pool of trials."""
 
 import contextlib
 import dataclasses
@@ -8,23 +8,29 @@ import math
 import types
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from rich import progress as bars
+from rich.console import Console
+
 from rlcore._base import checks, files, limits, sources
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
-from rlcore._base.files import PathLike
+from rlcore._base.runtime import allotted_cores
 from rlcore._persist.trust import trusting
 from rlcore.experiments.recipes import values
 from rlcore.experiments.recipes.settings import is_added
-from rlcore.experiments.runs import folder
+from rlcore.experiments.runs import folder, tracking
 from rlcore.experiments.runs.config import RunConfig, names_config
 from rlcore.experiments.runs.formats import write_stamped
 from rlcore.experiments.runs.recipe import Recipe
-from rlcore.experiments.sweeps.offline import ConfigRecipe
-from rlcore.experiments.sweeps.pool import display, outcome_of, run_trials
-from rlcore.experiments.sweeps.trial import Trial
+from rlcore.experiments.runs.training import sigterm_exits
+from rlcore.experiments.sweeps import on_ray
+from rlcore.experiments.sweeps.trial import Running, Trial, TrialProcess, as_they_end
+from rlcore.hooks.progress import short
+
+_MOST_ON_RAY = 200  # Each trial that is handed out holds a lock, which is an open file.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +49,8 @@ class SweepResult:
 
 
 def sweep(
-    recipe: PathLike | Callable[..., Any],
-    out: PathLike,
+    recipe: files.PathLike | Callable[..., Any],
+    out: files.PathLike,
     *,
     seeds: Iterable[int] = range(5),
     grid: Mapping[str, Iterable[Any]] | None = None,
@@ -71,7 +77,8 @@ def sweep(
         grid: The values to try, by setting.
         settings: Values that all trials share. These and the grid also take `wrapper`, `init_from`,
             and the env's keywords as `"env_kwargs.KEY"`; or here a dict as `env_kwargs`.
-        jobs: How many trials at once. By default, as many as there are cores for.
+        jobs: How many trials at once. By default, as many as there are cores for. On Ray, that
+            is the cluster's cores, up to 200 trials.
         ray: True to use Ray, or the address of a cluster.
         shard: `(i, n)` runs the `i`th of `n` shares. Count from 0 or from 1.
         threads: torch's threads in each trial.
@@ -87,9 +94,7 @@ def sweep(
             "This file starts a sweep when it is imported, and each trial imports it. Put the call "
             'under `if __name__ == "__main__":`.'
         )
-    reference = _reference(recipe)
-    found = (ConfigRecipe if names_config(reference) else Recipe)(reference)
-    home = files.as_path("out", out)
+    found, home = _recipe(recipe), files.as_path("out", out)
     jobs = None if jobs is None else checks.count("jobs", jobs)
     if track not in (None, "wandb", "mlflow"):
         raise UsageError(f'track must be "wandb", "mlflow" or None, got {track!r}.')
@@ -111,14 +116,67 @@ def sweep(
         require_runnable(found, missing, home, min(jobs or 1, len(mine)), ray)
         write_listing(home, shared, list(done))
         if missing:
-            shown = display(len(mine), len(mine) - len(missing), progress)
-            with shown as show, run_trials(found, shared, missing, jobs, ray) as endings:
-                for ended in endings:
-                    if ended.error is not None:
-                        failed[ended.trial.name] = ended.error
-                    show(f"{ended.trial.name}: {outcome_of(ended)}")
+            counts = len(mine) - len(missing), len(mine)
+            failed = run_and_show(run_trials(found, shared, missing, jobs, ray), *counts, progress)
     finished = [trial.name for trial in missing if trial.name not in failed]
     return SweepResult(finished, [trial.name for trial in mine if done[trial.name]], failed)
+
+
+@contextlib.contextmanager
+def run_trials(
+    recipe: Recipe, shared: RunConfig, trials: Iterable[Trial], jobs: int | None, ray: bool | str
+) -> Iterator[Iterator[Running]]:
+    """Yield an iterator that runs the trials, here or on Ray, and gives each one as it ends.
+
+    The next trial is taken from `trials` only once there is room for it, so it may depend on the
+    results so far. Trials that still run when the block ends are stopped.
+    """
+    with sigterm_exits(), contextlib.ExitStack() as stack:
+        start: Callable[[Trial], Running] = TrialProcess
+        if ray:
+            start = stack.enter_context(on_ray.cluster(recipe, shared, ray))
+        else:
+            tracking.make_store(shared)
+        jobs = jobs or (_MOST_ON_RAY if ray else max(1, allotted_cores() // shared.threads))
+        yield stack.enter_context(contextlib.closing(as_they_end(start, trials, jobs)))
+
+
+def run_and_show(
+    pool: contextlib.AbstractContextManager[Iterator[Running]],
+    done: int,
+    total: int,
+    shown: bool = True,
+    note: Callable[[Running], str] = lambda ended: "",
+) -> dict[str, str]:
+    """Run the trials of `run_trials`, and return the error of each that failed.
+
+    Each trial that ends gets a line, to which `note` adds. On a terminal, a bar stands below them.
+    """
+    console = Console(quiet=not shown, markup=False, highlight=False, emoji=False)
+    columns = bars.BarColumn(), bars.MofNCompleteColumn(), "trials"
+    times = bars.TimeElapsedColumn(), bars.TimeRemainingColumn()
+    # Trials may end hours apart, so the speed is estimated from them all.
+    bar = bars.Progress(
+        *columns, *times, console=console, transient=True, speed_estimate_period=1e9
+    )
+    task, failed = bar.add_task("", total=total, completed=done), {}
+    console.print(f"Running {total - done} of {total} trials.")
+    with bar if shown and console.is_terminal else contextlib.nullcontext(), pool as endings:
+        for count, ended in enumerate(endings, done + 1):
+            if ended.error is not None:
+                failed[ended.trial.name] = ended.error
+            bar.advance(task)
+            line = f"[{count}/{total}] {ended.trial.name}: {_outcome(ended)}{note(ended)}"
+            console.print(line, soft_wrap=True)
+    return failed
+
+
+def _outcome(ended: Running) -> str:
+    if ended.error is not None:
+        return "failed"
+    if (score := (run := folder.StoredRun(ended.trial.out)).score("final")) is None:
+        return f"pruned at step {run.summary['steps']:,}" if run.summary["pruned"] else "finished"
+    return f"score {short(score)}" + ", not trusted" * bool(run.doubts)
 
 
 def write_listing(home: Path, shared: RunConfig, trials: list[str]) -> None:
@@ -127,9 +185,13 @@ def write_listing(home: Path, shared: RunConfig, trials: list[str]) -> None:
     write_stamped(home / folder.SWEEP, listing | {"hides_sets": shared.hides_sets})
 
 
-def _reference(recipe: object) -> str:
+def _recipe(recipe: object) -> Recipe:
     if isinstance(recipe, str | Path):
-        return str(recipe)
+        if not names_config(str(recipe)):
+            return Recipe(str(recipe))
+        from rlcore.experiments.sweeps.offline import ConfigRecipe  # It imports torch.
+
+        return ConfigRecipe(str(recipe))
     if not isinstance(recipe, types.FunctionType):
         raise UsageTypeError(f"A recipe is a name or a function, not {recipe!r}.")
     file = recipe.__globals__.get("__file__", "")
@@ -140,16 +202,12 @@ def _reference(recipe: object) -> str:
             ".py file."
         )
     if recipe.__globals__.get("__package__") and recipe.__module__ != "__main__":
-        return f"{recipe.__module__}:{recipe.__name__}"
-    return f"{file}:{recipe.__name__}"
+        return Recipe(f"{recipe.__module__}:{recipe.__name__}")
+    return Recipe(f"{file}:{recipe.__name__}")
 
 
 def _trials(
-    recipe: Recipe,
-    shared: RunConfig,
-    home: Path,
-    seeds: Iterable[int],
-    grid: Mapping[str, Iterable[Any]],
+    recipe: Recipe, shared: RunConfig, home: Path, seeds: Iterable[int], grid: Mapping[str, Any]
 ) -> list[Trial]:
     """List the trials seed by seed, so that a sweep stopped early has some of every setting."""
     numbers = _distinct("seeds", seeds, lambda seed: checks.count("A seed", seed, 0), limits.SEEDS)
@@ -177,7 +235,7 @@ def require_runnable(
     """Find mistyped keywords, missing files and sizes past the limits now, not in each trial."""
     if not ray:
         limits.within("jobs", jobs, limits.WORKERS)
-    if (home / folder.CONFIG).exists() and (home / folder.METRICS).exists():
+    if folder.is_one_run(home):
         raise UsageError(f"{home} is one run's folder. Give the sweep another --out.")
     largest: dict[str, RunConfig] = {}  # For each choice of env.
     for trial in sorted(trials, key=lambda trial: _size(list(trial.config.settings.values()))):

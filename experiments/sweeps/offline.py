@@ -14,9 +14,10 @@ from rlcore.experiments.recipes.settings import REQUIRED, Setting
 from rlcore.experiments.runs import folder, offline_job
 from rlcore.experiments.runs.config import RunConfig
 from rlcore.experiments.runs.formats import write_stamped
-from rlcore.experiments.runs.offline_job import Job
 from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.training import working_in
+from rlcore.offline import Data
+from rlcore.offline.config import read_raw
 
 _CHECKSUM = "config checksum"
 _SET_BY_THE_SWEEP = {"train.seed": "--seeds", "train.model_dir": "--out"}
@@ -34,9 +35,9 @@ def _parsed(key: str, value: object) -> object:
     return offline_job.override(f"{key}={value}")[1] if isinstance(value, str) else value
 
 
-def _job(reference: str, settings: Mapping[str, Any], **more: object) -> Job:
+def _job(reference: str, settings: Mapping[str, Any], **more: object) -> offline_job.Job:
     given = {key: _parsed(key, value) for key, value in settings.items() if key != _CHECKSUM}
-    return Job(Path(reference), given | more)
+    return offline_job.Job(Path(reference), given | more)
 
 
 class ConfigRecipe(Recipe):
@@ -65,14 +66,12 @@ class ConfigRecipe(Recipe):
             gamma = offline_job.usual_gamma(shared)
             chosen["eval.gamma"] = 0.99 if gamma is None else gamma
         # With a checksum among the settings, an edited config does not count as finished.
-        content = repr(_job(self.reference, {}).raw())
+        content = repr(read_raw(Path(self.reference)))
         chosen[_CHECKSUM] = f"#{zlib.crc32(content.encode()):08x}"
         return dataclasses.replace(options, settings=chosen)
 
     def try_out(self, chosen: Mapping[str, Any]) -> None:
         """Load the log once, so that a wrong column is not found anew by each trial."""
-        from rlcore.offline import Data
-
         Data(_job(self.reference, chosen).config())
 
 
@@ -100,12 +99,12 @@ def sign_summaries(config: RunConfig, out: Path) -> None:
         offline_job.sign_summary(policy, summary | {"job": job.to_json(home)}, job)
 
 
-def _trial_job(config: RunConfig, out: Path) -> Job:
+def _trial_job(config: RunConfig, out: Path) -> offline_job.Job:
     own = {"train.seed": config.seed, "train.model_dir": str(out.absolute() / folder.MODELS)}
     return _job(config.recipe, config.settings, **own)
 
 
-def _results(job: Job, summary: Mapping[str, Any], out: Path) -> dict[str, Any]:
+def _results(job: offline_job.Job, summary: Mapping[str, Any], out: Path) -> dict[str, Any]:
     """Copy out the policy and its log, and return the summary's keys.
 
     The score is the simulator's if there is one, and otherwise the verdict's value.

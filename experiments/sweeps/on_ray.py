@@ -1,9 +1,11 @@
 """Runs a sweep's trials on a Ray cluster. Code and results travel as bytes, not by disk."""
 
+import ast
 import contextlib
-import dataclasses
 import functools
+import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,17 +14,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from rlcore._base import sources
 from rlcore._base.checks import UsageError, import_extra
+from rlcore._base.files import write_bytes
 from rlcore._base.ray_clusters import connected
 from rlcore._persist import archive, trust
 from rlcore.experiments.runs import folder, tracking
 from rlcore.experiments.runs.config import RunConfig, for_each_checkpoint, sign
 from rlcore.experiments.runs.recipe import Recipe
-from rlcore.experiments.sweeps import offline
-from rlcore.experiments.sweeps.shipping import Files, files_for, pack, unpack
-from rlcore.experiments.sweeps.trial import Running, Trial, TrialProcess, as_they_end
+from rlcore.experiments.sweeps.trial import Running, Trial, TrialProcess, as_they_end, sent_name
 from rlcore.hooks.checkpoint_folder import Folder
 
+Files = dict[str, bytes]
 _LOSSES = ("WorkerCrashedError", "NodeDiedError", "LocalRayletDiedError", "ObjectLostError")
 
 
@@ -45,9 +48,8 @@ def cluster(
         def start(trial: Trial) -> Running:
             remote = task.options(num_gpus=_gpus(nodes, trial.config)).remote
             sent = put(tuple(files_for(recipe, trial).items()))
-            return RayTask(
-                trial, ray, lambda: remote(trial, pack(trial.out), sent, os.getcwd(), env)
-            )
+            arguments = sent, os.getcwd(), env
+            return RayTask(trial, ray, lambda: remote(trial, pack(trial.out), *arguments))
 
         yield start
 
@@ -57,7 +59,7 @@ class RayTask(Running):
 
     def __init__(self, trial: Trial, ray: Any, submit: Callable[[], object]) -> None:
         super().__init__(trial)
-        self._ray, self._submit = ray, submit
+        self._ray = ray
         try:
             for_each_checkpoint(trial.out, archive.require_signed)
             self._lock = Folder(trial.out)
@@ -73,17 +75,12 @@ class RayTask(Running):
         try:
             self.error = _store(self.trial, *ray.get(self._handle))
         except ray.exceptions.RayError as lost:
-            if self.retries and isinstance(
-                lost, tuple(getattr(ray.exceptions, n) for n in _LOSSES)
-            ):
-                self.retries, self._handle = self.retries - 1, self._submit()
-                return False
-            cause = str(getattr(lost, "cause", lost)).strip().partition("\n")[0]
-            self.error = f"Ray could not run it ({type(lost).__name__}): {cause}"
+            self.was_killed = isinstance(lost, tuple(getattr(ray.exceptions, n) for n in _LOSSES))
+            why = f"Ray could not run it ({type(lost).__name__}):"
             if isinstance(lost, ray.exceptions.OutOfMemoryError):
-                self.error = (
-                    f"Ray killed it as its node ran out of memory; try fewer --jobs. {cause}"
-                )
+                why = "Ray killed it as its node ran out of memory; try fewer --jobs."
+            cause = str(getattr(lost, "cause", lost)).strip().partition("\n")[0]
+            self.error = f"{why} {cause}"
         self._lock.close()
         return True
 
@@ -124,6 +121,8 @@ def _store(trial: Trial, files: Files, error: str | None) -> str | None:
     if folder.CONFIG in files:
         sign(out, trial.config)
     if trial.config.is_offline:
+        from rlcore.experiments.sweeps import offline
+
         offline.sign_summaries(trial.config, out)
     return error
 
@@ -139,6 +138,72 @@ def _work(
     with subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True, **pipes), scratch:
         unpack(earlier, out)
         unpack(sent, sent_to)
-        here, cwd = dataclasses.replace(trial, out=out), cwd if os.path.isdir(cwd) else scratch.name
-        (ended,) = as_they_end(iter([TrialProcess(here, sent_to, cwd, env)]), 1)
+        cwd = cwd if os.path.isdir(cwd) else scratch.name
+        start = functools.partial(TrialProcess, sent_to=str(sent_to), cwd=cwd, env=env)
+        (ended,) = as_they_end(start, [Trial(trial.config, out)], 1)
         return pack(out), ended.error
+
+
+def files_for(recipe: Recipe, trial: Trial) -> dict[str, Path]:
+    """Find the code that a trial imports and the agent that it starts from, by `sent_name`."""
+    config, found = trial.config, set[Path]()
+    references = itertools.chain([config.recipe], *recipe.env_code(config.settings).values())
+    roots = {Path(config.modules_in)} if config.modules_in else set()
+    waiting = list(filter(None, map(sources.file_of, references)))
+    roots |= {root for file in waiting for root in (file.parent, sources.package_root(file))}
+    for module in filter(None, map(sources.module_of, config.named_code())):
+        waiting += (file for root in roots for file in _files_of(module, root))
+    while waiting:
+        if (file := waiting.pop()) not in found:
+            found.add(file)
+            packages = file.parents[: file.parents.index(sources.package_root(file))]
+            waiting += [package / "__init__.py" for package in packages]
+            waiting += _imported_by(file, roots)
+    files = {sent_name(file).as_posix(): file for file in sorted(found)}
+    if source := recipe.init_from(config.settings):
+        files[sent_name(Path(source)).as_posix()] = folder.starting_file(source, trial.out)
+    return files
+
+
+def _imported_by(file: Path, roots: set[Path]) -> Iterator[Path]:
+    """Find the user's files that a file imports, in its functions too.
+
+    Text counts if it is an entry point such as "envs.maze:Maze", or is given to `import_module`.
+    """
+    with contextlib.suppress(SyntaxError):  # If the trial does import it, it reports the error.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            places = roots
+            match node:
+                case ast.Import(names):
+                    modules = [each.name for each in names]
+                case ast.ImportFrom(module, names, level):
+                    modules = [f"{module or ''}.{each.name}" for each in names]
+                    places = set(file.parents[level - 1 : level]) if level else roots
+                case ast.Constant(str(text)) if re.fullmatch(r"[\w.]+:[\w./-]+", text):
+                    modules = [text.partition(":")[0]]
+                case ast.Call(func, [ast.Constant(str(text))]) if "import" in ast.unparse(func):
+                    modules = [text]
+                case _:
+                    continue
+            yield from (f for name in modules for place in places for f in _files_of(name, place))
+
+
+def _files_of(module: str, root: Path) -> Iterator[Path]:
+    """Find the files under `root` that importing a module runs. rlcore's own are never sent."""
+    for part in [] if module.split(".")[0] == "rlcore" else filter(None, module.split(".")):
+        root = root / part
+        yield from filter(os.path.isfile, [root / "__init__.py", root.with_name(f"{root.name}.py")])
+
+
+def pack(home: Path) -> Files:
+    """Read all the files of a run's folder."""
+    files = (file for file in home.rglob("*") if file.is_file() and not file.name.startswith("."))
+    return {file.relative_to(home).as_posix(): file.read_bytes() for file in files}
+
+
+def unpack(files: Files, home: Path) -> None:
+    """Write what was packed."""
+    # The old summary goes first and the new one comes last, so half a folder is never finished.
+    (home / folder.SUMMARY).unlink(missing_ok=True)
+    for name in sorted(files, key=lambda name: (name == folder.SUMMARY, name != folder.CONFIG)):
+        write_bytes(home / name, files[name])

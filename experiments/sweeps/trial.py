@@ -1,7 +1,6 @@
 """One trial of a sweep, in a process of its own, so that nothing carries over between trials."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
@@ -9,8 +8,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from rlcore._base.runtime import CORES_VARIABLE
 from rlcore.experiments.runs import folder
@@ -25,8 +25,7 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 ERROR = "The trial failed: "
 
 
-@dataclasses.dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     """A run of a sweep, and its folder."""
 
     config: RunConfig
@@ -39,14 +38,21 @@ class Trial:
 
 
 class Running:
-    """A trial that has been started. If it has failed, `error` says why."""
+    """A trial that has been started.
+
+    Attributes:
+        error: Why it failed, if it has.
+        was_killed: Whether something else ended it, so that another try may succeed.
+    """
+
+    error: str | None = None
+    was_killed = False
 
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.retries = trial, RETRIES
-        self.error: str | None = None
+        self.trial = trial
 
     def has_ended(self) -> bool:
-        """Say whether it is over. One that was killed is started again, and is not."""
+        """Say whether it is over."""
         raise NotImplementedError
 
     def stop(self) -> None:
@@ -56,17 +62,22 @@ class Running:
         """Wait until it has ended, after `stop`."""
 
 
-def as_they_end(started: Iterator[Running], jobs: int) -> Generator[Running, None, None]:
+def as_they_end(
+    start: Callable[[Trial], Running], trials: Iterable[Trial], jobs: int
+) -> Generator[Running, None, None]:
     """Keep `jobs` trials running, and yield each as it ends. Closing this stops the others."""
-    running: list[Running] = []
+    waiting = iter(trials)
+    running: dict[Running, int] = {}  # Each trial, with how often it has been started again.
     try:
         while True:
-            running.extend(itertools.islice(started, jobs - len(running)))
+            running.update((start(t), 0) for t in itertools.islice(waiting, jobs - len(running)))
             if not running:
                 return
             time.sleep(0.05)
-            for each in filter(lambda each: each.has_ended(), running.copy()):
-                running.remove(each)
+            for each in filter(lambda each: each.has_ended(), list(running)):
+                if (retries := running.pop(each)) < RETRIES and each.was_killed:
+                    running[start(each.trial)] = retries + 1
+                    continue
                 if each.error is not None:
                     _record_failure(each.trial, each.error)
                 yield each
@@ -80,55 +91,44 @@ def as_they_end(started: Iterator[Running], jobs: int) -> Generator[Running, Non
 class TrialProcess(Running):
     """Runs a trial in a new process, which checkpoints and ends if it is stopped or orphaned.
 
-    On a Ray worker, `sent_to` is the folder with the files that the sweep has sent.
+    Args:
+        sent_to: On a Ray worker, the folder with the files that the sweep has sent.
+        env: More environment variables.
     """
 
     def __init__(
-        self,
-        trial: Trial,
-        sent_to: Path | None = None,
-        cwd: str | None = None,
-        env: Mapping[str, str] | None = None,
+        self, trial: Trial, sent_to: str = "", cwd: str = ".", env: Mapping[str, str] = {}
     ) -> None:
         super().__init__(trial)
-        self._cwd, self._log = cwd, trial.out / folder.LOG
         job = {"config": vars(trial.config), "out": trial.out.absolute(), "sent_to": sent_to}
-        self._arguments = "-Pum", f"{__package__}.worker", json.dumps(job, default=str)
-        self._env = {**os.environ, **dict.fromkeys(_THREAD_LIMITS, str(trial.config.threads))}
-        self._env |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **(env or {})}
-        self._start()
-
-    def _start(self) -> None:
-        self.trial.out.mkdir(parents=True, exist_ok=True)
-        with self._log.open("ab") as log:
+        threads = dict.fromkeys(_THREAD_LIMITS, str(trial.config.threads))
+        modules = os.pathsep.join(map(os.path.abspath, sys.path))
+        trial.out.mkdir(parents=True, exist_ok=True)
+        with (trial.out / folder.LOG).open("ab") as log:
             self._log_start = log.tell()
-            # In its own session, so that Ctrl-C reaches it once, through `stop`.
             self._process = subprocess.Popen(
-                [sys.executable, *self._arguments],
+                [sys.executable, "-Pum", f"{__package__}.worker", json.dumps(job, default=str)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                cwd=self._cwd,
-                env=self._env,
-                start_new_session=True,
+                cwd=cwd,
+                env={**os.environ, **threads, "PYTHONPATH": modules, **env},
+                start_new_session=True,  # Ctrl-C then reaches it once, through `stop`.
             )
 
     def has_ended(self) -> bool:
         if (status := self._process.poll()) is None:
             return False
         self.stop()
-        if status in (130, 143) or status < 0:
-            if self.retries:
-                self.retries -= 1
-                self._start()
-                return False
+        self.was_killed = status in (130, 143) or status < 0
+        if self.was_killed:
             cause = signal.strsignal(-status if status < 0 else status - 128)
             self.error = f"Its process was ended {RETRIES + 1} times ({cause})."
             if status == -9:
                 self.error += " The system does that when memory runs out; try fewer --jobs."
         elif status or not folder.is_done(self.trial.out, self.trial.config):
-            log = self._log.read_bytes()[self._log_start :].decode(errors="replace")
-            _, found, message = log.rpartition(ERROR)
+            log = (self.trial.out / folder.LOG).read_bytes()[self._log_start :]
+            _, found, message = log.decode(errors="replace").rpartition(ERROR)
             exited = f"Its process exited with status {status} before it had finished."
             self.error = message.splitlines()[0] if found else exited
         return True
@@ -144,9 +144,14 @@ class TrialProcess(Running):
             self._process.kill()  # If the wait is interrupted.
 
 
+def sent_name(path: Path) -> Path:
+    """Return where a file goes within a Ray worker's scratch folder: its path without the root."""
+    return path.relative_to(path.anchor)
+
+
 def _record_failure(trial: Trial, error: str) -> None:
     """Mark a trial as failed if it could not do so itself: it never started, or was killed."""
-    config, out = trial.config, trial.out
+    config, out = trial
     # If the folder is locked or can't be written, only the sweep's result lists the failure.
     with contextlib.suppress(OSError, ValueError), contextlib.closing(Folder(out)):
         if folder.earlier_run(out, config) is None and not folder.has_checkpoints(out):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlcore._base import files, seeds
+from rlcore._base import files, runtime, seeds
 from rlcore._base.checks import UsageError, import_extra
 from rlcore.data.validation import options_of
 from rlcore.experiments.recipes import RECIPES, keywords, values
@@ -18,9 +18,8 @@ from rlcore.experiments.recipes.settings import Setting
 from rlcore.experiments.runs import folder, pruning
 from rlcore.experiments.runs.config import RunConfig
 from rlcore.experiments.runs.recipe import Recipe
-from rlcore.experiments.sweeps import require_runnable, write_listing
-from rlcore.experiments.sweeps.pool import cores, display, outcome_of, run_trials
-from rlcore.experiments.sweeps.trial import Trial
+from rlcore.experiments.sweeps import require_runnable, run_and_show, run_trials, write_listing
+from rlcore.experiments.sweeps.trial import Running, Trial
 
 BEST = "best.toml"
 _NUMBER = r"\s*([-+]?[\d_.]+(?:e[-+]?\d+)?)\s*"
@@ -30,7 +29,7 @@ class AdaptiveSweep:
     """A search over some of a recipe's settings.
 
     Args:
-        shared: What all trials have in common.
+        shared: What all trials have in common. The search overrides its settings.
         space: The values to try, by setting, as "LOW:HIGH", "log:LOW:HIGH" or "A,B,C".
 
     Attributes:
@@ -41,6 +40,8 @@ class AdaptiveSweep:
     def __init__(
         self, recipe: Recipe, shared: RunConfig, home: Path, space: Mapping[str, str]
     ) -> None:
+        fixed = {name: value for name, value in shared.settings.items() if name not in space}
+        shared = folder.begun_as(home / folder.SWEEP, dataclasses.replace(shared, settings=fixed))
         self.recipe, self.shared, self.home = recipe, shared, home
         self.finished: dict[str, folder.StoredRun] = {}
         self.failed: dict[str, str] = {}
@@ -53,7 +54,7 @@ class AdaptiveSweep:
     def run(self, n_trials: int, jobs: int | None, ray: bool | str) -> None:
         """Finish the trials that the folder holds, and add new ones until there are `n_trials`."""
         # A trial learns only from those that have ended, so most must start after the first few.
-        room = n_trials if ray else cores() // self.shared.threads
+        room = n_trials if ray else runtime.allotted_cores() // self.shared.threads
         jobs = jobs or max(1, min(n_trials // 5, room))
         names = [f"trial-{number}/seed-{self.shared.seed}" for number in range(n_trials)]
         outs = [self.home / name for name in names]
@@ -69,17 +70,16 @@ class AdaptiveSweep:
         write_listing(self.home, self.shared, names)
         missing = [number for number, name in enumerate(names) if name not in self.finished]
         trials = (begun.get(outs[n]) or self._next(n, outs[n]) for n in missing)
-        shown = display(n_trials, n_trials - len(missing), True)
-        with shown as show, run_trials(self.recipe, self.shared, trials, jobs, ray) as endings:
-            for ended in endings:
-                trial = ended.trial
-                if ended.error is None:
-                    self.finished[trial.name] = folder.StoredRun(trial.out)
-                    self._write_best()
-                else:
-                    self.failed[trial.name] = ended.error
-                show(f"{trial.name}: {outcome_of(ended)}, with {self.shown(trial.config)}")
+        pool = run_trials(self.recipe, self.shared, trials, jobs, ray)
+        self.failed = run_and_show(pool, n_trials - len(missing), n_trials, note=self._take)
         self._write_best()
+
+    def _take(self, ended: Running) -> str:
+        """Learn from a trial that has ended, and return what its line adds."""
+        if ended.error is None:
+            self.finished[ended.trial.name] = folder.StoredRun(ended.trial.out)
+            self._write_best()
+        return f", with {self.shown(ended.trial.config)}"
 
     @property
     def best(self) -> folder.StoredRun | None:
@@ -183,6 +183,6 @@ def _as_toml(recipe: Recipe, chosen: dict[str, Any]) -> str:
 
     # TOML has no tuples and no None, so the env's keywords are written as on the command line.
     table = {name: value for name, value in chosen.items() if not recipe.is_keyword(name)}
-    if words := keywords.as_words({name: chosen[name] for name in chosen if name not in table}):
-        table["env_kwargs"] = words
+    if names := [name for name in chosen if name not in table]:
+        table["env_kwargs"] = [f"{n.removeprefix(keywords.PREFIX)}={chosen[n]}" for n in names]
     return "".join(f"{n if n.isascii() else literal(n)} = {literal(table[n])}\n" for n in table)

@@ -14,9 +14,7 @@ from rlcore.experiments.runs import mistakes
 from rlcore.experiments.runs.config import RunConfig, for_each_checkpoint
 from rlcore.experiments.runs.recipe import Recipe
 from rlcore.experiments.runs.training import PreparedRun
-from rlcore.experiments.sweeps import offline
-from rlcore.experiments.sweeps.shipping import sent_name
-from rlcore.experiments.sweeps.trial import ERROR
+from rlcore.experiments.sweeps.trial import ERROR, sent_name
 
 
 def _end_with_parent() -> None:
@@ -30,13 +28,15 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _train(config: RunConfig, out: Path, sent_to: str | None) -> None:
+def _train(config: RunConfig, out: Path, sent_to: str) -> None:
     def here(path: Path) -> Path:
         return sent_to / sent_name(path) if sent_to else path
 
     if sent_to:
         for_each_checkpoint(out, archive.sign)  # The sweep has checked them, with its own key.
     if config.is_offline:
+        from rlcore.experiments.sweeps import offline
+
         return offline.train(config, out)
     if config.modules_in:
         sources.add_to_path(here(Path(config.modules_in)), first=bool(sent_to))

@@ -23,7 +23,7 @@ from rlcore.envs.base import AbstractEnv, MissingMethodError, Player, ask, steps
 from rlcore.envs.vector.base import VectorEnv, columns_of
 from rlcore.envs.vector.infos import entries_of
 from rlcore.hooks.loggers.media import shown
-from rlcore.hooks.tally import Outcomes, Tally
+from rlcore.hooks.records import Outcomes, Tally
 
 Rows = Sequence[tuple[str, float]]
 """Names with their numbers, all of one step."""
@@ -72,6 +72,7 @@ class AbstractLogger(Tally):
         super().__init__()
         self.every = checks.count("every", every)
         self._info_keys, self._logs_speed = checked_keys(info_keys, "episode", EPISODE_NAMES), speed
+        # Only an instance's own attributes are saved, and a resume must reset these too.
         self._steps_counted = self._earlier_steps = 0
         self._earlier_seconds = 0.0
 

@@ -66,7 +66,8 @@ class History(AbstractLogger):
     def plot(self, *names: str) -> Figure:
         """Draw a panel for each name, against the step, and return the pyplot figure.
 
-        A name may be the start of several, as "eval" is. With none, all are drawn.
+        A name may be the start of several, as "eval" is. With none, all are drawn. A long curve is
+        drawn faintly, under its running mean.
         """
         from matplotlib import pyplot
 

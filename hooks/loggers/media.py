@@ -32,17 +32,7 @@ def shown(value: Media) -> str | np.ndarray:
 
 def is_picture(array: np.ndarray) -> bool:
     """Whether `shown` made a picture of it."""
-    return (
-        array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] in (3, 4) and array.size > 0
-    )
-
-
-def as_png(picture: np.ndarray) -> bytes:
-    """Encode a picture as PNG."""
-    from PIL import Image
-
-    Image.fromarray(picture).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
+    return array.dtype == np.uint8 and array.shape[2:] in ((3,), (4,)) and array.size > 0
 
 
 def histogram(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

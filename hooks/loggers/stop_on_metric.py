@@ -38,9 +38,7 @@ class StopOnMetric(AbstractStopCondition):
         self, name: str, above: float | None = None, below: float | None = None, window: int = 1
     ) -> None:
         if not isinstance(name, str) or not name:
-            raise UsageTypeError(
-                f'StopOnMetric takes a name first, such as "eval/return": {name!r}.'
-            )
+            raise UsageTypeError(f'StopOnMetric takes a name first, like "eval/return": {name!r}.')
         if above is None and below is None:
             raise UsageError(f"StopOnMetric({name!r}) needs a limit. Pass above= or below=.")
         self.name, self.window = name, checks.count("window", window)

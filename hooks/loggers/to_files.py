@@ -29,7 +29,7 @@ from rlcore.core.policy import AbstractPolicy
 from rlcore.hooks.full_disk import append
 from rlcore.hooks.loggers.base import Rows, learners_in
 from rlcore.hooks.loggers.buffered import BufferedLogger
-from rlcore.hooks.loggers.media import as_png, histogram, is_picture
+from rlcore.hooks.loggers.media import histogram, is_picture
 
 _HEADER = b"step,time,name,value\n"
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.\d+\.[0-9a-f]{8}")
@@ -154,9 +154,8 @@ class CSVLog(_FileLog):
     def _set_aside(self) -> None:
         if self._last_row() is not None:
             old = self.path.resolve()
-            old.rename(
-                _unused(old.with_name(f"{old.stem}.{n}{old.suffix}") for n in itertools.count(1))
-            )
+            names = (f"{old.stem}.{n}{old.suffix}" for n in itertools.count(1))
+            old.rename(_unused(map(old.with_name, names)))
 
     def _encode(self, rows: Rows, step: int) -> bytes:
         start = f"{step},{self._seconds_run():.3f}"
@@ -259,8 +258,9 @@ def _summary_of(value: str | np.ndarray) -> dict[str, Any]:
         tensor = {"dtype": "DT_STRING", "string_val": [value.encode(errors="backslashreplace")]}
         return {"tensor": tensor, "metadata": {"plugin_data": {"plugin_name": "text"}}}
     if is_picture(value):
-        size = dict(zip(("height", "width", "colorspace"), value.shape, strict=True))
-        return {"image": size | {"encoded_image_string": as_png(value)}}
+        from tensorboardX.summary import make_image
+
+        return {"image": make_image(value)}
     counts, edges = histogram(value)
     numbers = value[np.isfinite(value)].astype(float)
     sums = {"num": len(numbers), "sum": numbers.sum(), "sum_squares": numbers @ numbers}

@@ -1,7 +1,5 @@
 """HTML pages that load nothing else and run no script, made from the template `page.html`."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import io
@@ -15,9 +13,9 @@ from rlcore._base import figures
 from rlcore._base.escaping import printable
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Section:
-    """A part of a page. The template shows the fields that are given, in this order.
+    """A part of a page. The template shows only the fields that are given.
 
     Attributes:
         subtitle: A smaller heading, which `badge` follows in its colour.
@@ -28,14 +26,14 @@ class Section:
     """
 
     title: str = ""
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
     is_folded: bool = False
     subtitle: str = ""
     badge: str = ""
     introduction: str = ""
     figure: Figure | None = None
     alt: str = ""
-    header: Sequence[str] = ()
-    rows: Sequence[Sequence[str]] = ()
     numeric: Sequence[int] = ()
     bullets: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -49,7 +47,7 @@ def render(
     *,
     advise: Callable[[str], object],
     accent: str | None = None,
-    colours: Mapping[str, str] | None = None,
+    colours: Mapping[str, str] = {},
 ) -> str:
     """Return a page, with all text in it escaped.
 
@@ -70,11 +68,5 @@ def render(
     environment.filters |= {"as_svg": as_svg}
     environment.finalize = printable
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
-        kind=kind,
-        title=title,
-        summary=summary,
-        sections=sections,
-        accent=accent,
-        colours=colours or {},
-    )
+    heading = {"kind": kind, "title": title, "summary": summary, "accent": accent}
+    return environment.from_string(template).render(heading, sections=sections, colours=colours)

@@ -41,8 +41,10 @@ def test_every_setting_of_a_built_in_recipe_is_explained(cli, name):
     from rlcore.experiments.runs.recipe import Recipe
 
     recipe, shown = Recipe(name), cli("run", name, "--help")
-    assert [s.name for s in recipe.settings.values() if not s.help or s.flag not in shown] == []
-    assert shown.count("--seed") == 1 and "--network" not in shown
+    flags = [s for s in recipe.settings.values() if s.name != "demonstrations"]
+    assert [s.name for s in flags if not s.help or s.flag not in shown] == []
+    assert shown.count("--seed") == 1
+    assert "--network" not in shown and "--demonstrations" not in shown
 
 
 @pytest.mark.parametrize(

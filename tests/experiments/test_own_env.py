@@ -44,6 +44,47 @@ def test_the_env_is_trained_and_scored_as_named(cli, flags, score):
     assert read("a/summary.json")["final"]["score"] == score
 
 
+REMEMBERING = """
+from rlcore import Experiment, StopAfterNSteps
+from rlcore.algorithms import QLearning
+from rlcore.hooks import Evaluate
+from rlcore.wrappers import AbstractEnvWrapper
+from mine import Corridor
+
+class Counts(AbstractEnvWrapper):
+    def __init__(self, env, count=None):
+        super().__init__(env)
+        self.count = count or [0]
+
+    def act(self, action):
+        self.env.act(action)
+        self.count[0] += 1
+
+    def reward(self):
+        return self.count[0]
+
+def sharing():
+    env = Counts(Corridor())
+    hook = Evaluate(Counts(Corridor(), env.count), every=30, episodes=1)
+    return Experiment(QLearning(env), env, StopAfterNSteps(30), hook)
+"""
+
+
+def test_each_test_starts_from_the_env_as_it_was_built(cli):
+    Path("code/counts.py").write_text(REMEMBERING)
+    flags = "--env code/mine.py:Corridor --wrapper code/counts.py:Counts --out a"
+    cli("run", *TABULAR, *flags.split())
+    summary, again = read("a/summary.json"), json.loads(cli("eval", "a", "--json"))
+    assert summary["final"]["score"] == summary["best"]["score"] == again["score"] == 1 + 2 + 3
+
+
+def test_what_the_tests_env_shares_with_the_runs_follows_the_training(cli):
+    Path("code/counts.py").write_text(REMEMBERING)
+    cli("run", "code/counts.py:sharing", "--test-episodes", 1, "--out", "a")
+    summary = read("a/summary.json")
+    assert summary["final"]["score"] == summary["best"]["score"] > 3 * 30
+
+
 def test_an_id_takes_keywords_and_a_librarys_wrapper(cli):
     flags = "--env FrozenLake-v1 --env-kwargs map_name=8x8 is_slippery=false max_episode_steps=3"
     cli(

@@ -11,7 +11,7 @@ import pytest
 from rlcore._base import sources
 from rlcore.experiments.runs.config import RunConfig
 from rlcore.experiments.runs.recipe import Recipe
-from rlcore.experiments.sweeps.shipping import files_for
+from rlcore.experiments.sweeps.on_ray import files_for
 from rlcore.experiments.sweeps.trial import Trial
 from tests.experiments.helpers import ENVS, TABULAR, read
 

@@ -17,7 +17,6 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.trust import UntrustedError
 from rlcore.experiments import load_runs
 from rlcore.experiments.sweeps import offline, on_ray
-from rlcore.experiments.sweeps.shipping import pack
 from rlcore.experiments.sweeps.trial import Running
 from rlcore.hooks import RecordDataset
 from rlcore.offline import AppDataLoader, D4rlDataLoader, MinariDataLoader, write_sample_log
@@ -350,7 +349,7 @@ class TestModelFolders:
             (trial,) = trials
             with as_someone_else():
                 offline.train(trial.config, scratch := Path("far/away/run").absolute())
-            on_ray._store(trial, pack(scratch), None)
+            on_ray._store(trial, on_ray.pack(scratch), None)
             yield [Running(trial)]
 
         monkeypatch.setattr("rlcore.experiments.sweeps.run_trials", on_another_machine)

@@ -62,7 +62,8 @@ class TestARunThatWasNotShownSetsAndGraphs:
         assert main(["eval", str(run), "--trust", "--json"]) == 0
         score = json.loads(capsys.readouterr().out)["score"]
         assert score == pytest.approx(read(run / "summary.json")["best"]["score"])
-        assert main([*self.LINE, "--steps", "140", "--out", str(run)]) == 0
+        assert main([*self.LINE, "--steps", "130", "--out", str(run)]) == 0
+        assert main(["resume", str(run), "--steps", "140"]) == 0
         assert read(run / "summary.json")["steps"] == 140 and self.fields(run) == ["grid"]
 
     def test_a_new_seed_of_its_sweep_is_not_shown_them_either(self, run):
