@@ -185,7 +185,7 @@ class Algorithm(Agent[P]):
             fitting.learn_with_logged_rows(self, batch, dataset, share)
 
     def _check_env(self, env: SpacesLike) -> None:
-        """Check, once it is built, whatever needs the env itself and not just its spaces."""
+        """Once the agent is built, make the checks that need the env and not only its spaces."""
         reads_env = getattr(self.settings, "hindsight", 0) or type(self.trajectory) is Rollout
         if reads_env and is_env(env):
             self.trajectory.pre_experiment(as_env(env))  # type: ignore[arg-type]

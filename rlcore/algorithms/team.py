@@ -204,7 +204,7 @@ def shared_part(observations: Any) -> Any:
 
 
 def team_spaces(env: SpacesLike, name: str, alone: str) -> Spaces:
-    """One player's spaces, with all that the team sees. `alone` is the agent for one player."""
+    """One player's spaces, with all that the team sees. `alone` names a one-player algorithm."""
     if isinstance(env, Spaces):
         return env
     game: Any = as_env(env)  # type: ignore[arg-type]

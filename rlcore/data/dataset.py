@@ -259,7 +259,7 @@ def with_framing(data: Dataset, framing: Framing, guides: bool = False) -> Datas
 
 
 def framing_of(data: Dataset) -> Framing | None:
-    """The dataset's framing, or a bare one if its states are rows of numbers."""
+    """The dataset's framing; or one with no history, if its states are flat rows of floats."""
     space = data.state_space()
     if data.framing is None and isinstance(space, Box) and len(space.shape) == 1:
         width = math.prod(data.actions.shape[1:])
@@ -269,7 +269,7 @@ def framing_of(data: Dataset) -> Framing | None:
 
 
 def previous_rows(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The index of each row's predecessor; its own index if the row before is an end."""
+    """Each row's previous value; or its own value, if the row before it ends an episode."""
     rows = np.arange(len(values))
     rows[1:] -= ~ends[:-1]
     return np.asarray(values[rows])

@@ -32,7 +32,7 @@ class FromSettings:
 
 
 class SameAsSetting(FromSettings):
-    """A `FromSettings` that, while it follows the setting, assigns the setting too."""
+    """Like `FromSettings`, except that assigning the attribute assigns the setting it follows."""
 
     def __set__(self, part: Follower, value: object) -> None:
         if part._followed is None or self.name in vars(part):
@@ -65,7 +65,8 @@ def follow(whole: object, settings: Any, first: object = None) -> set[str]:
     An attribute starts to follow a setting if it has that setting's value, or is None.
 
     Args:
-        first: `settings` as they began. A part that follows a copy of those moves over too.
+        first: `settings` before anything was assigned. A part that follows another object with
+            those values switches to `settings` too.
     """
     parts = (part for part in parts_of(whole) if isinstance(part, Follower))
     return {name for part in parts for name in _follow(part, settings, first)}

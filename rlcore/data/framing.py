@@ -29,9 +29,9 @@ class Framing:
         width: How many entries a reading has; `action_width` is the same for an action.
         texts: For each text column, its first entry and how many it has.
         exogenous: The entries that actions don't move.
-        usual_action: Stands for the action before the first, where that is unknown.
+        usual_action: The action that is assumed before the first, where that is unknown.
         guide: With `max_change`, the weights of a linear controller that the log keeps close to.
-        leeway: How far from that a policy may act.
+        leeway: How far from the guide's action a policy may act.
         low: With `high`, the range of each entry of a reading.
     """
 
@@ -93,7 +93,7 @@ class Framing:
         return np.concatenate(self.pieces(states, flat, readings), axis=1, dtype=np.float32)
 
     def named(self, states: np.ndarray) -> np.ndarray:
-        """The columns that the user named, with a text as its place among the sorted labels."""
+        """The columns that the user named. A text column is the index of its label, once sorted."""
         readings = states[:, : self.width]
         for start, size in reversed(self.texts):
             place = readings[:, start : start + size].argmax(1)[:, None].astype(readings.dtype)
@@ -133,7 +133,7 @@ class Framing:
         """Actions on the scale on which a policy picks from -1 to 1. Logged ones may lie beyond."""
         middle, radius = self._choice(space, states)
         moves = (actions.reshape(len(actions), -1) - middle) / radius
-        if self.guide:  # A narrow leeway would make a few of them huge.
+        if self.guide:  # With a narrow leeway a few moves would be huge, so compress them.
             moves = moves.clip(-1, 1) * (1 + np.log(abs(moves).clip(1)))
         return np.asarray(moves, np.float32)
 
@@ -213,7 +213,7 @@ class Framed:
 
     @property
     def framing(self) -> Framing | None:
-        """How its states are made of a log's readings; None if nothing is known of that."""
+        """How its states are made from a log's readings, or None if that is unknown."""
         return parsed(self._framing) if self._framing else None
 
 
@@ -224,9 +224,9 @@ def give_framing(owner: Framed, framing: Framing | None) -> None:
 
 
 def framed_input(policy: Framed, states: Any, learns: bool = False) -> Any:
-    """A policy's own copy of a batch, with the constant columns pinned.
+    """Give each column that was constant in the log its logged value, in place.
 
-    With `learns`, the states widen its range, so a column is unpinned once it has varied.
+    With `learns`, the states widen the policy's range, so a column that varies stops being fixed.
     """
     if (framing := policy.framing) is None:
         return states

@@ -11,7 +11,7 @@ _FEW = 12
 
 
 class Links:
-    """Knows the latest row of each stream's open episode.
+    """Keeps the latest row of each stream's open episode. A stream is one lane and player.
 
     Args:
         latest: Those rows, by stream.

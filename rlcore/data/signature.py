@@ -89,7 +89,7 @@ class Spaces:
         return any(isinstance(leaf, SETS) for leaf in trees.leaves(space_tree(self.state)))
 
     def restrict(self, observations: Any, mask: np.ndarray | None) -> Any:
-        """A batch's masks, or None, less the actions that `select_from` has no item for."""
+        """A batch's masks, without the actions that `select_from` has no item for."""
         if self.select_from is None:
             return mask
         counts = np.fromiter(map(count_of, observations[self.select_from]), int)
@@ -108,7 +108,7 @@ class Spaces:
 
     @functools.cached_property
     def parts(self) -> list[Spaces]:
-        """Of MultiBinary, Tuple and Dict actions, each plain part; for any others, none.
+        """The spaces of each part of a MultiBinary, Tuple or Dict action; empty for other actions.
 
         Such an action is encoded as its discrete choices, and then its continuous dimensions.
         """

@@ -117,7 +117,7 @@ class MCTS(Search):
         top = tree.node(root, player, moves_of(root, player))
         for _ in range(self.simulations):
             positions.with_chooser(root, tree.draw, tree.simulate, top)
-            if kind.stake is not None and tree.stake is None:  # The wins differ in size after all.
+            if kind.stake is not None and tree.stake is None:  # Not all wins pay the same.
                 return self._best(question._replace(kind=kind._replace(stake=None)))
         return [top.moves[tree.best_move(top)]]
 

@@ -41,7 +41,7 @@ def game_of(env: AbstractEnv) -> AbstractEnv:
 
 
 def movers(game: AbstractEnv) -> Sequence[Player]:
-    """List the players to move. That is nobody once the game is over, and None for one agent."""
+    """List the players to move: none once the game is over, and `None` in a single-agent env."""
     if has_players(game):
         return movers_of(game)
     return () if game.is_done() else (None,)

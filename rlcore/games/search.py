@@ -118,7 +118,7 @@ class Search(AbstractPolicy):
         return limit - int(np.ravel(run.open_episodes.length)[lane])
 
     def _stand_ins(self) -> dict[int, object]:
-        """By their ids, the parts that an evaluation does not copy, each with what it gets."""
+        """The parts that an evaluation does not copy, by their ids, each with its replacement."""
         raise NotImplementedError
 
     def _require_suited(self, game: AbstractEnv, kind: GameKind) -> None:

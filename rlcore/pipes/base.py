@@ -249,7 +249,7 @@ class AgentHead(Pipe):
             raise
         except BaseException:
             if acting_of(self) is None:
-                self.base.iterable.clear()  # Or their outputs would answer the next call.
+                self.base.iterable.clear()  # Otherwise the next call would get their outputs.
             raise
 
     def _state_to_save(self) -> dict[str, Any]:
@@ -322,7 +322,7 @@ def acting_of(step: object) -> Acting | None:
 
 
 def drive(base: AgentBase, outputs: Iterable[Any], acting: Acting) -> list[Any]:
-    """List `outputs`, which the steps make of a policy's inputs. The user's own queue waits."""
+    """Run the steps on a policy's inputs, and list `outputs`. The user's own queue is not read."""
     before, base._acting = base._acting, acting
     try:
         with held_still(base.model):
@@ -332,12 +332,12 @@ def drive(base: AgentBase, outputs: Iterable[Any], acting: Acting) -> list[Any]:
 
 
 def idle_parts(base: AgentBase) -> list[tuple[object, object]]:
-    """What a copy of the pipeline leaves behind, each with what stands for it there."""
+    """The queues that a copy of the pipeline does not take, each with its empty replacement."""
     return [(base.iterable, []), (base._listeners, {}), (base._stream, ())]
 
 
 def learner_of(base: AgentBase, trained: AbstractLearner | None = None) -> AbstractLearner | None:
-    """The learner that converts the model's inputs. `trained` becomes it, if that is its actor."""
+    """The learner that converts the model's inputs: `trained`, if the model is its actor."""
     if trained is not None and base.model is getattr(trained.model, "actor", ()):
         base._actor_of = base.model, trained
     if isinstance(base.model, AbstractLearner):

@@ -352,7 +352,7 @@ class PipelinePolicy(LearnedPolicy):
         return f"The pipeline's last step, {label(self.pipeline.source)},"
 
     def for_evaluation(self, greedy: bool = True) -> Self:
-        """A copy that shares the weights. One that was made to explore goes on exploring."""
+        """A copy that shares the weights. A snapshot that explores still does so in its copy."""
         return self._copy(greedy and (self.greedy or not self._is_fixed))
 
     def _copy(self, greedy: bool) -> Self:
@@ -455,7 +455,7 @@ def _deciding_selector(head: AgentHead, greedy: bool) -> ExplorerSelector | None
 
 @contextlib.contextmanager
 def _refusing_draws(head: AgentHead) -> Iterator[None]:
-    """Refuse a block in which a step draws random numbers, whose chances nothing says."""
+    """Raise if a step draws random numbers in the block, since their chances are unknown."""
     for step in steps_of(head):
         getattr(step, "rng", None)  # It is made on first use, which is no draw.
     with seeds.globals_kept():

@@ -85,7 +85,7 @@ class GuardedController(Controller):
         return action
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return copy.copy(self)  # Its history is replaced, never changed, and the agent is shared.
+        return copy.copy(self)  # The history is never changed in place, so it can be shared.
 
     def _states(self, readings: np.ndarray) -> np.ndarray:
         framing = self._framing

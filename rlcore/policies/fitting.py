@@ -159,7 +159,7 @@ def require_same_limits(model: object, dataset: Framed) -> None:
 
 
 def lies_within(inner: AnySpace, outer: AnySpace) -> bool:
-    """Whether every action of one space is, as it stands, an action of the other."""
+    """Whether every action of `inner` is also one of `outer`, with no conversion."""
     return type(inner) is type(outer) and inner.shape == outer.shape and is_subset(inner, outer)
 
 

@@ -14,10 +14,10 @@ class NothingLearnedWarning(UserWarning):
 
 
 def why_nothing_was_learned(agent: Any, began: int) -> str | None:
-    """The reason, if any, at the end of an `Agent`'s run that began at its step `began`."""
+    """Why an `Agent` learned nothing in the run that began at its step `began`, or None."""
     learner, store = agent.policy.learner, agent.trajectory
     steps = getattr(learner, "steps", 0)
-    # A few steps are a try-out, unless they fall far short of a rollout.
+    # A run of a few steps is only a trial, so it gets no warning unless the rollout is long.
     is_long = isinstance(store, Rollout) and store.n_steps >= 512
     if steps - began < (10 if is_long else 64) or not hasattr(learner, "updates"):
         return None

@@ -64,7 +64,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
     Args:
         learner: A `rlcore.learning.Learner`, or another `AbstractLearner`.
         explorer: Picks the actions.
-        random_steps: In training, act uniformly at random for the learner's first so many steps.
+        random_steps: In training, act uniformly at random until the learner has this many steps.
     """
 
     batched = True
@@ -88,7 +88,8 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         self.explorer = Greedy() if explorer is None else explorer
         self.spaces: Spaces = learner.spaces
         self.greedy = False
-        self._fits: tuple[Any, Any] = (None, None)
+        self._fits: tuple[Any, Any] = (None, None)  # The env's spaces that were last checked.
+        # By player, the latest continuous actions: as they were sent, and as they were drawn.
         self._drawn: dict[Player, tuple[np.ndarray, np.ndarray]] = {}
         self.learner: L = learner
         self._claim_setting_names(early)
@@ -222,7 +223,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return self._value(observation, lambda: self._legal(observation, mask))
 
     def _value(self, observation: Any, find_legal: Callable[[], Any]) -> Any:
-        """A learner whose values depend on the legal actions says so by a parameter `legal`."""
+        """The legal actions are found only if `estimate_values` has a parameter `legal`."""
         estimate, options = self._estimator("estimate_values"), {}
         if "legal" in inspect.signature(self.learner.estimate_values).parameters:  # type: ignore[attr-defined]
             if isinstance(legal := find_legal(), Bounds):
@@ -268,7 +269,7 @@ class LearnedPolicy(HasSettings, Follower, Framed, AbstractPolicy, Generic[L]):
         return self._side_rng[1]
 
     def for_evaluation(self, greedy: bool = True) -> Self:
-        """A copy that shares the weights. One that was made to explore goes on exploring."""
+        """A copy that shares the weights. A snapshot that explores still does so in its copy."""
         view = view_of(self, self.learner, (self._fits, self._fits), (self._drawn, {}))
         view.greedy = greedy and (self.greedy or not self._is_fixed)
         view._is_fixed, view._drawn = True, {}

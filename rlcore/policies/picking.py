@@ -45,11 +45,11 @@ class Picker:
             self._refuse_nan(outputs, mask)
         if type(explorer) is UCB or spaces.parts:
             require_explorer_for(spaces, explorer)
-        how = () if self.rng is None else (self.rng, self.step)
-        pick: Any = explorer.explore if how else explorer.greedy
+        exploring = () if self.rng is None else (self.rng, self.step)
+        pick: Any = explorer.explore if exploring else explorer.greedy
         if isinstance(spaces.action, MultiDiscrete) and not isinstance(explorer, FromDistribution):
-            return np.stack([pick(*part, *how) for part in self._parts(outputs, mask)], axis=1)
-        return pick(outputs, mask, *how)
+            return np.stack([pick(*part, *exploring) for part in self._parts(outputs, mask)], 1)
+        return pick(outputs, mask, *exploring)
 
     def chances(self, outputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """The chance that a call has of picking each discrete action, laid out as the mask is."""

@@ -24,38 +24,38 @@ Memories = dict[Player, np.ndarray]
 
 @stored(memories="_memories")
 class RememberingPolicy(LearnedPolicy[L]):
-    """Keeps a memory for each seat, which each episode starts empty.
+    """Keeps a memory for each lane and player, and clears it when an episode starts.
 
     Its learner has `remembering(observations, memory)`, which gives the outputs and the next
     memory, and `blank_memory(rows, acting_only)`.
     """
 
     learner: Any
-    _unsaved = ("_ahead", "_outer", "_followed", "_carried", "_met")
+    _unsaved = ("_planned", "_outer", "_env_id", "_carried", "_before_step")
 
     def __init__(self, learner: L, explorer: AbstractExplorer) -> None:
         super().__init__(learner, explorer)
         self._memories: Memories = {}  # By player, with a row for each lane.
-        self._ahead: dict[Seat, np.ndarray] = {}  # The memory after the planned step.
+        self._planned: dict[Seat, np.ndarray] = {}  # The memory after the planned step.
         self._outer: list[tuple[Memories, int | None]] = []
-        self._followed: int | None = None  # The id of the env that the memories belong to.
-        self._carried: Memories | None = None  # A controller's memories.
-        self._met: tuple[int, Memories] = -1, {}  # A step of the run, and the memories before it.
+        self._env_id: int | None = None  # The id of the env that the memories belong to.
+        self._carried: Memories | None = None  # A controller's own memories.
+        self._before_step: tuple[int, Memories] = -1, {}  # A step, and the memories before it.
 
     def pre_experiment(self, env: AbstractEnv) -> None:
-        self._outer.append((self._memories, self._followed))
-        self._memories, self._followed = {}, _identity(env)
+        self._outer.append((self._memories, self._env_id))
+        self._memories, self._env_id = {}, _identity(env)
 
     def post_experiment(self, env: AbstractEnv) -> None:
-        self._memories, self._followed = self._outer.pop() if self._outer else ({}, None)
+        self._memories, self._env_id = self._outer.pop() if self._outer else ({}, None)
 
     def pre_episode(self, env: AbstractEnv) -> None:
         super().pre_episode(env)
         self._keep(env, 0.0)
-        self._ahead.clear()
-        self._met = -1, {}
+        self._planned.clear()
+        self._before_step = -1, {}
         if not self._outer:
-            self._followed = None
+            self._env_id = None
 
     def _rows(self, env: Any) -> np.ndarray:
         """The part of the memories that belongs to `env`, which may be one lane or all."""
@@ -74,13 +74,14 @@ class RememberingPolicy(LearnedPolicy[L]):
     def _advance(self, env: AbstractEnv, memory: np.ndarray) -> None:
         """Store `memory`. Until the env has taken this step, `prob` uses the previous one."""
         if (run := active.run) is not None:
-            self._met = self._met if self._met[0] == run.step else (run.step, {})
-            if (player := seat_of(env)[1]) not in self._met[1]:
-                self._met[1][player] = self._memories[player].copy()
+            if self._before_step[0] != run.step:
+                self._before_step = run.step, {}
+            if (player := seat_of(env)[1]) not in self._before_step[1]:
+                self._before_step[1][player] = self._memories[player].copy()
         self._keep(env, memory)
 
     def _remembering_in(self, env: AbstractEnv, observations: Any) -> Any:
-        """The outputs for the env's next step, whose memory is kept."""
+        """The outputs for the env's next step. It keeps the memory that follows that step."""
         if seat_of(env)[1] not in self._memories and active.run is not None:
             raise UsageError(
                 "This agent has a memory, and hears of no episode's start, so it would remember "
@@ -88,19 +89,19 @@ class RememberingPolicy(LearnedPolicy[L]):
             )
         outputs, after = self.learner.remembering(observations, self._rows(env))
         if self._outer:  # In a run, store it at `pre_act`, so that a hook may call `plan` too.
-            self._ahead[seat_of(env)] = after
+            self._planned[seat_of(env)] = after
         else:
             self._advance(env, after)
-            self._followed = self._followed or _identity(env)
+            self._env_id = self._env_id or _identity(env)
         return outputs
 
     def _outputs_in(self, env: Any) -> np.ndarray:
         lane, player = seat_of(env)
         end = env.n if has_lanes(env) else lane + 1
-        is_acting = active.run is not None and active.run.step == self._met[0]
-        memories = self._memories | (self._met[1] if is_acting else {})
+        is_acting = active.run is not None and active.run.step == self._before_step[0]
+        memories = self._memories | (self._before_step[1] if is_acting else {})
         memory = memories.get(player, np.zeros(0))[lane:end]
-        if len(memory) < end - lane or self._followed not in (None, _identity(env)):
+        if len(memory) < end - lane or self._env_id not in (None, _identity(env)):
             raise _no_memory_of("prob", "Ask in the env that it is playing.")
         return np.asarray(self.learner.remembering(self.observe(env), memory)[0])
 
@@ -109,7 +110,7 @@ class RememberingPolicy(LearnedPolicy[L]):
             own = {key: value for key, value in earlier.items() if key != MEMORY}
             return (self.learner.note(env, own) if own else {}) | {MEMORY: earlier[MEMORY]}
         before = self._rows(env).copy()
-        if (after := self._ahead.pop(seat_of(env), None)) is None:  # Other code chose the action.
+        if (after := self._planned.pop(seat_of(env), None)) is None:  # Other code chose the action.
             after = self.learner.remembering(self.observe(env), before)[1]
         self._advance(env, after)
         return (self.learner.note(env, None) or {}) | {MEMORY: before}
@@ -140,7 +141,7 @@ class RememberingPolicy(LearnedPolicy[L]):
 
     def for_evaluation(self, greedy: bool = True) -> Self:
         view = super().for_evaluation(greedy)
-        view._memories, view._ahead, view._outer, view._met = {}, {}, [], (-1, {})
+        view._memories, view._planned, view._outer, view._before_step = {}, {}, [], (-1, {})
         return view
 
 

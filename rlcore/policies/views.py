@@ -36,7 +36,7 @@ _viewing: ContextVar[_Viewing | None] = ContextVar("viewing", default=None)
 
 @contextmanager
 def viewing(owner: object) -> Iterator[_Viewing]:
-    """Make the views in the block as one, so that what their originals share, they share too."""
+    """Copy all the views in the block together, so that they share what their originals share."""
     token = _viewing.set(now := _viewing.get() or _Viewing())
     now.is_built_in &= is_ours(type(owner))
     try:
@@ -49,7 +49,7 @@ def view_of(owner: T, learner: object, *pairs: tuple[object, object]) -> T:
     """A deep copy of `owner` that shares the learner's weights, experience, envs and datasets.
 
     Args:
-        pairs: Other parts of `owner`, each with what is to stand for it in the copy.
+        pairs: Other parts of `owner`, each with its replacement in the copy.
     """
     with viewing(owner) as now:
         model = getattr(learner, "model", None)
@@ -62,7 +62,7 @@ def view_of(owner: T, learner: object, *pairs: tuple[object, object]) -> T:
 
 
 def weights_of(model: object) -> list[object]:
-    """What a view shares of a module: its weights, and the layers that hold nothing of a user's."""
+    """The parts of a module that a view shares: its weights, and layers with no user's code."""
     if not values.is_module(model):
         return []
     return [*(m for m in model.modules() if all(map(_is_stock, m.modules()))), *model.parameters()]
@@ -74,7 +74,7 @@ def independent(view: T) -> T:
 
 
 def is_built_in(*parts: object) -> bool:
-    """Whether these and their models are all ours or torch's, which a forward pass can't change."""
+    """Whether these and their layers are all ours or torch's, so that acting changes none."""
     models = [model for part in parts if values.is_module(model := getattr(part, "model", None))]
     layers = (layer for model in models for layer in model.modules())
     return all(is_ours(type(part)) for part in parts) and all(map(_is_stock, layers))
@@ -85,7 +85,7 @@ def _is_stock(layer: object) -> bool:
 
 
 def copied(owner: T, memo: dict[int, Any], kinds: tuple[type, ...]) -> T:
-    """A twin that shares handles, envs and whatever is of one of these kinds."""
+    """A deep copy that shares envs, open files, locks and all objects of these types."""
     uncopyable: list[str] = []
     try:
         twin = twin_of(owner, memo, uncopyable, lambda v: isinstance(v, kinds) or is_env(v))

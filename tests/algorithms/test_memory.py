@@ -9,7 +9,7 @@ from rlcore import AbstractEnv, PostActStage, PreActStage, StopAfterNSteps, eval
 from rlcore.algorithms import MAPPO, PPO, FillInActions
 from rlcore.envs import TicTacToeEnv, TwoStepGameEnv, make_vec
 from rlcore.games import League, exploitability
-from rlcore.hooks import Checkpoint
+from rlcore.hooks import Checkpoint, DoEveryNSteps
 from rlcore.learning.recurrent import Cell, Sequences, chains_of, sequences_in
 from rlcore.wrappers import ObservationFunctionEnv, central_critic_observer
 from tests.algorithms.entries import same_state, weights
@@ -215,3 +215,18 @@ def test_what_cannot_follow_a_memory_says_so():
         run(lambda env: fixed.plan(env), Cue())
     with pytest.raises(ValueError, match="has a memory, and prob"):
         exploitability(PPO(TicTacToeEnv(), memory="gru"), TicTacToeEnv())
+
+
+@pytest.mark.parametrize("way", ["assigned", "resumed"])
+def test_prob_still_knows_the_episode_after_a_setting_is_assigned_or_a_resume(way, tmp_path):
+    def ask(t, agent, env):
+        if way == "assigned":
+            agent.gamma = 0.5
+        totals.append(agent.prob(env).sum())
+
+    totals = []
+    for steps in (2, 4):
+        agent = PPO(env := LongCue(), memory="gru", **SMALL)
+        hooks = [DoEveryNSteps(1, ask), *[Checkpoint(tmp_path)] * (way == "resumed")]
+        run(agent, env, StopAfterNSteps(steps), hooks, seed=0)
+    assert totals == pytest.approx([1] * (4 if way == "resumed" else 6))
