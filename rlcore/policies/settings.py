@@ -80,28 +80,12 @@ _KEYS = "assigned", "assigned by the run", "callables", "values"
 
 
 @stored(extra=_KEYS, optional=_KEYS)
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(Stateful):
-    """What every algorithm takes. Subclass it as a frozen dataclass to add settings.
+class _InPlace(Stateful):
+    """How `Settings` are assigned and stored."""
 
-    Values are checked against their types. Whole numbers must be at least 1 and other numbers at
-    least 0, unless `limits` says otherwise.
-    """
-
-    seed: int | None = dataclasses.field(default=None, kw_only=False, metadata={"fixed": True})
-    """The seed of the initial weights. Without it, they follow from the first learning run's
-    seed."""
-    gamma: float = 0.99
-    """The factor by which a reward is discounted for each step that it lies in the future."""
-    learning_rate: Rate = 3e-4
-    """The learning rate, which sets the size of each update."""
-    reward_transform: Callable[[float], float] | None = code()
-    """A function that changes each reward before the agent learns from it. Scores are unchanged."""
-
-    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
     __slots__ = ("_history",)  # It is a slot, so that `vars(settings)` holds only the fields.
-    _history: ClassVar[_History]
-    _unsaved: ClassVar[tuple[str, ...]] = ("seed", "gamma", "learning_rate", "reward_transform")
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    _history: _History
     _for_parts: ClassVar[set[str]] = set()
     """The settings that only an explorer, a sampler or a trajectory reads. Subclasses add more."""
 
@@ -111,11 +95,6 @@ class Settings(Stateful):
         # `dataclass(slots=True)` would add its own pair, which leaves the history out.
         for name in ("__getstate__", "__setstate__"):
             setattr(cls, name, getattr(cls, name))
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name, None)
-            object.__setattr__(self, field.name, checked_setting(type(self), field.name, value))
 
     def __setstate__(self, state: Any) -> None:
         for attributes in state if isinstance(state, tuple) else [state]:
@@ -183,6 +162,32 @@ class Settings(Stateful):
         }
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(_InPlace):
+    """What every algorithm takes. Subclass it as a frozen dataclass to add settings.
+
+    Values are checked against their types. Whole numbers must be at least 1 and other numbers at
+    least 0, unless `limits` says otherwise.
+    """
+
+    seed: int | None = dataclasses.field(default=None, kw_only=False, metadata={"fixed": True})
+    """The seed of the initial weights. Without it, they follow from the first learning run's
+    seed."""
+    gamma: float = 0.99
+    """The factor by which a reward is discounted for each step that it lies in the future."""
+    learning_rate: Rate = 3e-4
+    """The learning rate, which sets the size of each update."""
+    reward_transform: Callable[[float], float] | None = code()
+    """A function that changes each reward before the agent learns from it. Scores are unchanged."""
+
+    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name, None)
+            object.__setattr__(self, field.name, checked_setting(type(self), field.name, value))
+
+
 def checked_setting(cls: type[Settings], name: str, value: Any) -> Any:
     """`value` as the setting `name` holds it, or an error that says what the setting takes."""
     if cls.__dataclass_fields__[name].metadata.get("code"):
@@ -233,17 +238,17 @@ def names_of(cls: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls) if field.init)
 
 
-def values_of(settings: Settings) -> dict[str, Any]:
+def values_of(settings: _InPlace) -> dict[str, Any]:
     """Each setting's value."""
     return {name: getattr(settings, name) for name in names_of(type(settings))}
 
 
-def first_values_of(settings: Settings) -> dict[str, Any]:
+def first_values_of(settings: _InPlace) -> dict[str, Any]:
     """Each setting's value before anything was assigned."""
     return settings._history.built or values_of(settings)
 
 
-def differences(old: Settings, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
+def differences(old: _InPlace, new: Settings | Mapping[str, Any]) -> dict[str, Any]:
     """The settings of `new` that `old` lacks, or has another value for."""
     return _changed(values_of(old), new if isinstance(new, Mapping) else values_of(new))
 
@@ -292,7 +297,7 @@ def _holds(part: object, settings: Settings) -> bool:
     return any(value is settings and name not in Follower._unsaved for name, value in attributes)
 
 
-def values_before_runs(settings: Settings) -> dict[str, Any]:
+def values_before_runs(settings: _InPlace) -> dict[str, Any]:
     """The values that the script gave. The first call notes them, so every run starts with one."""
     settings._history.before_runs = settings._history.before_runs or values_of(settings)
     return settings._history.before_runs
