@@ -178,7 +178,7 @@ class _Rounds(AbstractHook):
         if isinstance(env, VectorEnv) and (backend := backend_of(env.unwrapped)).can_pause:
             # Separate envs each get their episode's seed, and so play what a single env would.
             for lane, number in enumerate(self.round):
-                backend.call("seed", (self._seed_of(number),), {}, [lane])
+                backend.call([lane], "seed", self._seed_of(number))
 
     def _seed_of(self, episode: int) -> int | None:
         if (seed := self.run.seed) is None or not episode:

@@ -3,8 +3,7 @@
 from rlcore.envs.wrapper import AbstractEnvWrapper
 from rlcore.wrappers.actions import ActionTransformedEnv, LegalActionsEnv
 from rlcore.wrappers.central_critic import central_critic_observer
-from rlcore.wrappers.observation_env import ObservationFunctionEnv
-from rlcore.wrappers.observation_function import ObservationFunction
+from rlcore.wrappers.observation_function import ObservationFunction, ObservationFunctionEnv
 from rlcore.wrappers.rewards import RewardOverriddenEnv, RewardTransformedEnv
 from rlcore.wrappers.states import (
     FlattenStateEnv,

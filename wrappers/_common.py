@@ -65,12 +65,13 @@ class RememberingWrapper(EpisodicWrapper):
         self._shown = {}
 
     def _remembered(self) -> dict[Player, Any]:
-        """Round lanes the batch keeps the answers, so these last only while it is being read."""
-        return backend_of(self).reading().answers if self._vector else self._shown  # type: ignore[attr-defined]
+        """Around lanes the batch keeps the answers, so these last only while it is being read."""
+        answers = backend_of(self).answers if self._vector else self._shown
+        return {} if answers is None else answers
 
 
 class SharingWrapper(EpisodicWrapper):
-    """A wrapper whose answer would be worked out again by each one of its class above it.
+    """A wrapper that shares its answer with the wrappers of its class above it, which each ask.
 
     A single env may be changed at any time, so its answers can't be kept for a whole step. They are
     kept for as long as one call to the outermost of these wrappers lasts.
@@ -149,15 +150,12 @@ def given_spaces(name: str, given: Spaces, env: AbstractEnv) -> dict[Player, Any
         return {}
     found: dict[Player, Any] = dict.fromkeys(seats(env), given)
     if isinstance(given, Mapping) and not isinstance(given, Space) and base.has_players(env):
-        if missing := [player for player in env.players() if player not in given]:
-            raise UsageError(
-                f"{name} has no entry for player {missing[0]!r}. Give each player one."
-            )
-        found = {player: given[player] for player in env.players()}
+        if lacking := [player for player in found if player not in given]:
+            raise UsageError(f"{name} has no entry for player {lacking[0]!r}. Give each one.")
+        found = {player: given[player] for player in found}
     kinds = (Space, list, tuple, range) if name == "action_space" else (Space,)
-    fitting = {p: spaces.as_space(s) for p, s in found.items() if isinstance(s, kinds)}
-    if len(fitting) == len(found):
-        return fitting
+    if all(isinstance(space, kinds) for space in found.values()):
+        return {player: spaces.as_space(space) for player, space in found.items()}
     raise UsageTypeError(
         f"{name} must be a Gymnasium space, or a dict of them by player, got {given!r}."
     )
@@ -179,34 +177,27 @@ class _StepView(PlayerView):
 
 def try_out(env: AbstractEnv, f: F, use: Callable[[F, AbstractEnv, dict[Player, Any]], T]) -> T:
     """Return `use(f, env, first states by player)`, on copies so that nothing is disturbed."""
-    generators = seeds.global_state()
-    try:
+    with seeds.globals_kept():
         with contextlib.suppress(TypeError):
             f = twin_of(f)
+        present: Sequence[Player] = ()
         try:
             with copies_will_be_reset(env):
-                twin = env.copy()
+                env = env.copy()
         except Exception:  # Copying runs the env's own code, which may raise anything.
-            return use(f, env, _sampled_states(env, seats(env)))
-        twin.seed(0)
-        base.begin(twin)
-        present = twin.active_players() if base.has_players(twin) else [None]
-        absent = _sampled_states(env, [p for p in seats(env) if p not in present])
-        return use(
-            f, twin, {p: absent[p] if p in absent else ask(twin.state, p) for p in seats(env)}
-        )
-    finally:
-        seeds.set_global_state(generators)
+            pass
+        else:
+            env.seed(0)
+            base.begin(env)
+            present = env.active_players() if base.has_players(env) else [None]
+        rng = np.random.default_rng(0)
+        states = {p: ask(env.state, p) if p in present else _drawn(env, p, rng) for p in seats(env)}
+        return use(f, env, states)
 
 
-def _sampled_states(env: AbstractEnv, players: Sequence[Player]) -> dict[Player, Any]:
-    rng, states = np.random.default_rng(0), {}
-    for player in players:
-        state = spaces.sample(space := ask(env.state_space, player), rng)
-        states[player] = (
-            spaces.stack(space, [state] * env.n) if isinstance(env, VectorEnv) else state
-        )
-    return states
+def _drawn(env: AbstractEnv, player: Player, rng: np.random.Generator) -> Any:
+    state = spaces.sample(space := ask(env.state_space, player), rng)
+    return spaces.stack(space, [state] * env.n) if isinstance(env, VectorEnv) else state
 
 
 def detached(state: object) -> Any:

@@ -5,54 +5,28 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
 from rlcore._base.checks import UsageError, name_of
-from rlcore.envs import guard, masks, spaces
+from rlcore.envs import guard, masks, queries, spaces
 from rlcore.envs.adapters.adapt import EnvLike, as_env
-from rlcore.envs.base import (
-    SEQUENTIAL,
-    AbstractEnv,
-    Player,
-    ask,
-    is_masked,
-    query,
-)
+from rlcore.envs.base import SEQUENTIAL, Player, ask, forwarding, query
 from rlcore.envs.masks import IllegalActionError
-from rlcore.envs.queries import (
-    any_mask_of,
-    by_player,
-    for_player,
-    is_legal,
-    mask_of,
-    per_player,
-    seats,
-)
+from rlcore.envs.queries import for_player, is_legal, per_player
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.base import VectorEnv
+from rlcore.envs.vector import answers
+from rlcore.envs.vector.base import VectorEnv, backend_of
 from rlcore.envs.vector.devices import on_host
 from rlcore.envs.vector.legality import require_legal_batch
-from rlcore.envs.wrapper import AbstractEnvWrapper, rules_beneath
-from rlcore.wrappers import lanewise
-from rlcore.wrappers._common import (
-    FunctionWrapper,
-    SharingWrapper,
-    Spaces,
-    given_spaces,
-    seat_env,
-    whose,
-)
-from rlcore.wrappers.lanewise import Marks
+from rlcore.envs.wrapper import AbstractEnvWrapper
+from rlcore.wrappers import _common, lanewise
+from rlcore.wrappers._common import FunctionWrapper, SharingWrapper, Spaces, whose
 
 MAX_ACTIONS = 100_000
 """The most actions that are put through `f` to find one mask."""
-
-
-def _restricting_beneath(wrapper: AbstractEnvWrapper) -> AbstractEnv | None:
-    return rules_beneath(wrapper) if is_masked(wrapper) else None
 
 
 class ActionTransformedEnv(FunctionWrapper):
@@ -66,49 +40,38 @@ class ActionTransformedEnv(FunctionWrapper):
             default, the env's.
     """
 
-    _unsaved = ("_spaces", "_latest_masks")
-    _latest_masks: dict[Player, np.ndarray]
+    _unsaved = ("_spaces",)
+    _masked = vars(AbstractEnvWrapper)["_masked"]  # Defining a mask would otherwise make it true.
 
     def __init__(self, env: EnvLike, f: Callable[[Any], Any], action_space: Spaces = None) -> None:
         env = as_env(env)
-        self._spaces = given_spaces("action_space", action_space, env)
+        self._spaces = _common.given_spaces("action_space", action_space, env)
         super().__init__(env, f, "f(action)")
 
-    def _pass_on(self, action: Any, *args: object, **kwargs: object) -> None:
-        env, action = self.env, on_host(action) if self._vector else action
+    @forwarding
+    def act(self, action: object, *args: object, **kwargs: object) -> None:
+        # An `f` that draws at random can defeat the mask, so what it sends is then checked.
+        (self._send_guarded if self._masked else self._send)(action, *args, **kwargs)
+
+    def _send(self, action: Any, *args: object, **kwargs: object) -> None:
+        env: Any = self.env
+        action = on_host(action) if self._vector else action
         if env.dynamic_style is SEQUENTIAL:
             inner = self._inner(action, whose(env, None), lanewise.active(env))
         else:
-            each, lanes = action if self._vector else by_player(env, action), lanewise.playing(env)
-            inner = {
-                player: self._inner(own, player, lanes[player]) for player, own in each.items()
-            }
+            each = action if self._vector else queries.by_player(env, action)
+            lanes = lanewise.playing(env)
+            inner = {p: self._inner(own, p, lanes[p]) for p, own in each.items()}
         if self._vector and lanewise.is_batched(self._f):
             try:
-                require_legal_batch(cast(VectorEnv, env), inner)
+                require_legal_batch(env, inner)
             except IllegalActionError as error:
                 raise IllegalActionError(f"{self!r} sent an illegal action. {error}") from None
         env.act(inner, *args, **kwargs)
 
-    def _breaks_latest_mask(self, action: Any) -> bool:
-        """A random `f` gives another mask each time, so the last one shown decides."""
-        shown, self._latest_masks = self._latest_masks, {}
-        if self._vector or not shown:
-            return guard.breaks_mask(self, action)
-        is_joint = self.dynamic_style is not SEQUENTIAL
-        each = by_player(self, action) if is_joint else {whose(self, None): action}
-        return not all(
-            player not in shown or masks.allows(self.action_space(player), shown[player], own)
-            for player, own in each.items()
-        )
+    _send_guarded = guard.guarded(_send)
 
-    # A random `f` can defeat the mask, so what it sends is checked.
-    act = guard.guarded(_pass_on, _restricting_beneath, False, _breaks_latest_mask)
-
-    def _forget_episode(self, lanes: Marks) -> None:
-        self._latest_masks = {}
-
-    def _inner(self, action: object, player: Player, lanes: Marks) -> Any:
+    def _inner(self, action: object, player: Player, lanes: lanewise.Marks) -> Any:
         if self._vector and lanewise.is_batched(self._f):
             return self._f(action)
         space = ask(self.env.action_space, player)
@@ -123,14 +86,13 @@ class ActionTransformedEnv(FunctionWrapper):
             return inner
 
         blank, own = functools.partial(spaces.placeholder, space), self._spaces.get(player, space)
-        return lanewise.each_lane(checked, self, action, lanes, blank, own)
+        return lanewise.each_lane(checked, action, lanes, blank, own)
 
     @query
-    def action_space(self, player: Player = None) -> AnySpace:
+    def action_space(self, player: Player = None) -> AnySpace | Any:
         if self._spaces:
             return self._spaces[whose(self.env, player)]
-        space: AnySpace = ask(super().action_space, player)
-        return space
+        return ask(super().action_space, player)
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> Any:
@@ -147,13 +109,12 @@ class ActionTransformedEnv(FunctionWrapper):
         if isinstance(space, MultiDiscrete):
             each = [masks.mask_from_legal(space, compress(actions, row)) for row in allowed]
             allowed = np.array(each)
-        mask = self._latest_masks[player] = allowed.reshape(*rows, -1)
-        return mask.copy()
+        return allowed.reshape(*rows, -1)
 
     def _allowed(self, actions: list[Any], player: Player) -> np.ndarray:
         """Whether each of these actions is legal in the inner env, or in each of its lanes."""
         env, space = self.env, ask(self.env.action_space, player)
-        if (mask := mask_of(env, player)) is None:
+        if (mask := queries.mask_of(env, player)) is None:
             lanes = env if isinstance(env, VectorEnv) else [env]
             return np.array([[is_legal(lane, each, player) for each in actions] for lane in lanes])
         if mask.ndim == 1:  # For one mask, this is quicker than the arrays below.
@@ -169,19 +130,16 @@ class ActionTransformedEnv(FunctionWrapper):
         if not sizes or np.prod(sizes, dtype=float) > MAX_ACTIONS:
             raise UsageError(
                 f"{self.env!r} restricts its actions, and {space} can't be listed, or has too many "
-                "to try each with f. "
-                "Pass a Discrete action_space=, or write a wrapper with its own "
-                "legal_action_space() or legal_action_space_mask()."
+                "to try each with f. Pass a Discrete action_space=, or write a wrapper with its "
+                "own legal_action_space() or legal_action_space_mask()."
             )
         every: Sequence[Any] = masks.legal_from_mask(space, np.ones(sum(sizes), bool))
         return every
 
-    _masked = vars(AbstractEnvWrapper)["_masked"]  # Defining a mask would otherwise make it true.
-
-    def _questions_passed_on(self) -> frozenset[str]:
+    def _forwarded_members(self) -> frozenset[str]:
         is_as_built = type(self).action_space is ActionTransformedEnv.action_space
         keeps_space = is_as_built and not (self._spaces or "action_space" in vars(self))
-        return super()._questions_passed_on() | ({"action_space"} if keeps_space else set())
+        return super()._forwarded_members() | ({"action_space"} if keeps_space else set())
 
 
 class LegalActionsEnv(FunctionWrapper, SharingWrapper):
@@ -192,13 +150,13 @@ class LegalActionsEnv(FunctionWrapper, SharingWrapper):
 
     def __init__(self, env: EnvLike, f: Callable[[Any], Any]) -> None:
         super().__init__(env, f, "f(env) that returns a mask")
-        for player in seats(self.env):
+        for player in queries.seats(self.env):
             masks.mask_size(ask(self.env.action_space, player))
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> Any:
         def narrowed() -> np.ndarray:
-            own, inner = self._own_mask(player), any_mask_of(self.env, player)
+            own, inner = self._own_mask(player), queries.any_mask_of(self.env, player)
             return own if inner is None else own & inner
 
         if self._shared is None:  # `f` may read the inner mask too, which then costs nothing more.
@@ -208,11 +166,10 @@ class LegalActionsEnv(FunctionWrapper, SharingWrapper):
         return self._shared[player].copy()
 
     def _own_mask(self, player: Player) -> np.ndarray:
-        space, lanes = ask(self.action_space, player), lanewise.being_read(self)
-
-        def blank() -> np.ndarray:
-            return np.ones(masks.mask_size(space), bool)
-
-        mask = lanewise.apply(self._f, self, seat_env(self.env, player), lanes, blank)
+        space, env = ask(self.action_space, player), _common.seat_env(self.env, player)
         source = f"The mask from {type(self).__name__}'s {name_of(self._f)}"
-        return lanewise.as_masks(self, space, source, mask)
+        if not self._vector:
+            return masks.as_mask(space, self._f(env), source)
+        blank = functools.partial(np.ones, masks.mask_size(space), bool)
+        rows = lanewise.apply(self._f, env, lanewise.being_read(self), blank)
+        return answers.legal_masks(backend_of(self), space, rows, source)

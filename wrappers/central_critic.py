@@ -21,15 +21,19 @@ class _CentralCriticObserver(ObservationFunction):
         self.__name__ = "central_critic_observer"
 
     def __call__(self, agent_obs: dict[Any, Any], **kw: AbstractEnv) -> dict[Any, Any]:
-        if (env := kw.get("env")) is None:
-            return _without_spaces(agent_obs)
-        flat = {p: flatten(env.state_space(p), agent_obs[p]) for p in env.players()}
-        sizes = {p: gym.flatdim(numbered(env.action_space(p))) for p in flat}
-        total = sum(sizes.values())
-        return {
-            p: _entry(agent_obs[p], [flat[o] for o in flat if o != p], total - sizes[p])
-            for p in flat
-        }
+        if (env := kw.get("env")) is not None:
+            flat = {p: flatten(env.state_space(p), agent_obs[p]) for p in env.players()}
+            sizes = {p: gym.flatdim(numbered(env.action_space(p))) for p in flat}
+        else:
+            flat = {p: flatten(infer(own), own) for p, own in agent_obs.items() if p != GLOBAL}
+            if len(sizes := dict.fromkeys(flat, 1)) < 2:
+                raise UsageError(f"central_critic_observer needs several players, got {[*flat]}.")
+        shown, total = {}, sum(sizes.values())
+        for p, size in sizes.items():
+            others = np.concatenate([flat[other] for other in flat if other != p], -1)
+            room = np.zeros((*others.shape[:-1], total - size), np.float32)
+            shown[p] = {"own_obs": agent_obs[p], "opponent_obs": others, "opponent_action": room}
+        return shown
 
     def state_space(self, env: AbstractEnv, player: Player) -> AnySpace:
         if len(env.players()) < 2:
@@ -48,23 +52,6 @@ class _CentralCriticObserver(ObservationFunction):
             ("opponent_action", gym.Box(-np.inf, np.inf, (size,))),
         ]
         return gym.Dict(parts)
-
-
-def _without_spaces(agent_obs: dict[Any, Any]) -> dict[Any, Any]:
-    seen = {player: obs for player, obs in agent_obs.items() if player != GLOBAL}
-    if len(seen) < 2:
-        raise UsageError(f"central_critic_observer needs several players, got {list(seen)}.")
-    flat = {player: flatten(infer(obs), obs) for player, obs in seen.items()}
-    return {
-        p: _entry(obs, [flat[other] for other in flat if other != p], len(flat) - 1)
-        for p, obs in seen.items()
-    }
-
-
-def _entry(own: object, others: list[np.ndarray], action_size: int) -> dict[str, Any]:
-    joined = np.concatenate(others, -1)
-    actions = np.zeros((*joined.shape[:-1], action_size), np.float32)
-    return {"own_obs": own, "opponent_obs": joined, "opponent_action": actions}
 
 
 central_critic_observer: ObservationFunction = _CentralCriticObserver()

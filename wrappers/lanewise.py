@@ -6,23 +6,21 @@ array, it is marked by a bool.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rlcore._base import trees
 from rlcore._base.checks import name_of
-from rlcore.envs import masks, spaces
+from rlcore.envs import spaces
 from rlcore.envs.base import AbstractEnv, Player, has_lanes, has_players, movers_of
-from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import by_player, is_legal
-from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector import answers, batch
+from rlcore.envs.vector import batch
 from rlcore.envs.vector.base import backend_of, columns_of, lane_actions
 
 Marks = Any
 """Some lanes: a bool array or, for a single env, a bool."""
+Function = Callable[..., Any]
 
 
 def where(lanes: Marks, new: Any, old: Any) -> Any:
@@ -30,6 +28,11 @@ def where(lanes: Marks, new: Any, old: Any) -> Any:
     if type(lanes) is np.ndarray and lanes.ndim:
         return batch.where(lanes, new, old)
     return new if lanes else old
+
+
+def without(lanes: Marks, others: Marks) -> Marks:
+    """The marked lanes, less those that are marked in `others`."""
+    return lanes & ~others if type(lanes) is np.ndarray else bool(lanes) and not others
 
 
 def any_of(lanes: Marks) -> bool:
@@ -71,7 +74,7 @@ def moving(env: AbstractEnv) -> dict[Player, Marks]:
 
 def being_read(wrapper: AbstractEnv) -> Marks:
     """The lanes for which a wrapper's query is being asked. The other rows go unread."""
-    return backend_of(wrapper).reading().lanes if has_lanes(wrapper) else True  # type: ignore[attr-defined]
+    return backend_of(wrapper).being_read if has_lanes(wrapper) else True
 
 
 def leave_active(env: AbstractEnv, lanes: Marks) -> None:
@@ -85,10 +88,7 @@ def allowing(env: Any, action: object, lanes: Marks) -> Marks:
     if has_lanes(env):
         rows = zip(env, lane_actions(env, action), lanes.tolist(), strict=True)
         return np.array([allowing(*row) for row in rows])
-    if not lanes:
-        return False
-    each = by_player(env, action) if has_players(env) else {None: action}
-    return all(is_legal(env, own, player) for player, own in each.items())
+    return lanes and all(is_legal(env, own, p) for p, own in by_player(env, action).items())
 
 
 def is_batched(f: object) -> bool:
@@ -96,71 +96,32 @@ def is_batched(f: object) -> bool:
     return bool(getattr(f, "batched", False)) or (isinstance(f, np.ufunc) and f.signature is None)
 
 
-def apply(
-    f: Callable[[Any], Any],
-    env: AbstractEnv,
-    argument: Any,
-    lanes: Marks,
-    blank: Callable[[], object],
-    space: AnySpace | None = None,
-) -> Any:
-    """A user's function of `argument`: `each_lane`, unless it takes all lanes at once."""
-    if not has_lanes(env) or is_batched(f):
-        return f(argument)
+def apply(f: Function, value: Any, lanes: Marks, blank: Function, space: Any = None) -> Any:
+    """A user's function of `value`: `each_lane`, unless it takes all lanes at once."""
+    if type(lanes) is not np.ndarray or is_batched(f):
+        return f(value)
     try:
-        return each_lane(f, env, argument, lanes, blank, space)
+        return each_lane(f, value, lanes, blank, space)
     except Exception as error:
-        error.add_note(
-            f"{name_of(f)} got one lane's value. To get all lanes at once, set its `batched` "
-            "to True."
-        )
+        fix = "To get all lanes at once, set its `batched` to True."
+        error.add_note(f"{name_of(f)} got one lane's value. {fix}")
         raise
 
 
-def each_lane(
-    f: Callable[[Any], Any],
-    env: AbstractEnv,
-    argument: Any,
-    lanes: Marks,
-    blank: Callable[[], object],
-    space: AnySpace | None = None,
-) -> Any:
+def each_lane(f: Function, value: Any, lanes: Marks, blank: Function, space: Any = None) -> Any:
     """`f` of a single env's value, or a list with `f` of each marked lane's row.
 
     Args:
         blank: Makes the result for the lanes that are not marked.
-        space: What `argument` is a batch of, unless it is numbers or an env.
+        space: What `value` is a batch of, unless it is numbers or an env.
     """
-    if not has_lanes(env):
-        return f(argument)
+    if type(lanes) is not np.ndarray:
+        return f(value)
     if space is not None:
-        argument = spaces.unstack(space, argument)
-    elif type(argument) is np.ndarray:
-        argument = argument.tolist()
+        value = spaces.unstack(space, value)
+    elif type(value) is np.ndarray:
+        value = value.tolist()
     results = [None if all_of(lanes) else blank()] * len(lanes)
     for lane in lanes.nonzero()[0].tolist():
-        results[lane] = f(argument[lane])
+        results[lane] = f(value[lane])
     return results
-
-
-def as_rewards(env: Any, f: object, rewards: object) -> Any:
-    """What `apply` gave for the function `f`, as `reward()` gives it."""
-    if not has_lanes(env):
-        return as_reward(rewards, env)
-    if isinstance(rewards, list):
-        rewards = [as_reward(reward, env) for reward in rewards]
-    return answers.numbers(backend_of(env), name_of(f), rewards, float)
-
-
-def as_masks(env: Any, space: AnySpace, source: str, mask: object) -> np.ndarray:
-    """What `apply` gave, as `legal_action_space_mask()` gives it."""
-    if has_lanes(env):
-        return answers.legal_masks(backend_of(env), space, mask, source)
-    return masks.as_mask(space, mask, source)
-
-
-def stacked(env: AbstractEnv, space: AnySpace, states: Sequence[Any]) -> Any:
-    """Several states of `env` on a new axis, which comes after that of the lanes."""
-    if not has_lanes(env):
-        return spaces.stack(space, states)
-    return trees.tree_map(lambda *parts: np.concatenate([p[:, None] for p in parts], 1), *states)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rlcore._base.checks import name_of
 from rlcore._persist.names import stored
 from rlcore.envs.adapters.adapt import EnvLike
 from rlcore.envs.base import Player, ask, forwarding
+from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import per_player
+from rlcore.envs.vector import answers
+from rlcore.envs.vector.base import backend_of
 from rlcore.wrappers import lanewise
 from rlcore.wrappers._common import EpisodicWrapper, FunctionWrapper, detached, seat_env
 from rlcore.wrappers.lanewise import Marks, where
@@ -43,8 +47,12 @@ class _RewardWrapper(FunctionWrapper, PayingWrapper):
         env = self.env
         if not lanewise.any_of(present):
             return ask(env.reward, player)
-        paid = lanewise.apply(self._f, env, self._argument(player), present, blank=float)
-        paid = lanewise.as_rewards(self, self._f, paid)
+        paid = lanewise.apply(self._f, self._argument(player), present, blank=float)
+        if not self._vector:
+            return as_reward(paid, self)
+        if isinstance(paid, list):
+            paid = [as_reward(reward, self) for reward in paid]
+        paid = answers.numbers(backend_of(self), name_of(self._f), paid, float)
         return paid if lanewise.all_of(present) else where(present, paid, ask(env.reward, player))
 
 

@@ -24,22 +24,14 @@ from rlcore.envs.vector import answers
 from rlcore.envs.vector.base import Lanes, VectorEnv, backend_of
 from rlcore.envs.vector.batch import with_rows
 from rlcore.wrappers import _common, lanewise
-from rlcore.wrappers._common import (
-    EpisodicWrapper,
-    FunctionWrapper,
-    RememberingWrapper,
-    SharingWrapper,
-    Spaces,
-    detached,
-    whose,
-)
+from rlcore.wrappers._common import RememberingWrapper, Spaces, detached, whose
 from rlcore.wrappers.central_critic import flatten
 from rlcore.wrappers.lanewise import Marks, where
 
 _ARRAY_SPACES = gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary
 
 
-class StateTransformedEnv(FunctionWrapper, RememberingWrapper):
+class StateTransformedEnv(_common.FunctionWrapper, RememberingWrapper):
     """Shows `f(state)`. `f` runs once for each state, so it may add noise.
 
     Args:
@@ -68,7 +60,7 @@ class StateTransformedEnv(FunctionWrapper, RememberingWrapper):
             return self._f(state)
         inner, own = ask(self.env.state_space, player), self._space_of(player)
         lanes, blank = lanewise.being_read(self), functools.partial(spaces.placeholder, own)
-        results = lanewise.apply(self._f, self, state, lanes, blank, inner)
+        results = lanewise.apply(self._f, state, lanes, blank, inner)
         return answers.states(backend_of(self), own, results)
 
     @query
@@ -90,7 +82,7 @@ class StateTransformedEnv(FunctionWrapper, RememberingWrapper):
             return f(detached(state))
         space = ask(self.env.state_space, player)
         states, first = spaces.stack(space, [state] * self.n), np.arange(self.n) == 0
-        results = lanewise.apply(f, self, states, first, lambda: None, space)
+        results = lanewise.apply(f, states, first, lambda: None, space)
         return trees.take(results, 0) if lanewise.is_batched(f) else results[0]
 
 
@@ -108,7 +100,7 @@ class StateCachedEnv(RememberingWrapper):
         return shown[player]
 
 
-class _Reshaping(EpisodicWrapper):
+class _Reshaping(_common.EpisodicWrapper):
     """Shows states in a space that follows from the env's."""
 
     _unsaved: ClassVar[tuple[str, ...]] = ("_inner", "_spaces")
@@ -150,11 +142,11 @@ class FlattenStateEnv(_Reshaping):
         elif all(isinstance(leaf, _ARRAY_SPACES) for leaf, _ in masks.leaves_of(space)):
             return flatten(space, state, self._spaces[player].dtype)
         flatten_one, lanes = functools.partial(gym.flatten, space), lanewise.everywhere(self.env)
-        return np.asarray(lanewise.apply(flatten_one, self, state, lanes, lambda: None, space))
+        return np.asarray(lanewise.each_lane(flatten_one, state, lanes, lambda: None, space))
 
 
 @stored(past="_past", is_new="_is_new")
-class StackFramesEnv(_Reshaping, SharingWrapper):
+class StackFramesEnv(_Reshaping, _common.SharingWrapper):
     """Shows the last `n` states on a new first axis, oldest first.
 
     An episode's first state fills the stack. A player's past states are those at its own moves.
@@ -173,11 +165,8 @@ class StackFramesEnv(_Reshaping, SharingWrapper):
         def repeated(value: ArrayLike) -> Any:
             return np.repeat(np.asarray(value)[None], self._n, axis=0)
 
-        size = self._n * math.prod(space.shape or ())
-        limits.within(
-            f"The number of values in {self._n:,} stacked frames", size, limits.SPACE_SIZE
-        )
-
+        what = f"The number of values in {self._n:,} stacked frames"
+        limits.within(what, self._n * math.prod(space.shape or ()), limits.SPACE_SIZE)
         if isinstance(space, gym.Dict):
             return gym.Dict([(key, self._stacked(part)) for key, part in space.spaces.items()])
         if isinstance(space, gym.Tuple):
@@ -222,7 +211,9 @@ class StackFramesEnv(_Reshaping, SharingWrapper):
     @per_player
     def state(self, player: Player) -> Any:
         frames = self._frames(player, self._inner_state(player))
-        return lanewise.stacked(self.env, self._inner[player], frames)
+        if not self._vector:
+            return spaces.stack(self._inner[player], frames)
+        return trees.tree_map(lambda *own: np.concatenate([x[:, None] for x in own], 1), *frames)
 
     def _inner_state(self, player: Player) -> Any:
         if self._shared is None:

@@ -41,7 +41,7 @@ class MaxTimeoutEnv(EpisodicWrapper):
     @query
     def is_truncated(self, player: Player = None) -> Any:
         truncated = ask(self.env.is_truncated, player)
-        is_late = where(truncated, False, self._steps >= self.max_steps)
+        is_late = lanewise.without(self._steps >= self.max_steps, truncated)
         if not lanewise.any_of(is_late):
             return truncated
         return where(ask(self.env.is_done, player), truncated, is_late)
@@ -77,7 +77,7 @@ class RepeatActionEnv(PayingWrapper):
         """An `ArrayEnv` can pause a lane only where its episode has ended."""
         stops_only_at_ends = not (self._multiplayer or is_masked(self.env))
         is_array_env = isinstance(self.unwrapped, ArrayEnv)
-        return backend_of(self.env).can_pause or (is_array_env and stops_only_at_ends)
+        return bool(backend_of(self.env).can_pause) or (is_array_env and stops_only_at_ends)
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
@@ -93,9 +93,7 @@ class RepeatActionEnv(PayingWrapper):
                 env.act(action, *args, **kwargs)
                 for player in players:
                     reward = ask(env.reward, player)
-                    paid[player] = paid[player] + (
-                        reward if self._vector else as_reward(reward, env)
-                    )
+                    paid[player] += reward if self._vector else as_reward(reward, env)
         finally:
             lanewise.leave_active(env, before)
         self._paid = paid
@@ -103,7 +101,7 @@ class RepeatActionEnv(PayingWrapper):
     def _going_on(self, going: Marks, action: object, players: dict[Player, Marks]) -> Marks:
         """Those of the lanes that are still going in which the action may be taken once more."""
         env = self.env
-        going = where(env.is_done(), False, going)
+        going = lanewise.without(going, env.is_done())
         for player, lanes in lanewise.playing(env).items() if self._multiplayer else ():
             going = going & (lanes == players[player])
         return lanewise.allowing(env, action, going) if is_masked(env) else going

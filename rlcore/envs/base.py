@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -33,10 +33,6 @@ MINIMAL_ACTION_SET, FULL_ACTION_SET = ActionStyle
 SEQUENTIAL, SIMULTANEOUS = DynamicStyle
 
 
-action_checks: dict[int, Any] = {}
-"""By the id of an env, what checks its actions while a wrapper above it acts. `guard` fills it."""
-
-
 class MissingMethodError(MistakeError, NotImplementedError):
     """A subclass lacks a method that it must define."""
 
@@ -59,6 +55,11 @@ def query(method: Callable[..., T]) -> Callable[..., T]:
 def forwarding(method: Callable[..., T]) -> Callable[..., T]:
     """Loosen the type of a method that passes on any arguments, so that an override need not."""
     return method
+
+
+def delegated(path: str) -> Any:
+    """A property that reads a dotted path of attributes, at the cost of no Python call."""
+    return property(attrgetter(path))
 
 
 def ask(method: Callable[..., T], player: Player) -> T:
@@ -99,9 +100,10 @@ class AbstractEnv(ExperienceSource, Seeded):
     lane = 0
     """Which lane of a `VectorEnv` this is a view of."""
     _restored_whole = True
-    _action_checks: ClassVar[dict[int, Any]] = action_checks
+    _action_checks: ClassVar[dict[int, Any]] = {}
+    """By the id of an env, what checks its actions while a wrapper above it acts. See `guard`."""
     _passes_on: frozenset[str] = frozenset()
-    """The questions that a wrapper leaves to the env beneath it."""
+    """The members that a wrapper only forwards to the env beneath it."""
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -180,7 +182,11 @@ class AbstractEnv(ExperienceSource, Seeded):
 
     @query
     def legal_action_space_mask(self, player: Player = None) -> Any:
-        """A bool array over `action_space()`; for MultiDiscrete, the parts' masks end to end."""
+        """A bool array over `action_space()`; for MultiDiscrete, the parts' masks end to end.
+
+        Entry 0 stands for the first action, also in `Discrete(n, start=s)`. For MultiDiscrete, an
+        override may also return a row for each part.
+        """
         return np.ones(masks.mask_size(ask(self.action_space, player)), bool)
 
     @property
@@ -205,7 +211,7 @@ class AbstractEnv(ExperienceSource, Seeded):
 
     def view(self, player: Player) -> PlayerView | Any:
         """The game as a single-agent env for `player`."""
-        return PlayerView(self, self._known(player))
+        return PlayerView(self, known_player(self, player))
 
     def copy(self) -> Self:
         """An independent twin, which goes on exactly as this env would."""
@@ -259,19 +265,6 @@ class AbstractEnv(ExperienceSource, Seeded):
         owners = (layer for layer in layers if name in vars(layer) or hasattr(type(layer), name))
         return next(owners, None)
 
-    def _no_such_attribute(self, name: str) -> NoSuchAttributeError:
-        known = {n for layer in self._layers() for n in dir(layer) if not n.startswith("_")}
-        return NoSuchAttributeError(
-            f"No layer of {self!r} has an attribute {name!r}.{suggestion(name, known)}"
-        )
-
-    def _known(self, player: Player) -> Player:
-        if not self._multiplayer:
-            raise UsageError(f"{self!r} has no players, so leave out the player {player!r}.")
-        if player not in self.players():
-            raise UsageError(f"{self!r} has no player {player!r}; it has {list(self.players())}.")
-        return player
-
     def _movers_for(self, action: object) -> Sequence[Player]:
         """The players that make the move `action`, for the ledger."""
         return movers_of(self)
@@ -279,34 +272,13 @@ class AbstractEnv(ExperienceSource, Seeded):
     def _is_chances_turn(self) -> bool:
         return not self.is_done() and self.current_player() is CHANCE  # type: ignore[attr-defined]
 
-    def _with_chance(self, call: Callable[[], object], is_reset: bool) -> object:
-        """Make a call of `act` or `reset`, and take the chance turns after it if that is wanted."""
-        ledger = self._ledger
-        if ledger.awaits_pass:
-            ledger.step, ledger.opening, ledger.awaits_pass = ledger.opening, None, False
-            return None
-        ledger.step = None
-        if (choose := chance.chooser.get()) is None:
-            if hasattr(self, "current_player"):
-                return call()
-            choose = chance.Own.GENERATOR  # It has no way to show such a turn.
-        act = functools.partial(vars(type(self).act)["written"], self)
-        draws = chance.Draws(self, self._is_chances_turn, act, choose)
-        token = chance.chooser.set(None)  # A game that this one is built on shows it its turns.
-        try:
-            result = call()
-            if is_reset:
-                draws.after_reset(self._ledger)
-            else:
-                draws.after_move(self._ledger)
-        finally:
-            chance.chooser.reset(token)
-        return result
+    _with_chance = chance.with_chance_turns
 
     def _head_start(self) -> float:
         return 0.0
 
     def _whole_step(self) -> WholeStep | None:
+        """One call for `act` and five queries in this episode, if the env has one and no mask."""
         return None
 
     def _payouts(self) -> Iterable[tuple[Seat, float]]:
@@ -390,19 +362,18 @@ def _still_playing(env: AbstractEnv, _: Player = None) -> list[Player]:
     return [player for player in env.active_players() if not _is_over(env, player)]
 
 
-def _track(cls: type[AbstractEnv]) -> None:
+def _track(cls: Any) -> None:
     """Make a class's `act` check what a wrapper sends it, take chance turns and keep the ledger.
 
     So wrappers are checked, and players' views are right, outside a run too.
     """
-    act: Callable[..., object] = cls.act
-    reset: Callable[..., object] = cls.reset
+    act, reset = cls.act, cls.reset
 
     @functools.wraps(act)
-    def tracked_act(self: AbstractEnv, /, *args: object, **kwargs: object) -> object:
+    def tracked_act(self: Any, /, *args: object, **kwargs: object) -> object:
         is_plain = not (self._multiplayer or self._has_chance or self._action_checks)
         # Reached through super(), it leaves the work to the subclass's own `act`.
-        if is_plain or self._vector or type(self).act is not outermost:
+        if is_plain or self._vector or type(self).act is not tracked_act:
             return act(self, *args, **kwargs)
         action = args[0] if args else kwargs.get("action", next(iter(kwargs.values()), None))
         if (check := self._action_checks.get(id(self))) is not None:
@@ -417,30 +388,26 @@ def _track(cls: type[AbstractEnv]) -> None:
             self._ledger.record(movers, paid, action)
         return result
 
-    outermost: object = tracked_act
-
     @functools.wraps(reset)
-    def tracked_reset(self: AbstractEnv, /, *args: object, **kwargs: object) -> object:
+    def tracked_reset(self: Any, /, *args: object, **kwargs: object) -> object:
         if self._vector:
             return reset(self, *args, **kwargs)
         if self._multiplayer:
-            kind: type = type(self)
-            require_player_parameters(kind, QUERIES)
+            require_player_parameters(self.__class__, QUERIES)
         if self._multiplayer or self._has_chance:
             vars(self)["_ledger"] = Ledger()
-        if self._has_chance and type(self).reset is outermost_reset:
+        if self._has_chance and type(self).reset is tracked_reset:
             return self._with_chance(lambda: reset(self, *args, **kwargs), is_reset=True)
         return reset(self, *args, **kwargs)
 
-    outermost_reset: object = tracked_reset
     methods: dict[str, Callable[..., object]] = {"act": tracked_act}
     if cls._multiplayer or cls._has_chance:
         methods["reset"] = tracked_reset
     if cls._has_chance:
-        methods["reward"] = chance.whole_steps(cls.reward, lambda game: ledger_of(game).step)
+        methods["reward"] = chance.whole_steps(cls.reward)
         for name, answer in _BEFORE_PASS.items():
             if hasattr(cls, name):
-                methods[name] = chance.until_pass(getattr(cls, name), answer, attrgetter("_ledger"))
+                methods[name] = chance.until_pass(getattr(cls, name), answer)
     for name, method in methods.items():
         written = inspect.getattr_static(cls, name)
         is_tracked = getattr(written, "tracked", None) is written
@@ -482,7 +449,7 @@ class PlayerView(Layer):
     player: Player
     game: AbstractEnv
     rng = BorrowedGenerator("game")
-    _cut = False
+    unwrapped, _masked = delegated("game.unwrapped"), delegated("game._masked")
 
     def __init__(self, game: AbstractEnv, player: Player) -> None:
         lane = game._seat[0]
@@ -534,19 +501,11 @@ class PlayerView(Layer):
                 return np.ones_like(mask)
         return mask
 
-    @property
-    def _masked(self) -> bool:  # type: ignore[override]
-        return self.game._masked
-
     def copy(self) -> Self:
         return type(self)(self.game.copy(), self.player)
 
     def render(self) -> Any:
         return self.game.render()
-
-    @property
-    def unwrapped(self) -> AbstractEnv:
-        return self.game.unwrapped
 
     def set_attr(self, name: str, value: object) -> None:
         self.game.set_attr(name, value)
@@ -558,7 +517,7 @@ class PlayerView(Layer):
         return [self, *self.game._layers()] if "game" in vars(self) else [self]
 
     def _head_start(self) -> float:
-        return self.game._ledger.before_first_move.get(self.player, self.reward())
+        return paid_before_moving(self.game, self.player)
 
     def _read_only(self) -> UsageError:
         return UsageError(
@@ -576,27 +535,36 @@ has_players: Callable[[ExperienceSource], bool] = attrgetter("_multiplayer")
 """Whether an env is a whole game, and not one player's view of it."""
 is_masked: Callable[[ExperienceSource], bool] = attrgetter("_masked")
 """Whether an env restricts its actions. Another library's env may show that only late."""
-
-
+has_chance: Callable[[ExperienceSource], bool] = attrgetter("_has_chance")
+"""Whether an env may have chance turns. Lanes take their own."""
+ledger_of: Callable[[AbstractEnv], Ledger] = attrgetter("_ledger")
+"""A game's rewards by player, for the episode under way."""
 steps_taken: Callable[[ExperienceSource], int] = attrgetter("_steps_taken")
 """How many steps the latest `act` counts for: one for each active lane."""
-
-
-def layers_of(env: ExperienceSource) -> list[Any]:
-    """`env` and all that it wraps, other libraries' objects included, outermost first."""
-    return env._layers()
+layers_of: Callable[[ExperienceSource], list[Any]] = methodcaller("_layers")
+"""An env and all that it wraps, other libraries' objects included, outermost first."""
+payouts_of: Callable[[AbstractEnv], Iterable[tuple[Seat, float]]] = methodcaller("_payouts")
+"""What the latest step paid to each seat."""
+head_start: Callable[[AbstractEnv], float] = methodcaller("_head_start")
+"""What a view's player was paid before its first action, which no step of its own holds."""
 
 
 def require_owner(env: AbstractEnv, name: str) -> Any:
     """The outermost layer of `env` that has its own attribute `name`."""
     if (owner := env._owner(name)) is None:
-        raise env._no_such_attribute(name)
+        known = {n for layer in env._layers() for n in dir(layer) if not n.startswith("_")}
+        message = f"No layer of {env!r} has an attribute {name!r}.{suggestion(name, known)}"
+        raise NoSuchAttributeError(message) from None
     return owner
 
 
 def known_player(env: AbstractEnv, player: Player) -> Player:
     """`player`, having checked that `env` has it."""
-    return env._known(player)
+    if not env._multiplayer:
+        raise UsageError(f"{env!r} has no players, so leave out the player {player!r}.")
+    if player not in env.players():
+        raise UsageError(f"{env!r} has no player {player!r}; it has {list(env.players())}.")
+    return player
 
 
 def movers_of(env: AbstractEnv) -> Sequence[Player]:
@@ -611,9 +579,9 @@ def movers_of(env: AbstractEnv) -> Sequence[Player]:
     return []
 
 
-def has_chance(env: ExperienceSource) -> bool:
-    """Whether `env` may have chance turns. Lanes take their own."""
-    return env._has_chance
+def awaits_chance(env: AbstractEnv) -> bool:
+    """Whether a game's next `act` takes a chance outcome."""
+    return env._has_chance and env._multiplayer and not (env.is_done() or movers_of(env))
 
 
 def begin(env: AbstractEnv) -> None:
@@ -631,33 +599,17 @@ def written_act(env: AbstractEnv) -> Callable[[AbstractEnv, object], object] | N
 
     It is None where `act` has more to do, such as taking chance turns.
     """
-    act = type(env).act
-    if env._has_chance or getattr(act, "tracked", None) is not act or "act" in vars(env):
-        return None
-    written: Callable[[AbstractEnv, object], object] = vars(act)["written"]
-    return written
+    act: Any = type(env).act
+    is_plain = not env._has_chance and getattr(act, "tracked", None) is act
+    return act.written if is_plain and "act" not in vars(env) else None
 
 
-def whole_step(env: AbstractEnv) -> WholeStep | None:
-    """One call for `act` and five queries in this episode, if the env has one and no mask."""
-    return env._whole_step()
-
-
-def payouts_of(env: AbstractEnv) -> Iterable[tuple[Seat, float]]:
-    """What the latest step paid to each seat."""
-    return env._payouts()
-
-
-def head_start(env: AbstractEnv) -> float:
-    """What a view's player was paid before its first action, which no step of its own holds."""
-    return env._head_start()
+def paid_before_moving(game: AbstractEnv, player: Player) -> float:
+    """What a player was paid before its first move."""
+    ledger = game._ledger
+    return ledger.before_first_move.get(player, ledger.since_move.get(player, 0.0))
 
 
 def cut_off(view: ExperienceSource) -> None:
     """Have a player's view show its episode as truncated."""
     view._cut = True
-
-
-def ledger_of(env: AbstractEnv) -> Ledger:
-    """A game's rewards by player, for the episode under way."""
-    return env._ledger

@@ -13,13 +13,11 @@ import enum
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from rlcore._base import limits
 from rlcore._base.checks import UsageError
-from rlcore.envs.ledger import Ledger, as_reward
+from rlcore.envs.ledger import as_reward
 
 
 class Turn(enum.Enum):
@@ -35,6 +33,8 @@ CHANCE = Turn.CHANCE
 """`current_player()` gives this when the next `act` takes one of `chance_outcomes()`."""
 
 Outcomes = Sequence[tuple[Any, float]]
+Paid = dict[Hashable, float]
+Query = Callable[..., Any]
 Chooser = Callable[[Outcomes], int]
 """Gives the place of the outcome that happens."""
 
@@ -48,20 +48,9 @@ class Own(enum.Enum):
 chooser: ContextVar[Chooser | Own | None] = ContextVar("chooser", default=None)
 
 
-class Game(Protocol):
-    """What drawing needs of an env."""
-
-    @property
-    def rng(self) -> np.random.Generator: ...
-
-    def reward(self, player: Hashable = None) -> object: ...
-    def is_done(self) -> bool: ...
-    def players(self) -> Sequence[Hashable]: ...
-
-
-def outcomes_of(game: object) -> Outcomes:
+def outcomes_of(game: Any) -> Outcomes:
     """The outcomes that can happen at a chance turn, checked."""
-    given = game.chance_outcomes()  # type: ignore[attr-defined]
+    given = game.chance_outcomes()
     pairs: Iterable[tuple[object, float]] = given.items() if isinstance(given, Mapping) else given
     try:
         outcomes = [(action, float(chance)) for action, chance in pairs]
@@ -84,58 +73,53 @@ def pick(outcomes: Outcomes, draw: float) -> int:
     return len(outcomes) - 1
 
 
-class Draws:
-    """Takes the chance turns that follow one `act` or `reset` of a game.
+def with_chance_turns(game: Any, call: Callable[[], object], is_reset: bool) -> object:
+    """Make a call of a game's `act` or `reset`, and take the chance turns after it if wanted.
 
-    Args:
-        is_due: Whether it is chance's turn.
-        act: The game's `act` as it was written, which keeps no ledger.
+    No step holds the turns of the opening, so the first move is paid for them.
     """
-
-    def __init__(
-        self,
-        game: Game,
-        is_due: Callable[[], bool],
-        act: Callable[[object], object],
-        choose: Chooser | Own,
-    ) -> None:
-        self.game, self.is_due, self.act, self.choose = game, is_due, act, choose
-
-    def after_move(self, ledger: Ledger) -> None:
-        """Have `reward` give all that the move, its chance turns and those of the opening paid."""
-        owed, ledger.opening = ledger.opening, None
-        if owed or self.is_due():
-            ledger.step = self._paid_on_top(self._with_latest(owed or {}))
-
-    def after_reset(self, ledger: Ledger) -> None:
-        """Take the opening's turns. No step holds them, so the first move is paid for them."""
-        if self.is_due():
-            ledger.opening = self._paid_on_top({})
+    if (ledger := game._ledger).awaits_pass:
+        ledger.step, ledger.opening, ledger.awaits_pass = ledger.opening, None, False
+        return None
+    ledger.step = None
+    # A game with no `current_player` has no way to show such a turn.
+    if (choose := chooser.get()) is None and hasattr(game, "current_player"):
+        return call()
+    token = chooser.set(None)  # A game that this one is built on shows it its turns.
+    try:
+        result, ledger = call(), game._ledger
+        if not is_reset:
+            owed, ledger.opening = ledger.opening, None
+            if owed or game._is_chances_turn():
+                ledger.step = _take_turns(game, choose, _plus_latest(game, owed or {}))
+        elif game._is_chances_turn():
+            ledger.opening = _take_turns(game, choose, {})
             ledger.step = dict.fromkeys(ledger.opening, 0.0)
-            if self.game.is_done():
-                ledger.awaits_pass = True
+            ledger.awaits_pass = bool(game.is_done())
+        return result
+    finally:
+        chooser.reset(token)
 
-    def _paid_on_top(self, paid: dict[Hashable, float]) -> dict[Hashable, float]:
-        for _ in range(limits.CHANCE_TURNS):
-            if not self.is_due():
-                return paid
-            outcomes, choose = outcomes_of(self.game), self.choose
-            place = choose(outcomes) if callable(choose) else pick(outcomes, self.game.rng.random())
-            self.act(outcomes[place][0])
-            paid = self._with_latest(paid)
-        raise UsageError(
-            f"{self.game!r} took {limits.CHANCE_TURNS:,} chance turns in a row, which is the "
-            "limit. Have act() pass the turn on, so that current_player() gives a player."
-        )
 
-    def _with_latest(self, paid: dict[Hashable, float]) -> dict[Hashable, float]:
-        game, reward = self.game, self.game.reward
-        if players := game.players():
-            return {
-                player: paid.get(player, 0.0) + as_reward(reward(player), game)
-                for player in players
-            }
-        return {None: paid.get(None, 0.0) + as_reward(reward(), game)}
+def _take_turns(game: Any, choose: Chooser | Own | None, paid: Paid) -> Paid:
+    """Draw until a player is to move, and return `paid` plus what those turns paid."""
+    for _ in range(limits.CHANCE_TURNS):
+        if not game._is_chances_turn():
+            return paid
+        outcomes = outcomes_of(game)
+        place = choose(outcomes) if callable(choose) else pick(outcomes, game.rng.random())
+        type(game).act.written(game, outcomes[place][0])
+        paid = _plus_latest(game, paid)
+    raise UsageError(
+        f"{game!r} took {limits.CHANCE_TURNS:,} chance turns in a row, which is the limit. Have "
+        "act() pass the turn on, so that current_player() gives a player."
+    )
+
+
+def _plus_latest(game: Any, paid: Paid) -> Paid:
+    if players := game.players():
+        return {p: paid.get(p, 0.0) + as_reward(game.reward(p), game) for p in players}
+    return {None: paid.get(None, 0.0) + as_reward(game.reward(), game)}
 
 
 def choosing(choose: Chooser | Own | None, call: Callable[..., object], *args: object) -> Any:
@@ -147,14 +131,12 @@ def choosing(choose: Chooser | Own | None, call: Callable[..., object], *args: o
         chooser.reset(token)
 
 
-def whole_steps(
-    reward: Callable[..., object], paid: Callable[[Any], dict[Hashable, float] | None]
-) -> Callable[..., object]:
-    """A game's `reward`, made to answer from `paid(game)` after a step that held chance turns."""
+def whole_steps(reward: Query) -> Query:
+    """A game's `reward`, made to give all that a step paid if it held chance turns."""
 
     @functools.wraps(reward)
     def method(self: Any, /, *args: Hashable, **kwargs: Hashable) -> object:
-        if (step := paid(self)) is None:
+        if (step := self._ledger.step) is None:
             return reward(self, *args, **kwargs)
         player = args[0] if args else next(iter(kwargs.values()), None)
         if player is None and None not in step:
@@ -167,10 +149,7 @@ def whole_steps(
     return method
 
 
-Query = Callable[..., Any]
-
-
-def until_pass(query: Query, answer: Query, ledger_of: Callable[[Any], Ledger]) -> Query:
+def until_pass(query: Query, answer: Query) -> Query:
     """A game's `query`, made to give `answer(game, ended, *args)` while it awaits a pass.
 
     `ended()` gives the query's own answer, for which the game knows that it is over.
@@ -178,7 +157,7 @@ def until_pass(query: Query, answer: Query, ledger_of: Callable[[Any], Ledger]) 
 
     @functools.wraps(query)
     def method(self: Any, /, *args: Hashable, **kwargs: Hashable) -> object:
-        if not (ledger := ledger_of(self)).awaits_pass:
+        if not (ledger := self._ledger).awaits_pass:
             return query(self, *args, **kwargs)
         ledger.awaits_pass = False
         try:

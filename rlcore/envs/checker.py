@@ -13,26 +13,10 @@ from gymnasium.spaces import Space
 
 from rlcore._base import checks, trees
 from rlcore._base.checks import MistakeError, UsageError
-from rlcore.envs import masks, spaces
+from rlcore.envs import base, masks, spaces
 from rlcore.envs.adapters.adapt import EnvLike, as_env
-from rlcore.envs.base import (
-    SEQUENTIAL,
-    AbstractEnv,
-    Player,
-    advance,
-    ask,
-    begin,
-    has_chance,
-    has_players,
-    movers_of,
-)
-from rlcore.envs.queries import (
-    choices_of,
-    for_player,
-    random_action,
-    require_methods,
-    seats,
-)
+from rlcore.envs.base import AbstractEnv, Player, advance, ask, begin, has_players, movers_of
+from rlcore.envs.queries import choices_of, for_player, random_action, require_methods, seats
 from rlcore.envs.vector.arrays import ArrayEnv
 from rlcore.envs.vector.base import VectorEnv, copy_lane
 
@@ -151,11 +135,11 @@ class _Checker:
             raise self.fault("current_player()", f"gave {movers[0]!r}", fix)
         for player in movers:
             self.check_legal_actions(player)
-            if hasattr(type(env.unwrapped), "information_state") and has_chance(env):
+            if hasattr(type(env.unwrapped), "information_state") and base.has_chance(env):
                 self.attempt("information_state()", hash, self.get("information_state", player))
         method = "legal_action_space()"
         actions = {p: self.attempt(method, random_action, env, rng, p) for p in movers}
-        return actions[movers[0]] if env.dynamic_style is SEQUENTIAL else actions
+        return actions[movers[0]] if env.dynamic_style is base.SEQUENTIAL else actions
 
     def check_legal_actions(self, player: Player) -> None:
         mask = self.attempt("legal_action_space_mask()", choices_of, self.env, player)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
 import gymnasium
@@ -16,13 +16,13 @@ from rlcore.envs.adapters.atari import atari_game
 from rlcore.envs.adapters.reset_options import checked, give
 from rlcore.envs.base import AbstractEnv
 from rlcore.envs.examples.control import in_arrays
-from rlcore.envs.vector.arrays import ArrayEnv
+from rlcore.envs.vector.arrays import ArrayEnv, lane_count
 from rlcore.envs.vector.base import VectorEnv
 from rlcore.envs.vector.driver import driver_of
 from rlcore.envs.vector.ray_actors import RayPool
+from rlcore.envs.vector.separate import backend_for
 from rlcore.envs.vector.tensors import TensorEnv
-from rlcore.envs.vector.turns import backend_for
-from rlcore.envs.vector.workers import LocalPool, RemotePool, WorkerPool
+from rlcore.envs.vector.workers import Factories, LocalPool, RemotePool, WorkerPool
 
 if TYPE_CHECKING:
     import torch
@@ -52,11 +52,14 @@ def make_vec(
         device: With `arrays`, makes that env a `TensorEnv` on this torch device. A subclass of
             `TensorEnv` is given it as `device=`.
         ray: Host the lanes in Ray actors: "local" starts Ray on this machine, and an address joins
-            a cluster. A number in `processes` says how many actors.
+            a cluster. A local Ray has no dashboard and sends no usage statistics. Each lane gets
+            an actor, up to the cluster's number of cores or 16, whichever is more, unless
+            `processes` gives another number. The actors are spread over the nodes by their cores,
+            and reserve none. Those on this machine are reached through a Unix socket, so they need
+            a POSIX system. The connection ends when the last such env is closed, unless your
+            script initialised Ray itself.
     """
-    n = limits.within(
-        "The number of lanes", checks.count("n, the number of lanes,", n), limits.LANES
-    )
+    n = lane_count(n)
     if is_env(env) or not (isinstance(env, str) or callable(env)):
         raise UsageTypeError(
             f"make_vec takes an id or a function that makes a new env for each lane, not {env!r}. "
@@ -81,9 +84,7 @@ def make_vec(
     return VectorEnv(backend_for(_pool_of(drivers, processes, ray), n))
 
 
-def _pool_of(
-    drivers: Sequence[Callable[[], object]], processes: bool | int, ray: str | bool | None
-) -> LocalPool | RemotePool:
+def _pool_of(drivers: Factories, processes: int, ray: str | bool | None) -> LocalPool | RemotePool:
     if processes is False and not ray:
         return LocalPool(drivers)
     if os.name != "posix":
@@ -110,8 +111,8 @@ def make_atari(
     """An Atari game with the standard preprocessing, or `n` lanes of it.
 
     A state is the last four steps' frames, grey and 84×84, and a step is four frames. An episode
-    is a whole game, and rewards are its score; to learn from their signs, give the agent
-    `reward_transform=np.sign`. Other keywords go to ale-py's env.
+    is a whole game, so losing a life does not end it. The rewards are its score; to learn from
+    their signs, give the agent `reward_transform=np.sign`. Other keywords go to ale-py's env.
 
     `processes` is as for `make_vec`. By default the lanes are spread over the cores that this
     process may use. With one core, as in a sweep's trial, or on Windows, they stay in this process.
@@ -131,9 +132,7 @@ def is_array_class(source: object) -> bool:
     return isinstance(source, type) and issubclass(source, ArrayEnv)
 
 
-def _array_env(
-    source: str | Callable[..., Any], n: int, options: object, device: object
-) -> ArrayEnv:
+def _array_env(source: Any, n: int, options: object, device: object) -> ArrayEnv:
     if isinstance(source, str):
         with make(source) as model:
             env = in_arrays(model, n, device)
@@ -144,7 +143,7 @@ def _array_env(
     else:
         raise UsageTypeError(
             f"arrays=True takes an id or a subclass of ArrayEnv, not {checks.name_of(source)}. "
-            "Put any wrappers round the result."
+            "Put any wrappers around the result."
         )
     if options is not None:
         give(env, options)

@@ -1,40 +1,70 @@
-"""Refusing an illegal action that a wrapper sends inward, before the env beneath it takes it."""
+"""Refusing an illegal action that a wrapper sends inward, before the env beneath it takes it.
+
+Asking a wrapper what is legal asks every layer beneath it too. So each wrapper notes its latest
+answer, and a check that finds the action in there asks nothing. That keeps a stack's cost in
+proportion to its height, and a mask that is drawn at random is judged as it was shown.
+"""
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from rlcore.envs.base import (
-    AbstractEnv,
-    MissingMethodError,
-    action_checks,
-    has_chance,
-    has_lanes,
-    has_players,
-    is_masked,
-    movers_of,
-)
+import numpy as np
+from gymnasium.spaces import Space
+
+from rlcore.envs import base, masks, spaces
 from rlcore.envs.masks import IllegalActionError
-from rlcore.envs.queries import require_legal
+from rlcore.envs.queries import by_player, require_legal
 from rlcore.envs.vector.legality import require_legal_batch
 
 T = TypeVar("T")
 
 
-class _ActionCheck:
-    """Checks the actions that one env is given while the wrappers in `senders` act."""
+def noting(method: Callable[..., T], is_mask: bool) -> Callable[..., T]:
+    """A wrapper's method that says what is legal, made to note its answer for the next check."""
 
-    def __init__(self) -> None:
-        self.senders: list[AbstractEnv] = []
+    @functools.wraps(method)
+    def noted(self: Any, /, *args: object, **kwargs: object) -> T:
+        legal = method(self, *args, **kwargs)
+        if not (self._vector or kwargs) and isinstance(legal, (np.ndarray, Space, Sequence)):
+            offers = self.__dict__.setdefault("_offers", {})
+            offers[args[0] if args else None] = is_mask, copy.copy(legal)
+        return legal
 
-    def __call__(self, env: Any, action: object) -> None:
+    return noted
+
+
+def _was_offered(env: Any, player: base.Player, action: object) -> bool:
+    is_mask, legal = env._offers[player]
+    if is_mask:
+        space = base.ask(env.action_space, player)
+        return masks.allows(space, masks.as_mask(space, legal), action)
+    return spaces.contains(legal, action) if isinstance(legal, Space) else action in legal
+
+
+def _require_legal(env: Any, action: object) -> None:
+    is_legal = env._has_chance and base.awaits_chance(env)  # The action is then a chance outcome.
+    with suppress(base.MissingMethodError):
+        if "_offers" in env.__dict__ and not is_legal:
+            with suppress(KeyError, ValueError):  # The full check then says what is wrong.
+                is_legal = all(_was_offered(env, *move) for move in by_player(env, action).items())
+        if not is_legal:
+            (require_legal_batch if env._vector else require_legal)(env, action)
+    env.__dict__.pop("_offers", None)  # They are out of date once the action has been taken.
+
+
+class _ActionCheck(list[object]):
+    """The wrappers that are acting above one env. Calling it checks an action that they send."""
+
+    def __call__(self, env: object, action: object) -> None:
         try:
             _require_legal(env, action)
         except IllegalActionError as error:
-            names = " or ".join(dict.fromkeys(type(sender).__name__ for sender in self.senders))
+            names = " or ".join(dict.fromkeys(type(sender).__name__ for sender in self))
             raise IllegalActionError(
                 f"{names} sent {env!r} an illegal action. {error} Make the wrapper's "
                 "action_space() and legal_action_space_mask() describe the actions that it can "
@@ -42,69 +72,40 @@ class _ActionCheck:
             ) from None
 
 
-def _require_legal(env: Any, action: object) -> None:
-    if has_chance(env) and has_players(env) and not (env.is_done() or movers_of(env)):
-        return  # The action is a chance outcome.
-    with suppress(MissingMethodError):
-        (require_legal_batch if has_lanes(env) else require_legal)(env, action)
-
-
-def breaks_mask(wrapper: AbstractEnv, action: object) -> bool:
-    """Whether a wrapper has been given an action that its own mask forbids."""
+def _breaks_own_mask(wrapper: Any, action: object) -> bool:
     try:
-        if is_masked(wrapper):
+        if wrapper._masked:
             _require_legal(wrapper, action)
     except IllegalActionError:
         return True
     return False
 
 
-def guarded(
-    method: Callable[..., T],
-    rules_beneath: Callable[[Any], AbstractEnv | None],
-    rewrites: bool,
-    is_callers_fault: Callable[[Any, Any], bool] = breaks_mask,
-) -> Callable[..., T]:
+def guarded(method: Callable[..., T]) -> Callable[..., T]:
     """A wrapper's `act` or `reset`, during which the actions that it sends inward are checked.
 
-    The innermost env checks them, and so does the nearest layer that says what is legal.
-
-    Args:
-        rules_beneath: Gives that layer for the wrapper, or None for no check.
-        rewrites: Whether a user's code picks the actions that are sent. If not, and a wrapper
-            above is guarded already, the nearest layer is spared a check of its own, since each
-            check asks every layer beneath it for its mask.
-        is_callers_fault: Whether the wrapper was itself given an illegal action, which no run does.
-            Nothing is checked then, since a bare env would take that action too.
+    The innermost env checks them, and so does the nearest layer that says what is legal. Nothing
+    is checked if the wrapper was itself given an illegal action, since a bare env would take it.
     """
     takes_action = method.__name__ != "reset"
 
     @functools.wraps(method)
-    def guarded_method(self: AbstractEnv, /, *args: object, **kwargs: object) -> T:
-        if (rules := rules_beneath(self)) is None:
+    def guarded_method(self: Any, /, *args: object, **kwargs: object) -> T:
+        if "env" not in self.__dict__:
             return method(self, *args, **kwargs)
-        core = rules.unwrapped
-        is_outermost = id(core) not in self._action_checks
-        if is_outermost and takes_action and args and is_callers_fault(self, args[0]):
+        rules, checks = self._answering("legal_action_space"), self._action_checks
+        is_outermost = (core := id(rules.unwrapped)) not in checks
+        if is_outermost and takes_action and args and _breaks_own_mask(self, args[0]):
             return method(self, *args, **kwargs)
-        keys = {id(core), id(rules)} if rewrites or is_outermost else {id(core)}
-        _start_checks(self, keys)
+        for key in (keys := {core, id(rules)}):
+            checks.setdefault(key, _ActionCheck()).append(self)
         try:
             return method(self, *args, **kwargs)
         finally:
-            _end_checks(keys)
+            for key in keys:
+                checks[key].pop()
+                if not checks[key]:
+                    del checks[key]
 
-    vars(guarded_method)["is_guarded"] = rewrites
+    vars(guarded_method)["is_guarded"] = True
     return guarded_method
-
-
-def _start_checks(sender: AbstractEnv, keys: set[int]) -> None:
-    for key in keys:
-        action_checks.setdefault(key, _ActionCheck()).senders.append(sender)
-
-
-def _end_checks(keys: set[int]) -> None:
-    for key in keys:
-        (senders := action_checks[key].senders).pop()
-        if not senders:
-            del action_checks[key]

@@ -5,16 +5,27 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
-from numpy.typing import ArrayLike
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore.envs.spaces import AnySpace, Choices, contains, is_subset, joined, parts, sample
+from rlcore.envs.spaces import (
+    AnySpace,
+    Choices,
+    contains,
+    each_part,
+    is_subset,
+    parts,
+    sample,
+    stack,
+)
+
+_OF_SEVERAL_PARTS = MultiDiscrete, MultiBinary, Tuple, Dict
 
 
 class IllegalActionError(UsageError):
@@ -62,34 +73,32 @@ def mask_size(space: AnySpace) -> int:
 
 def split(space: AnySpace, mask: np.ndarray) -> list[np.ndarray]:
     """The mask of each part of the action."""
-    if type(space) is Discrete or not (isinstance(space, MultiDiscrete) or is_mixed(space)):
+    if type(space) is Discrete or not isinstance(space, _OF_SEVERAL_PARTS):
         return [mask]
     return np.split(mask, np.cumsum(choice_sizes(space)), axis=-1)[:-1]
 
 
-def positions(space: AnySpace, actions: ArrayLike) -> np.ndarray:
-    """Where a batch of actions stands in a mask: one column for each part."""
+def positions(space: AnySpace, actions: Any) -> np.ndarray:
+    """Where a batch of actions stands in a mask, with one column for each discrete part."""
     if isinstance(space, Choices):
-        assert isinstance(actions, Iterable)
         return space.encode(actions)[:, None]
     if isinstance(space, Discrete):
         return np.asarray(actions, np.int64).reshape(-1, 1) - int(space.start)
-    assert isinstance(space, MultiDiscrete)
-    sizes = part_sizes(space)
-    offsets = np.cumsum(sizes) - sizes - np.ravel(space.start)
-    return np.asarray(np.reshape(actions, (-1, len(sizes))) + offsets, dtype=np.int64)
+    columns, offset = [], 0
+    for leaf, own in leaves_of(space, actions):
+        if sizes := choice_sizes(leaf):
+            firsts = offset + np.cumsum(sizes) - sizes - np.ravel(getattr(leaf, "start", 0))
+            columns.append(np.reshape(own, (-1, len(sizes))) + firsts)
+            offset += sum(sizes)
+    return np.asarray(np.hstack(columns) if len(columns) > 1 else columns[0], np.int64)
 
 
 def as_mask(space: AnySpace, mask: object, source: str = "legal_action_space_mask()") -> np.ndarray:
     """Return one state's mask as a bool array, or say what is wrong with it."""
-    if type(space) is Discrete:
-        size = int(space.n)
-    else:
-        size = mask_size(space)
-        if isinstance(space, MultiDiscrete):
-            mask = _end_to_end(space, mask, source)
-        elif is_mixed(space):
-            mask = _of_parts(space, mask, source)
+    size = int(space.n) if type(space) is Discrete else mask_size(space)
+    if type(space) is not Discrete:
+        join = _end_to_end if isinstance(space, MultiDiscrete) else _of_parts
+        mask = join(space, mask, source)
     array = np.asarray(mask)
     if array.shape != (size,):
         raise UsageError(
@@ -106,7 +115,7 @@ def as_mask(space: AnySpace, mask: object, source: str = "legal_action_space_mas
     return array.astype(bool)
 
 
-def _end_to_end(space: MultiDiscrete, mask: object, source: str) -> object:
+def _end_to_end(space: AnySpace, mask: object, source: str) -> object:
     """A mask that has a row for each part, as an array or in Gymnasium's nested tuples, joined."""
     rows, sizes = _rows(mask), part_sizes(space)
     if len(rows) == 1 and len(rows[0]) == sum(sizes):
@@ -129,7 +138,6 @@ def _of_parts(space: AnySpace, mask: object, source: str) -> object:
         if bits.shape == space.shape and np.isin(bits, (0, 1)).all():  # Which bits may be set.
             return np.stack([np.ones_like(bits), bits], axis=-1).ravel()
         return bits.ravel() if bits.shape == (*space.shape, 2) else bits
-    assert isinstance(space, Tuple | Dict)
     if isinstance(space, Dict) and isinstance(mask, Mapping):
         if strays := [key for key in mask if key not in space.spaces]:
             raise UsageError(f"{source} has the key {strays[0]!r}, which {space} lacks.")
@@ -140,13 +148,11 @@ def _of_parts(space: AnySpace, mask: object, source: str) -> object:
         given = list(mask)
     else:
         return mask
-    own = (part for part, _ in parts(space, space.spaces))
-    return np.concatenate(
-        [
-            np.ones(sum(choice_sizes(part)), bool) if row is None else as_mask(part, row, source)
-            for part, row in zip(own, given, strict=True)
-        ]
-    )
+    rows = [
+        np.ones(sum(choice_sizes(part)), bool) if row is None else as_mask(part, row, source)
+        for (part, _), row in zip(parts(space, space.spaces), given, strict=True)
+    ]
+    return np.concatenate(rows)
 
 
 def _rows(mask: object) -> list[np.ndarray]:
@@ -159,7 +165,7 @@ def _rows(mask: object) -> list[np.ndarray]:
 
 def has_choice(space: AnySpace, mask: np.ndarray) -> Any:
     """Whether each part of the action has a legal choice; one answer for each row of a batch."""
-    if type(space) is Discrete or not (isinstance(space, MultiDiscrete) or is_mixed(space)):
+    if type(space) is Discrete or not isinstance(space, _OF_SEVERAL_PARTS):
         return np.count_nonzero(mask) > 0 if mask.ndim == 1 else mask.any(axis=-1)
     return np.logical_and.reduce([part.any(axis=-1) for part in split(space, mask)])
 
@@ -174,12 +180,9 @@ def empty_mask_error(where: str = "") -> UsageError:
 
 def check_subset(space: AnySpace, legal: object) -> None:
     """Check that a legal set, which is a space or a collection, lies within `space`."""
-    if isinstance(legal, Restricted):
-        strays: list[object] = (
-            [] if legal.space is space or is_subset(legal.space, space) else [legal]
-        )
-    elif isinstance(legal, Space) and not isinstance(legal, Choices):
-        strays = [] if is_subset(legal, space) else [legal]
+    if isinstance(legal, Space) and not isinstance(legal, Choices):
+        whole = legal.space if isinstance(legal, Restricted) else legal
+        strays = [] if whole is space or is_subset(whole, space) else [legal]
     else:
         strays = [action for action in _listed(legal) if not contains(space, action)]
     if strays:
@@ -202,19 +205,13 @@ def mask_from_legal(space: AnySpace, legal: object) -> np.ndarray:
     mask = np.zeros(mask_size(space), bool)
     if isinstance(legal, Combinations | Restricted):
         return legal.mask.copy()
-    if is_mixed(space):
-        return _mask_of_mixed(space, legal)
     if isinstance(legal, Space) and not isinstance(legal, Choices):
         check_subset(space, legal)
-        assert isinstance(legal, Discrete | MultiDiscrete)
-        for first, size in zip(positions(space, legal.start)[0], part_sizes(legal), strict=True):
-            mask[first : first + size] = True
-        return mask
-    legal = _listed(legal)
-    if legal and isinstance(legal[0], bool | np.bool_) and not _lists_flags(space):
+        return np.concatenate([_mask_of_span(*pair) for pair in leaves_of(space, legal)])
+    if _is_a_mask(space, legal := _listed(legal), len(mask)):
         raise UsageError(
-            "legal_action_space() must list actions, but gave true and false values. "
-            "Return a mask from legal_action_space_mask()."
+            "legal_action_space() must list actions, but gave true and false values, or a 0 or 1 "
+            "for each action. Return a mask from legal_action_space_mask()."
         )
     if type(space) is Discrete and all(type(action) is int for action in legal):  # 10x quicker.
         indices = [action - int(space.start) for action in legal]
@@ -226,53 +223,44 @@ def mask_from_legal(space: AnySpace, legal: object) -> np.ndarray:
             mask[space.encode(legal)] = True
             return mask
     check_subset(space, legal)
-    where = positions(space, legal)
-    mask[where] = True
-    if isinstance(space, MultiDiscrete) and len(np.unique(where, axis=0)) != len(
-        Combinations(space, mask)
-    ):
-        raise UsageError(
-            "A MultiDiscrete mask restricts each part on its own, so the legal actions must be "
-            "every combination of the parts' legal values. For joint rules, use a Discrete space."
-        )
+    mask[places := positions(space, stack(space, legal) if is_mixed(space) else legal)] = True
+    if not isinstance(space, Discrete):
+        is_discrete = all(choice_sizes(leaf) for leaf, _ in leaves_of(space))
+        combinations = math.prod(int(part.sum()) for part in split(space, mask))
+        if not is_discrete or len(np.unique(places, axis=0)) != combinations:
+            raise _no_such_mask(space, legal)
     return mask
 
 
-def _mask_of_mixed(space: AnySpace, legal: object) -> np.ndarray:
-    check_subset(space, legal)
-    if isinstance(legal, Space):
-        pairs = leaves_of(space, legal.spaces if isinstance(legal, Tuple | Dict) else legal)
-        if all(own == leaf for leaf, own in pairs if isinstance(leaf, Box | MultiBinary)):
-            rows = [
-                mask_from_legal(leaf, own) if part_sizes(leaf) else [True] * sum(choice_sizes(leaf))
-                for leaf, own in pairs
-            ]
-            return np.concatenate(rows).astype(bool)
-    elif all(choice_sizes(leaf) for leaf, _ in leaves_of(space)):
-        places = np.array([_places(space, action) for action in _listed(legal)], np.int64)
-        mask = np.isin(np.arange(mask_size(space)), places)
-        if len(np.unique(places, axis=0)) == math.prod(int(p.sum()) for p in split(space, mask)):
-            return mask
-    raise UsageError(
+def _mask_of_span(space: AnySpace, legal: Any) -> np.ndarray:
+    """The mask for a space that lies within `space`, where neither has parts."""
+    if not isinstance(space, Discrete | MultiDiscrete):
+        if legal != space:
+            raise _no_such_mask(space, legal)
+        return np.ones(sum(choice_sizes(space)), bool)
+    mask = np.zeros(mask_size(space), bool)
+    for first, size in zip(positions(space, legal.start)[0], part_sizes(legal), strict=True):
+        mask[first : first + size] = True
+    return mask
+
+
+def _no_such_mask(space: AnySpace, legal: object) -> UsageError:
+    return UsageError(
         f"No mask over {space} stands for the legal actions {legal}. A mask restricts each "
-        "discrete part on its own, and leaves a Box whole. For joint rules, use a Discrete space; "
-        "to narrow a Box, clip it in the env."
+        "discrete part on its own, so it allows every combination of their legal values, and it "
+        "leaves a Box whole. For joint rules, use a Discrete space; to narrow a Box, clip it in "
+        "the env."
     )
 
 
-def _places(space: AnySpace, action: object) -> np.ndarray:
-    """Where the discrete parts of a mixed action stand in a mask."""
-    picks = [
-        np.ravel(own) - np.ravel(getattr(leaf, "start", 0))
-        for leaf, own in leaves_of(space, action)
-        if choice_sizes(leaf)
-    ]
-    sizes = choice_sizes(space)
-    return np.asarray(np.concatenate(picks) + np.cumsum(sizes) - sizes, np.int64)
-
-
-def _lists_flags(space: AnySpace) -> bool:
-    return isinstance(space, Choices) and bool in map(type, space)
+def _is_a_mask(space: AnySpace, legal: list[Any], size: int) -> bool:
+    """Whether a list that should hold actions holds a flag for each of `size` actions."""
+    if legal and isinstance(legal[0], bool | np.bool_):
+        return not (isinstance(space, Choices) and bool in map(type, space))
+    if len(legal) != size:
+        return False
+    are_flags = all(isinstance(each, numbers.Real) and each in (0, 1) for each in legal)
+    return are_flags and len(set(legal)) < size
 
 
 def legal_from_mask(space: AnySpace, mask: object) -> Any:
@@ -285,8 +273,7 @@ def legal_from_mask(space: AnySpace, mask: object) -> Any:
     if isinstance(space, Choices):
         return list(itertools.compress(space.members, mask.tolist()))
     assert isinstance(space, Discrete)
-    legal: list[int] = (mask.nonzero()[0] + int(space.start)).tolist()
-    return legal
+    return (mask.nonzero()[0] + int(space.start)).tolist()
 
 
 def allows(space: AnySpace, mask: np.ndarray, action: object) -> bool:
@@ -296,7 +283,7 @@ def allows(space: AnySpace, mask: np.ndarray, action: object) -> bool:
         return 0 <= index < len(mask) and bool(mask[index])
     if isinstance(space, Choices):
         return action in space and bool(mask[space.index(action)])
-    return contains(space, action) and bool(mask[positions(space, np.asarray(action))].all())
+    return contains(space, action) and bool(mask[positions(space, action)].all())
 
 
 class Restricted(Space[Any]):
@@ -307,7 +294,7 @@ class Restricted(Space[Any]):
         self.space, self.mask = space, mask
 
     def contains(self, x: object) -> bool:
-        return contains(self.space, x) and bool(self.mask[_places(self.space, x)].all())
+        return allows(self.space, self.mask, x)
 
     def sample(self, mask: object = None, probability: object = None) -> Any:
         if not has_choice(self.space, self.mask):
@@ -317,7 +304,7 @@ class Restricted(Space[Any]):
 
         def draw(space: AnySpace) -> Any:
             if isinstance(space, Tuple | Dict):
-                return joined(space, [draw(part) for part, _ in parts(space, space.spaces)])
+                return each_part(space, draw)
             if not (sizes := choice_sizes(space)):
                 return sample(space, rng)
             own = np.reshape([next(picks) for _ in sizes], space.shape or ())

@@ -1,4 +1,4 @@
-"""Checked questions that the loop, policies and wrappers put to any env."""
+"""Asking any env for its spaces, masks and legal actions, and checking what it answers."""
 
 from __future__ import annotations
 
@@ -19,8 +19,7 @@ from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.spelling import check_spellings, unused_spellings
 
 T = TypeVar("T")
-
-
+_MASKABLE = Discrete, MultiDiscrete, spaces.Choices
 _METHODS = ("reset", "act", "state", "reward", "is_terminated", "state_space", "action_space")
 
 
@@ -64,7 +63,7 @@ def mask_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
     if not base.is_masked(env):
         return None
     space = ask(env.action_space, player)
-    if not isinstance(space, Discrete | MultiDiscrete | spaces.Choices):
+    if not isinstance(space, _MASKABLE):
         return None
     mask: np.ndarray = ask(env.legal_action_space_mask, player)
     return mask if base.has_lanes(env) else masks.as_mask(space, mask)
@@ -72,23 +71,18 @@ def mask_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
 
 def choices_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
     """Like `mask_of`, for a state in which an action must be picked: an empty mask is an error."""
-    mask = mask_of(env, player)
-    if mask is None:
+    if (mask := mask_of(env, player)) is None:
         return None
     usable = masks.has_choice(ask(env.action_space, player), mask)
-    if not base.has_lanes(env):
-        if not usable:
-            if base.has_chance(env) and base.has_players(env) and not base.movers_of(env):
-                if not env.is_done():
-                    raise UsageError(f"It is chance's turn in {env!r}. Act on chance_outcomes().")
-            raise masks.empty_mask_error(
-                for_player(base.seat_of(env)[1] if player is None else player)
-            )
-    elif not usable.all():
+    if usable.all() if base.has_lanes(env) else usable:
+        return mask
+    if base.has_lanes(env):
         if (stuck := ~usable & env.active).any():  # type: ignore[attr-defined]
             raise masks.empty_mask_error(f" in lane {stuck.argmax()}")
-        mask = mask | ~usable[:, None]
-    return mask
+        return np.asarray(mask | ~usable[:, None])
+    if base.awaits_chance(env):
+        raise UsageError(f"It is chance's turn in {env!r}. Act on chance_outcomes().")
+    raise masks.empty_mask_error(for_player(base.seat_of(env)[1] if player is None else player))
 
 
 def mixed_masks_of(env: AbstractEnv) -> np.ndarray | None:
@@ -108,8 +102,7 @@ def any_mask_of(env: AbstractEnv, player: Player = None) -> np.ndarray | None:
     if not (base.is_masked(env) and masks.is_mixed(space) and masks.choice_sizes(space)):
         return mask_of(env, player)
     if base.has_lanes(env):
-        rows: np.ndarray = ask(env.legal_action_space_mask, player)
-        return rows
+        return np.asarray(ask(env.legal_action_space_mask, player))
     return masks.mask_from_legal(space, ask(env.legal_action_space, player))
 
 
@@ -135,20 +128,21 @@ def is_legal(env: AbstractEnv, action: object, player: Player = None) -> bool:
 
 def require_legal(env: AbstractEnv, action: object) -> None:
     """Raise `IllegalActionError` unless `action` may be passed to a single env's `act` now."""
-    if not base.has_players(env):
-        _require_legal(env, action, None)
-    elif env.dynamic_style is SEQUENTIAL:
-        if not (movers := base.movers_of(env)):
-            raise IllegalActionError(f"{env!r} is over; call reset() before {action!r}.")
-        _require_legal(env, action, movers[0])
-    else:
-        for player, each in by_player(env, action).items():
-            _require_legal(env, each, player)
+    for player, own in by_player(env, action).items():
+        if not is_legal(env, own, player):
+            choices_of(env, player)  # An empty mask is the env's fault, and not the action's.
+            raise IllegalActionError(_why_illegal(env, own, player))
 
 
 def by_player(env: AbstractEnv, action: object) -> dict[Player, Any]:
-    """Each mover's part of the action of a game whose players act at once."""
+    """Each mover's part of what a single env's `act` takes. A single agent's key is None."""
+    if not base.has_players(env):
+        return {None: action}
     movers = base.movers_of(env)
+    if env.dynamic_style is SEQUENTIAL:
+        if not movers:
+            raise IllegalActionError(f"{env!r} is over; call reset() before {action!r}.")
+        return {movers[0]: action}
     if not isinstance(action, Mapping) or not all(player in action for player in movers):
         raise IllegalActionError(
             f"These players act at once, so the action must be a dict with an entry for each "
@@ -157,24 +151,20 @@ def by_player(env: AbstractEnv, action: object) -> dict[Player, Any]:
     return {player: action[player] for player in movers}
 
 
-def _require_legal(env: AbstractEnv, action: object, player: Player) -> None:
-    if is_legal(env, action, player):
-        return
-    choices_of(env, player)
+def _why_illegal(env: AbstractEnv, action: object, player: Player) -> str:
     space = ask(env.action_space, player)
     where = f" in lane {env.lane}" if "_lanes" in vars(env) else ""
     what = f"The action {action!r}{for_player(player)}{where}"
-    if action is None and not spaces.contains(space, None):
-        raise IllegalActionError(f"{what} is not in {space}. Does plan() return its action?")
-    if not spaces.contains(space, action):
-        fix = "Give it that space's shape and type, and keep it within bounds"
-        if isinstance(space, spaces.Choices):
-            fix = "Give the member itself, not its place in the list"
-        raise IllegalActionError(f"{what} is not in the action space {space}. {fix}.")
-    raise IllegalActionError(
-        f"{what} is not legal now; the legal actions are {ask(env.legal_action_space, player)}. "
-        "Pick from env.legal_action_space()."
-    )
+    if spaces.contains(space, action):
+        legal = ask(env.legal_action_space, player)
+        fix = "Pick from env.legal_action_space()"
+        return f"{what} is not legal now; the legal actions are {legal}. {fix}."
+    if action is None:
+        return f"{what} is not in {space}. Does plan() return its action?"
+    fix = "Give it that space's shape and type, and keep it within bounds"
+    if isinstance(space, spaces.Choices):
+        fix = "Give the member itself, not its place in the list"
+    return f"{what} is not in the action space {space}. {fix}."
 
 
 def seats(env: AbstractEnv) -> Sequence[Player]:
@@ -211,7 +201,7 @@ def per_player(method: Callable[[Any, Any], T]) -> Callable[..., T]:
     def resolved(self: AbstractEnv, player: Player = None) -> Any:
         if player is not None:
             return method(self, base.known_player(self, player))
-        if not base.has_players(self):
+        if not self._multiplayer:
             return method(self, None)
         if self.dynamic_style is SEQUENTIAL:
             current = self.current_player()  # type: ignore[attr-defined]

@@ -163,7 +163,7 @@ def from_numbered(space: AnySpace, action: object) -> Any:
 
 
 def cast(space: AnySpace, value: object, dtype: DTypeLike | None = None) -> np.ndarray:
-    """A copy of `value` as an array of the space's dtype, or of `dtype`, losing nothing unnoticed.
+    """A copy of `value` as an array of the space's dtype, or of `dtype`.
 
     A number that the dtype can't hold, such as a fraction among integers, is an error.
     """
@@ -172,18 +172,16 @@ def cast(space: AnySpace, value: object, dtype: DTypeLike | None = None) -> np.n
         return array
     if array.dtype.kind == "O":
         array = np.array(array.tolist())
-    if array.dtype.kind == "c" or wanted.kind not in "biuf" or array.dtype.kind not in "biuf":
-        if array.dtype.kind == "c" and wanted.kind != "c":
-            raise _does_not_fit(space, value, wanted)
+    if array.dtype.kind == "c" and wanted.kind != "c":
+        raise _does_not_fit(space, value, wanted)
+    if wanted.kind not in "biuf" or array.dtype.kind not in "biuf":
         return np.array(value, wanted)
-    try:
+    with contextlib.suppress(FloatingPointError):
         with np.errstate(over="raise", invalid="raise", under="ignore"):
             result = array.astype(wanted)
-    except FloatingPointError:
-        raise _does_not_fit(space, value, wanted) from None
-    if wanted.kind != "f" and not (result == array).all():
-        raise _does_not_fit(space, value, wanted)
-    return result
+        if wanted.kind == "f" or (result == array).all():
+            return result
+    raise _does_not_fit(space, value, wanted)
 
 
 def _does_not_fit(space: AnySpace, value: object, dtype: np.dtype[Any]) -> UsageError:
@@ -209,9 +207,14 @@ def joined(space: Composite, values: Iterable[object]) -> Any:
     return tuple(values)
 
 
+def map_parts(f: Callable[[AnySpace, Any], object], space: Composite, value: object) -> Any:
+    """`f` of each pair that `parts` gives, in a dict or a tuple."""
+    return joined(space, itertools.starmap(f, parts(space, value)))
+
+
 def each_part(space: Composite, f: Callable[[AnySpace], object]) -> Any:
     """`f` of each part of a composite space, in a dict or a tuple."""
-    return joined(space, [f(part) for part, _ in parts(space, space.spaces)])
+    return map_parts(lambda part, _: f(part), space, space.spaces)
 
 
 def stack(space: AnySpace, values: Sequence[Any]) -> Any:
@@ -246,7 +249,7 @@ def unstack(space: AnySpace, batch: object) -> list[Any]:
 def conform(space: AnySpace, value: object) -> Any:
     """A copy of a member of `space`, with the exact types that the space names."""
     if isinstance(space, Dict | Tuple):
-        return joined(space, [conform(*part) for part in parts(space, value)])
+        return map_parts(conform, space, value)
     if isinstance(space, Choices):
         return space[space.index(value)]
     if space.shape is None:
@@ -260,6 +263,18 @@ def has_parts(space: Composite, value: object) -> bool:
     if isinstance(space, Dict):
         return isinstance(value, Mapping) and value.keys() == space.spaces.keys()
     return isinstance(value, tuple | list | np.ndarray) and len(value) == len(space.spaces)
+
+
+def has_shape(space: AnySpace, value: object, *leading: int) -> bool:
+    """Whether `value` is nested and shaped as `space` is, after the axes `leading`."""
+    if (shape := space.shape) is not None:
+        try:
+            return np.asarray(value).shape == (*leading, *shape) and not isinstance(value, Mapping)
+        except ValueError:  # A ragged list.
+            return False
+    if not isinstance(space, Dict | Tuple):
+        return True
+    return has_parts(space, value) and all(has_shape(*p, *leading) for p in parts(space, value))
 
 
 def placeholder(space: AnySpace) -> Any:
@@ -326,14 +341,21 @@ def contains(space: AnySpace, value: object) -> bool:
         return False
 
 
+def bounds(space: AnySpace) -> list[Any]:
+    """The lowest and the highest member of a space of numbers. For any other space, nothing."""
+    if isinstance(space, Box):
+        return [space.low, space.high]
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes = space.n if isinstance(space, Discrete) else space.nvec
+        return [space.start, space.start + (sizes - 1)]
+    return [0, 1] if isinstance(space, MultiBinary) else []
+
+
 def is_subset(inner: AnySpace, outer: AnySpace) -> bool:
     """Whether every member of `inner` is in `outer`."""
-    if isinstance(inner, Box) and isinstance(outer, Box):
-        return contains(outer, inner.low) and contains(outer, inner.high)
-    if isinstance(inner, Discrete) and isinstance(outer, Discrete):
-        return contains(outer, inner.start) and contains(outer, inner.start + (inner.n - 1))
-    if isinstance(inner, MultiDiscrete) and isinstance(outer, MultiDiscrete):
-        return contains(outer, inner.start) and contains(outer, inner.start + (inner.nvec - 1))
+    for kind in (Box, Discrete, MultiDiscrete):
+        if isinstance(inner, kind) and isinstance(outer, kind):
+            return all(contains(outer, end) for end in bounds(inner))
     if isinstance(inner, Dict | Tuple) and isinstance(outer, Dict | Tuple):
         alike = has_parts(inner, outer.spaces)
         return alike and all(is_subset(*part) for part in parts(inner, outer.spaces))

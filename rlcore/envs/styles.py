@@ -1,4 +1,4 @@
-"""The styles in which an env is played, and what follows from how its class gives its spaces."""
+"""The styles in which an env is played, and deriving its spaces and masks from its methods."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import enum
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 from gymnasium.spaces import Discrete
 
 from rlcore._persist.names import is_ours
 from rlcore.envs import masks
-from rlcore.envs.spaces import AnySpace, Choices
+from rlcore.envs.spaces import Choices
 
 Query = Callable[..., object]
+MASK, LEGAL_SET = "legal_action_space_mask", "legal_action_space"
 
 
 class ActionStyle(enum.Enum):
@@ -32,38 +33,29 @@ class DynamicStyle(enum.Enum):
     SIMULTANEOUS = enum.auto()
 
 
-class _Env(Protocol):
-    _vector: bool
-    action_style: ActionStyle
-    dynamic_style: DynamicStyle
-    action_space: Callable[..., AnySpace]
-
-    def players(self) -> Sequence[Hashable]: ...
-    def active_players(self) -> Sequence[Hashable]: ...
-
-
-_LEGAL_METHODS: dict[str, tuple[str, Query]] = {
-    "legal_action_space": ("legal_action_space_mask", masks.mask_from_legal),
-    "legal_action_space_mask": ("legal_action_space", masks.legal_from_mask),
-}
+def legal_methods_of(cls: type) -> tuple[type, list[str]]:
+    """The nearest class that was written with a legal method, and which of the two it has."""
+    for author in cls.__mro__:
+        own = vars(author)
+        if written := [n for n in (MASK, LEGAL_SET) if n in own and not hasattr(own[n], "derived")]:
+            break
+    return author, written
 
 
 def pair_legal_methods(cls: type, root: type) -> type:
-    """Return the nearest class that defines a legal method, and make the other method follow it."""
-    for author in cls.__mro__:
-        own = vars(author)
-        if written := [n for n in _LEGAL_METHODS if n in own and not hasattr(own[n], "derived")]:
-            break
+    """Return that class. If it has only one of the methods, derive the other."""
+    author, written = legal_methods_of(cls)
     if len(written) == 1 and (author is cls or not issubclass(author, root)):
-        missing, convert = _LEGAL_METHODS[written[0]]
-        setattr(cls, missing, _derived(own[written[0]], convert, getattr(cls, missing)))
+        missing = LEGAL_SET if written == [MASK] else MASK
+        convert = masks.mask_from_legal if missing == MASK else masks.legal_from_mask
+        setattr(cls, missing, _derived(vars(author)[written[0]], convert, getattr(cls, missing)))
     return author
 
 
 def _derived(source: Query, convert: Query, inherited: Query) -> Query:
     busy: set[int] = set()
 
-    def method(self: _Env, player: Hashable = None) -> object:
+    def method(self: Any, player: Hashable = None) -> object:
         args = () if player is None else (player,)
         # If busy, `source` is built on this very method, so it means the parent's. Lanes derive
         # both answers from their batch.
@@ -90,9 +82,8 @@ def convert_listed_spaces(cls: type) -> None:
         written = inspect.getattr_static(cls, name)
         is_bound_otherwise = isinstance(written, staticmethod | classmethod)
         function = written.__func__ if is_bound_otherwise else written
-        if inspect.isfunction(function) and not (
-            is_ours(function) or hasattr(function, "converts")
-        ):
+        is_converted = is_ours(function) or hasattr(function, "converts")
+        if inspect.isfunction(function) and not is_converted:
             method = _converting(function, name)
             setattr(cls, name, type(written)(method) if is_bound_otherwise else method)
 
@@ -129,9 +120,8 @@ _fixed: dict[int, dict[Hashable, object]] = {}
 """By the id of each env that is in a run, the spaces that it has given."""
 
 
-def _known_spaces(
-    env: Any, player: Hashable = None, *more: object
-) -> dict[Hashable, object] | None:
+def _known_spaces(env: Any, player: Hashable = None, *more: object) -> dict[Hashable, Any] | None:
+    """It is a function, since a checkpoint stores the globals that a user's method reads itself."""
     if more or (known := _fixed.get(id(env))) is None:
         return None
     return None if player is None and env._multiplayer else known  # It may mean the next to move.

@@ -17,39 +17,21 @@ from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import Saved
 from rlcore.envs import base, chance, guard
 from rlcore.envs.adapters.adapt import EnvLike, as_env
-from rlcore.envs.base import (
-    QUERIES,
-    AbstractEnv,
-    Layer,
-    NoSuchAttributeError,
-    Player,
-    Seat,
-    ask,
-    forwarding,
-    query,
-)
+from rlcore.envs.base import QUERIES, AbstractEnv, Layer, Player, Seat, ask, forwarding, query
 from rlcore.envs.spelling import check_spellings
-from rlcore.envs.styles import DynamicStyle
-from rlcore.envs.vector import routing
-from rlcore.envs.vector.base import (
-    Lanes,
-    VectorEnv,
-    has_turn_lanes,
-    latest_batch,
-    restore_batch,
-)
-from rlcore.envs.vector.routing import routed
-from rlcore.envs.vector.wrapped import WrapperBackend, require_same_actions
+from rlcore.envs.styles import LEGAL_SET, MASK, DynamicStyle
+from rlcore.envs.vector import querying
+from rlcore.envs.vector.base import Lanes, VectorEnv, has_turn_lanes, latest_batch, restore_batch
+from rlcore.envs.vector.querying import WrapperBackend, name_is_taken, routed
 
-_LEGAL = ("legal_action_space", "legal_action_space_mask", "action_space")
+_LEGAL = (LEGAL_SET, MASK, "action_space")
 _DECIDED_BY = {
     **{name: (name,) for name in (*QUERIES, "current_player", "global_state", "copy")},
     **{name: (name,) for name in ("players", "dynamic_style", "unwrapped", "_masked")},
-    "legal_action_space": _LEGAL,
-    "legal_action_space_mask": _LEGAL,
+    **dict.fromkeys((LEGAL_SET, MASK), _LEGAL),
     "active_players": ("active_players", "is_done"),
 }
-"""For each question, the members that a wrapper must leave alone for it to be passed on."""
+"""For each member, those that a wrapper must leave alone for it to be only forwarded."""
 _SPECIAL_METHODS = ("__init__", "__post_init__", "__setstate__", "__call__")
 """The special methods that count among a wrapper's own, in which assignments stay with it."""
 _STRIDE = 32
@@ -64,7 +46,7 @@ def _forwarded(method: Callable[..., object]) -> Callable[..., Any]:
     def forward(self: AbstractEnvWrapper, player: Player = None, **kwargs: object) -> Any:
         # This is `routed` and `_answering` written out, as a step asks several such queries.
         env: Any = self.env
-        if self._vector and not self._is_simulating and latest_batch(self._holder) is not None:
+        if self._vector and not self._is_simulating and self._holder._lane_batch is not None:
             env = self._holder
         while name in env._passes_on:
             env = env.env
@@ -79,7 +61,7 @@ class _NoLanesError(UsageTypeError, AttributeError):
 
 
 def _only_with_lanes(name: str) -> Any:
-    """A special method that a wrapper has only round lanes."""
+    """A special method that a wrapper has only around lanes."""
 
     def method_of(self: AbstractEnvWrapper) -> object:
         if not self._vector:
@@ -122,7 +104,8 @@ class AbstractEnvWrapper(Layer):
     """Forwards everything to `self.env`; override what should differ.
 
     What is derived follows your overrides: the mask from `legal_action_space` and the reverse,
-    `action_style`, `is_done`, `child` and `view`.
+    `action_style`, `is_done`, `child` and `view`. Any further arguments of `act` and `reset` are
+    passed on to the inner env.
 
     ```python
     class ClipRewardWrapper(AbstractEnvWrapper):
@@ -142,17 +125,12 @@ class AbstractEnvWrapper(Layer):
     env: AbstractEnv
     batched = False
     _holder: VectorEnv
-    """Round lanes, what holds this wrapper's batch and answers for it."""
+    """Around lanes, what holds this wrapper's batch and answers for it."""
     _is_simulating = False
     _running: ClassVar[set[int]] = set()
     """The ids of the wrappers that have a method running. A copy made meanwhile has none."""
-    _unsaved: ClassVar[tuple[str, ...]] = (
-        "_has_chance",
-        "_vector",
-        "_holder",
-        "_is_simulating",
-        "_passes_on",
-    )
+    _DERIVED = "_has_chance", "_vector", "_passes_on"
+    _unsaved: ClassVar[tuple[str, ...]] = (*_DERIVED, "_holder", "_is_simulating", "_offers")
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         users = {name for name in ("act", "reset", *_LEGAL) if not is_ours(getattr(cls, name))}
@@ -164,13 +142,16 @@ class AbstractEnvWrapper(Layer):
                 setattr(cls, name, _owning(member))
         if "__post_init__" in vars(cls):
             cls.__post_init__ = _after_wrapping(cls.__post_init__)  # type: ignore[method-assign]
+        for name in (MASK, LEGAL_SET):
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, guard.noting(method, is_mask=name == MASK))
         for name in ("act", "reset"):
             method = inspect.getattr_static(cls, name)
             is_due = name in users or (name == "act" and not users.isdisjoint(_LEGAL))
-            if is_due and inspect.isfunction(method) and not getattr(method, "is_guarded", False):
-                setattr(cls, name, guard.guarded(method, rules_beneath, rewrites=name in users))
+            if is_due and inspect.isfunction(method) and not hasattr(method, "is_guarded"):
+                setattr(cls, name, guard.guarded(method))
         if _takes_lanes(cls):
-            routing.route_through_batch(cls, AbstractEnvWrapper)
+            querying.route_through_batch(cls, AbstractEnvWrapper)
         super().__init_subclass__(**kwargs)
 
     def __init__(self, env: EnvLike) -> None:
@@ -187,29 +168,28 @@ class AbstractEnvWrapper(Layer):
         elif name == "env" and not hasattr(type(self), name):
             self._wrap(as_env(value))
         elif self._vector and name in ("n", "active"):
-            _require_name_free(self, name, value, self.n)
+            if name != "n" or value != self.n:
+                raise name_is_taken(self, name)
         else:
             super().__setattr__(name, value)
             if name in _DECIDED_BY or name == "is_done":
-                self._passes_on = self._questions_passed_on()
+                self._passes_on = self._forwarded_members()
 
     def _keeps(self, name: str) -> bool:
         is_field = name in getattr(type(self), "__dataclass_fields__", ())
         is_building = "env" not in vars(self)
         return id(self) in self._running or is_building or is_field or super()._keeps(name)
 
-    def _wrap(self, inner: AbstractEnv) -> None:
-        cls, has_lanes = type(self), base.has_lanes(inner)
-        if has_lanes:
-            self._require_fit_for_lanes(cast(VectorEnv, inner))
-        own = vars(self)  # A frozen dataclass refuses assignments.
-        own.update(env=inner, _multiplayer=base.has_players(inner), _vector=has_lanes)
-        own["_has_chance"] = cls._has_chance or base.has_chance(inner)
-        own["_passes_on"] = self._questions_passed_on()
-        if has_lanes:
-            written = routing.written_queries(cls, AbstractEnvWrapper)
-            backend = WrapperBackend(self, cast(VectorEnv, inner), written, self._copy_lane)
-            own["_holder"] = VectorEnv(backend, self)
+    def _wrap(self, inner: Any) -> None:
+        if inner._vector:
+            self._require_fit_for_lanes(inner)
+        cls, own = type(self), vars(self)  # A frozen dataclass refuses assignments.
+        own.update(env=inner, _multiplayer=inner._multiplayer, _vector=inner._vector)
+        own["_has_chance"] = cls._has_chance or inner._has_chance
+        own["_passes_on"] = self._forwarded_members()
+        if inner._vector:
+            written = querying.written_queries(cls, AbstractEnvWrapper)
+            own["_holder"] = VectorEnv(WrapperBackend(self, inner, written), self)
         check_spellings(self)
 
     def _require_fit_for_lanes(self, inner: VectorEnv) -> None:
@@ -223,12 +203,15 @@ class AbstractEnvWrapper(Layer):
                 "let it work on whole arrays, and set batched = True in its class."
             )
         for name in {"n", "active"} & {*vars(self), *dir(cls)}:
-            _require_name_free(self, name, getattr(self, name), inner.n)
+            if name != "n" or self.n != inner.n:
+                raise name_is_taken(self, name)
 
-    def _questions_passed_on(self) -> frozenset[str]:
-        """Those to which this layer adds nothing. Round lanes, its batch answers the queries."""
-        cls, own = type(self), vars(self)
-        changed = _overridden(cls) | own.keys()
+    def _forwarded_members(self) -> frozenset[str]:
+        """Those to which this layer adds nothing. Around lanes, its batch answers the queries."""
+        cls, root, changed = type(self), AbstractEnvWrapper, set(vars(self))
+        for name in (*_DECIDED_BY, "is_done"):
+            if getattr(cls, name, None) is not getattr(root, name, None):
+                changed.add(name)
         names = {name for name, members in _DECIDED_BY.items() if changed.isdisjoint(members)}
         return frozenset(names - {*QUERIES, "active_players", "copy"} if self._vector else names)
 
@@ -268,9 +251,7 @@ class AbstractEnvWrapper(Layer):
 
     @query
     def is_done(self, player: Player = None) -> Any:
-        if self._vector:
-            return routing.done_lanes(self, player)
-        return AbstractEnv.is_done(self, player)
+        return (querying.done_lanes if self._vector else AbstractEnv.is_done)(self, player)
 
     @routed
     def legal_action_space(self, player: Player = None) -> Any:
@@ -285,7 +266,7 @@ class AbstractEnvWrapper(Layer):
             return self._answering("legal_action_space")
         inner, outer = ask(self.env.action_space, player), ask(self.action_space, player)
         if base.is_masked(self.env):
-            require_same_actions(self, inner, outer)
+            querying.require_same_actions(self, inner, outer)
         return self.env if inner == outer else super()
 
     @property
@@ -354,35 +335,33 @@ class AbstractEnvWrapper(Layer):
         return self._answering("unwrapped").unwrapped
 
     def get_attr(self, name: str, lanes: Lanes = None) -> Any:
-        if self._vector:
+        if self._has_lanes_for(lanes):
             return self._holder.get_attr(name, lanes)
-        _require_no_lanes(self, lanes)
         return super().get_attr(name)
 
     def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
-        if self._vector:
-            self._holder.set_attr(name, value, lanes)
-            return
-        _require_no_lanes(self, lanes)
+        if self._has_lanes_for(lanes):
+            return self._holder.set_attr(name, value, lanes)
         is_own = name in vars(self) or hasattr(type(self), name)
-        if base.require_owner(self, name) is self if hasattr(AbstractEnv, name) else is_own:
-            setattr(self, name, value)
-            return
+        if self._owner(name) is self if hasattr(AbstractEnv, name) else is_own:
+            return setattr(self, name, value)
         try:
-            self.env.set_attr(name, value)
-        except NoSuchAttributeError:
-            if self._owner(name) is not None:
-                raise
-            raise self._no_such_attribute(name) from None  # It offers this layer's names too.
+            return self.env.set_attr(name, value)
+        except base.NoSuchAttributeError:
+            base.require_owner(self, name)  # Its error offers this layer's names too.
+            raise
+
+    def _has_lanes_for(self, lanes: Lanes) -> bool:
+        if lanes is not None and not self._vector:
+            raise UsageTypeError(f"{self!r} is a single env, so leave out lanes=.")
+        return self._vector
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        if self._vector:
-            return self._holder.call(name, *args, **kwargs)
-        return super().call(name, *args, **kwargs)
+        return (self._holder.call if self._vector else super().call)(name, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "env" and not hasattr(type(self), name):
-            raise NoSuchAttributeError(
+            raise base.NoSuchAttributeError(
                 f"{type(self).__name__} has no env to wrap. Call super().__init__(env) at the "
                 "start of its __init__."
             )
@@ -456,23 +435,3 @@ def _own_members(cls: type) -> dict[str, Any]:
 def _takes_lanes(cls: type[AbstractEnvWrapper]) -> bool:
     """A user's subclass of a built-in wrapper must say itself that its methods take arrays."""
     return cls.batched or is_ours(cls)
-
-
-def _overridden(cls: type) -> set[str]:
-    names = (*_DECIDED_BY, "is_done")
-    return {n for n in names if getattr(cls, n, None) is not getattr(AbstractEnvWrapper, n, None)}
-
-
-def _require_name_free(wrapper: AbstractEnvWrapper, name: str, value: object, n: int) -> None:
-    if name != "n" or value != n:
-        routing.refuse_name(wrapper, name)
-
-
-def _require_no_lanes(wrapper: AbstractEnvWrapper, lanes: Lanes) -> None:
-    if lanes is not None:
-        raise UsageTypeError(f"{wrapper!r} is a single env, so leave out lanes=.")
-
-
-def rules_beneath(wrapper: AbstractEnvWrapper) -> AbstractEnv | None:
-    """The nearest layer under a wrapper that has a say in what is legal."""
-    return wrapper._answering("legal_action_space") if "env" in vars(wrapper) else None

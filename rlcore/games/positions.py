@@ -89,7 +89,7 @@ def moves_of(game: AbstractEnv, player: Player) -> Sequence[Any]:
 
 def places_of(game: AbstractEnv, player: Player, moves: Sequence[object]) -> np.ndarray:
     """Return each move's indices in a mask: a row for each move, and a column for each part."""
-    return masks.positions(ask(game.action_space, player), list(moves))  # type: ignore[arg-type]
+    return masks.positions(ask(game.action_space, player), list(moves))
 
 
 def as_prob(game: AbstractEnv, player: Player, moves: Sequence[object], chances: Any) -> np.ndarray:

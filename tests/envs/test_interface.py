@@ -119,6 +119,9 @@ def test_an_illegal_action_never_reaches_the_env(action, lanes):
         (Masked([1, 1, 0, 0], actions=MultiDiscrete([2, 2])), "mask is empty"),
         (Listed([3], Discrete(3)), "not within the action space"),
         (Listed([True, False], Discrete(2)), "must list actions"),
+        (Listed([0, 0, 1, 1], Discrete(4)), "must list actions"),
+        (Listed(np.array([0.0, 1.0, 1.0]), Discrete(3)), "must list actions"),
+        (Listed([1, 1], [1, 0]), "must list actions"),
         (Listed([], Box(0, 1, (1,))), "no action is legal"),
         (Listed(Box(0, 2, (1,)), Box(0, 1, (1,))), "not within the action space"),
         (Listed([(0, 0), (1, 1)], MultiDiscrete([2, 2])), "every combination"),
@@ -153,3 +156,9 @@ def test_every_kind_of_space_is_played(kind, lanes):
 def test_a_users_env_is_copied_and_restored_with_its_generator(tmp_path):
     env = started(Noise(SPACES["dict"]), steps=2)
     assert_twins(env, env.copy(), restored(env, Noise(SPACES["dict"]), tmp_path))
+
+
+@pytest.mark.parametrize("legal", [[1, 1], [0, 1, 1, 0], [0, 2, 2]])
+def test_a_list_of_actions_may_repeat_one(legal):
+    mask = Listed(legal, Discrete(3)).legal_action_space_mask()
+    assert set(mask.nonzero()[0]) == set(legal)

@@ -7,8 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from rlcore import MultiAgentPolicy, RandomPolicy, ResetAfterNSteps, StopAfterNSteps, run
 from rlcore._base.checks import UsageTypeError
-from rlcore.envs import IllegalActionError, KuhnPokerEnv, TicTacToeEnv, as_env, make_vec
-from rlcore.envs.vector import driver, turns
+from rlcore.envs import IllegalActionError, KuhnPokerEnv, TicTacToeEnv, as_env, base, make_vec
+from rlcore.envs.vector.separate import SeparateBackend, TurnsBackend
 from rlcore.hooks import MultiAgentHook, RewardsPerEpisode
 from rlcore.wrappers import AbstractEnvWrapper
 from tests.wrappers.test_round_lanes import Seen, played
@@ -54,8 +54,8 @@ def test_one_table_of_all_seats_equals_columns_by_player(game, monkeypatch):
         return [(seen.lines, paid.rewards) for seen, paid in by_seat.values()]
 
     quick = outcome()
-    monkeypatch.setattr(turns.TurnsBackend, "_table_of", lambda *_: None)
-    monkeypatch.setattr(driver, "written_act", lambda env: None)
+    monkeypatch.setattr(TurnsBackend, "_by_player", SeparateBackend._by_player)
+    monkeypatch.setattr(base, "written_act", lambda env: None)
     assert outcome() == quick
 
 

@@ -19,7 +19,8 @@ from rlcore import (
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.algorithms import DQN, PPO
 from rlcore.envs import IllegalActionError, TensorEnv, as_env, check_env, make_vec
-from rlcore.envs.vector.base import batch_of, columns_on, device_of
+from rlcore.envs.vector.base import batch_of, device_of
+from rlcore.envs.vector.devices import to_tensor
 from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate, StepsPerEpisode, TotalRewardPerEpisode
 from rlcore.wrappers import (
     AbstractEnvWrapper,
@@ -46,7 +47,8 @@ class OnDevice(AbstractPolicy):
         self.choose = choose
 
     def plan(self, env):
-        return self.choose(columns_on(env, "cpu"))
+        columns = batch_of(env).columns[None]
+        return self.choose(columns.replace(state=to_tensor(columns.state, "cpu")))
 
 
 def rightwards(columns):

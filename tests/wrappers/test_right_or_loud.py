@@ -503,6 +503,34 @@ def test_the_work_grows_in_line_with_the_wrappers(name, inner):
     assert work(30) < 11 * work(3)
 
 
+class Listing(Mirror):
+    def legal_action_space(self):
+        return [2 - action for action in self.env.legal_action_space()]
+
+
+@pytest.mark.parametrize("wraps", [[Careful], [Listing], [Careful, WRAPS["legal"]]])
+def test_so_it_does_where_each_changes_both_the_actions_and_the_mask(wraps):
+    def work(n):
+        env = Masked([1, 1, 0], length=99)
+        for wrap in wraps * n:
+            env = wrap(env)
+        return calls_made(lambda: play(env, 10))
+
+    assert work(40) < 4.1 * work(10)
+
+
+def test_an_earlier_mask_does_not_excuse_an_action_that_has_turned_illegal():
+    class Twice(AbstractEnvWrapper):
+        def act(self, action):
+            self.env.act(action)
+            self.env.act(action)
+
+    env = Twice(LegalActionsEnv(Counter(), lambda env: [env.state() == 0, 1, 1]))
+    assert env.legal_action_space() == [0, 1, 2]
+    with pytest.raises(IllegalActionError, match="Twice sent LegalActionsEnv"):
+        env.act(0)
+
+
 @pytest.mark.parametrize("lanes", [None, 2])
 def test_a_run_asks_for_each_space_once_and_leaves_it_free_to_change(lanes):
     class Asked(Masked):

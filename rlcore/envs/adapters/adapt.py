@@ -11,20 +11,15 @@ from typing import Any, Never, Protocol
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from rlcore._base.checks import (
-    UsageError,
-    UsageTypeError,
-    import_extra,
-    name_of,
-    suggestion,
-)
+from rlcore._base.checks import UsageError, UsageTypeError, import_extra, name_of, suggestion
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
-from rlcore.envs.adapters.from_gymnasium_vector import from_gymnasium_vector
+from rlcore.envs.adapters.from_gymnasium_vector import GymnasiumBackend
 from rlcore.envs.adapters.from_open_spiel import OpenSpielEnv, SpielGame
 from rlcore.envs.adapters.from_pettingzoo import ParallelPettingZooEnv, TurnBasedPettingZooEnv
 from rlcore.envs.adapters.reset_options import NAME, give
 from rlcore.envs.adapters.suites import missing_package, register_suite_of
 from rlcore.envs.base import SEQUENTIAL, AbstractEnv, has_lanes, has_players
+from rlcore.envs.vector.base import VectorEnv
 
 
 class PettingZooEnv(Protocol):
@@ -95,11 +90,17 @@ def as_env(env: EnvLike, *, reset_options: Mapping[str, Any] | None = None) -> A
     """Adapt a Gymnasium env (single or vector), a PettingZoo env or an OpenSpiel game; keep ours.
 
     Masks are found in `info["action_mask"]`, `observation["action_mask"]` or `action_masks()`.
+    A reward that is an array of one number counts as that number. If an env takes a new seed from
+    the system on `reset(seed=None)`, as Shimmy's games do, each of its resets gets a seed that is
+    derived from the run's.
 
     Args:
         env: The env.
         reset_options: What each reset passes as `options=`. A hook changes it for the episodes to
-            come with `env.set_attr("reset_options", ...)`.
+            come with `env.set_attr("reset_options", ...)`. The dict is copied, so changing your
+            own has no effect. Under Gymnasium's same-step autoreset, a lane that has options is
+            reset a second time, and its first reset is never played. Gymnasium's native vector
+            CartPole takes only options that all lanes share.
     """
     if reset_options is not None:
         give(adapted := as_env(env), reset_options)
@@ -121,7 +122,7 @@ def _adapter(env: object) -> Callable[[Any], AbstractEnv] | None:
     if isinstance(env, gymnasium.Env):
         return GymnasiumEnv
     if isinstance(env, gymnasium.vector.VectorEnv):
-        return from_gymnasium_vector
+        return lambda lanes: VectorEnv(GymnasiumBackend(lanes))
     if pettingzoo := sys.modules.get("pettingzoo"):
         if isinstance(env, pettingzoo.AECEnv):
             return TurnBasedPettingZooEnv

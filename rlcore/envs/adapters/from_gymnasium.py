@@ -15,11 +15,7 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
 from rlcore.envs import masks
-from rlcore.envs.adapters.foreign import (
-    ForeignEnv,
-    copies_will_be_reset,
-    find_mask,
-)
+from rlcore.envs.adapters.foreign import ForeignEnv, copies_will_be_reset, find_mask
 from rlcore.envs.adapters.reset_options import Options, as_keyword
 from rlcore.envs.adapters.simulators import renew_box2d_world
 from rlcore.envs.base import QUERIES, WholeStep
@@ -27,8 +23,6 @@ from rlcore.envs.ledger import as_reward
 from rlcore.envs.spaces import AnySpace
 
 _STEP_METHODS = "act", *QUERIES
-
-
 MASK_METHODS = (
     *("action_masks", "action_mask", "get_action_mask", "get_action_masks", "valid_action_mask"),
     *("valid_action_masks", "legal_action_mask", "legal_actions_mask", "legal_action_space_mask"),

@@ -35,7 +35,8 @@ def _size(name: str, value: int, minimum: int = 1) -> int:
 class RandomWalk1D(AbstractEnv):
     """A walk along squares 0 to `N - 1`, which ends at either end (Sutton and Barto, example 6.2).
 
-    The state is the square. Action `i` moves by `actions[i]`, and stops at the ends.
+    The state is the square. Action `i` moves by `actions[i]`, and stops at the ends. With the
+    defaults, random play from square `s` has an undiscounted value of `s / 3 - 1`.
 
     Args:
         rewards: What reaching the left and the right end pays. Other steps pay nothing.
@@ -98,7 +99,7 @@ class MultiArmBanditsEnv(AbstractEnv):
     """The `k`-armed testbed (Sutton and Barto, section 2.3). An episode is one pull, in state 0.
 
     A pull pays the arm's true value plus standard normal noise. The true values are drawn once,
-    from a normal distribution round `true_reward`, and last through resets, reseeding and copies.
+    from a normal distribution around `true_reward`, and last through resets, seeds and copies.
 
     Args:
         true_reward: The mean of the true values.
@@ -158,7 +159,8 @@ class BitFlippingEnv(AbstractEnv):
     """Flip one bit a step until all match a random goal (Andrychowicz et al. 2017, section 3.1).
 
     A state has the bits as `observation` and as `achieved_goal`, and the goal as `desired_goal`.
-    The step that reaches the goal pays 0 and terminates; every other pays -1.
+    The step that reaches the goal pays 0 and terminates; every other pays -1. `info()` has
+    `is_success`.
 
     Args:
         n_bits: The number of bits, and so of actions.

@@ -6,6 +6,7 @@ which knows the number of lanes and stands for the env in messages.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
@@ -28,7 +29,7 @@ def states(env: Backend, space: AnySpace, value: object) -> Any:
     if space.shape is not None:
         array = _cast(space, value)
         if array.shape != (env.n, *space.shape):
-            raise _misshapen(env, "state", tuple(array.shape), (env.n, *space.shape))
+            raise _misshapen(env, "state", array.shape, space.shape)
         return array
     if isinstance(space, Dict | Tuple) and not isinstance(value, list):
         if not spaces.has_parts(space, value):
@@ -36,7 +37,7 @@ def states(env: Backend, space: AnySpace, value: object) -> Any:
                 f"The state() of {env!r} does not have the parts of {space}. Return a dict or "
                 "tuple like it, with an array of all lanes for each part."
             )
-        return spaces.joined(space, [states(env, *part) for part in spaces.parts(space, value)])
+        return spaces.map_parts(functools.partial(states, env), space, value)
     return spaces.stack(space, _listed(env, "state", value))
 
 
@@ -66,22 +67,20 @@ def numbers(env: Backend, method: str, value: object, dtype: type) -> Any:
         value = None
     if value is None:
         raise UsageError(f"The {method}() of {env!r} must return an array of {env.n} numbers.")
-    if array.shape == (env.n,):
-        return array
     if not array.ndim and env.n > 1 and hasattr(value, "dtype"):
         raise UsageError(
             f"The {method}() of {env!r} gave one value, {array}, for {env.n} lanes. If that is a "
             f"sum or a test over all of them, add axis=1. If all share it, return {dtype.__name__}"
             "(value)."
         )
-    if array.shape not in ((), (env.n, 1)):
-        raise _misshapen(env, method, array.shape, (env.n,))
+    if array.shape not in ((), (env.n,), (env.n, 1)):
+        raise _misshapen(env, method, array.shape, ())
     return np.full(env.n, array.ravel())
 
 
 def infos(env: Backend, value: object) -> Sequence[Any]:
     """A dict for each lane, from a list of them or from a dict of arrays."""
-    if isinstance(value, (dict, Mapping)):
+    if type(value) is dict or isinstance(value, Mapping):
         return Infos(trees.tree_map(copied, dict(value)) if value else {}, env.n)
     if isinstance(value, Infos):
         return list(value) if is_split(value) else value
@@ -102,12 +101,12 @@ def legal_masks(env: Backend, space: AnySpace, value: object, source: str = "") 
     return np.array([masks.as_mask(space, row, source) for row in _listed(env, method, array)])
 
 
-def legal_by_masks(env: Backend, space: AnySpace, value: object) -> Any:
+def legal_by_masks(env: Backend, space: AnySpace, value: object, source: str = "") -> Any:
     """`legal_masks` as `Columns` holds them, which for mixed actions is a space for each lane."""
     if is_tensor(value) and str(value.dtype) == "torch.bool":
         if value.shape == (env.n, sum(masks.part_sizes(space))):
             return value.clone()
-    rows = legal_masks(env, space, value)
+    rows = legal_masks(env, space, value, source)
     if not masks.is_mixed(space):
         return rows
     return np.fromiter((masks.Restricted(space, row) for row in rows), object, env.n)
@@ -130,6 +129,11 @@ def copied(value: object) -> object:
     return value.detach().clone() if is_tensor(value) else value
 
 
+def array_copy(value: object) -> Any:
+    """A copy of a tensor, or else of anything as an array."""
+    return copied(value) if is_tensor(value) else np.array(value)
+
+
 def _listed(env: Backend, method: str, value: object) -> list[Any]:
     if not (isinstance(value, Sized) and isinstance(value, Iterable)) or len(value) != env.n:
         raise UsageError(
@@ -139,10 +143,8 @@ def _listed(env: Backend, method: str, value: object) -> list[Any]:
     return list(value)
 
 
-def _misshapen(
-    env: Backend, method: str, shape: tuple[int, ...], wanted: tuple[int, ...]
-) -> UsageError:
+def _misshapen(env: Backend, method: str, shape: Sequence[int], row: Sequence[int]) -> UsageError:
     return UsageError(
-        f"The {method}() of {env!r} has shape {shape}, and {env.n} lanes need {wanted}. Values "
-        "have a leading axis of lanes, and spaces describe one lane."
+        f"The {method}() of {env!r} has shape {tuple(shape)}, and {env.n} lanes need "
+        f"{(env.n, *row)}. Values have a leading axis of lanes, and spaces describe one lane."
     )

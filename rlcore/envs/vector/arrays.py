@@ -10,14 +10,13 @@ import numpy as np
 from rlcore._base import checks, limits
 from rlcore._base.checks import UsageTypeError
 from rlcore._persist.names import is_ours
-from rlcore.envs.base import AbstractEnv, Player, forwarding, missing_method, query
+from rlcore.envs.base import AbstractEnv, Player, delegated, forwarding, missing_method, query
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector import attributes
-from rlcore.envs.vector.answers import copied
+from rlcore.envs.vector import answers, attributes, querying
 from rlcore.envs.vector.base import Lanes, VectorEnv
+from rlcore.envs.vector.batch import LaneBatch
 from rlcore.envs.vector.devices import to_numpy
-from rlcore.envs.vector.querying import QueryBackend
-from rlcore.envs.vector.routing import done_lanes, refuse_name, route_through_batch, written_queries
+from rlcore.envs.vector.querying import QueryBackend, name_is_taken
 
 
 class ArrayEnv(VectorEnv):
@@ -30,11 +29,17 @@ class ArrayEnv(VectorEnv):
 
     The queries are asked once after each `reset` and `act`. Callers get NumPy copies of those
     answers, so arrays may be changed in place.
+
+    For `get_attr` and `set_attr`, an array or list with `n` rows has one entry for each lane. All
+    lanes share any other attribute, so keep a shared pair in a tuple. `call` calls a method once,
+    and splits a result of `n` rows among the lanes. If the method has a parameter `lanes`, it gets
+    a bool array.
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("_array_backend", "_is_simulating")
     _is_simulating = False
     _multiplayer = _masked = False
+    _steps_taken = delegated("n")
     players = AbstractEnv.players
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
@@ -44,12 +49,12 @@ class ArrayEnv(VectorEnv):
                 f"The players of {cls.__name__} take turns, and those of an ArrayEnv act at once. "
                 "Write one game as an AbstractEnv, and get its lanes from make_vec."
             )
-        route_through_batch(cls, ArrayEnv)
+        querying.route_through_batch(cls, ArrayEnv)
         super().__init_subclass__(**kwargs)
 
     def __init__(self, n: int | None = None) -> None:
         if n is not None:
-            self.n = _checked_count(n)
+            self.n = lane_count(n)
 
     @forwarding
     def reset(self, lanes: Lanes = None) -> None:
@@ -66,12 +71,12 @@ class ArrayEnv(VectorEnv):
     @query
     def is_truncated(self, player: Player = None) -> Any:
         if self._is_simulating or self._lane_batch is None:
-            return copied(self._lane_backend.blank.truncated)
+            return answers.copied(self._lane_backend.blank.truncated)
         return VectorEnv.is_truncated(self, player)
 
     @query
     def is_done(self, player: Player = None) -> Any:
-        return done_lanes(self, player)
+        return querying.done_lanes(self, player)
 
     @query
     def info(self, player: Player = None) -> Any:
@@ -97,7 +102,7 @@ class ArrayEnv(VectorEnv):
 
     @active.setter
     def active(self, value: object) -> None:
-        refuse_name(self, "active")
+        raise name_is_taken(self, "active")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self).get('n', '')})"
@@ -111,10 +116,6 @@ class ArrayEnv(VectorEnv):
                     "__init__, or call super().__init__(n)."
                 )
             return object.__getattribute__(self, name)  # Raises the usual error.
-
-    @property
-    def _steps_taken(self) -> int:  # type: ignore[override]
-        return self.n
 
     @property
     def _lane_backend(self) -> ArrayBackend:  # type: ignore[override]
@@ -131,32 +132,37 @@ class ArrayEnv(VectorEnv):
 class ArrayBackend(QueryBackend):
     """Steps an `ArrayEnv`.
 
-    Its lanes can't wait. One that is paused, which must be at the end of its episode, plays on
-    unseen, and gets its attributes back when it is active again.
+    All its lanes take every step. A lane can be paused only at the end of its episode. It then
+    plays on unseen, and gets its attributes back when it is active again.
     """
 
     def __init__(self, env: ArrayEnv) -> None:
-        written = written_queries(type(env), ArrayEnv) | {"info"}
-        super().__init__(env, _checked_count(env.n), written)
-        self.active = self._everywhere
-        self._paused: list[tuple[np.ndarray, list[Any]]] = []
-        self._just_paused = ~self._everywhere
+        written = querying.written_queries(type(env), ArrayEnv) | {"info"}
+        super().__init__(env, lane_count(env.n), written)
+        self.active = self.everywhere
+        self._paused: list[tuple[np.ndarray, attributes.SavedRows]] = []
+        self._just_paused = ~self.everywhere
 
     def set_active(self, lanes: np.ndarray) -> None:
-        if (stopping := self.active & ~lanes).any():
+        if len(stopping := (self.active > lanes).nonzero()[0]):
             self._paused.append((stopping, attributes.save_rows(self.env, self.n, stopping)))
-            self._just_paused = self._just_paused | stopping
+            self._just_paused[stopping] = True
         while self._paused and lanes[self._paused[-1][0]].all():
             attributes.restore_rows(self.env, *self._paused.pop())
         self.active = lanes
 
-    def _act(self, actions: object) -> None:
-        if self._paused:  # `act` must never meet a lane whose episode is over.
-            over = (self._just_paused | to_numpy(self.env.is_done())) & ~self.active
-            self._just_paused = ~self._everywhere
-            if over.any():
-                self.env.reset(over)
-        self.env.act(actions)
+    def step(self, batch: LaneBatch, actions: Any) -> LaneBatch:
+        if self._paused:
+            self._restart_paused()
+        return super().step(batch, actions)
+
+    @querying.simulating
+    def _restart_paused(self) -> None:
+        """`act` must never meet a lane whose episode is over."""
+        over = (self._just_paused | to_numpy(self.env.is_done())) & ~self.active
+        self._just_paused[:] = False
+        if np.count_nonzero(over):
+            self.env.reset(over)
 
     def _check_definition(self) -> None:
         super()._check_definition()
@@ -165,8 +171,8 @@ class ArrayBackend(QueryBackend):
                 raise missing_method(self.env, f"{name}(self)")
         classes = (cls for cls in type(self.env).__mro__ if not is_ours(cls))
         own = [*vars(self.env), *(name for cls in classes for name in vars(cls))]
-        for name in sorted(_RESERVED.intersection(own)):
-            refuse_name(self.env, name)
+        if taken := _RESERVED.intersection(own):
+            raise name_is_taken(self.env, min(taken))
 
 
 _RESERVED = {
@@ -177,5 +183,7 @@ _RESERVED = {
 } | {"_holder", "_lane_backend", "_wrapper", "_takes_turns"}
 
 
-def _checked_count(n: int) -> int:
-    return limits.within("The number of lanes", checks.count("n, the lanes,", n), limits.LANES)
+def lane_count(n: int) -> int:
+    """`n`, having checked that it can be a number of lanes."""
+    count = checks.count("n, the number of lanes,", n)
+    return limits.within("The number of lanes", count, limits.LANES)

@@ -1,4 +1,4 @@
-"""`get_attr`, `set_attr` and `call` on one object that simulates all `n` lanes.
+"""Reading and setting the attributes of one object that simulates all `n` lanes.
 
 An array, tensor or list whose length is `n` has an entry for each lane. All lanes share any other
 value.
@@ -6,11 +6,8 @@ value.
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import inspect
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +16,9 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.values import is_tensor
 from rlcore.envs.vector.devices import to_numpy
+
+SavedRows = list[tuple[str, int, Any]]
+"""An attribute's name, the index of one of its leaves, and some rows of that leaf."""
 
 
 def has_rows(value: object, n: int) -> bool:
@@ -46,7 +46,7 @@ def _entry(row: object) -> object:
 def assign(owner: object, name: str, value: object, n: int, lanes: list[int]) -> None:
     """Give the whole of `value` to each of `lanes`."""
     old = getattr(owner, name)
-    # A list of numbers is no lane's entry in a list of numbers, however many lanes there are.
+    # One list of numbers replaces another, even if its length happens to be the number of lanes.
     if has_rows(old, n) and not (_is_list_of_numbers(old) and _is_list_of_numbers(value)):
         try:
             value = _with_entries(old, value, lanes)
@@ -91,48 +91,18 @@ def _with_entries(rows: Any, entry: Any, lanes: list[int]) -> object:
     return rows
 
 
-def call(
-    owner: object,
-    name: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    n: int,
-    lanes: list[int],
-    marks: object,
-) -> list[Any]:
-    """Call a method for `lanes`, by its parameter `lane`, or `lanes` which gets `marks`."""
-    method, parameters = getattr(owner, name), []
-    with contextlib.suppress(ValueError):  # Some functions written in C have no signature.
-        parameters = list(inspect.signature(method).parameters)
-    if "lane" in parameters:
-        return [to_numpy(method(*args, **kwargs, lane=lane)) for lane in lanes]
-    if "lanes" in parameters:
-        return split(method(*args, **kwargs, lanes=marks), n, lanes)
-    result = to_numpy(method(*args, **kwargs))
-    if name == "render" and np.ndim(result) < 4:
-        return [result if lane == 0 else None for lane in lanes]
-    if result is None and len(lanes) < n:
-        raise UsageError(
-            f"{name}() of {owner!r} was called for some lanes, but acts on all. Give it a "
-            "parameter `lanes`, which gets a bool array."
-        )
-    return split(result, n, lanes)
-
-
-def save_rows(owner: object, n: int, lanes: np.ndarray) -> list[tuple[str, int, Any]]:
-    """The marked lanes' entries in each attribute of `owner` that has one for each lane."""
-    places = lanes.nonzero()[0]
+def save_rows(owner: object, n: int, places: np.ndarray) -> SavedRows:
+    """Some lanes' entries in each attribute of `owner` that has one for each lane."""
     return [
-        (name, index, _rows_at(leaf, places))
+        (name, i, [copy.copy(leaf[p]) for p in places] if isinstance(leaf, list) else leaf[places])
         for name, value in vars(owner).items()
-        for index, leaf in enumerate(_leaves(value))
+        for i, leaf in enumerate(_leaves(value))
         if has_rows(leaf, n)
     ]
 
 
-def restore_rows(owner: object, lanes: np.ndarray, saved: list[tuple[str, int, Any]]) -> None:
+def restore_rows(owner: object, places: np.ndarray, saved: SavedRows) -> None:
     """Put back what `save_rows` returned."""
-    places = lanes.nonzero()[0]
     for name, index, rows in saved:
         try:
             if isinstance(leaf := _leaves(vars(owner)[name])[index], list):
@@ -144,9 +114,5 @@ def restore_rows(owner: object, lanes: np.ndarray, saved: list[tuple[str, int, A
             continue  # The attribute is read-only, or has been given another form since.
 
 
-def _leaves(value: object) -> Sequence[Any]:
-    return [*trees.leaves(value)] if isinstance(value, (dict, tuple)) else (value,)
-
-
-def _rows_at(leaf: Any, places: np.ndarray) -> Any:
-    return [copy.copy(leaf[place]) for place in places] if isinstance(leaf, list) else leaf[places]
+def _leaves(value: object) -> list[Any]:
+    return [*trees.leaves(value)] if isinstance(value, (dict, tuple)) else [value]

@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import numpy as np
@@ -15,21 +16,9 @@ from rlcore._base.checks import UsageError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import BorrowedGenerator, Saved
-from rlcore.envs import masks
-from rlcore.envs.base import (
-    AbstractEnv,
-    ExperienceSource,
-    NoSuchAttributeError,
-    Player,
-    Seat,
-    forwarding,
-    has_lanes,
-    known_player,
-    layers_of,
-    query,
-)
+from rlcore.envs import base, masks
+from rlcore.envs.base import AbstractEnv, ExperienceSource, Player, delegated, forwarding, query
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.actions import action_arrays, action_rows, unstacked
 from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.batch import Columns, LaneBatch
 from rlcore.envs.vector.devices import on_host, to_numpy
@@ -39,12 +28,12 @@ Lanes = int | Sequence[int] | np.ndarray | None
 """Some lanes: an index, indices, a bool array, or None for all."""
 
 
-class _ToldByTrait(abc.ABCMeta):
+class _ByLanes(abc.ABCMeta):
     """Makes `isinstance(env, VectorEnv)` true of whatever has lanes, as a wrapper may."""
 
     def __instancecheck__(cls, instance: object) -> bool:
         if cls is VectorEnv:
-            return isinstance(instance, AbstractEnv) and has_lanes(instance)
+            return isinstance(instance, AbstractEnv) and instance._vector
         return super().__instancecheck__(instance)
 
 
@@ -61,11 +50,14 @@ def _each_player(method: Callable[[Any, Player], Any]) -> Callable[..., Any]:
 
 
 @stored(batch="_lane_batch", backend="_lane_backend", optional=["batch", "backend"])
-class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
+class VectorEnv(AbstractEnv, metaclass=_ByLanes):
     """`n` envs behind the methods of one. Values have a leading axis of lanes; spaces don't.
 
     Build one with `make_vec`, with `as_env` from a Gymnasium vector env, or as an `ArrayEnv`.
     `info()`, `get_attr` and `call` give a list by lane. `env[i]` is lane `i` as a single env.
+    It can't be stepped, but its `copy()` can. An error in a lane's env keeps its type, and its
+    message or a note on it names the lane.
+
     If players take turns, `act` takes one action for each lane, and a query that names no player
     answers for each lane's player to move.
 
@@ -84,25 +76,13 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
     _wrapper: Any = None
     """The wrapper whose batch this holds, if any. Views and messages then show that wrapper."""
     _CACHES = "_lane_views", "_seat_views"
-    _unsaved: ClassVar[tuple[str, ...]] = (
-        "n",
-        "_multiplayer",
-        "_takes_turns",
-        "_last_actions",
-        "_touched",
-        "_wrapper",
-        *_CACHES,
-    )
+    _SETTINGS = "n", "_multiplayer", "_takes_turns", "_wrapper"
+    _unsaved: ClassVar[tuple[str, ...]] = (*_SETTINGS, *_CACHES, "_last_actions", "_touched")
 
     def __init__(self, backend: Backend, wrapper: AbstractEnv | None = None) -> None:
         is_game = wrapper._multiplayer if wrapper else None not in backend.spaces.actions
-        vars(self).update(
-            n=backend.n,
-            _lane_backend=backend,
-            _wrapper=wrapper,
-            _multiplayer=is_game,
-            _takes_turns=backend.takes_turns,
-        )
+        vars(self).update(n=backend.n, _lane_backend=backend, _wrapper=wrapper)
+        self._multiplayer, self._takes_turns = is_game, backend.takes_turns
 
     @property
     def active(self) -> np.ndarray:
@@ -118,22 +98,20 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
         """Start a new episode in the given lanes, or in all."""
         batch = None if lanes is None else self._lane_batch
         chosen = marked(self, None if batch is None else lanes)
-        self._lane_batch = self._lane_backend.reset(batch, chosen)
+        self.__dict__["_lane_batch"] = self._lane_backend.reset(batch, chosen)
 
     def act(self, action: Any) -> None:
         if (batch := self._lane_batch) is None:
             raise UsageError(f"{self!r} can't act yet; call reset() first.")
-        if self._action_checks:
-            env = self._wrapper or self
-            if (check := self._action_checks.get(id(env))) is not None:
-                check(env, action)
+        if self._action_checks and (check := self._action_checks.get(id(self._wrapper or self))):
+            check(self._wrapper or self, action)
+        backend, own = self._lane_backend, self.__dict__  # This spares a call of `__setattr__`.
+        convert = backend.action_rows if backend.takes_rows else backend.action_arrays
         if self._touched is not None:
-            self._touched = None
-        backend = self._lane_backend
-        given = (action_rows if backend.takes_rows else action_arrays)(backend, batch, action)
-        self._lane_batch = backend.step(batch, given)
+            own["_touched"] = None
+        own["_lane_batch"] = backend.step(batch, convert(batch, action))
         if self._multiplayer:
-            self._last_actions = on_host(action)
+            own["_last_actions"] = on_host(action)
 
     @_each_player
     def state(self, player: Player) -> Any:
@@ -218,17 +196,16 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
 
     def get_attr(self, name: str, lanes: Lanes = None) -> list[Any]:
         """Each lane's value of an attribute."""
-        return self._lane_backend.get_attr(name, indices_of(self, lanes))
+        return self._lane_backend.get_attr(indices_of(self, lanes), name)
 
     def set_attr(self, name: str, value: object, lanes: Lanes = None) -> None:
         """Give the whole of `value` to each of the given lanes, or to all."""
-        self._lane_backend.set_attr(name, value, self._touch(lanes))
-        if self._lane_batch is not None:
-            self._lane_batch = self._lane_backend.refreshed(self._lane_batch, marked(self, lanes))
+        backend = self._lane_backend
+        self._lane_batch = backend.set_attr(self._lane_batch, self._touch(lanes), name, value)
 
     def call(self, name: str, *args: object, lanes: Lanes = None, **kwargs: object) -> list[Any]:
         """Each lane's result of a method."""
-        return self._lane_backend.call(name, args, kwargs, self._touch(lanes))
+        return self._lane_backend.call(self._touch(lanes), name, *args, **kwargs)
 
     def copy(self) -> Self:
         """A twin of every lane, all in this process."""
@@ -256,7 +233,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
 
     def __setattr__(self, name: str, value: object) -> None:
         if name[0] != "_" and name not in vars(self) and not hasattr(type(self), name):
-            with suppress(NoSuchAttributeError):
+            with suppress(base.NoSuchAttributeError):
                 return self.set_attr(name, value)  # `env.gravity = 5` must reach the lanes.
         return object.__setattr__(self, name, value)
 
@@ -266,10 +243,10 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
             if name[0] == "_" or hasattr(type(self), name):
                 return object.__getattribute__(self, name)  # Raises the usual error.
             if name == "current_player" and self._takes_turns:
-                return functools.partial(_current_players, self)
+                return lambda: [*map(self.players().__getitem__, batch_of(self).turns.tolist())]
             if name == "global_state" and self._lane_backend.spaces.has_global_state:
                 return functools.partial(global_states, self)
-            raise NoSuchAttributeError(
+            raise base.NoSuchAttributeError(
                 f"{type(self).__name__} has no attribute {name!r}. To reach its lanes' envs, use "
                 f"env.get_attr({name!r}) or env.call({name!r}, ...)."
             )
@@ -288,13 +265,13 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
         if columns is not None:
             return columns
         if player is not None:
-            known_player(self, player)
+            base.known_player(self, player)
         if not self._lane_backend.spaces.are_alike:
             raise UsageError(f"The players of {self!r} have different spaces, so name one.")
         return batch.of_movers
 
     def _whole_columns(self, player: Player) -> Columns:
-        """`_columns` for a reader of states, masks or infos, which waiting players get late."""
+        """`_columns` for a reader of states, masks or infos, also those of a player who waits."""
         if self._takes_turns and player is not None:
             self._fetch_waiting(player, self.active)
         return self._columns(player)
@@ -304,7 +281,7 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
         playing, batch = self._columns(player).playing, batch_of(self)
         if not batch.is_whole:
             if np.count_nonzero(lanes & playing & (batch.turns != self.players().index(player))):
-                self._lane_batch = self._lane_backend.completed(batch)
+                self._lane_batch = backend_of(self).completed(batch)
 
     @property
     def _holder(self) -> VectorEnv:
@@ -324,16 +301,12 @@ class VectorEnv(AbstractEnv, metaclass=_ToldByTrait):
     def _steps_taken(self) -> int:  # type: ignore[override]
         return int(np.count_nonzero(self.active))
 
-    def _payouts(self) -> Iterable[tuple[Seat, float]]:
-        lanes, active = active_lanes(self), self.active
-        return itertools.chain.from_iterable(
-            zip(
-                zip(lanes, itertools.repeat(self._seat[1] if player is None else player)),
-                self.reward(player)[active].tolist(),
-                strict=True,
-            )
-            for player in self.players() or (None,)
-        )
+    def _payouts(self) -> Iterable[tuple[base.Seat, float]]:
+        lanes, paid = active_lanes(self), []
+        for player in self.players() or (None,):
+            seats = zip(lanes, itertools.repeat(self._seat[1] if player is None else player))
+            paid.append(zip(seats, self.reward(player)[self.active].tolist(), strict=True))
+        return itertools.chain(*paid)
 
     def _layers(self) -> list[Any]:
         return [self, *self._lane_backend.layers()]
@@ -357,19 +330,16 @@ class PlayerLanes(VectorEnv):
     player: Player
     active: np.ndarray = np.empty(0, bool)
     rng = BorrowedGenerator("game")
+    unwrapped, global_state = delegated("game.unwrapped"), delegated("game.global_state")
+    _masked, _lane_backend = delegated("game._masked"), delegated("game._holder._lane_backend")
     _multiplayer = False
     _unsaved = ("_fetched",)
     _fetched: tuple[object, object] = None, None
 
     def __init__(self, game: VectorEnv, player: Player) -> None:
-        vars(self).update(
-            game=game,
-            player=known_player(game, player),
-            n=game._holder.n,
-            active=np.ones(game._holder.n, bool),
-            _seat=(0, player),
-            _multiplayer=False,
-        )
+        n, seat = game._holder.n, (0, base.known_player(game, player))
+        own = {"n": n, "active": np.ones(n, bool), "_seat": seat, "_multiplayer": False}
+        vars(self).update(game=game, player=player, **own)
 
     def reset(self, lanes: Lanes = None) -> None:
         self.act(None)
@@ -395,15 +365,6 @@ class PlayerLanes(VectorEnv):
     def close(self) -> None:
         """A view holds nothing."""
 
-    @property
-    def unwrapped(self) -> AbstractEnv:
-        return self.game.unwrapped
-
-    @property
-    def global_state(self) -> Any:
-        """The game's. The attribute is absent if it has none."""
-        return self.game.global_state  # type: ignore[attr-defined]
-
     def __getitem__(self, lane: int) -> LaneView:
         if self._cut:
             return LaneView(self, range(self.n)[lane])
@@ -414,14 +375,6 @@ class PlayerLanes(VectorEnv):
 
     def __repr__(self) -> str:
         return f"{self.game!r}.view({self.player!r})"
-
-    @property
-    def _lane_backend(self) -> Backend:  # type: ignore[override]
-        return self.game._holder._lane_backend
-
-    @property
-    def _masked(self) -> bool:  # type: ignore[override]
-        return self.game._masked
 
     def _columns(self, player: Player) -> Columns:
         batch = self.game._holder._lane_batch or batch_of(self.game)
@@ -458,14 +411,12 @@ class PlayerLanes(VectorEnv):
         return [self, *self.game._layers()]
 
 
-def backend_of(env: AbstractEnv) -> Backend:
-    """What steps the lanes of `env`."""
-    return env._holder._lane_backend  # type: ignore[attr-defined, no-any-return]
-
-
-def latest_batch(env: VectorEnv) -> LaneBatch | None:
-    """What the lanes show now, as their backend gave it, or None before the first reset."""
-    return env._holder._lane_batch
+backend_of: Callable[[AbstractEnv], Any] = attrgetter("_holder._lane_backend")
+"""The `Backend` that steps the lanes of an env."""
+latest_batch: Callable[[VectorEnv], LaneBatch | None] = attrgetter("_holder._lane_batch")
+"""What the lanes show now, as their backend gave it, or None before the first reset."""
+last_actions: Callable[[VectorEnv], Any] = attrgetter("_holder._last_actions")
+"""The actions that the latest `act` of a game took, or None."""
 
 
 def batch_of(env: VectorEnv) -> LaneBatch:
@@ -489,12 +440,6 @@ def device_of(env: ExperienceSource) -> Any:
     return backend_of(env.unwrapped).device if isinstance(env, VectorEnv) else None
 
 
-def columns_on(env: VectorEnv, device: Any) -> Columns:
-    """What a single agent or a player's view sees now, as tensors on a torch device."""
-    is_view = type(env) is PlayerLanes
-    return (env._whole_columns(None) if is_view else batch_of(env).columns[None]).on(device)
-
-
 def restore_batch(env: VectorEnv, batch: LaneBatch | None) -> None:
     """Have lanes whose state has just been restored show the batch that was saved with it."""
     if batch is not None and batch.lacks_legal_sets():
@@ -505,11 +450,6 @@ def restore_batch(env: VectorEnv, batch: LaneBatch | None) -> None:
 def global_states(env: VectorEnv, player: Player = None) -> Any:
     """The lanes' `global_state()`."""
     return on_host(batch_of(env).global_states)
-
-
-def last_actions(env: VectorEnv) -> Any:
-    """The actions that the latest `act` of a game took, or None."""
-    return env._holder._last_actions
 
 
 def has_turn_lanes(env: ExperienceSource) -> TypeGuard[VectorEnv]:
@@ -524,15 +464,11 @@ def is_turn_view(env: ExperienceSource) -> TypeGuard[PlayerLanes]:
 
 def are_players_alike(env: VectorEnv) -> bool:
     """Whether all players have the same spaces."""
-    return backend_of(env).spaces.are_alike
-
-
-def _current_players(env: VectorEnv) -> list[Player]:
-    return [*map(env.players().__getitem__, batch_of(env).turns.tolist())]
+    return env._holder._lane_backend.spaces.are_alike
 
 
 def _players_space(env: VectorEnv, each: dict[Player, AnySpace], player: Player) -> AnySpace:
-    return next(iter(each.values())) if player is None else each[known_player(env, player)]
+    return next(iter(each.values())) if player is None else each[base.known_player(env, player)]
 
 
 def active_lanes(env: VectorEnv) -> list[int]:
@@ -566,9 +502,10 @@ def marked(env: VectorEnv, lanes: Lanes) -> np.ndarray:
 
 def lane_actions(env: VectorEnv, actions: object) -> list[Any]:
     """What each lane's `act` takes, from a batch of actions."""
+    backend: Backend = backend_of(env)
     if env._multiplayer:
-        return action_rows(backend_of(env), batch_of(env), actions)
-    return unstacked(env, env.action_space(), actions)
+        return backend.action_rows(batch_of(env), actions)
+    return backend.unstacked(env.action_space(), actions)
 
 
 def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
@@ -588,7 +525,7 @@ def reread_ends(env: VectorEnv) -> None:
     if core._touched is None:
         return
     lanes, core._touched = core._touched & core.active, None
-    layers = (layer for layer in reversed(layers_of(env)) if isinstance(layer, VectorEnv))
+    layers = (layer for layer in reversed(base.layers_of(env)) if isinstance(layer, VectorEnv))
     for layer in layers if lanes.any() else ():
         layer._holder._lane_batch = backend_of(layer).with_ends(batch_of(layer), lanes)
 
@@ -604,16 +541,14 @@ def require_lane_resets(env: ExperienceSource) -> None:
 
 def copy_lane(env: VectorEnv, lane: int) -> AbstractEnv:
     """One lane as an independent single env."""
-    single: AbstractEnv = env[lane].copy()
-    return single
+    return env[lane].copy()
 
 
 def movers_view(game: VectorEnv, lanes: Sequence[int]) -> VectorEnv:
     """Some lanes of a turn-based game, each as its player to move sees it. It takes no steps."""
     columns = game._columns(None)
+    columns = columns if len(lanes) == game.n else columns.rows(np.array(lanes))
     own = LaneSpaces({None: game.state_space()}, {None: game.action_space()})
     view = VectorEnv(Backend(len(lanes), own))
-    view._lane_batch = LaneBatch(
-        {None: columns if view.n == game.n else columns.rows(np.array(lanes))}
-    )
+    view._lane_batch = LaneBatch({None: columns})
     return view

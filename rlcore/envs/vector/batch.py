@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any, Self
@@ -18,6 +17,7 @@ from rlcore.envs import masks
 from rlcore.envs.base import Player, Seat
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector.devices import on_host, to_numpy, to_tensor
+from rlcore.envs.vector.infos import mixed_infos
 
 Outcome = tuple[Any, Any, Any]
 """The columns `reward`, `terminated` and `truncated`."""
@@ -25,7 +25,7 @@ Outcome = tuple[Any, Any, Any]
 
 @dataclasses.dataclass
 class Columns:
-    """What one player sees, with a row for each lane. The arrays are replaced, never changed.
+    """What one player sees, with a row for each lane. The arrays are replaced, and never changed.
 
     Attributes:
         playing: Whether the player is in the game. For a single agent it is always true.
@@ -56,44 +56,38 @@ class Columns:
             return False
         return any(map(is_tensor, (self.legal, *trees.leaves(self.state))))
 
-    def on(self, device: Any) -> Columns:
-        """These columns as tensors on `device`. Those that are there already are not copied."""
-        move = functools.partial(to_tensor, device=device)
-        columns = self.state, self.reward, self.terminated, self.truncated, self.playing, self.legal
-        return Columns(*trees.tree_map(move, columns), self.info)  # type: ignore[call-arg]
-
     def rows(self, rows: slice | np.ndarray) -> Columns:
         """Only some of the rows."""
-        info = self.info
-        return Columns(
-            trees.take(self.state, rows),
-            self.reward[rows],
-            self.terminated[rows],
-            self.truncated[rows],
-            self.playing[rows],
-            None if self.legal is None else self.legal[rows],
-            info[rows] if isinstance(rows, slice) else [*map(info.__getitem__, rows.tolist())],
-        )
+        info, legal = self.info, None if self.legal is None else self.legal[rows]
+        info = info[rows] if isinstance(rows, slice) else [*map(info.__getitem__, rows.tolist())]
+        outcome = self.reward[rows], self.terminated[rows], self.truncated[rows]
+        return Columns(trees.take(self.state, rows), *outcome, self.playing[rows], legal, info)
 
     def with_rows(self, rows: list[int], new: Columns) -> Columns:
         """These columns, with `rows` replaced by all the rows of `new`."""
         places, info = np.array(rows), list(self.info)
         for row, own in zip(rows, new.info, strict=True):
             info[row] = own
-        legal = None
+        merged = self.replace(info=info)
+        for name in ("state", "reward", "terminated", "truncated", "playing"):
+            setattr(merged, name, with_rows(getattr(self, name), places, getattr(new, name)))
         if self.legal is not None or new.legal is not None:
-            old_legal = all_legal(new.legal, len(info)) if self.legal is None else self.legal
-            new_legal = all_legal(self.legal, len(rows)) if new.legal is None else new.legal
-            legal = with_rows(old_legal, places, new_legal)
-        return Columns(
-            with_rows(self.state, places, new.state),
-            with_rows(self.reward, places, new.reward),
-            with_rows(self.terminated, places, new.terminated),
-            with_rows(self.truncated, places, new.truncated),
-            with_rows(self.playing, places, new.playing),
-            legal,
-            info,
-        )
+            old_legal = _filled(self.legal, new.legal, len(info))
+            merged.legal = with_rows(old_legal, places, _filled(new.legal, old_legal, len(rows)))
+        return merged
+
+    def observe_only(self, lanes: np.ndarray, old: Columns, given: Columns | None = None) -> None:
+        """Have the lanes that are not marked go on observing what they do in `old`.
+
+        Any column that was taken from `given` does so already.
+        """
+        if given is None or self.state is not given.state:
+            self.state = where(lanes, self.state, old.state)
+        if self.legal is not old.legal and (given is None or self.legal is not given.legal):
+            legal = _filled(self.legal, old.legal, len(lanes))
+            self.legal = where(lanes, legal, _filled(old.legal, legal, len(lanes)))
+        if given is None or self.info is not given.info:
+            self.info = mixed_infos(lanes, self.info, old.info)
 
     def outcome_without(self, lanes: np.ndarray) -> Outcome:
         """The rewards and the flags, cleared in the marked lanes as a reset clears them."""
@@ -167,6 +161,16 @@ class LaneBatch:
         """This batch with the episodes of the marked lanes cut off."""
         return self.replace(columns={p: own.truncating(lanes) for p, own in self.columns.items()})
 
+    def unpaid(self, lanes: np.ndarray) -> LaneBatch:
+        """This batch with no rewards in the marked lanes, which have sat a step out."""
+        each = self.columns.items()
+        columns = {p: own.replace(reward=np.where(lanes, 0.0, own.reward)) for p, own in each}
+        batch = self.replace(columns=columns)
+        if self.turns is not None:
+            batch.since_move = self.since_move.copy()
+            batch.since_move[lanes, self.turns[lanes]] = 0.0
+        return batch
+
     def ending(self, lanes: np.ndarray, ends: dict[Player, Sequence[Any]]) -> LaneBatch:
         """This batch, with each player's new terminated and truncated flags in `lanes`.
 
@@ -177,12 +181,9 @@ class LaneBatch:
             old = own.terminated, own.truncated, own.playing
             marks, ended, cut, terminated, truncated, playing = aligned(lanes, *ends[player], *old)
             kept = terminated & ~marks if player is None else terminated
-            terminated, truncated = kept | (marks & ended), truncated | (marks & cut)
-            if player is not None:
-                playing = playing & ~(terminated | truncated)
-            columns[player] = own.replace(
-                terminated=terminated, truncated=truncated, playing=playing
-            )
+            ended, cut = kept | (marks & ended), truncated | (marks & cut)
+            playing = playing if player is None else playing & ~(ended | cut)
+            columns[player] = own.replace(terminated=ended, truncated=cut, playing=playing)
         return self.replace(columns=columns)
 
     def read_outcomes(self, flags: Sequence[Any]) -> bool:
@@ -238,7 +239,7 @@ class LaneBatch:
 
     @functools.cached_property
     def moving_seats(self) -> list[Seat]:
-        """The seat that has the turn in each lane whose game goes on. Don't change the list."""
+        """The seat that has the turn in each lane whose game goes on. The list is shared."""
         movers = enumerate(map(list(self.columns).__getitem__, self.turns.tolist()))
         return [*itertools.compress(movers, (~self.is_over).tolist())]
 
@@ -268,14 +269,6 @@ def where(lanes: np.ndarray, new: Any, old: Any) -> Any:
     return library.where(lanes if axes == 1 else lanes.reshape(-1, *[1] * (axes - 1)), new, old)
 
 
-def legal_where(lanes: np.ndarray, new: Any, old: Any) -> Any:
-    """`where` for two legal columns, either of which may be None."""
-    if new is None and old is None:
-        return None
-    anything = all_legal(old if new is None else new, len(lanes))
-    return where(lanes, anything if new is None else new, anything if old is None else old)
-
-
 def with_rows(whole: Any, places: list[int] | np.ndarray, rows: Any) -> Any:
     """A copy of the batch `whole`, with `rows` at `places`."""
     if type(whole) is not np.ndarray:
@@ -287,15 +280,18 @@ def with_rows(whole: Any, places: list[int] | np.ndarray, rows: Any) -> Any:
 
 def legal_column(space: AnySpace, rows: Sequence[Any]) -> np.ndarray | None:
     """Some lanes' masks or legal sets as `Columns` holds them. None stands for all of `space`."""
-    if not any(map(operator.is_not, rows, itertools.repeat(None))):
+    if all(blanks := [row is None for row in rows]):
         return None
     if not (size := sum(masks.part_sizes(space))):
         return np.fromiter(rows, object, len(rows))
-    if any(map(operator.is_, rows, itertools.repeat(None))):
-        rows = [np.ones(size, bool) if row is None else row for row in rows]
+    if any(blanks):
+        anything = np.ones(size, bool)
+        rows = [anything if row is None else row for row in rows]
     return np.array(rows)
 
 
-def all_legal(like: Any, n: int) -> np.ndarray:
-    """A legal column of the same kind as `like`, for `n` lanes that allow every action."""
+def _filled(legal: Any, like: Any, n: int) -> Any:
+    """A legal column or, for None, one of the same kind as `like` that allows every action."""
+    if legal is not None:
+        return legal
     return np.full(n, None) if like.ndim == 1 else np.ones((n, like.shape[1]), bool)

@@ -41,15 +41,16 @@ class Infos(Sequence[Any]):
         info, found = self.info, {}
         for key, value in info.items():
             is_flag = str(key).startswith("_") and key[1:] in info
-            if is_flag or key in ("final_obs", "final_info"):
+            is_absent = f"_{key}" in info and not info[f"_{key}"][lane]
+            if is_flag or is_absent or key in ("final_obs", "final_info"):
                 continue
-            if f"_{key}" not in info or info[f"_{key}"][lane]:
-                if isinstance(value, dict):
-                    found[key] = Infos(value, self.n)[lane]
-                else:
-                    is_listed = isinstance(value, list | tuple)
-                    rows = (len(value),) if is_listed else np.shape(value)[:1]
-                    found[key] = value[lane] if rows == (self.n,) else value
+            if isinstance(value, dict):
+                value = Infos(value, self.n)[lane]
+            elif isinstance(value, list | tuple):
+                value = value[lane] if len(value) == self.n else value
+            elif np.shape(value)[:1] == (self.n,):
+                value = value[lane]
+            found[key] = value
         return found
 
 
@@ -87,13 +88,8 @@ def mixed_infos(lanes: np.ndarray, new: Sequence[Any], old: Sequence[Any]) -> Mi
 def entries_of(infos: Sequence[Any], key: str, lanes: Sequence[int]) -> list[Any]:
     """Some lanes' entries under `key`, with None where there is none. Arrays are read whole."""
     if isinstance(infos, MixedInfos):
-        pairs = zip(
-            entries_of(infos.old, key, lanes), entries_of(infos.new, key, lanes), strict=True
-        )
-        return [
-            pair[is_new]
-            for pair, is_new in zip(pairs, infos.lanes[list(lanes)].tolist(), strict=True)
-        ]
+        old, new = entries_of(infos.old, key, lanes), entries_of(infos.new, key, lanes)
+        return [(new if infos.lanes[lane] else old)[i] for i, lane in enumerate(lanes)]
     if isinstance(infos, Infos):
         column = to_numpy(infos.info.get(key, np.full(infos.n, None)))
         if isinstance(column, np.ndarray) and column.shape == (infos.n,):
@@ -102,25 +98,3 @@ def entries_of(infos: Sequence[Any], key: str, lanes: Sequence[int]) -> list[Any
             return [split[lane].get(key) if lane in split else column[lane] for lane in lanes]
     chosen = [infos[lane] for lane in lanes]
     return [i.get(key) if type(i) is dict or isinstance(i, Mapping) else None for i in chosen]
-
-
-def final_infos(info: dict[str, Any], reset_keys: Sequence[str]) -> dict[str, Any]:
-    """The last infos of the episodes that ended in a step of same-step autoreset.
-
-    The envs' own are under "final_info", if they are kept at all. What vector wrappers add stands
-    beside the infos of the next episodes' starts, which have `reset_keys`.
-    """
-    final: dict[str, Any] = info.get("final_info", {})
-    taken = {"action_mask", *reset_keys, *final}
-    added = [key for key in info if key not in taken and not _is_flag_of(key, taken)]
-    return {key: info[key] for key in added} | final
-
-
-def first_infos(info: dict[str, Any]) -> dict[str, Any]:
-    """Such a step's infos, less the statistics of the episodes that ended."""
-    statistics = {k for k, v in info.items() if isinstance(v, dict) and v.keys() >= {"r", "l", "t"}}
-    return {k: v for k, v in info.items() if k not in statistics and not _is_flag_of(k, statistics)}
-
-
-def _is_flag_of(key: object, keys: set[str]) -> bool:
-    return isinstance(key, str) and key.startswith("_") and key[1:] in keys

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +15,9 @@ from rlcore._persist.copying import twin_of
 from rlcore._persist.names import stored
 from rlcore._persist.state import BorrowedGenerator
 from rlcore.envs import masks, spaces
-from rlcore.envs.base import AbstractEnv, Player, known_player
+from rlcore.envs.base import AbstractEnv, Player, delegated, known_player
 from rlcore.envs.queries import by_player, is_legal, per_player, random_action
-from rlcore.envs.vector.backend import Backend
+from rlcore.envs.vector.backend import BoundMethod
 
 
 class LaneView(AbstractEnv):
@@ -29,6 +29,7 @@ class LaneView(AbstractEnv):
     _lanes: Any
     _sets_all_lanes = False
     rng = BorrowedGenerator("_lanes")
+    _masked, _backend = delegated("_lanes._masked"), delegated("_lanes._holder._lane_backend")
 
     def __init__(self, lanes: Any, lane: int) -> None:
         own = {"_lanes": lanes, "_seat": (lane, lanes._seat[1]), "_multiplayer": lanes._multiplayer}
@@ -46,8 +47,8 @@ class LaneView(AbstractEnv):
             return lambda: trees.take(self._lanes.global_state(), self.lane)
         if name in ("current_player", "global_state"):
             raise AttributeError(name)
-        is_method, value = self._backend.peek(name, self.lane)
-        return functools.partial(self.call, name) if is_method else value
+        value = self._backend.peek(self.lane, name)
+        return functools.partial(self.call, name) if value is BoundMethod else value
 
     def get_attr(self, name: str) -> Any:
         return self._lanes.get_attr(name, self.lane)[0]
@@ -102,10 +103,6 @@ class LaneView(AbstractEnv):
     def legal_action_space_mask(self, player: Player) -> Any:
         return self._lanes.legal_action_space_mask(player)[self.lane]
 
-    @property
-    def _masked(self) -> Any:  # type: ignore[override]
-        return self._lanes._masked
-
     def players(self) -> Any:
         return self._lanes.players()
 
@@ -118,9 +115,9 @@ class LaneView(AbstractEnv):
         view = seats[player if player in seats else known_player(self, player)][self.lane]
         return setting_all_lanes(view) if self._sets_all_lanes else view
 
-    def copy(self) -> Any:
+    def copy(self) -> AbstractEnv:  # type: ignore[override]
         if (player := self._seat[1]) is not None:
-            return self.game.copy().view(player)
+            return self.game.copy().view(player)  # type: ignore[no-any-return]
         single = self._backend.copy_lane(self.lane)
         return OneLane(self._lanes.copy(), self.lane) if single is None else single
 
@@ -130,14 +127,11 @@ class LaneView(AbstractEnv):
     def __repr__(self) -> str:
         return f"{self._lanes!r}[{self.lane}]"
 
-    @property
-    def _backend(self) -> Backend:
-        backend: Backend = self._lanes._holder._lane_backend
-        return backend
-
     def _head_start(self) -> float:
         lane, player = self._seat
-        return 0.0 if player is None else self._backend.head_start(lane, player)
+        if player is None or not self._backend.takes_turns:
+            return 0.0
+        return float(self._backend.send("head_start", player, lanes=[lane])[0])
 
     def _layers(self) -> list[Any]:
         return [self, *self._lanes._layers()]
@@ -160,7 +154,7 @@ class OneLane(LaneView):
     def seed(self, seed: int) -> None:
         self._lanes.seed(seed)
         if self._backend.can_pause:
-            self._lanes.unwrapped._lane_backend.call("seed", (seed,), {}, [self.lane])
+            self._lanes.unwrapped._lane_backend.call([self.lane], "seed", seed)
 
     def reset(self) -> None:
         self._lanes.reset(self.lane if self._backend.can_pause else None)
@@ -174,7 +168,7 @@ class OneLane(LaneView):
         if not self._multiplayer:
             lanes.act(self._for_all(action, None))
             return
-        own: Mapping[Player, object] = by_player(self, action)
+        own = by_player(self, action)
         blanks = {p: spaces.placeholder(lanes.action_space(p)) for p in lanes.active_players()}
         lanes.act({p: self._for_all(own.get(p, blank), p) for p, blank in blanks.items()})
 

@@ -11,24 +11,17 @@ from rlcore.envs import masks, spaces
 from rlcore.envs.base import Player, has_players, is_masked
 from rlcore.envs.queries import require_legal
 from rlcore.envs.spaces import AnySpace
-from rlcore.envs.vector.actions import is_tensor_of
-from rlcore.envs.vector.base import (
-    VectorEnv,
-    active_lanes,
-    are_players_alike,
-    batch_of,
-    columns_of,
-    has_turn_lanes,
-    lane_actions,
-)
+from rlcore.envs.vector import base
+from rlcore.envs.vector.backend import is_batch_of
+from rlcore.envs.vector.base import VectorEnv
 from rlcore.envs.vector.devices import on_host, to_tensor
 
 
 def require_legal_batch(env: VectorEnv, actions: object) -> None:
     """Raise `IllegalActionError`, naming the lane, unless each active lane may take its action."""
     if not _surely_legal(env, actions := on_host(actions)):
-        rows = lane_actions(env, actions)
-        for lane in active_lanes(env):
+        rows = base.lane_actions(env, actions)
+        for lane in base.active_lanes(env):
             require_legal(env[lane], rows[lane])
 
 
@@ -40,47 +33,42 @@ class DeviceCheck:
 
     def __init__(self, env: VectorEnv) -> None:
         self._env, self._space = env, env.action_space()
-        self._bounds = None if has_players(env) else _bounds_of(self._space)
+        self._bounds = [] if has_players(env) else _exact_bounds(self._space)
 
     def covers(self, actions: object) -> bool:
-        """Whether it can check these actions. Any others are checked on the host."""
-        if self._bounds is None or not is_tensor_of(self._space, actions, self._env.n):
+        """Whether it can check these actions, which are no NumPy array."""
+        if not self._bounds or not is_batch_of(self._space, actions, self._env.n):
             return False
         return type(self._space) is Discrete or not is_masked(self._env)
 
     def __call__(self, actions: Any) -> tuple[Any, Any]:
         """Actions that are legal, and a tensor with a true entry if they are not the given ones."""
-        self._bounds = low, high = [
-            to_tensor(end, actions.device, self._space.dtype) for end in self._bounds or ()
-        ]
+        device, dtype = actions.device, self._space.dtype
+        self._bounds = low, high = [to_tensor(end, device, dtype) for end in self._bounds]
         legal = (actions.nan_to_num() if actions.is_floating_point() else actions).clamp(low, high)
         legal = legal.to(low.dtype)
-        if (mask := batch_of(self._env).columns[None].legal) is None:
+        if (mask := base.batch_of(self._env).columns[None].legal) is None:
             return legal, (legal != actions).any()[None]
-        mask = to_tensor(mask, actions.device)
+        mask = to_tensor(mask, device)
         is_allowed = mask.gather(1, (legal - low).long()[:, None])[:, 0] & (legal == actions)
         return legal.where(is_allowed, mask.byte().argmax(1) + low), ~is_allowed
 
 
-def _bounds_of(space: AnySpace) -> list[Any] | None:
-    if type(space) is Box:
-        return [space.low, space.high]
-    if type(space) is Discrete:
-        return [space.start, space.start + space.n - 1]
-    if type(space) is MultiDiscrete:
-        return [space.start, space.start + space.nvec - 1]
-    return [0, 1] if type(space) is MultiBinary else None
+def _exact_bounds(space: AnySpace) -> list[Any]:
+    """A subclass may leave out some of the numbers within its bounds."""
+    is_plain = type(space) in (Box, Discrete, MultiDiscrete, MultiBinary)
+    return spaces.bounds(space) if is_plain else []
 
 
 def _surely_legal(env: VectorEnv, actions: object) -> bool:
     if not has_players(env):
         return _allows(env, None, actions)
-    if has_turn_lanes(env):
+    if base.has_turn_lanes(env):
         if type(actions) is list and {int}.issuperset(map(type, actions)):
             actions = np.array(actions)
-        return are_players_alike(env) and _allows(env, None, actions)
+        return base.are_players_alike(env) and _allows(env, None, actions)
     return isinstance(actions, dict) and all(
-        player in actions and _allows(env, player, actions[player]) for player in columns_of(env)
+        player in actions and _allows(env, player, actions[player]) for player in env.players()
     )
 
 
@@ -104,9 +92,8 @@ def _holds(space: AnySpace, batch: object, n: int) -> bool:
     if type(batch) is not np.ndarray:
         if not (isinstance(space, Dict | Tuple) and isinstance(batch, dict | tuple)):
             return False
-        return spaces.has_parts(space, batch) and all(
-            _holds(*part, n) for part in spaces.parts(space, batch)
-        )
+        is_whole = spaces.has_parts(space, batch)
+        return is_whole and all(_holds(*part, n) for part in spaces.parts(space, batch))
     if space.shape is None or batch.shape != (n, *space.shape):
         return False
     kind = batch.dtype.kind
@@ -115,12 +102,7 @@ def _holds(space: AnySpace, batch: object, n: int) -> bool:
         # As unsigned numbers, the negative ones are too large.
         unsigned = places.view(np.uint64) if places.itemsize == 8 else places.astype(np.uint64)
         return int(unsigned[unsigned.argmax()]) < int(space.n)
-    if type(space) is Box and kind == space.low.dtype.kind:
-        inside = (batch >= space.low) & (batch <= space.high)
-    elif type(space) is MultiDiscrete and kind == "i":
-        inside = (batch >= space.start) & (batch - space.start < space.nvec)
-    elif type(space) is MultiBinary and kind in "ib":
-        inside = (batch == 0) | (batch == 1)
-    else:
+    kinds = "ib" if type(space) is MultiBinary else "i" + np.dtype(space.dtype).kind
+    if kind not in kinds or not (ends := _exact_bounds(space)):
         return False
-    return bool(np.count_nonzero(inside) == batch.size)
+    return bool(np.count_nonzero((batch >= ends[0]) & (batch <= ends[1])) == batch.size)

@@ -15,6 +15,8 @@ SLOWER = 9
 
 Ending = Callable[[], BaseException | None]
 """Gives what to raise if the run should end now, else None."""
+Lanes = Mapping[int, Sequence[int]]
+Far = Callable[[], list[int]]
 
 
 class _Endings(threading.local):
@@ -38,42 +40,32 @@ def unwatch(ending: Ending) -> None:
 class Patience:
     """Waits for the workers of one env, and knows how long their steps take."""
 
-    def __init__(self) -> None:
-        self._slowest = 0.0
+    _slowest = 0.0
 
-    def wait(
-        self, lanes: Mapping[int, Sequence[int]], kill: Callable[[], None], is_step: bool
-    ) -> None:
+    def wait(self, lanes: Lanes, kill: Callable[[], None], is_step: bool, far: Far = list) -> None:
         """Return once each worker has replied or died.
 
         Args:
             lanes: The lanes of each worker, by the file descriptor on which it replies.
             kill: Ends all workers, if one has to be given up.
             is_step: Whether to remember how long this took.
+            far: Waits a moment for the workers that have no descriptor, and gives the lanes of
+                those that have yet to reply.
         """
-        pending, poll = set(lanes), select.poll()
+        pending, poll, start = dict(lanes), select.poll(), time.monotonic()
         for descriptor in pending:
             poll.register(descriptor, select.POLLIN)
-
-        def silent() -> list[int]:
-            for descriptor, _ in poll.poll(100):
-                pending.remove(descriptor)
+        while True:
+            for descriptor, _ in poll.poll(100) if pending else ():
+                del pending[descriptor]
                 poll.unregister(descriptor)
-            return [lane for descriptor in pending for lane in lanes[descriptor]]
-
-        self.wait_for(silent, kill, is_step)
-
-    def wait_for(
-        self, silent: Callable[[], list[int]], kill: Callable[[], None], is_step: bool
-    ) -> None:
-        """The same, where `silent` waits a moment and gives the lanes that have yet to reply."""
-        start = time.monotonic()
-        while lanes := silent():
+            if not (silent := [lane for own in pending.values() for lane in own] or far()):
+                break
             if (waited := time.monotonic() - start) > max(GRACE, SLOWER * self._slowest):
                 for ending in reversed(_endings.stack):
                     if (error := ending()) is not None:
                         kill()
-                        _warn(sorted(lanes), waited)
+                        _warn(sorted(silent), waited)
                         raise error
         if is_step:
             self._slowest = max(self._slowest, time.monotonic() - start)

@@ -6,13 +6,12 @@ import atexit
 import contextlib
 import math
 import os
-import select
 import sys
 import tempfile
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from multiprocessing.connection import Client, Connection, Listener
 from types import ModuleType
 from typing import Any
@@ -22,7 +21,8 @@ import cloudpickle
 from rlcore._base import limits, seeds
 from rlcore._base.checks import UsageError, import_extra
 from rlcore._base.ray_clusters import connected
-from rlcore.envs.vector.workers import Calls, RemotePool, WorkerError, result_of
+from rlcore.envs.vector.patience import Far
+from rlcore.envs.vector.workers import Calls, Factories, RemotePool, Replies, WorkerError, result_of
 
 FEWEST_ACTORS = 16
 """A small cluster still gets this many, since a slow simulator often waits for something else."""
@@ -65,32 +65,25 @@ class _Cluster:
 
 
 class RayPool(RemotePool):
-    """A lost actor's successor is told what had been loaded into its lanes, and set on them."""
+    """Lanes in Ray actors. One that is lost is replaced, and its lanes are loaded and set again."""
 
-    def __init__(
-        self, factories: Sequence[Callable[[], Any]], count: int | None, address: str | None
-    ) -> None:
+    def __init__(self, factories: Factories, count: int | None, address: str | None) -> None:
+        super().__init__()
         self._ray = ray = import_extra("ray", "ray")
         self._actors: dict[int, Any] = {}
-        self._links: dict[int, Connection] = {}
         self._cluster = _Cluster.join(ray, address)
-        self._stop = weakref.finalize(self, _stop, ray, self._actors, self._links, self._cluster)
-        atexit.register(self._stop)  # Before Ray's own handler, which was registered earlier.
+        self.close = weakref.finalize(self, _stop, ray, self._actors, self._links, self._cluster)
+        atexit.register(self.close)  # Before Ray's own handler, which was registered earlier.
         self._seeds: dict[int, int] = {}
         self._history: dict[int, dict[Hashable, bytes]] = {}
         self._losses: Counter[int] = Counter()
-        self._strikes: Counter[int] = Counter()
+        self._losses_in_a_row: Counter[int] = Counter()
         try:
             count = count or max(int(ray.cluster_resources().get("CPU", 0)), FEWEST_ACTORS)
-            count = limits.within(
-                "The number of actors", min(count, len(factories)), limits.WORKERS
-            )
-            super().__init__(len(factories), count)
-            self._first_messages = self._shares(factories)
+            count = min(count, len(factories))
             # They reserve no core, or a second env could wait for ever for the first one's.
             self._class = ray.remote(num_cpus=0)(_host())
-            self._actors.update((actor, self._start(actor)) for actor in range(count))
-            self._ask(self._first_messages)
+            self.start(factories, limits.within("The number of actors", count, limits.WORKERS))
             for actor in range(count):
                 self._attach(actor)
         except BaseException:
@@ -100,40 +93,31 @@ class RayPool(RemotePool):
     def send(self, method: str, calls: Calls) -> list[Any]:
         results = super().send(method, calls)
         for (lane, args), result in zip(calls, results, strict=True):
-            if method == "act" and result is not None:
-                self._strikes.pop(lane % self._count, None)
-            elif method == "seed":
-                self._seeds[lane] = args[0]
-            elif method in ("load", "set_attr"):
+            command = args[0] if method == "ask" else method
+            if command == "act" and result is not None:
+                self._losses_in_a_row.pop(lane % self._count, None)
+            elif command == "seed":
+                self._seeds[lane] = args[1]
+            elif command in ("load", "set_attr"):
                 history = self._history.setdefault(lane, {})
-                history.pop(key := args[0] if method == "set_attr" else None, None)
+                history.pop(key := args[1] if command == "set_attr" else None, None)
                 history[key] = cloudpickle.dumps((method, [(lane // self._count, args)]))
         return results
 
-    def close(self) -> None:
-        self._stop()
-
     def _is_open(self) -> bool:
         # Any call to a Ray that has been shut down would start another.
-        return self._stop.alive and bool(self._ray.is_initialized())
+        return self.close.alive and bool(self._ray.is_initialized())
 
-    def _start(self, actor: int) -> Any:
+    def _start_worker(self, worker: int) -> None:
         """Nodes take actors in turn, by their cores. Ray would place these at random."""
         nodes = (node for node in self._ray.nodes() if node["Alive"])
         cores = {node["NodeID"]: math.ceil(node["Resources"].get("CPU", 0)) for node in nodes}
         places = sorted((core / n, node) for node, n in cores.items() for core in range(n))
         near = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         # Ray ignores a soft affinity of an actor that reserves no core.
-        strategy = near(places[actor % len(places)][1], soft=False) if places else "DEFAULT"
+        strategy = near(places[worker % len(places)][1], soft=False) if places else "DEFAULT"
         placed = self._class.options(scheduling_strategy=strategy)
-        return placed.remote(sys.path, self._cluster.variables)
-
-    def _exchange(self, messages: dict[int, bytes], is_step: bool) -> dict[int, bytes]:
-        replies = self._replies(messages, is_step)
-        for actor, message in messages.items():
-            while isinstance(replies[actor], Exception):
-                replies[actor] = self._replace(actor, replies[actor], message)
-        return replies
+        self._actors[worker] = placed.remote(sys.path, self._cluster.variables)
 
     def _attach(self, actor: int) -> None:
         """Give an actor on this machine a socket. Ray's calls cost milliseconds of processor."""
@@ -147,52 +131,29 @@ class RayPool(RemotePool):
                 self._links[actor] = listener.accept()
                 self._actors[actor].serve.remote()
 
-    def _replies(self, messages: dict[int, bytes], is_step: bool = False) -> dict[int, Any]:
-        """Each actor's reply, or the error that says that it has been lost."""
-        replies: dict[int, Any] = {}
-        near: dict[int, int] = {}
-        far, poll = {}, select.poll()
-        for actor, message in messages.items():
-            if (link := self._links.get(actor)) is None:
-                far[actor] = self._actors[actor].answer.remote(message)
-            else:
-                with contextlib.suppress(OSError):  # Reading from it will fail too.
-                    link.send_bytes(message)
-                near[link.fileno()] = actor
-                poll.register(link, select.POLLIN)
+    def _replies(self, messages: dict[int, bytes], is_step: bool, far: Far = list) -> Replies:
+        near = {actor: own for actor, own in messages.items() if actor in self._links}
+        calls = {a: self._actors[a].answer.remote(m) for a, m in messages.items() if a not in near}
 
-        def silent() -> list[int]:
-            for descriptor, _ in poll.poll(100) if near else ():
-                poll.unregister(descriptor)
-                try:
-                    replies[near[descriptor]] = self._links[near[descriptor]].recv_bytes()
-                except (EOFError, OSError):
-                    replies[near[descriptor]] = WorkerError("Its process has ended.")
-                del near[descriptor]
-            if far and not near:
-                replies.update(self._collect(far))
-            return [lane for actor in (*near.values(), *far) for lane in self._lanes_of(actor)]
+        def waiting() -> list[int]:
+            pending, late = [*calls.values()], []
+            if pending:
+                late = self._ray.wait(pending, num_returns=len(pending), timeout=0.1)[1]
+            return [lane for a, call in calls.items() if call in late for lane in self._lanes_of(a)]
 
-        self._patience.wait_for(silent, self._kill, is_step)
-        return replies
-
-    def _collect(self, pending: dict[int, Any]) -> dict[int, Any]:
-        """Wait a moment, and take those of Ray's calls that have ended out of `pending`."""
-        ray, replies = self._ray, {}
-        ready = ray.wait([*pending.values()], num_returns=len(pending), timeout=0.1)[0]
-        for actor in [actor for actor, reply in pending.items() if reply in ready]:
+        replies = super()._replies(near, is_step, waiting)
+        for actor, call in calls.items():
             try:
-                replies[actor] = ray.get(pending.pop(actor))
-            except ray.exceptions.RayError as error:
+                replies[actor] = self._ray.get(call)
+            except self._ray.exceptions.RayError as error:
                 replies[actor] = error
         return replies
 
     def _replace(self, actor: int, loss: Exception, message: bytes) -> Any:
-        """Start another actor, and return its reply to the message that the lost one was sent."""
         lanes, cause = list(self._lanes_of(actor)), str(loss).strip().rpartition("\n")[2]
         self._losses[actor] += 1
-        self._strikes[actor] += 1
-        if message is self._first_messages[actor] or self._strikes[actor] >= LOSSES:
+        self._losses_in_a_row[actor] += 1
+        if message is self._shares[actor] or self._losses_in_a_row[actor] >= LOSSES:
             self._kill()
             raise WorkerError(
                 f"The Ray actor for lanes {lanes} can't be kept alive: {cause} Every node needs "
@@ -206,22 +167,18 @@ class RayPool(RemotePool):
         self._ray.kill(self._actors[actor])
         if actor in self._links:
             self._links.pop(actor).close()
-        self._actors[actor] = self._start(actor)
+        self._start_worker(actor)
         history = [step for lane in lanes for step in self._history.get(lane, {}).values()]
         new_seeds = [(place, (self._new_seed(lane),)) for place, lane in enumerate(lanes)]
-        for step in (
-            self._first_messages[actor],
-            *history,
-            cloudpickle.dumps(("replace_lost", new_seeds)),
-        ):
-            if isinstance(reply := self._replies({actor: step})[actor], Exception):
+        for step in self._shares[actor], *history, cloudpickle.dumps(("replace_lost", new_seeds)):
+            if isinstance(reply := self._replies({actor: step}, False)[actor], Exception):
                 return reply
             result_of(reply)
         self._attach(actor)
-        return self._replies({actor: message})[actor]
+        return self._replies({actor: message}, False)[actor]
 
     def _new_seed(self, lane: int) -> int:
-        """One that does not play the lane's first episodes again."""
+        """A seed that does not play the lane's first episodes again."""
         losses = self._losses[lane % self._count]
         return seeds.derive(self._seeds.get(lane, seeds.fresh()), seeds.Stream.LANE, losses)
 
@@ -232,7 +189,7 @@ class RayPool(RemotePool):
 
 
 def _host() -> type:
-    """The actors' class. Being local, it travels by value, and can say where rlcore lies."""
+    """The actors' class. A local class is sent by value, so it can put rlcore on the path."""
     module = result_of.__module__
 
     class LaneHost:

@@ -1,10 +1,10 @@
-"""The backend of `make_vec`: a separate env for each lane, in this process or in workers."""
+"""The backends of `make_vec`: a separate env for each lane, in this process or in workers."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,15 +13,29 @@ from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Remote, Saved
-from rlcore.envs import masks, spaces
-from rlcore.envs.base import FULL_ACTION_SET, AbstractEnv, Player, layers_of
+from rlcore.envs import spaces
+from rlcore.envs.base import FULL_ACTION_SET, Player, layers_of
 from rlcore.envs.ledger import as_reward
-from rlcore.envs.vector.backend import Attribute, Backend, LaneSpaces
+from rlcore.envs.vector.backend import Backend, LaneSpaces
 from rlcore.envs.vector.batch import Columns, LaneBatch, legal_column, with_rows
 from rlcore.envs.vector.driver import Observed, Report, driver_of
 from rlcore.envs.vector.workers import LocalPool, RemotePool
 
 _FLOATS = frozenset({float, np.float64})
+_Seats = tuple[list[Observed | None], np.ndarray, np.ndarray]
+"""For each player of each of some lanes: what it observes, its reward, and its three flags."""
+
+
+def backend_for(pool: LocalPool | RemotePool, n: int) -> SeparateBackend:
+    """The backend for a pool of `n` drivers, having checked that their envs fit together."""
+    try:
+        described = pool.send("describe", [(lane, ()) for lane in range(n)])
+        each, names, identities, take_turns = zip(*described, strict=True)
+        _require_alike(each, identities)
+    except BaseException:
+        pool.close()
+        raise
+    return (TurnsBackend if take_turns[0] else SeparateBackend)(pool, n, each[0], names[0])
 
 
 @stored(extra=["lanes"])
@@ -31,48 +45,34 @@ class SeparateBackend(Backend):
     takes_rows = can_pause = True
     _unsaved: ClassVar[tuple[str, ...]] = ("_pool", "_name", "_blanks")
 
-    def __init__(self, pool: LocalPool | RemotePool, n: int) -> None:
-        self._pool, self.n = pool, n
-        try:
-            each, names, identities = zip(*self._send("describe"), strict=True)
-            _require_alike(each, identities)
-        except BaseException:
-            pool.close()
-            raise
-        self._name = names[0]
-        super().__init__(n, each[0])
+    def __init__(self, pool: LocalPool | RemotePool, n: int, own: LaneSpaces, name: str) -> None:
+        super().__init__(n, own)
+        self._pool, self._name = pool, name
 
-    def _send(self, method: str, *args: object, lanes: Sequence[int] | None = None) -> list[Any]:
+    def send(self, method: str, *args: object, lanes: Sequence[int] | None = None) -> list[Any]:
+        """Call a method of the given lanes' drivers, or of all."""
         chosen = range(self.n) if lanes is None else lanes
         return self._pool.send(method, [(lane, args) for lane in chosen])
 
-    def _send_each(self, method: str, arguments: Sequence[object]) -> list[Any]:
-        return self._pool.send(method, [*enumerate(zip(arguments))])
-
     def seed(self, seed: int) -> None:
-        self._send_each("seed", [seeds.derive(seed, seeds.Stream.LANE, i) for i in range(self.n)])
+        derived = (seeds.derive(seed, seeds.Stream.LANE, lane) for lane in range(self.n))
+        self._pool.send("ask", [(lane, ("seed", own)) for lane, own in enumerate(derived)])
 
     def reset(self, batch: LaneBatch | None, lanes: np.ndarray) -> LaneBatch:
         chosen = lanes.nonzero()[0].tolist()
-        return self._updated(batch, chosen, self._send("reset", lanes=chosen))
+        return self._updated(batch, chosen, self.send("reset", lanes=chosen))
 
     def step(self, batch: LaneBatch, actions: list[Any]) -> LaneBatch:
         lanes = self.active.nonzero()[0].tolist()
-        if len(lanes) == self.n:
-            if all(reports := self._pool.act(actions)):
-                return self._updated(batch, lanes, reports)
-        else:
+        if len(lanes) < self.n:
             reports = self._pool.send("act", [(lane, (actions[lane],)) for lane in lanes])
+        elif all(reports := self._pool.act(actions)):
+            return self._updated(batch, lanes, reports)
         # The others were paused, or their worker was lost and they report None.
-        stepped = list(itertools.compress(lanes, reports))
+        stepped = list(compress(lanes, reports))
         (unpaid := np.ones(self.n, bool))[stepped] = False
-        batch = self._unpaid(self._updated(batch, stepped, list(filter(None, reports))), unpaid)
+        batch = self._updated(batch, stepped, list(filter(None, reports))).unpaid(unpaid)
         return batch if len(stepped) == len(lanes) else batch.truncating(unpaid & self.active)
-
-    def _unpaid(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
-        each = batch.columns.items()
-        columns = {p: own.replace(reward=np.where(lanes, 0.0, own.reward)) for p, own in each}
-        return batch.replace(columns=columns)
 
     def _updated(self, old: Any, lanes: list[int], reports: list[Report]) -> LaneBatch:
         """The batch `old`, with what `lanes` have just reported."""
@@ -80,67 +80,81 @@ class SeparateBackend(Backend):
             return old  # type: ignore[no-any-return]
         if None in self.spaces.actions:
             return LaneBatch({None: self._merged(old, None, lanes, self._of_agent(lanes, reports))})
-        each = self._of_players(lanes, reports).items()
-        columns = {player: self._merged(old, player, lanes, new) for player, new in each}
-        return LaneBatch(columns, self._global_states(old, lanes, reports))
+        seen, paid, ends, global_states, *turns = zip(*reports, strict=True)
+        rewards = np.fromiter(chain.from_iterable(paid), float)
+        flags = np.frombuffer(b"".join(ends), bool).reshape(-1, 3)
+        batch = self._by_player(old, lanes, ([*chain.from_iterable(seen)], rewards, flags))
+        fields = {}
+        if self.spaces.has_global_state:
+            fields["global_states"] = trees.stack(global_states)
+        if turns:
+            since_move = np.fromiter(chain.from_iterable(turns[1]), float).reshape(len(lanes), -1)
+            fields |= {"turns": np.fromiter(turns[0], int), "since_move": since_move}
+            batch.is_whole = False
+        for name, rows in fields.items():
+            whole = rows if len(lanes) == self.n else with_rows(getattr(old, name), lanes, rows)
+            setattr(batch, name, whole)
+        return batch
 
     def _merged(self, old: LaneBatch, player: Player, lanes: list[int], new: Columns) -> Columns:
         return new if len(lanes) == self.n else old.columns[player].with_rows(lanes, new)
-
-    def _merged_rows(self, old: LaneBatch, field: str, lanes: list[int], rows: object) -> Any:
-        return rows if len(lanes) == self.n else with_rows(getattr(old, field), lanes, rows)
-
-    def _global_states(self, old: LaneBatch, lanes: list[int], reports: list[Report]) -> Any:
-        if not self.spaces.has_global_state:
-            return None
-        rows = trees.stack([report[3] for report in reports])
-        return self._merged_rows(old, "global_states", lanes, rows)
 
     def _of_agent(self, lanes: list[int], reports: list[Report]) -> Columns:
         state, reward, terminated, truncated, info, *legal = zip(*reports, strict=False)
         # A Gymnasium env's whole step has no mask of its own, but any info may bring one.
         if not legal and (max(map(len, reports)) > 5 or (any(info) and any(map(_has_mask, info)))):
-            legal = [tuple(sets[0] for sets in self._send("legal_sets", lanes=lanes))]
+            legal = [tuple(sets[0] for sets in self.send("legal_sets", lanes=lanes))]
         if not _FLOATS.issuperset(map(type, reward)):
             pairs = zip(lanes, reward, strict=True)
             reward = tuple(as_reward(paid, self, f" in lane {lane}") for lane, paid in pairs)
         flags = bytearray(map(bool, terminated + truncated)) + b"\1" * len(lanes)
         ended, cut, playing = np.frombuffer(flags, bool).reshape(3, -1)
         sets = legal_column(self.spaces.actions[None], legal[0]) if legal else None
-        states, rewards = self._stacked(None, lanes, state), np.array(reward, float)
+        states, rewards = self._states(None, lanes, state), np.array(reward, float)
         return Columns(states, rewards, ended, cut, playing, sets, list(info))
 
-    def _of_players(self, lanes: list[int], reports: list[Report]) -> dict[Player, Columns]:
-        seen, paid, ends, *_ = zip(*reports, strict=True)
-        rewards = np.array(paid, float).T.copy()
-        flags = np.frombuffer(b"".join(ends), bool).reshape(len(lanes), -1, 3)
-        flags = flags.transpose(1, 2, 0).copy()
-        each = zip(self.spaces.actions, zip(*seen, strict=True), rewards, flags, strict=True)
-        columns = {}
-        for player, own, reward, (ended, cut, playing) in each:
-            state, legal, info = self._observed(player, lanes, own)
-            columns[player] = Columns(state, reward, ended, cut, playing, legal, info)
-        return columns
+    def _by_player(self, old: LaneBatch, lanes: list[int], seats: _Seats) -> LaneBatch:
+        (seen, rewards, flags), columns = seats, {}
+        for place, player in enumerate(self.spaces.actions):
+            own = slice(place, None, len(self.spaces.actions))
+            new = self._of_seats(player, lanes, (seen[own], rewards[own], flags[own]))
+            columns[player] = self._merged(old, player, lanes, new)
+        return LaneBatch(columns)
+
+    def _of_seats(self, player: Player, lanes: list[int], seats: _Seats) -> Columns:
+        """The columns of some seats of `lanes`, which all have the spaces of `player`."""
+        seen, rewards, flags = seats
+        state, legal, info = self._observed(player, lanes, seen)
+        ended, cut, playing = flags.T.copy()
+        return Columns(state, rewards.copy(), ended, cut, playing, legal, info)
 
     def _observed(self, player: Player, lanes: list[int], seen: Sequence[Any]) -> Observed:
-        """The states, legal actions and infos of some lanes, as `Columns` holds them."""
-        blank = self._blanks[player]
-        state, legal, info = zip(*[own or blank for own in seen], strict=True)
+        """Such seats' states, legal actions and infos. All that observe nothing share a blank."""
+        blanks = () if all(seen) else [self._blanks[player]]
+        state, legal, info = zip(*filter(None, seen), *blanks, strict=True)
+        owners = (lanes[seat * len(lanes) // len(seen)] for seat, own in enumerate(seen) if own)
+        states = self._states(player, owners, state)
         sets = legal_column(self.spaces.actions[player], legal)
-        return self._stacked(player, lanes, state), sets, list(info)
+        if not blanks:
+            return states, sets, list(info)
+        is_seen = np.frombuffer(bytes(map(bool, seen)), bool)
+        rows = is_seen.cumsum() * is_seen - 1
+        infos = [*map(info.__getitem__, rows.tolist())]
+        return trees.take(states, rows), trees.take(sets, rows), infos
 
     @functools.cached_property
     def _blanks(self) -> dict[Player, Observed]:
         return {p: (spaces.placeholder(space), None, {}) for p, space in self.spaces.states.items()}
 
-    def _stacked(self, player: Player, lanes: list[int], states: Sequence[Any]) -> Any:
+    def _states(self, player: Player, lanes: Iterable[int], states: Sequence[Any]) -> Any:
         space = self.spaces.states[player]
         try:
             batch = spaces.stack(space, states)
-            if len(lanes) < self.n:  # Put among the others' rows, they might be broadcast.
-                _require_shape(space, batch)
+            # Put among the other lanes' rows, those of another shape might be broadcast.
+            if len(states) < self.n and not spaces.has_shape(space, batch, len(states)):
+                raise ValueError(f"Some lanes' states do not have the shape of {space}.")
         except (TypeError, ValueError, KeyError, IndexError) as error:
-            for lane, state in zip(lanes, states, strict=True):
+            for lane, state in zip(lanes, states, strict=False):
                 if not spaces.contains(space, state):
                     raise UsageError(
                         f"Lane {lane} of {self!r} gave the state {state!r}, which is not in "
@@ -150,42 +164,37 @@ class SeparateBackend(Backend):
         return batch
 
     def will_be_masked(self) -> bool:
-        return FULL_ACTION_SET in self._send("get_attr", "action_style")
+        return FULL_ACTION_SET in self.send("peek", "action_style")
 
     def with_ends(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
         flags = np.zeros((self.n, len(batch.columns), 2), bool)
-        flags[lanes] = self._send("ends", lanes=lanes.nonzero()[0].tolist())
+        flags[lanes] = self.send("ends", lanes=lanes.nonzero()[0].tolist())
         return batch.ending(lanes, dict(zip(batch.columns, flags.transpose(1, 2, 0), strict=True)))
 
     def with_legal_sets(self, batch: LaneBatch) -> LaneBatch:
-        each = zip(batch.columns.items(), zip(*self._send("legal_sets"), strict=True), strict=True)
-        columns = {
-            player: own.replace(legal=legal_column(self.spaces.actions[player], sets))
-            for (player, own), sets in each
-        }
+        columns, by_player = {}, zip(*self.send("legal_sets"), strict=True)
+        for (player, own), sets in zip(batch.columns.items(), by_player, strict=True):
+            columns[player] = own.replace(legal=legal_column(self.spaces.actions[player], sets))
         return batch.replace(columns=columns)
 
-    def get_attr(self, name: str, lanes: list[int]) -> list[Any]:
-        return self._send("get_attr", name, lanes=lanes)
+    def get_attr(self, lanes: list[int], name: str) -> list[Any]:
+        return self.send("ask", "get_attr", name, lanes=lanes)
 
-    def set_attr(self, name: str, value: object, lanes: list[int]) -> None:
-        self._send("set_attr", name, value, lanes=lanes)
+    def set_attr(self, batch: LaneBatch | None, lanes: list[int], name: str, value: object) -> Any:
+        self.send("ask", "set_attr", name, value, lanes=lanes)
+        return batch
 
-    def call(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], lanes: list[int]
-    ) -> list[Any]:
-        return self._send("call", name, args, kwargs, lanes=lanes)
+    def call(self, lanes: list[int], name: str, /, *args: object, **kwargs: object) -> list[Any]:
+        return self.send("call", name, args, kwargs, lanes=lanes)
 
-    def peek(self, name: str, lane: int) -> Attribute:
-        attribute: Attribute = self._send("peek", name, lanes=[lane])[0]
-        return attribute
+    def peek(self, lane: int, name: str) -> object:
+        return self.send("peek", name, lanes=[lane])[0]
 
-    def copy_lane(self, lane: int) -> AbstractEnv:
-        env: AbstractEnv = self.call("copy", (), {}, [lane])[0]
-        return env
+    def copy_lane(self, lane: int) -> Any:
+        return self.call([lane], "copy")[0]
 
     def copy_memo(self) -> dict[int, Any]:
-        twins = [functools.partial(driver_of, twin) for twin in self._send("call", "copy", (), {})]
+        twins = [functools.partial(driver_of, twin) for twin in self.send("ask", "copy")]
         return {id(self._pool): LocalPool(twins)}
 
     def layers(self) -> list[Any]:
@@ -199,9 +208,9 @@ class SeparateBackend(Backend):
         return f"VectorEnv({self.n} x {self._name})"
 
     def _drivers(self, command: str) -> list[Any] | Remote:
-        if isinstance(self._pool, LocalPool):
-            return list(self._pool.items)
-        return Remote(self.n, functools.partial(self._send_each, command))
+        if isinstance(pool := self._pool, LocalPool):
+            return list(pool.items)
+        return Remote(self.n, lambda requests: pool.send(command, [*enumerate(zip(requests))]))
 
     def _state_to_save(self) -> dict[str, Any]:
         return super()._state_to_save() | {"lanes": self._drivers("save")}
@@ -213,12 +222,33 @@ class SeparateBackend(Backend):
         super()._load_state(saved)
 
 
-def _require_shape(space: spaces.AnySpace, batch: Any) -> None:
-    if isinstance(batch, dict | tuple):
-        for leaf, rows in masks.leaves_of(space, batch):
-            _require_shape(leaf, rows)
-    elif space.shape is not None and batch.shape[1:] != space.shape:
-        raise ValueError(f"Some lanes' states have shape {batch.shape[1:]}, not {space.shape}.")
+class TurnsBackend(SeparateBackend):
+    """For games whose players take turns. If their spaces are equal, all seats share one table."""
+
+    takes_turns = True
+
+    def _by_player(self, old: LaneBatch, lanes: list[int], seats: _Seats) -> LaneBatch:
+        if not self.spaces.are_alike:
+            return super()._by_player(old, lanes, seats)
+        count = len(players := self.spaces.actions)
+        table = self._of_seats(next(iter(players)), lanes, seats)
+        if len(lanes) < self.n:
+            rows = [lane * count + place for lane in lanes for place in range(count)]
+            table = old.table.with_rows(rows, table)
+        batch = LaneBatch({p: table.rows(slice(i, None, count)) for i, p in enumerate(players)})
+        batch.table = table
+        return batch
+
+    def completed(self, batch: LaneBatch) -> LaneBatch:
+        """A batch that is not whole, with what the waiting players see filled in."""
+        columns, by_player = dict(batch.columns), zip(*self.send("observe_all"), strict=True)
+        for (player, own), seen in zip(batch.columns.items(), by_player, strict=True):
+            # A lane that has been cut off keeps what it showed then.
+            if lanes := [lane for lane in own.playing.nonzero()[0].tolist() if seen[lane]]:
+                state, legal, info = self._observed(player, lanes, [seen[lane] for lane in lanes])
+                new = own.rows(np.array(lanes)).replace(state=state, legal=legal, info=info)
+                columns[player] = own.with_rows(lanes, new)
+        return batch.replace(columns=columns, is_whole=True)
 
 
 def _has_mask(info: object) -> bool:

@@ -1,4 +1,4 @@
-"""Pools: lists of objects, in this process or spread over workers, whose methods can be called."""
+"""Pools, which call the methods of objects that live in this process or in worker processes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import pickle
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -16,16 +15,19 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any
 
 import cloudpickle
 
 from rlcore._base import runtime
 from rlcore._base.checks import MistakeError, UsageError
-from rlcore.envs.vector.patience import Patience
+from rlcore.envs.vector.patience import Far, Patience
 
 _warned: dict[Any, Any] = {}  # So that what all workers warn of is shown once.
+Factories = Sequence[Callable[[], Any]]
 Calls = Sequence[tuple[int, tuple[Any, ...]]]
+Replies = dict[int, Any]
 
 
 class WorkerError(MistakeError, RuntimeError):
@@ -39,11 +41,7 @@ class WorkerTracebackError(Exception):
 class LocalPool:
     """The objects live here. They are the lanes `first`, `first + stride` and so on."""
 
-    first, stride = 0, 1
-
-    def __init__(
-        self, factories: Sequence[Callable[[], Any]], first: int = 0, stride: int = 1
-    ) -> None:
+    def __init__(self, factories: Factories, first: int = 0, stride: int = 1) -> None:
         self.first, self.stride = first, stride
         self.items: list[Any] = []
         try:
@@ -93,11 +91,30 @@ class LocalPool:
 
 
 class RemotePool:
-    """The objects live in `count` other processes, and object `i` in number `i % count`."""
+    """The objects live in `count` other processes, and object `i` in number `i % count`.
 
-    def __init__(self, size: int, count: int) -> None:
+    Attributes:
+        close: Closes every object and ends the processes. It also runs when the pool is dropped.
+    """
+
+    close: weakref.finalize[Any, Any]
+
+    def __init__(self) -> None:
         runtime.keep_freed_memory()  # Replies with images are large.
-        self._size, self._count, self._busy, self._patience = size, count, False, Patience()
+        self._links: dict[int, Connection] = {}
+        self._busy, self._patience = False, Patience()
+
+    def start(self, factories: Factories, count: int) -> None:
+        """Start the processes, and have each build its share of the objects."""
+        self._size, self._count = len(factories), count
+        try:
+            self._shares = {w: _share(factories[w::count], w, count) for w in range(count)}
+            for worker in range(count):
+                self._start_worker(worker)
+            self._ask(self._shares)
+        except BaseException:
+            self.close()
+            raise
 
     def send(self, method: str, calls: Calls) -> list[Any]:
         """Call `method` on each indexed object with its arguments, and return the results."""
@@ -114,41 +131,62 @@ class RemotePool:
         """`send` of each object's action."""
         return self.send("act", [*enumerate(zip(actions))])
 
-    def close(self) -> None:
-        """Close every object and end the processes."""
-        raise NotImplementedError
-
-    def _is_open(self) -> bool:
-        raise NotImplementedError
-
-    def _exchange(self, messages: dict[int, bytes], is_step: bool) -> dict[int, bytes]:
-        raise NotImplementedError
-
     def _ask(self, messages: dict[int, bytes], is_step: bool = False) -> dict[int, Any]:
         if not self._is_open() or self._busy:
             why = "was interrupted in the middle of a step" if self._is_open() else "is closed"
             raise WorkerError(f"This env {why}. Make a new one with make_vec.")
         self._busy = True
-        replies = self._exchange(messages, is_step)
+        replies = self._replies(messages, is_step)
+        for worker, message in messages.items():
+            while isinstance(replies[worker], Exception):
+                replies[worker] = self._replace(worker, replies[worker], message)
         self._busy = False
-        return {worker: result_of(reply) for worker, reply in replies.items()}
+        return {worker: result_of(replies[worker]) for worker in messages}
 
-    def _shares(self, factories: Sequence[Callable[[], Any]]) -> dict[int, bytes]:
-        """The first message to each process."""
-        count = self._count
-        try:
-            return {w: cloudpickle.dumps((factories[w::count], w, count)) for w in range(count)}
-        except (TypeError, pickle.PicklingError) as error:
-            raise UsageError(
-                f"The env's function can't be sent to a worker ({error}). Let it create what it "
-                "needs itself, or use processes=False and no ray=."
-            ) from error
+    def _replies(self, messages: dict[int, bytes], is_step: bool, far: Far = list) -> Replies:
+        """Each worker's reply, or the error that says that it has been lost."""
+        replies: Replies = {}
+        for worker, message in messages.items():
+            with contextlib.suppress(OSError):  # Reading from it will fail too.
+                self._links[worker].send_bytes(message)
+        lanes = {self._links[worker].fileno(): self._lanes_of(worker) for worker in messages}
+        self._patience.wait(lanes, self._kill, is_step, far)
+        for worker in messages:
+            try:
+                replies[worker] = self._links[worker].recv_bytes()
+            except (EOFError, OSError):
+                replies[worker] = WorkerError("Its process has ended.")
+        return replies
 
     def _lanes_of(self, worker: int) -> range:
         return range(worker, self._size, self._count)
 
+    def _is_open(self) -> bool:
+        return self.close.alive
+
+    def _start_worker(self, worker: int) -> None:
+        raise NotImplementedError
+
+    def _replace(self, worker: int, loss: Exception, message: bytes) -> Any:
+        """Raise, or start another worker and return its reply to the lost one's message."""
+        raise NotImplementedError
+
+    def _kill(self) -> None:
+        raise NotImplementedError
+
     def __reduce__(self) -> Any:
         raise TypeError("Worker processes can't be pickled; use the env's copy().")
+
+
+def _share(factories: Factories, first: int, stride: int) -> bytes:
+    """The first message to a process, from which it makes its `LocalPool`."""
+    try:
+        return bytes(cloudpickle.dumps((factories, first, stride)))
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"The env's function can't be sent to a worker ({error}). Let it create what it "
+            "needs itself, or use processes=False and no ray=."
+        ) from error
 
 
 class WorkerPool(RemotePool):
@@ -158,49 +196,36 @@ class WorkerPool(RemotePool):
     script again, so a script needs no `__main__` guard.
     """
 
-    def __init__(self, factories: Sequence[Callable[[], Any]], workers: int) -> None:
-        super().__init__(len(factories), workers)
-        self._links: list[tuple[subprocess.Popen[bytes], Connection]] = []
-        self._stop = weakref.finalize(self, _stop, self._links)
-        shares = self._shares(factories)
-        try:
-            for _ in range(workers):
-                self._links.append(_start())
-            self._ask(shares)
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, factories: Factories, count: int) -> None:
+        super().__init__()
+        self._processes: list[Popen[bytes]] = []
+        self.close = weakref.finalize(self, _stop, self._processes, self._links)
+        self.start(factories, count)
 
-    def _is_open(self) -> bool:
-        return self._stop.alive
+    def _start_worker(self, worker: int) -> None:
+        ours, theirs = socket.socketpair()
+        self._links[worker] = Connection(ours.detach())
+        code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve()"
+        with theirs:
+            command, kept = [sys.executable, "-c", code, str(theirs.fileno())], [theirs.fileno()]
+            # Ctrl-C goes to the terminal's whole session, and it is for the parent to act on it.
+            process = Popen(command, stdin=PIPE, pass_fds=kept, start_new_session=True)
+        self._processes.append(process)
 
-    def _exchange(self, messages: dict[int, bytes], is_step: bool) -> dict[int, bytes]:
-        replies = {}
-        try:
-            for worker, message in messages.items():
-                self._links[worker][1].send_bytes(message)
-            lanes = {self._links[w][1].fileno(): self._lanes_of(w) for w in messages}
-            self._patience.wait(lanes, self._kill, is_step)
-            for worker in messages:
-                replies[worker] = self._links[worker][1].recv_bytes()
-        except (EOFError, OSError):
-            self.close()
-            raise WorkerError(
-                f"The worker process for lanes {list(self._lanes_of(worker))} died with exit "
-                f"status {self._links[worker][0].returncode}: it crashed, was killed or ran out of "
-                "memory. To find out why, use processes=False."
-            ) from None
-        return replies
+    def _replace(self, worker: int, loss: Exception, message: bytes) -> Any:
+        self.close()
+        raise WorkerError(
+            f"The worker process for lanes {list(self._lanes_of(worker))} died with exit "
+            f"status {self._processes[worker].returncode}: it crashed, was killed or ran out of "
+            "memory. To find out why, use processes=False."
+        )
 
     def _kill(self) -> None:
-        for process, _ in self._links:
+        for process in self._processes:
             # Each leads a group of its own, which holds whatever its envs have started.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         self.close()
-
-    def close(self) -> None:
-        self._stop()
 
 
 def result_of(reply: bytes) -> Any:
@@ -213,36 +238,19 @@ def result_of(reply: bytes) -> Any:
     raise result from WorkerTracebackError(f"in a worker process:\n{trace}")
 
 
-def _start() -> tuple[subprocess.Popen[bytes], Connection]:
-    ours, theirs = socket.socketpair()
-    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve()"
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-c", code, str(theirs.fileno())],
-            stdin=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-            # Ctrl-C goes to the terminal's whole group; it is for the parent to act on it.
-            start_new_session=True,
-        )
-    return process, Connection(ours.detach())
-
-
-def _stop(links: list[tuple[subprocess.Popen[bytes], Connection]]) -> None:
-    for _, connection in links:
-        connection.close()
+def _stop(processes: list[Popen[bytes]], links: dict[int, Connection]) -> None:
+    for link in links.values():
+        link.close()
     deadline = time.monotonic() + 3
-    for process, _ in links:
-        try:
-            process.wait(timeout=max(deadline - time.monotonic(), 0.1))
-        except subprocess.TimeoutExpired:
+    for process in processes:
+        with process:  # Leaving the block closes its stdin, and waits for it.
+            with contextlib.suppress(TimeoutExpired):
+                process.wait(timeout=max(deadline - time.monotonic(), 0.1))
             process.kill()
-            process.wait()
-        assert process.stdin is not None
-        process.stdin.close()
 
 
 def serve() -> None:
-    """A worker's life: build the objects, then answer calls until the parent hangs up."""
+    """A worker's main function. It builds the objects, and answers until the parent hangs up."""
     # A scheduler signals every process of a job, and the parent needs us for its checkpoint.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
