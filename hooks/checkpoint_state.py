@@ -205,7 +205,7 @@ class RunState:
         for name in self._stops.keys() - saved["parts"]["roots"].keys():
             catch_up(self._stops[name], steps, episodes)
         for name, (built, answer) in saved["answers"].items():
-            # The answer of a condition that the script now builds otherwise says nothing.
+            # A saved answer does not hold for a condition that the script now builds otherwise.
             was = built, saved["settings"].get(name)
             if name in self._users_stops and was == (self._built[name], self._settings[name]):
                 self._users_stops[name].answer = answer.copy()
@@ -307,7 +307,7 @@ def _by_name(kind: str, parts: Iterable[Any], earlier: Settings) -> dict[str, An
 
 
 def _outline(run: Run, agent: AbstractPolicy, also: Iterable[str]) -> dict[str, str]:
-    """What must be the same in the script that resumes."""
+    """What must be the same in the script that resumes, by the names that errors use."""
     env = run.env
     outline: dict[str, Any] = {
         "agent": "a function" if inspect.isroutine(agent) else _stored_name(agent),

@@ -22,7 +22,7 @@ from rlcore._base import limits
 from rlcore._base.checks import MISREADINGS, UsageError
 from rlcore._base.files import PathLike, replacing
 from rlcore._persist import nodes, trust, values
-from rlcore._persist.encoding import STORABLE, Decoder, Encoder
+from rlcore._persist.encoding import DTYPE_NAMES, STORABLE, Decoder, Encoder
 from rlcore._persist.migrations import VERSION, class_name
 from rlcore._persist.nodes import bytes_of
 
@@ -114,7 +114,7 @@ def _write_arrays(path: PathLike, metadata: dict[str, str], arrays: dict[str, np
     for name in names:
         array, start = arrays[name], end
         end += array.nbytes
-        code = STORABLE[array.dtype.name]
+        code = STORABLE[DTYPE_NAMES[array.dtype]]
         table[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
     head = json.dumps(table, separators=(",", ":")).encode()
     head += b" " * (-len(head) % 8)
@@ -259,6 +259,6 @@ def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:
     crc = zlib.crc32(header.encode())
     for name in sorted(arrays):
         array = arrays[name]
-        crc = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc)
+        crc = zlib.crc32(f"{name} {DTYPE_NAMES[array.dtype]} {array.shape}".encode(), crc)
         crc = zlib.crc32(bytes_of(array), crc)
     return f"{crc:08x}"

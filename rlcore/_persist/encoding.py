@@ -18,13 +18,15 @@ from rlcore._persist.values import is_constant, is_tensor
 TREE = "tree.json"
 _PACKED = "small arrays"
 _LONG = 256
-# Each array takes a line in the file's header, which has a limit. Later small ones share one.
+# The header lists each array, and its size is limited. So beyond this many, small ones are packed.
 _NAMED_ARRAYS, _SMALL_BYTES = 2_000, 1 << 20
 STORABLE = {"bool": "BOOL", "float16": "F16", "float32": "F32", "float64": "F64"} | {
     f"{kind}{bits}": f"{kind[0].upper()}{bits}"
     for kind in ("int", "uint")
     for bits in (8, 16, 32, 64)
 }
+DTYPE_NAMES = {np.dtype(name): name for name in STORABLE}
+"""NumPy works out a dtype's `name` anew each time, which is slow."""
 _JSON = frozenset({type(None), bool, int, float, str})
 
 
@@ -58,22 +60,21 @@ class Encoder:
             return node
         if isinstance(node, dict):
             node = SKIP if tag_of_node(node) == "copy" else node  # It has no plain form.
-            pairs = [[self.of(k, where), self.of(v, _below(where, k))] for k, v in node.items()]
-            return {"dict": pairs}
+            return {"dict": [[self.of(k, where), self._at(where, k, v)] for k, v in node.items()]}
         if isinstance(node, list | tuple):
             items = self._items(node, where)
             return items if isinstance(node, list) else {"tuple": items}
         if isinstance(node, bytes):
             return {"bytes": self._store(np.frombuffer(node, np.uint8), where)}
         if isinstance(node, np.generic):
-            if node.dtype.name in STORABLE:
-                return {"scalar": [node.dtype.name, node.item()]}
+            if node.dtype in DTYPE_NAMES:
+                return {"scalar": [DTYPE_NAMES[node.dtype], node.item()]}
             return {"item": self.of(np.asarray(node), where)}
         if isinstance(node, np.ndarray):
             if (name := self._store_apart(node)) is not None:
                 self.apart[name] = node
                 return {"constant" if is_constant(node) else "lasting": name}
-            if node.dtype.name in STORABLE and node.dtype.isnative:
+            if node.dtype in DTYPE_NAMES:
                 return {"array": self._store(node, where)}
             layout = np.lib.format.dtype_to_descr(node.dtype)
             return {"raw": self.of([node.tobytes(), layout, node.shape], where)}
@@ -89,6 +90,13 @@ class Encoder:
             "strings, arrays, tensors and containers of them."
         )
 
+    def _at(self, where: str, key: object, node: object) -> object:
+        """The JSON for the node under a key of the container at `where`."""
+        if type(node) in _JSON:
+            return node
+        path = f"{where}.{key!a}".replace("'", "").lstrip(".")[-200:]
+        return self.of(node, where if key == "state" else path)
+
     def _items(self, items: Sequence[Any], where: str) -> object:
         kinds = set(map(type, items))
         # Records grow with the run, and JSON would take ten times as long over their numbers.
@@ -101,22 +109,18 @@ class Encoder:
                 return {"numbers": self._store(array, where)}
         if kinds <= _JSON:
             return list(items)
-        return [self.of(item, _below(where, i)) for i, item in enumerate(items)]
+        return [self._at(where, index, item) for index, item in enumerate(items)]
 
     def _store(self, array: np.ndarray, where: str) -> object:
         """The name of an array in the file, or its place among the small ones."""
         if len(self.arrays) >= _NAMED_ARRAYS and array.nbytes < _SMALL_BYTES:
             start = len(self._packed)
             self._packed += bytes_of(array)
-            return [array.dtype.name, list(array.shape), start]
+            return [DTYPE_NAMES[array.dtype], list(array.shape), start]
         is_free = where not in self.arrays and where not in (TREE, _PACKED, "__metadata__")
         name = where if is_free else f"{where}#{len(self.arrays)}"
         self.arrays[name] = np.require(array, requirements="C")
         return name
-
-
-def _below(where: str, key: object) -> str:
-    return where if key == "state" else f"{where}.{key!a}".replace("'", "").lstrip(".")[-200:]
 
 
 class Decoder:

@@ -1,7 +1,7 @@
 """The names under which classes and their attributes are stored.
 
 A class of ours is stored under a tag, and its attributes under the keys that `stored` declares.
-Neither follows a module or an attribute's name. Users' classes go by their own names.
+So moving a class or renaming an attribute changes no file. Users' classes go by their own names.
 """
 
 from __future__ import annotations
@@ -22,9 +22,8 @@ OURS = "rlcore:"
 USERS = "."
 """Marks an attribute that a user put on an object of ours, or named like one of our keys."""
 SIMULATORS = "mujoco", "mujoco_py", "Box2D", "ale_py", "pybullet_utils", "pymunk", "dm_control"
-_LIBRARIES = frozenset(
-    ["rlcore", "numpy", "torch", "gymnasium", "pettingzoo", "scipy", "pandas", "polars", "pydantic"]
-)
+_LIBRARIES = {"rlcore", "numpy", "torch", "gymnasium", "pettingzoo"}
+_LIBRARIES |= {"scipy", "pandas", "polars", "pydantic", *SIMULATORS, *sys.stdlib_module_names}
 
 
 class Keys(NamedTuple):
@@ -80,16 +79,14 @@ def is_library(thing: object) -> bool:
 
     This goes by the module's name alone, so it holds wherever the code is installed.
     """
-    package = package_of(thing)
-    return package in sys.stdlib_module_names or package in _LIBRARIES or package in SIMULATORS
+    return package_of(thing) in _LIBRARIES
 
 
 def is_released(thing: object) -> bool:
     """Whether a class, function or module is of a package that has a `__version__`."""
     package = package_of(thing)
-    return package != "__main__" and "__version__" in getattr(
-        sys.modules.get(package), "__dict__", ()
-    )
+    members = getattr(sys.modules.get(package), "__dict__", ())
+    return package != "__main__" and "__version__" in members
 
 
 def package_of(thing: object) -> str:
@@ -104,15 +101,15 @@ def package_of(thing: object) -> str:
 def keys_of(cls: type) -> Keys:
     """The keys of `cls` and its bases. The fields of a dataclass of ours count as declared."""
     attributes: dict[str, str] = {}
-    extra: frozenset[str] = frozenset()
-    optional: frozenset[str] = frozenset()
     for base in reversed(cls.__mro__):
-        if (own := _declared.get(base)) is not None:
-            attributes |= own.attributes
-            extra, optional = extra | own.extra, optional | own.optional
+        if base in _declared:
+            attributes |= _declared[base].attributes
         elif is_ours(base) and dataclasses.is_dataclass(base):
             attributes |= {field.name: field.name for field in dataclasses.fields(base)}
     attributes = {key: name for key, name in attributes.items() if name not in unsaved(cls)}
+    declared = [_declared[base] for base in cls.__mro__ if base in _declared]
+    extra = frozenset(key for own in declared for key in own.extra)
+    optional = frozenset(key for own in declared for key in own.optional)
     return Keys(attributes, extra, optional, extra.union(attributes))
 
 

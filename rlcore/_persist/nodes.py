@@ -63,7 +63,7 @@ def document(
     lost: Sequence[str] = (),
     has_paths: bool = True,
 ) -> State:
-    """The node of a whole capture, whose labels are its own.
+    """The node of a whole capture. Its labels are separate from those of any tree around it.
 
     Args:
         variables: The closures and globals that changed, each as its path and its node.
@@ -86,7 +86,7 @@ def is_skip(node: object) -> bool:
 
 
 def bare(node: Any) -> Any:
-    """A list, dict or array without the node that gives it a label."""
+    """A list, dict or array, unwrapped from the node that labels it, if there is one."""
     return node["state"] if tag_of_node(node) == "held" else node
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import ast
-import datetime
 import decimal
 import fractions
 import itertools
@@ -13,11 +12,13 @@ import random
 import re
 import sys
 import uuid
-import zoneinfo
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import find_class
@@ -48,9 +49,7 @@ def _counting(count: object) -> tuple[object, ...]:
 
 
 def _seed_sequence(entropy: int, key: tuple[int, ...], size: int, spawned: int) -> object:
-    return np.random.SeedSequence(
-        entropy, spawn_key=key, pool_size=size, n_children_spawned=spawned
-    )
+    return SeedSequence(entropy, spawn_key=key, pool_size=size, n_children_spawned=spawned)
 
 
 _CLOCK = "hour minute second microsecond tzinfo fold"
@@ -60,16 +59,12 @@ CODECS: dict[type, Codec] = {
     bytearray: Codec("bytearray", lambda value: (bytes(value),), bytearray),
     range: Codec("range", _RANGE, range),
     slice: Codec("slice", _RANGE, slice),
-    datetime.date: Codec("date", _fields("year month day"), datetime.date),
-    datetime.time: Codec("time", _fields(_CLOCK), _folded(datetime.time)),
-    datetime.datetime: Codec(
-        "datetime", _fields(f"year month day {_CLOCK}"), _folded(datetime.datetime)
-    ),
-    datetime.timedelta: Codec(
-        "timedelta", _fields("days seconds microseconds"), datetime.timedelta
-    ),
-    datetime.timezone: Codec("timezone", lambda zone: zone.__getinitargs__(), datetime.timezone),
-    zoneinfo.ZoneInfo: Codec("zone", _fields("key"), zoneinfo.ZoneInfo),
+    date: Codec("date", _fields("year month day"), date),
+    time: Codec("time", _fields(_CLOCK), _folded(time)),
+    datetime: Codec("datetime", _fields(f"year month day {_CLOCK}"), _folded(datetime)),
+    timedelta: Codec("timedelta", _fields("days seconds microseconds"), timedelta),
+    timezone: Codec("timezone", lambda zone: zone.__getinitargs__(), timezone),
+    ZoneInfo: Codec("zone", _fields("key"), ZoneInfo),
     decimal.Decimal: Codec("decimal", _text, decimal.Decimal),
     fractions.Fraction: Codec("fraction", _fields("numerator denominator"), fractions.Fraction),
     uuid.UUID: Codec("uuid", _text, uuid.UUID),
@@ -84,12 +79,12 @@ CODECS: dict[type, Codec] = {
         lambda a: (np.asarray(a), np.ma.getmaskarray(a), a.fill_value),
         lambda data, mask, fill: np.ma.MaskedArray(data, mask, fill_value=fill),
     ),
-    np.random.SeedSequence: Codec(
+    SeedSequence: Codec(
         "seed sequence", _fields("entropy spawn_key pool_size n_children_spawned"), _seed_sequence
     ),
 }
 BUILDERS = {codec.kind: codec.build for codec in CODECS.values()}
-CHANGEABLE = bytearray, array.array, itertools.count, np.ma.MaskedArray, np.random.SeedSequence
+CHANGEABLE = bytearray, array.array, itertools.count, np.ma.MaskedArray, SeedSequence
 
 
 def generator_state(generator: Any) -> tuple[str, object]:

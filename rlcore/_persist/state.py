@@ -8,25 +8,14 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from rlcore._persist import migrations, names, nodes
+from rlcore._persist import migrations, names, nodes, values
 from rlcore._persist.capturing import Capture, ForResume, Remote, capture, has_own_state_dict
 from rlcore._persist.keeper import Keeper
 from rlcore._persist.names import stored
 from rlcore._persist.nodes import TAG, equal
 from rlcore._persist.restoring import Restorer, Saved, restore
-from rlcore._persist.values import attributes
 
-__all__ = [
-    "TAG",
-    "ForResume",
-    "Keeper",
-    "Remote",
-    "Saved",
-    "attributes",
-    "capture",
-    "equal",
-    "restore",
-]
+__all__ = ["TAG", "ForResume", "Keeper", "Remote", "Saved", "capture", "equal", "restore"]
 
 
 class HasState(Protocol):
@@ -72,7 +61,7 @@ class Stateful:
     def _state_to_save(self) -> dict[str, Any]:
         """The live values that are this object's state, by key. Nothing is copied here."""
         cls: type = type(self)
-        own, left_out = attributes(self), names.unsaved(cls)
+        own, left_out = values.attributes(self), names.unsaved(cls)
         return {names.key_for(cls, k): v for k, v in own.items() if k not in left_out}
 
     def _load_state(self, saved: Saved) -> None:
@@ -99,7 +88,7 @@ class Seeded(Stateful):
 
 
 class BorrowedGenerator:
-    """The `rng` of a view: that of the env in this attribute, which is seeded and stored."""
+    """The `rng` of a view, which is that of the env in the named attribute."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -278,34 +278,30 @@ class Variable:
 
     @property
     def key(self) -> Hashable:
-        """What is the same for every function that shares this variable."""
+        """A key that is equal for every function that shares this variable."""
         return id(self.holder), self.name
 
     def get(self) -> Any:
         """Its value, or `MISSING`."""
-        if isinstance(self.holder, types.CellType):
-            try:
+        try:
+            if isinstance(self.holder, types.CellType):
                 return self.holder.cell_contents
-            except ValueError:  # It is not assigned yet.
-                return MISSING
-        if isinstance(self.holder, dict):
-            try:
+            if isinstance(self.holder, dict):
                 return self.holder[self.name]
-            except KeyError:
-                return MISSING
+        except (ValueError, KeyError):  # It is not assigned yet.
+            return MISSING
         if isinstance(self.holder, type):
             return vars(self.holder).get(self.name, MISSING)
         return getattr(self.holder, self.name, MISSING)
 
     def set(self, value: object) -> None:
         """Assign to it, unless it is one that can't be, such as a method's object."""
+        is_class_attribute = isinstance(self.holder, type) and not self.name.startswith("__")
         if isinstance(self.holder, types.CellType):
             self.holder.cell_contents = value
         elif isinstance(self.holder, dict):
             self.holder[self.name] = value
-        elif isinstance(self.holder, types.FunctionType) or (
-            isinstance(self.holder, type) and not self.name.startswith("__")
-        ):
+        elif isinstance(self.holder, types.FunctionType) or is_class_attribute:
             setattr(self.holder, self.name, value)
         elif isinstance(self.holder, functools.partial):
             own = {n: getattr(self.holder, n) for n in ("func", "args", "keywords", "__dict__")}
@@ -430,7 +426,7 @@ def contents(place: Place) -> Iterable[tuple[Any, Any]]:
 
 
 def is_data(place: Place) -> bool:
-    """Whether `place` holds no function or class. It is where a walk goes by default."""
+    """Whether `place` holds no function or class. By default, a walk enters such places."""
     return place.kind is not Kind.CODE
 
 

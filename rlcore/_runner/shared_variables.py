@@ -23,6 +23,7 @@ from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.base import ExperienceSource
 
 _PARTS = AbstractPolicy, AbstractHook, AbstractStopCondition, ExperienceSource, Run
+_SCOPES = FunctionType, ModuleType
 _TABLES = frozenset({dict, OrderedDict, set, list, tuple})
 
 
@@ -73,13 +74,14 @@ def _variables_in(
     found: list[Variable] = []
     classes = set()
     for place in walk(roots, _is_followed, _non_empty_contents):
-        if isinstance(value := place.value, FunctionPolicy):
-            found += filter(_holds_data, [Variable(vars(value), "plan")])
-        elif isinstance(value, FunctionType | ModuleType) and not names.is_library(value):
-            found += filter(_holds_data, values.variables_of(value))
-        elif place.kind in (Kind.OBJECT, Kind.PART):
-            classes.add(type(value))
-    for place in walk(list(classes), lambda place: place.parent is None or _is_own_code(place)):
+        if place.kind in (Kind.OBJECT, Kind.PART):
+            classes.add(cls := type(place.value))
+            if FunctionPolicy in cls.__mro__:
+                found += filter(_holds_data, [Variable(vars(place.value), "plan")])
+        elif isinstance(place.value, _SCOPES) and not names.is_library(place.value):
+            found += filter(_holds_data, values.variables_of(place.value))
+    users = [cls for cls in classes if not names.is_library(cls)]
+    for place in walk(users, lambda place: place.parent is None or _is_own_code(place)):
         if _is_own_code(place):
             found += (one for one in values.variables_of(place.value) if of_methods(one.get()))
     return list({variable.key: variable for variable in found}.values())
@@ -95,7 +97,7 @@ def _is_followed(place: Place) -> bool:
     value = place.value
     if place.kind is Kind.CODE:
         place.scope = "inside code"
-    if isinstance(value, FunctionType | ModuleType):
+    if isinstance(value, _SCOPES):
         return not names.is_library(value)
     return not isinstance(value, type) and not (place.scope and _is_a_part(value))
 

@@ -10,7 +10,7 @@ import torch
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of, suggestion
-from rlcore._persist.state import attributes
+from rlcore._persist.values import attributes
 
 
 class SimpleStep(NamedTuple):

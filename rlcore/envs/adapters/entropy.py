@@ -1,4 +1,4 @@
-"""Noticing an env that takes `reset(seed=None)` as an order to draw a new seed from the system."""
+"""Noticing an env whose `reset(seed=None)` draws a new seed from the system."""
 
 from __future__ import annotations
 

@@ -108,7 +108,7 @@ def restore_layers(layers: list[Any], saved: Saved) -> None:
     optional=["start", "events", "layers", "physics", "reset_options"],
 )
 class ForeignEnv(Layer):
-    """An adapter round `self.env`, an env of another library."""
+    """An adapter around `self.env`, an env of another library."""
 
     env: Any
     _unsaved = ("env", "_stack", "_replays", "_start", "_events", "_heavy", "_options", "_older")
@@ -144,7 +144,7 @@ class ForeignEnv(Layer):
         self._options = reset_options.checked(value)
 
     def _inner_owner(self) -> Any:
-        """The foreign layer that has an attribute of that name itself, which must go on showing."""
+        """The foreign layer that has an attribute of that name itself, if there is one."""
         name = reset_options.NAME
         return next((o for o in self._stack if name in vars(o) or hasattr(type(o), name)), None)
 
@@ -181,7 +181,7 @@ class ForeignEnv(Layer):
             runtime.restore_quick_attributes(*self._layers())
 
     def _begin_unseeded(self) -> bool:
-        """Reset with no seed. If the env then takes one from the system, undo it and say no."""
+        """Reset with no seed. If the env takes one from the system, undo it and return False."""
         before, had_started = self._before_reset(), self._started
         known = entropy.generators_in(self._stack)
         self._begin(None)
@@ -222,7 +222,7 @@ class ForeignEnv(Layer):
             self._note({"set attribute": name, "to": value})
 
     def _replay(self, put_data: Callable[[], object]) -> None:
-        """Bring the env to where the adapter stands, and then give it its plain data."""
+        """Play the episode again up to the adapter's step, and then give the env its plain data."""
         cls: type = type(self)
         self._observation()
         own = {k: copy.copy(v) for k, v in vars(self).items() if k not in unsaved(cls)}
@@ -313,7 +313,7 @@ class ForeignEnv(Layer):
             return self.env.render()
         if "rgb_array" not in getattr(core, "metadata", {}).get("render_modes", ()):
             return None
-        core.render_mode = "rgb_array"  # Just for now: nobody should need to plan for a video.
+        core.render_mode = "rgb_array"  # For this frame only, so that any env can be recorded.
         try:
             return core.render()
         finally:
