@@ -1,7 +1,5 @@
 """`MultiAgentHook`: a hook for each player."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -51,13 +49,13 @@ class MultiAgentHook(Team[AbstractHook], AbstractHook):
             raise UsageError(f"{env!r} has no players; pass the hook itself, not {self!r}.")
         self._start_afresh()
         if isinstance(self.hooks, dict):
-            self._welcome(self.hooks, agent, env)
+            self._set_up(self.hooks, agent, env)
 
     def pre_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         line_up = self.hooks
         if not isinstance(line_up, dict):
             line_up = _as_line_up(call_with_optional(line_up, env))
-            self._welcome(line_up, agent, env)
+            self._set_up(line_up, agent, env)
         self._line_ups[seat_of(env)[0]] = line_up
         self._seating.start(env, self._relay(agent))
 
@@ -80,12 +78,12 @@ class MultiAgentHook(Team[AbstractHook], AbstractHook):
         finally:
             self._regulars = []
 
-    def _welcome(
+    def _set_up(
         self, line_up: dict[Player, AbstractHook], agent: AbstractPolicy, env: AbstractEnv
     ) -> None:
         """Check the line-up, and give `pre_experiment` to the hooks that are new in it."""
         whole, known = whole_env(env), {id(hook) for _, hook in self._regulars}
-        arrivals = []
+        new = []
         for player, hooks in line_up.items():
             known_player(env, player)
             for hook in flatten(hooks):
@@ -95,9 +93,9 @@ class MultiAgentHook(Team[AbstractHook], AbstractHook):
                         check_hook(member)
                     dispatch.require_lane_safety(hook, whole)
                     if dispatch.has_experiment_stages(hook):
-                        arrivals.append((player, hook))
-        self._regulars += arrivals
-        for player, hook in arrivals:
+                        new.append((player, hook))
+        self._regulars += new
+        for player, hook in new:
             self._begin(player, hook, agent, whole)
 
     def _begin(self, player: Player, part: AbstractHook, agent: Any, env: AbstractEnv) -> None:

@@ -1,7 +1,5 @@
 """Hooks that call a function of yours now and then."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 

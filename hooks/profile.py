@@ -1,7 +1,5 @@
 """`Profile`: where a run's time goes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from time import perf_counter

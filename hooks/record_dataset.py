@@ -1,7 +1,5 @@
 """`RecordDataset`: a run's episodes, as a Minari dataset."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """`RecordVideo`: episodes as mp4 or gif files."""
 
-from __future__ import annotations
-
 import contextlib
 import zlib
 from pathlib import Path

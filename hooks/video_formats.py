@@ -1,7 +1,5 @@
 """Encoding raw RGB frames as clips, and joining clips into one file without encoding them again."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import subprocess

@@ -25,7 +25,7 @@ class PlotCommand(Command):
     """The picture to write, which is a .png, .svg or .pdf file."""
 
     def main(self) -> None:
-        runs, damaged = folder.sound_runs(self.folders)
+        runs, damaged = folder.readable_runs(self.folders)
         damaged |= {run.path: why for run in runs if (why := run.pass_over_damaged_metrics())}
         if damaged and not (runs := [run for run in runs if run.path not in damaged]):
             raise UsageError("\n".join(damaged.values()))

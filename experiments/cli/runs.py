@@ -91,7 +91,7 @@ class RunCommand(TrainsARun, TakesARecipe):
     """Skip `check_agent`, which first tries a recipe's own network or learner on a copy."""
 
     def check(self, experiment: Experiment) -> None:
-        from rlcore.learning import checking  # It imports torch, which `--help` is spared.
+        from rlcore.learning import checking  # It imports torch, which `--help` does not need.
 
         if self.no_check or not checking.has_own_code(experiment.agent):
             return
@@ -105,7 +105,7 @@ class RunCommand(TrainsARun, TakesARecipe):
     def main(self) -> None:
         out = self.out and self.out.expanduser()
         shared = self.shared(self.seed)
-        shared = folder.begun_as(out / folder.CONFIG, shared) if out else shared
+        shared = folder.with_stored_defaults(out / folder.CONFIG, shared) if out else shared
         self.train(self.recipe, self.recipe.configure({}, shared), out)
 
 

@@ -1,15 +1,16 @@
 """`load_runs`: stored runs as plain columns."""
 
 import csv
+import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlcore._base.escaping import escaped_cell
-from rlcore._base.files import PathLike, replacing
+from rlcore._base.files import PathLike, write_bytes
 from rlcore.experiments.recipes import values
-from rlcore.experiments.runs.folder import StoredRun, find_runs, sound_runs
+from rlcore.experiments.runs.folder import StoredRun, find_runs, readable_runs
 
 Columns = dict[str, list[Any]]
 _OF_METRICS = ("step", "name", "value")
@@ -28,7 +29,7 @@ def load_runs(folders: PathLike | Iterable[PathLike], *, metrics: bool = False) 
     """
     paths = [folders] if isinstance(folders, str | os.PathLike) else folders
     if not metrics:
-        return columns_of(*sound_runs(paths))
+        return columns_of(*readable_runs(paths))
     by_run = columns_of(runs := find_runs(paths), {})
     long: Columns = {name: [] for name in (*by_run, *_OF_METRICS)}
     for index, run in enumerate(runs):
@@ -77,11 +78,7 @@ def _of_one_type(column: list[Any]) -> list[Any]:
 
 def write_csv(columns: Columns, path: Path) -> None:
     """Write the columns so that a spreadsheet shows users' text, and never runs it as a formula."""
-    with (
-        replacing(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        rows = [list(columns), *zip(*columns.values(), strict=True)]
-        csv.writer(file).writerows(
-            [escaped_cell(c) if isinstance(c, str) else c for c in row] for row in rows
-        )
+    writer = csv.writer(text := io.StringIO())
+    for row in [columns, *zip(*columns.values(), strict=True)]:
+        writer.writerow(escaped_cell(cell) if isinstance(cell, str) else cell for cell in row)
+    write_bytes(path, text.getvalue().encode(errors="backslashreplace"))

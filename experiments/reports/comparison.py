@@ -65,7 +65,7 @@ class Comparison:
     ) -> None:
         self.folders, self.metric = folders, metric
         is_lower = metric.endswith("loss") if lower_is_better is None else lower_is_better
-        self.runs, self.damaged = folder.sound_runs(folders)
+        self.runs, self.damaged = folder.readable_runs(folders)
         self._logs = {r.path: why for r in self.runs if (why := r.pass_over_damaged_metrics())}
         self._unread = [[self._name(path), why] for path, why in self._logs.items()]
         self._require_metric()

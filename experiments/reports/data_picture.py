@@ -21,11 +21,8 @@ _GREY = "#718096"
 @figures.styled()
 def save(report: DataReport, path: Path) -> None:
     """Draw the returns, lengths and drops, and each column by row."""
-    drawable = [
-        column
-        for column in report.columns
-        if column.values is not None and column.role.rstrip("?") not in ("time", "episode")
-    ]
+    numeric = (column for column in report.columns if column.values is not None)
+    drawable = [column for column in numeric if column.role.rstrip("?") not in ("time", "episode")]
     chosen = _choose(drawable)
     above = _ACROSS * (report.dataset is not None)
     rows = max(math.ceil((above + len(chosen)) / _ACROSS), 1)
@@ -86,9 +83,8 @@ def _draw_column(panel: Axes, column: DataColumn) -> None:
     else:  # A band from each bin's least to its greatest value keeps the outliers in view.
         starts = np.linspace(0, len(values), _BINS, endpoint=False).astype(int)
         low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
-        sums, known = (
-            np.add.reduceat(v, starts) for v in (np.nan_to_num(values), ~np.isnan(values))
-        )
+        sums = np.add.reduceat(np.nan_to_num(values), starts)
+        known = np.add.reduceat(~np.isnan(values), starts)
         means = sums / np.where(known, known, np.nan)
         panel.fill_between(starts, low, high, color=colour, alpha=0.25, linewidth=0)
         panel.plot(starts, means, color=colour, linewidth=0.8)

@@ -144,11 +144,8 @@ def of_log(
     log.mark_missing(range(len(log.names)), settings["missing"] or ())
     roles = {role: list(map(log.find, columns)) for role, columns in given.items()}
     taken = {i for columns in roles.values() for i in columns}
-    guessed = {
-        role: columns
-        for role, columns in _guess_roles(log.names).items()
-        if role not in roles and taken.isdisjoint(columns)
-    }
+    unset = {role: found for role, found in _guess_roles(log.names).items() if role not in roles}
+    guessed = {role: found for role, found in unset.items() if taken.isdisjoint(found)}
     roles = {role: columns for role, columns in (guessed | roles).items() if columns}
     columns = [_log_column(log, i, settings["decimal"]) for i in range(len(log.names))]
     for role, places in roles.items():

@@ -3,8 +3,8 @@
 Scores come as one array of runs for each task, and the bootstrap resamples within each task.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ RESAMPLES = 10_000
 _MOST_HELD = 5_000_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Statistic:
+class Statistic(NamedTuple):
     """A value and its 95% interval, which is None if a task has only one run."""
 
     value: float

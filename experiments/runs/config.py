@@ -118,7 +118,7 @@ class RunConfig:
         That is all the settings, since a user's recipe may import whatever any of them names. It
         also has whole paths, since a relative name finds another file from another folder.
         """
-        places = [sources.relocated(each, _absolute) for each in self.named_code()]
+        places = [sources.relocated(each, os.path.abspath) for each in self.named_code()]
         places += filter(None, [self.modules_in])
         as_stored = json.loads(json.dumps(["run", self.recipe, places, self.settings], default=str))
         return json.dumps(as_stored, sort_keys=True).encode()
@@ -184,10 +184,6 @@ def for_each_checkpoint(folder: Path, action: Callable[[Path], object]) -> None:
     for file in folder.rglob(CHECKPOINT_FILES):
         with contextlib.suppress(archive.DamagedFileError):  # A resume passes over such a file.
             action(file)
-
-
-def _absolute(file: Path) -> Path:
-    return Path(os.path.abspath(file))
 
 
 def _has_moved(was: object, now: object) -> bool:

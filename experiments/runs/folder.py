@@ -15,7 +15,7 @@ from rlcore._base.files import PathLike
 from rlcore.experiments.recipes import values
 from rlcore.experiments.runs.config import CHECKPOINT_FILES, RunConfig
 from rlcore.experiments.runs.config import CONFIG as CONFIG
-from rlcore.experiments.runs.formats import bears_stamp, read_if_sound, read_stamped, start_of
+from rlcore.experiments.runs.formats import is_stamped, read_or_nothing, read_stamped, start_of
 from rlcore.experiments.runs.metrics import Series, read_metrics
 from rlcore.experiments.runs.mistakes import describe
 
@@ -86,7 +86,7 @@ def find_runs(paths: Iterable[PathLike]) -> list[StoredRun]:
     return list(map(StoredRun, _run_folders(paths)))
 
 
-def sound_runs(paths: Iterable[PathLike]) -> tuple[list[StoredRun], dict[Path, str]]:
+def readable_runs(paths: Iterable[PathLike]) -> tuple[list[StoredRun], dict[Path, str]]:
     """Return the runs that can be read, and what is wrong with each of the others."""
     runs, damaged = [], {}
     for folder in _run_folders(paths):
@@ -122,7 +122,7 @@ def is_one_run(folder: Path) -> bool:
 
 def _is_run(folder: Path) -> bool:
     """Say whether this is a run's folder. If its config is lost, its other files still show it."""
-    if bears_stamp(folder / CONFIG) or bears_stamp(folder / SUMMARY):
+    if is_stamped(folder / CONFIG) or is_stamped(folder / SUMMARY):
         return True
     if start_of(folder / CONFIG).rstrip().endswith((b"}", b"]")):
         return False
@@ -178,9 +178,9 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-def begun_as(file: Path, config: RunConfig) -> RunConfig:
-    """Add to `config` what this config.json or sweep.json began with, if it is of that recipe."""
-    if (stored := read_if_sound(file)).get("recipe") != config.recipe:
+def with_stored_defaults(file: Path, config: RunConfig) -> RunConfig:
+    """Add the `defaults` and `hides_sets` of a config.json or sweep.json of the same recipe."""
+    if (stored := read_or_nothing(file)).get("recipe") != config.recipe:
         return config
     return dataclasses.replace(config, defaults=stored["defaults"], hides_sets=stored["hides_sets"])
 
@@ -191,7 +191,7 @@ def earlier_run(folder: Path, config: RunConfig) -> RunConfig | None:
     files = [name for name in (CONFIG, SUMMARY, *RESULTS) if (folder / name).exists()]
     if not files and not has_checkpoints(folder):
         return None
-    if not bears_stamp(folder / CONFIG):
+    if not is_stamped(folder / CONFIG):
         if _is_run(folder):
             raise UsageError(f"{folder} holds a run whose {CONFIG} is damaged or gone. {advice}")
         raise UsageError(f"{folder} holds a {[*files, CHECKPOINTS][0]} of something else. {advice}")

@@ -88,7 +88,7 @@ def read_stamped(path: Path) -> dict[str, Any]:
     return content | {key: v for key, v in checked.items() if key != "estimate" or v is not None}
 
 
-def read_if_sound(path: Path) -> dict[str, Any]:
+def read_or_nothing(path: Path) -> dict[str, Any]:
     """Return nothing for a missing or damaged file. If it matters, its own reader says why."""
     try:
         return read_stamped(path)
@@ -96,7 +96,7 @@ def read_if_sound(path: Path) -> dict[str, Any]:
         return {}
 
 
-def bears_stamp(path: Path) -> bool:
+def is_stamped(path: Path) -> bool:
     """Say whether a file, even a damaged one, is ours. Other programs write a config.json too."""
     return f"rlcore.{path.stem}".encode() in start_of(path)
 

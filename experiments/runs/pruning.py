@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from rlcore.experiments.runs.folder import StoredRun
 
 Bar = Sequence[tuple[int, float]]
-"""Pairs of a step and the score that a trial must have reached by then."""
+"""The thresholds for pruning: pairs of a step and the score that a trial must have by then."""
 
 _LEAST_TRIALS = 3
 _TWENTIETHS = range(4, 19)  # Early scores are mostly noise, and a late pruning saves little.
@@ -26,7 +26,7 @@ def curve_of(run: StoredRun) -> dict[int, float]:
 
 
 def bar_from(curves: Sequence[dict[int, float]]) -> Bar:
-    """Compute the bar for a new trial, from the curves of the earlier ones."""
+    """Compute the thresholds for a new trial, from the curves of the earlier ones."""
     steps = sorted({step for curve in curves for step in curve})
     bar = {}
     for twentieths in _TWENTIETHS if steps else ():
@@ -39,7 +39,7 @@ def bar_from(curves: Sequence[dict[int, float]]) -> Bar:
 
 
 class BelowTheBar:
-    """Stands for an Optuna trial in `Evaluate.pruned_by`, and judges the scores by a `Bar`."""
+    """Stands for an Optuna trial in `Evaluate.pruned_by`, and prunes below the thresholds."""
 
     def __init__(self, bar: Bar) -> None:
         self._waiting, self._best, self._is_below = list(bar), -math.inf, False

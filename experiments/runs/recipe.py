@@ -19,7 +19,7 @@ from rlcore.envs import as_env
 from rlcore.experiment import Experiment
 from rlcore.experiments.recipes import RECIPES, envs, keywords, settings, values
 from rlcore.experiments.runs.config import CONFIG, RunConfig, names_config, trusted_config
-from rlcore.experiments.runs.formats import read_if_sound
+from rlcore.experiments.runs.formats import read_or_nothing
 
 
 class Recipe:
@@ -110,7 +110,7 @@ class Recipe:
         config = dataclasses.replace(options, settings=chosen, usual=usual)
         if source := self.init_from(chosen):  # Its agent must be shown the fields that it knows.
             home = source if os.path.isdir(source) else os.path.dirname(source)
-            if read_if_sound(Path(home, CONFIG)).get("hides_sets"):
+            if read_or_nothing(Path(home, CONFIG)).get("hides_sets"):
                 config = dataclasses.replace(config, hides_sets=True)
         modules = filter(None, map(sources.module_of, config.named_code()))
         is_here = any(sources.is_in(Path.cwd(), module) for module in modules)

@@ -106,7 +106,7 @@ def sweep(
         checkpoint_every=checks.count("checkpoint_every", checkpoint_every, 0),
         track=track,
     )
-    shared = folder.begun_as(home / folder.SWEEP, shared)
+    shared = folder.with_stored_defaults(home / folder.SWEEP, shared)
     trials = _trials(found, shared, home, seeds, grid or {})
     mine = _shard_of(trials, shard)
     done = {trial.name: folder.is_done(trial.out, trial.config) for trial in trials}

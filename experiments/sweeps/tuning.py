@@ -41,7 +41,9 @@ class AdaptiveSweep:
         self, recipe: Recipe, shared: RunConfig, home: Path, space: Mapping[str, str]
     ) -> None:
         fixed = {name: value for name, value in shared.settings.items() if name not in space}
-        shared = folder.begun_as(home / folder.SWEEP, dataclasses.replace(shared, settings=fixed))
+        shared = folder.with_stored_defaults(
+            home / folder.SWEEP, dataclasses.replace(shared, settings=fixed)
+        )
         self.recipe, self.shared, self.home = recipe, shared, home
         self.finished: dict[str, folder.StoredRun] = {}
         self.failed: dict[str, str] = {}

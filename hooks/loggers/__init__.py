@@ -1,1 +1,1 @@
-"""`AbstractLogger`, the loggers for memory, W&B and MLflow, and `StopOnMetric`."""
+"""`AbstractLogger`, the built-in loggers, and `StopOnMetric`."""

@@ -1,6 +1,4 @@
-"""`AbstractLogger`: what every logger logs by itself."""
-
-from __future__ import annotations
+"""`AbstractLogger`, the base of all loggers, which logs episodes and learning by itself."""
 
 import contextlib
 import time
@@ -174,7 +172,7 @@ class AbstractLogger(Tally):
         return self._earlier_seconds + running
 
     def _log_own(self, numbers: Iterable[tuple[str, Any]]) -> None:
-        """Log those that are not None to this hook alone, since any other logger has its own."""
+        """Log the numbers that are not None, to this logger alone. Others work out their own."""
         run = current_run()
         prefix, step = run.log_prefix, run.outermost.step
         rows = [
@@ -216,7 +214,7 @@ def learners_in(agent: AbstractPolicy) -> list[tuple[Player, AbstractPolicy, Any
 
 
 def successes(entries: Sequence[Any], is_expected: bool = False) -> list[float] | None:
-    """Some episodes' `is_success` as numbers; None if none has one and none is expected.
+    """Return the episodes' `is_success` as numbers, or None if none has it and it is unexpected.
 
     An episode without it has failed, since some envs mention only their successes.
     """

@@ -1,7 +1,5 @@
 """The base of the loggers that write to a file or to a tracker."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable
@@ -55,17 +53,17 @@ class BufferedLogger(AbstractLogger):
     def _begin_run(self, agent: AbstractPolicy) -> None:
         super()._begin_run(agent)
         current_run().on_start(self._start, early=True)
+        current_run().outermost.on_exit(self._finish)
 
     def _start(self) -> None:
         if self._due == math.inf:
             self._flush()
 
-    def _end_run(self) -> None:
-        if self._pending and self._due < math.inf:  # A later hook has logged something.
+    def _finish(self) -> None:
+        """Deliver what later hooks have logged, and then wait for another run to start."""
+        if self._pending and self._due < math.inf:
             self._flush()
-        if current_run().parent is None:
-            self._due = math.inf
-        super()._end_run()
+        self._due = math.inf
 
     def _flush(self) -> None:
         began = time.monotonic()

@@ -1,7 +1,5 @@
 """Converting logged text, pictures and arrays to the forms that loggers show."""
 
-from __future__ import annotations
-
 import io
 
 import numpy as np
@@ -31,7 +29,7 @@ def shown(value: Media) -> str | np.ndarray:
 
 
 def is_picture(array: np.ndarray) -> bool:
-    """Whether `shown` made a picture of it."""
+    """Say whether an array that `shown` returned is a picture."""
     return array.dtype == np.uint8 and array.shape[2:] in ((3,), (4,)) and array.size > 0
 
 

@@ -88,14 +88,14 @@ class _MetricListener(AbstractLogger):
         self.forget()
 
     def forget(self) -> None:
-        """Start afresh."""
+        """Forget all values, for a new run."""
         self._latest: dict[str, list[float]] = {}
         self._new: list[float] = []  # The watched values since the last check.
         self._means: list[float] | None = None
         self._steps_counted = 0
 
     def means(self) -> list[float]:
-        """What to compare with the limits: the mean over the window, once it is full."""
+        """Return the means to compare with the limits. There is none until the window is full."""
         if self._new or self._means is None:
             window, new, self._new = self._condition.window, self._new, []
             values = self._latest.get(self._watched, [])

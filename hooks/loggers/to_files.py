@@ -1,7 +1,5 @@
 """`CSVLog` and `TensorBoard`: the loggers that write files."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import functools
@@ -45,10 +43,10 @@ class _FileLog(BufferedLogger):
     def __init__(self, file: Path, every: int, info_keys: Iterable[str], speed: bool) -> None:
         super().__init__(every, info_keys, speed)
         self._file, self._pending = file, bytearray()
-        self._owns_file = False  # Until then, what is there may be another run's.
+        self._owns_file = False  # While this is false, the file may hold another run's log.
 
     def _preamble(self) -> bytes:
-        """What must be written before the next records."""
+        """Return what must be written before the next records, such as a header."""
         raise NotImplementedError
 
     def _last_row(self) -> tuple[int, float] | None:

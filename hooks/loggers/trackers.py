@@ -6,7 +6,6 @@ import functools
 import inspect
 import itertools
 import json
-import math
 import os
 import re
 import time
@@ -88,7 +87,6 @@ class Tracker(BufferedLogger):
     def _begin_run(self, agent: AbstractPolicy) -> None:
         super()._begin_run(agent)
         self._settings = self._settings or _settings_of(agent)
-        current_run().outermost.on_exit(self._finish)
 
     @seeds.globals_kept()  # MLflow draws its runs' names from `random`.
     def _deliver(self) -> None:
@@ -106,9 +104,7 @@ class Tracker(BufferedLogger):
             del self._pending[:_BATCH]
 
     def _finish(self) -> None:
-        if self._pending and self._due < math.inf:
-            self._flush()
-        self._due = math.inf
+        super()._finish()
         if self._bookmark is not None:
             self._bookmark = None
             self._attempts.succeeds(lambda: self._disconnect(current_run().error), self)

@@ -1,7 +1,5 @@
 """Errors for a caller's mistakes, and the argument checks that raise them."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import math

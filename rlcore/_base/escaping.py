@@ -1,7 +1,5 @@
 """Escaping users' text, so that terminals, pictures and spreadsheets show it as it is."""
 
-from __future__ import annotations
-
 import re
 
 _LIKE_A_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")

@@ -1,7 +1,5 @@
 """Writing files whole or not at all, and reading text however it was saved."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -117,9 +115,8 @@ def read_json(path: PathLike) -> Any:
         level = [content]
         for _ in range(NESTING + 1):
             holders = (each for each in level if isinstance(each, dict | list))
-            level = [
-                v for each in holders for v in (each.values() if isinstance(each, dict) else each)
-            ]
+            contents = (each.values() if isinstance(each, dict) else each for each in holders)
+            level = [value for each in contents for value in each]
         if not level:
             return content
     except RecursionError:

@@ -1,7 +1,5 @@
 """The largest size that rlcore accepts for each kind of input, as in docs/limits.md."""
 
-from __future__ import annotations
-
 from rlcore._base.checks import UsageError
 
 LANES = 65_536

@@ -1,7 +1,5 @@
 """The cores that a process may use, and two workarounds that speed up small steps."""
 
-from __future__ import annotations
-
 import functools
 import os
 

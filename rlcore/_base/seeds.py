@@ -1,7 +1,5 @@
 """Deriving seeds, and keeping the global generators as they were."""
 
-from __future__ import annotations
-
 import random
 import sys
 from collections.abc import Iterator

@@ -53,7 +53,7 @@ def is_code(reference: str) -> bool:
     return bool(file_of(reference) or module_of(reference))
 
 
-def relocated(reference: str, move: Callable[[Path], Path]) -> str:
+def relocated(reference: str, move: Callable[[Path], Path | str]) -> str:
     """Apply `move` to the path of the file that a reference names."""
     file, name = file_of(reference), split(reference)[1]
     return reference if file is None else f"{move(file)}{':' * bool(name)}{name}"
@@ -88,7 +88,7 @@ def load(source: str, again: bool = True) -> ModuleType:
 
 
 def find(reference: str, again: bool = True) -> Any:
-    """`load` the file or module, and return the named object."""
+    """Load the file or module of a reference, and return the object that it names."""
     source, name = split(reference)
     module = load(source, again)
     if name and hasattr(module, name):

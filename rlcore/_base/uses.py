@@ -1,7 +1,5 @@
 """What a function uses while it is recorded, noted where any layer can reach it without torch."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 
 Uses = set[tuple[int, str]]
