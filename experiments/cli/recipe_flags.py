@@ -47,7 +47,7 @@ class TakesARecipe(MakesAnEnv, UsesThreads):
     track: Literal["wandb", "mlflow"] | None = None
     """Log to this tracker too."""
     test_episodes: Natural = 20
-    """How many unseen episodes score the final agent and the kept one. With 0, neither is."""
+    """How many unseen episodes score the final agent and the kept one. With 0, none do."""
     checkpoint_every: Natural = 10_000
     """How many steps lie between two checkpoints. With 0 there are none."""
     recipe: Recipe = dataclasses.field(init=False)
