@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import inspect
 import re
+import types
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 from rlcore._base import checks
@@ -116,7 +117,7 @@ def stage_parameters(name: str, lead: Sequence[str]) -> list[str]:
 def check_parameters(function: Callable[..., Any], label: str, wanted: Sequence[str]) -> None:
     """Refuse a function that can't be called with `wanted`, or has them in another order."""
     try:
-        signature = inspect.signature(function)
+        signature = _signature_of(function)
     except ValueError:  # Some functions written in C have none.
         return
     except TypeError:
@@ -137,6 +138,16 @@ def check_parameters(function: Callable[..., Any], label: str, wanted: Sequence[
             f"{label} takes ({', '.join(signature.parameters)}), but is called with "
             f"({', '.join(wanted)}). Give it those parameters."
         )
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    is_method = inspect.ismethod(function) and inspect.isfunction(function.__func__)
+    return _method_signature(function.__func__) if is_method else inspect.signature(function)  # type: ignore[attr-defined]
+
+
+@lru_cache(maxsize=256)  # Each nested evaluation checks some twenty methods.
+def _method_signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(types.MethodType(function, object))
 
 
 def check_optional(function: Callable[..., object], label: str, wanted: Sequence[str]) -> None:

@@ -8,33 +8,31 @@ from rlcore.games import CFR
 from rlcore.hooks import Checkpoint, DoEveryNSteps, Evaluate, Profile, StepsPerEpisode
 from tests.loop_parts import Count, zero
 
-
-class Clock:
-    now = 0.0
+WAITS = []  # The clock. An evaluation would put a number back, but adds to a list.
 
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    monkeypatch.setattr(sys.modules["rlcore.hooks.profile"], "perf_counter", lambda: Clock.now)
+    monkeypatch.setattr(sys.modules["rlcore.hooks.profile"], "perf_counter", lambda: sum(WAITS))
 
 
 class SlowEnv(Count):
     def reset(self):
         super().reset()
-        Clock.now += 0.5
+        WAITS.append(0.5)
 
     def act(self, action):
         super().act(action)
-        Clock.now += 1
+        WAITS.append(1)
 
 
 class SlowAgent(AbstractPolicy):
     def plan(self, env):
-        Clock.now += 10
+        WAITS.append(10)
         return 0
 
     def post_act(self, env):
-        Clock.now += 100
+        WAITS.append(100)
 
 
 class SlowHook(AbstractHook):
@@ -42,10 +40,10 @@ class SlowHook(AbstractHook):
         current_run().between_steps(self.rest)
 
     def rest(self):
-        Clock.now += 1_000
+        WAITS.append(1_000)
 
     def post_episode(self, agent, env):
-        Clock.now += 10_000
+        WAITS.append(10_000)
 
 
 @pytest.mark.parametrize(("env", "lanes"), [(SlowEnv, 1), (lambda: make_vec(SlowEnv, 2), 2)])
