@@ -153,7 +153,9 @@ class StackFramesEnv(_Reshaping, _common.SharingWrapper):
     Discrete states become MultiDiscrete; the parts of a Dict or Tuple are stacked one by one.
     """
 
-    _unsaved = ("_n",)
+    _unsaved = ("_n", "_filled_with")
+    _filled_with: object = None
+    """The state from which the past of the new lanes was last filled."""
 
     def __init__(self, env: EnvLike, n: int) -> None:
         self._n = checks.count("n, the number of frames,", n)
@@ -185,12 +187,15 @@ class StackFramesEnv(_Reshaping, _common.SharingWrapper):
             self._past, self._is_new = {}, {}
         else:
             self._is_new = {p: lanes | self._is_new.get(p, False) for p in self._past}
-        self._shared = None
+        self._shared = self._filled_with = None
 
     @forwarding
     def act(self, action: object, *args: object, **kwargs: object) -> None:
         def step() -> dict[Player, list[Any]]:
-            seen = {p: self._frames(p, detached(self._inner_state(p))) for p in movers}
+            seen = {}
+            for player in movers:  # A single env may reuse its array, but a batch's never change.
+                state = self._inner_state(player)
+                seen[player] = self._frames(player, state if self._vector else detached(state))
             self.env.act(action, *args, **kwargs)
             return seen
 
@@ -225,10 +230,10 @@ class StackFramesEnv(_Reshaping, _common.SharingWrapper):
     def _frames(self, player: Player, state: object) -> list[Any]:
         """The player's `n` frames, of which `state` is the last."""
         past = self._past.get(player, [])
-        if player in self._is_new:
-            lanes = self._is_new[player].nonzero()[0]
-            first = trees.take(state, lanes)
-            past = [with_rows(frame, lanes, first) for frame in past]
+        if player in self._is_new and state is not self._filled_with:
+            first = trees.take(state, lanes := self._is_new[player].nonzero()[0])
+            past = self._past[player] = [with_rows(frame, lanes, first) for frame in past]
+            self._filled_with = state
         frames = [*past, state][-self._n :]
         return frames[:1] * (self._n - len(frames)) + frames
 

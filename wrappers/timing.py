@@ -99,7 +99,7 @@ class RepeatActionEnv(PayingWrapper):
         self._paid = paid
 
     def _going_on(self, going: Marks, action: object, players: dict[Player, Marks]) -> Marks:
-        """Those of the lanes that are still going in which the action may be taken once more."""
+        """The lanes among `going` in which the action may be taken once more."""
         env = self.env
         going = lanewise.without(going, env.is_done())
         for player, lanes in lanewise.playing(env).items() if self._multiplayer else ():

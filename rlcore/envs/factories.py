@@ -93,10 +93,8 @@ def _pool_of(drivers: Factories, processes: int, ray: str | bool | None) -> Loca
         count = None if isinstance(processes, bool) else checks.count("processes", processes)
         return RayPool(drivers, count, None if ray is True else ray)
     count = runtime.allotted_cores() if processes is True else checks.count("processes", processes)
-    count = limits.within(
-        "The number of worker processes", min(count, len(drivers)), limits.WORKERS
-    )
-    return WorkerPool(drivers, count)
+    count = min(count, len(drivers))
+    return WorkerPool(drivers, limits.within("The number of workers", count, limits.WORKERS))
 
 
 @overload

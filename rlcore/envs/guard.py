@@ -38,21 +38,26 @@ def noting(method: Callable[..., T], is_mask: bool) -> Callable[..., T]:
     return noted
 
 
-def _was_offered(env: Any, player: base.Player, action: object) -> bool:
-    is_mask, legal = env._offers[player]
-    if is_mask:
-        space = base.ask(env.action_space, player)
-        return masks.allows(space, masks.as_mask(space, legal), action)
-    return spaces.contains(legal, action) if isinstance(legal, Space) else action in legal
+def _was_offered(env: Any, action: object) -> bool:
+    """Whether a wrapper's latest answers allow the action. If in doubt, they do not."""
+    try:
+        for player, own in by_player(env, action).items():
+            is_mask, legal = env._offers[player]
+            if is_mask:
+                space = base.ask(env.action_space, player)
+                if not masks.allows(space, masks.as_mask(space, legal), own):
+                    return False
+            elif not (spaces.contains(legal, own) if isinstance(legal, Space) else own in legal):
+                return False
+    except (KeyError, ValueError, base.MissingMethodError):
+        return False
+    return True
 
 
 def _require_legal(env: Any, action: object) -> None:
-    is_legal = env._has_chance and base.awaits_chance(env)  # The action is then a chance outcome.
-    with suppress(base.MissingMethodError):
-        if "_offers" in env.__dict__ and not is_legal:
-            with suppress(KeyError, ValueError):  # The full check then says what is wrong.
-                is_legal = all(_was_offered(env, *move) for move in by_player(env, action).items())
-        if not is_legal:
+    is_chance_outcome = env._has_chance and base.awaits_chance(env)
+    if not (is_chance_outcome or ("_offers" in env.__dict__ and _was_offered(env, action))):
+        with suppress(base.MissingMethodError):
             (require_legal_batch if env._vector else require_legal)(env, action)
     env.__dict__.pop("_offers", None)  # They are out of date once the action has been taken.
 

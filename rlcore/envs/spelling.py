@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import types
 import warnings
+from types import FunctionType, MethodType
 
 from gymnasium.spaces import Space
 
@@ -13,23 +13,22 @@ from rlcore._base.checks import UsageTypeError
 from rlcore._persist.names import is_ours
 
 _LEGAL = ("legal_action_space_mask", "legal_action_space")
-_OURS = {
-    **dict.fromkeys(("step", "action", "step_async", "apply_action"), ("act",)),
-    **dict.fromkeys(("observation", "observe", "observation_tensor"), ("state",)),
-    **dict.fromkeys(
-        ("observation_space", "observation_spaces", "observation_spec"), ("state_space",)
+_ACT = ("step", "action", "step_async", "apply_action")
+_OTHER_NAMES = {
+    ("act",): _ACT,
+    ("state",): ("observation", "observe", "observation_tensor"),
+    ("state_space",): ("observation_space", "observation_spaces", "observation_spec"),
+    ("action_space",): ("action_spaces", "action_spec"),
+    _LEGAL: (
+        *("action_masks", "action_mask", "get_action_mask", "valid_action_mask"),
+        *("legal_action_mask", "legal_actions_mask", "legal_action_space_masks"),
     ),
-    **dict.fromkeys(("action_spaces", "action_spec"), ("action_space",)),
-    **dict.fromkeys(
-        ("action_masks", "action_mask", "get_action_mask", "valid_action_mask"), _LEGAL
-    ),
-    **dict.fromkeys(
-        ("legal_action_mask", "legal_actions_mask", "legal_action_space_masks"), _LEGAL
-    ),
-    **dict.fromkeys(("legal_actions", "get_avail_actions"), _LEGAL[::-1]),
-    **dict.fromkeys(("is_terminal", "is_terminate", "terminated"), ("is_terminated",)),
-    **dict.fromkeys(("is_truncate", "truncated"), ("is_truncated",)),
+    _LEGAL[::-1]: ("legal_actions", "get_avail_actions"),
+    ("is_terminated",): ("is_terminal", "is_terminate", "terminated"),
+    ("is_truncated",): ("is_truncate", "truncated"),
 }
+"""What other libraries call our methods. Where two of ours would do, the nearer one is first."""
+_OURS = {theirs: ours for ours, names in _OTHER_NAMES.items() for theirs in names}
 _SHORT = ("reset", "state", "reward", "is_done", "players", "render", "close")
 """Many other words are one letter away from these, such as `rest`, `stage` and `clone`."""
 _LONG = (
@@ -38,23 +37,19 @@ _LONG = (
 )
 _ALSO_DATA = frozenset({"step", "action", "observation", "terminated", "truncated"})
 """As properties, these are more often a record of the latest step."""
-_PARAMETERS = {
-    **dict.fromkeys(("step", "action", "step_async", "apply_action"), ("action", "actions", "a")),
-    "observation": ("observation", "obs"),
-}
+_PARAMETERS = {"observation": {"observation", "obs"}}
+_PARAMETERS |= {name: {"action", "actions", "a"} for name in _ACT}
 """What those methods call their parameter in the other libraries."""
 
 
 def unused_spellings(layer: object) -> dict[str, str]:
     """Our name for each member of `layer` that has another library's, or a typo, instead."""
     cls: type = type(layer)
-    held = (
-        name
-        for name, value in vars(layer).items()
-        if name in _OURS and _is_meant_as_ours(name, value)
-    )
-    on_instance = {name: _OURS[name][0] for name in held if not _defines(_users_classes(cls), name)}
-    return on_instance | _of_class(cls) if _users_classes(cls) else {}
+    if not (classes := _users_classes(cls)):
+        return {}
+    own = vars(layer)
+    held = (name for name in own if name in _OURS and _is_meant_as_ours(name, own[name]))
+    return {name: _OURS[name][0] for name in held if not _defines(classes, name)} | _of_class(cls)
 
 
 def check_spellings(layer: object) -> None:
@@ -115,9 +110,7 @@ def _is_meant_as_ours(name: str, member: object) -> bool:
     """Whether `member` is what that name stands for elsewhere, and not plain data."""
     if isinstance(member, property | functools.cached_property):
         return name in _OURS and name not in _ALSO_DATA
-    return isinstance(
-        member, Space | types.FunctionType | types.MethodType | staticmethod | classmethod
-    )
+    return isinstance(member, Space | FunctionType | MethodType | staticmethod | classmethod)
 
 
 def _is_helper(name: str, member: object, classes: tuple[type, ...]) -> bool:

@@ -39,7 +39,7 @@ _STRIDE = 32
 
 
 def _forwarded(method: Callable[..., object]) -> Callable[..., Any]:
-    """A query that puts the same question to the inner env."""
+    """A query that asks the inner env, or around lanes the batch."""
     name = method.__name__
 
     @functools.wraps(method)
@@ -306,7 +306,7 @@ class AbstractEnvWrapper(Layer):
         stack: list[AbstractEnvWrapper] = [self]
         while "copy" in (inner := stack[-1].env)._passes_on:
             stack.append(cast(AbstractEnvWrapper, inner))
-        # With one memo, what a wrapper holds of the layers beneath it is the twin's in the twin.
+        # With one memo, a wrapper's references to deeper layers lead to their copies.
         memo: dict[int, Any] = {}
         if getattr(inner.copy, "__func__", None) is not AbstractEnv.copy:
             twin = memo[id(inner)] = inner.copy()
@@ -360,6 +360,8 @@ class AbstractEnvWrapper(Layer):
         return (self._holder.call if self._vector else super().call)(name, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
+        if self._vector and name in ("n", "active"):
+            return getattr(self._holder, name)
         if name == "env" and not hasattr(type(self), name):
             raise base.NoSuchAttributeError(
                 f"{type(self).__name__} has no env to wrap. Call super().__init__(env) at the "
@@ -368,7 +370,7 @@ class AbstractEnvWrapper(Layer):
         if name[0] == "_" or "env" not in self.__dict__ or hasattr(type(self), name):
             return object.__getattribute__(self, name)  # Raises the usual error.
         if self._vector:
-            return getattr(self._holder if name in ("n", "active") else self.env, name)
+            return getattr(self.env, name)
         if name in ("current_player", "global_state"):
             return getattr(self._answering(name), name)
         if name in ("n", "active") and self.batched and not hasattr(self.env, name):
@@ -422,7 +424,7 @@ class AbstractEnvWrapper(Layer):
 
 def _own_members(cls: type) -> dict[str, Any]:
     """The methods and properties that a class adds, or takes from a mixin."""
-    if is_ours(cls):  # Elsewhere the built-in ones assign only to private names.
+    if is_ours(cls):  # Outside `__init__`, the built-in wrappers assign only to private names.
         return {name: vars(cls)[name] for name in vars(cls).keys() & {"__init__"}}
     mixins = [base for base in cls.__mro__ if not issubclass(base, AbstractEnvWrapper)]
     names = {name for base in (cls, *mixins) if not is_ours(base) for name in vars(base)}

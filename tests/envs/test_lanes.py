@@ -428,3 +428,23 @@ def test_an_action_wrapper_above_the_masks_of_gymnasiums_lanes_is_refused(inside
     outside = gym.TransformAction(counters(MODES[0], mask_in="info"), np.negative)
     with pytest.raises(UsageError, match="TransformAction changes the actions"):
         as_env(SyncVectorEnv([flipped]) if inside else outside).reset()
+
+
+class Geared(GymCounter):
+    """Its mask has the parts of a Dict, and it shows one only at times."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Dict(gear=spaces.Discrete(2), push=Box(0, 1, (1,)))
+
+    def step(self, action):
+        assert action["gear"] == 1 or self.t != 1
+        *result, _ = super().step(0)
+        return *result, {"action_mask": {"gear": np.int8([0, 1])}} if self.t == 1 else {}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_mask_with_named_parts_comes_through_gymnasiums_lanes(mode):
+    env = as_env(SyncVectorEnv([Geared] * 2, autoreset_mode=mode))
+    run(RandomPolicy(), env, StopAfterNSteps(62), seed=0)
+    assert env.legal_action_space_mask().tolist() == [[False, True]] * 2

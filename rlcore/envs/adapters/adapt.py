@@ -109,12 +109,11 @@ def as_env(env: EnvLike, *, reset_options: Mapping[str, Any] | None = None) -> A
         return env
     if (adapter := _adapter(env)) is not None:
         return adapter(env)
+    fix = "Pass an AbstractEnv, or a Gymnasium or PettingZoo env."
     if isinstance(env, str):
         fix = f"Make it first: make({env!r})."
     elif isinstance(env, type):
         fix = f"Pass an instance: {name_of(env)}()."
-    else:
-        fix = "Pass an AbstractEnv, or a Gymnasium or PettingZoo env."
     raise UsageTypeError(f"Expected an env, got {env!r}. {fix}")
 
 

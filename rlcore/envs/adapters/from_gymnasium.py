@@ -171,7 +171,7 @@ class GymnasiumEnv(ForeignEnv):
 
 
 def refuse_action_wrappers(env: object, wrappers: list[Any]) -> None:
-    """Refuse one that stands above an env's mask, since it would send what the mask forbids."""
+    """Refuse an action wrapper above an env's mask, since it would send what the mask forbids."""
     for layer in wrappers:
         own = (getattr(type(layer), name, None) for name in ("step", "observation"))
         may_mask = any(f and not f.__module__.startswith("gymnasium.") for f in own)

@@ -22,7 +22,7 @@ from rlcore.envs.queries import by_player, per_player
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.styles import DynamicStyle
 
-_CHANCE, _AT_ONCE, _OVER = -1, -2, -4  # OpenSpiel's players that are none.
+_CHANCE, _AT_ONCE, _OVER = -1, -2, -4  # What OpenSpiel gives in place of a player to move.
 _SEED = "rng_seed"
 _PASS = 0
 
@@ -51,20 +51,17 @@ class _Rules:
         self.has_chance = kind.chance_mode.name != "DETERMINISTIC"
         self.pays_early = kind.reward_model.name == "REWARDS"
         self.is_open = kind.information.name == "PERFECT_INFORMATION"
-        self.names_knowledge = kind.provides_information_state_string
-        self.recalls = kind.provides_information_state_tensor and not (
-            self.is_open and kind.provides_observation_tensor
-        )
+        self.has_information_string = kind.provides_information_state_string
+        shows_all = self.is_open and kind.provides_observation_tensor
+        self.recalls = kind.provides_information_state_tensor and not shows_all
         self.observer: Any = None
         self.states: AnySpace = Text(1 << 16, min_length=0, charset=string.printable)
-        if self.recalls or kind.provides_observation_tensor:
-            size = (
-                game.information_state_tensor_size if self.recalls else game.observation_tensor_size
-            )
-            self.states = Box(-np.inf, np.inf, (size(),), np.float32)
-            if not self.recalls:  # Six times as quick as the list that a state gives.
-                observing = importlib.import_module("open_spiel.python.observation")
-                self.observer = observing.make_observation(game)
+        if self.recalls:
+            self.states = Box(-np.inf, np.inf, (game.information_state_tensor_size(),), np.float32)
+        elif kind.provides_observation_tensor:
+            self.states = Box(-np.inf, np.inf, (game.observation_tensor_size(),), np.float32)
+            observing = importlib.import_module("open_spiel.python.observation")
+            self.observer = observing.make_observation(game)  # It is six times as quick as a list.
 
     def _require_playable(self, dynamics: str, parameters: Mapping[str, object]) -> None:
         if dynamics == "MEAN_FIELD":
@@ -148,7 +145,8 @@ class OpenSpielEnv(AbstractEnv):
     @property
     def spiel_state(self) -> Any:
         """A clone of the `pyspiel.State`, for OpenSpiel's bots and its `action_to_string`."""
-        return self._cloned_state()
+        is_shared = self._seed is not None and self._turn != _OVER  # Clones share the generator.
+        return self._replayed() if is_shared else self._state.clone()
 
     @property
     def perfect_information(self) -> bool:
@@ -214,7 +212,7 @@ class OpenSpielEnv(AbstractEnv):
         _apply(state, move)
         self._moves += (move,)
         self._read_turn()
-        # Games differ in what rewards() gives round a chance turn, but agree on returns().
+        # Games differ in what rewards() gives around a chance turn, but agree on returns().
         if self._turn == _OVER or (rules.pays_early and self._turn != _CHANCE):
             before, self._returns = self._returns, tuple(state.returns())
             self._paid = tuple(now - old for now, old in zip(self._returns, before, strict=True))
@@ -257,7 +255,7 @@ class OpenSpielEnv(AbstractEnv):
             return rules.observer.tensor.copy()
         if rules.recalls:
             return np.array(state.information_state_tensor(player), np.float32)
-        if rules.names_knowledge:
+        if rules.has_information_string:
             return state.information_state_string(player)
         return state.observation_string(player)
 
@@ -265,7 +263,7 @@ class OpenSpielEnv(AbstractEnv):
     def information_state(self, player: int) -> str:
         """OpenSpiel's own string; failing that, the moves so far or the player's observation."""
         rules, state = self._rules, self._state
-        if rules.names_knowledge:
+        if rules.has_information_string:
             return str(state.information_state_string(player))
         return str(state.history_str() if rules.is_open else state.observation_string(player))
 
@@ -308,14 +306,10 @@ class OpenSpielEnv(AbstractEnv):
         if not quick or not own.keys() <= _OWN:
             return twin_of(self)
         twin = object.__new__(type(self))
-        vars(twin).update(own, _state=self._cloned_state(), _ledger=ledger_of(self).copy())
+        vars(twin).update(own, _state=self.spiel_state, _ledger=ledger_of(self).copy())
         if "rng" in own:
             twin._rng_from = vars(twin).pop("rng").bit_generator.state
         return twin
-
-    def _cloned_state(self) -> Any:
-        is_shared = self._seed is not None and self._turn != _OVER  # Clones share the generator.
-        return self._replayed() if is_shared else self._state.clone()
 
     def _replayed(self) -> Any:
         state = self._rules.start(self._seed)
@@ -337,9 +331,7 @@ class OpenSpielEnv(AbstractEnv):
 
     def _load_state(self, saved: Saved) -> None:
         if (game := saved.take("game")) != str(self._rules.game):
-            raise UsageError(
-                f"The saved game was {game}, and this is {self!r}. Build it as it was."
-            )
+            raise UsageError(f"The saved game was {game}, not {self!r}. Build it as it was.")
         super()._load_state(saved)
         self._state = self._replayed()
         self._read_turn()

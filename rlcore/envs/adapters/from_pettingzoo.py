@@ -16,7 +16,7 @@ from rlcore._persist.names import stored
 from rlcore.envs import masks, spaces
 from rlcore.envs.adapters.foreign import ForeignEnv, find_mask
 from rlcore.envs.adapters.reset_options import Options, as_keyword
-from rlcore.envs.base import SEQUENTIAL, Player, ask
+from rlcore.envs.base import SEQUENTIAL, Player
 from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import per_player
 
@@ -69,9 +69,7 @@ class _PettingZooEnv(ForeignEnv):
         return [player for player in self.players() if self._is_playing(player)]
 
     def _is_playing(self, player: Player) -> bool:
-        return player in self._terminated and not (
-            self._terminated[player] or self._truncated[player]
-        )
+        return not (self._terminated.get(player, True) or self._truncated[player])
 
     def _observe(self, player: Player) -> Any:
         return self._observations.get(player)
@@ -116,7 +114,7 @@ class _PettingZooEnv(ForeignEnv):
 
     @per_player
     def legal_action_space_mask(self, player: Player) -> np.ndarray:
-        space = ask(self.action_space, player)
+        space = self.action_space(player)
         if (mask := find_mask(self._observe(player), self._infos.get(player))) is None:
             return np.ones(masks.mask_size(space), bool)
         return masks.as_mask(space, mask, f"The action_mask of player {player!r}")
@@ -193,6 +191,7 @@ class TurnBasedPettingZooEnv(_PettingZooEnv):
         self._settle()
 
     def _settle(self) -> None:
+        """Take the finished players' empty steps, until a live player is to move."""
         env = self.env
         self._current = env.agent_selection
         while env.agents:

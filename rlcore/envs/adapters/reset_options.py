@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 from rlcore._base.checks import UsageTypeError
 from rlcore.envs.base import AbstractEnv, NoSuchAttributeError
 
-T = TypeVar("T")
 Options = dict[str, Any] | None
 NAME = "reset_options"
 
@@ -26,16 +25,13 @@ def checked(value: object) -> Options:
     return None if value is None else copied(dict(value))
 
 
-def copied(value: T) -> T:
+def copied(value: Any) -> Any:
     """Containers and arrays are copied, since an env may change them. Other objects are shared."""
-    found: Any = value
-    if type(found) is dict:
-        found = {key: copied(part) for key, part in found.items()}
-    elif type(found) in (list, tuple, set):
-        found = type(found)(map(copied, found))
-    elif isinstance(found, np.ndarray) and found.flags.writeable:
-        found = found.copy()
-    return cast(T, found)
+    if type(value) is dict:
+        return {key: copied(part) for key, part in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(copied, value))
+    return value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value
 
 
 def as_keyword(options: Options) -> dict[str, Any]:
@@ -67,9 +63,9 @@ def for_one_reset(env: AbstractEnv, options: object) -> Iterator[None]:
         )
         yield
     else:
-        standing = env.get_attr(NAME)
+        usual = env.get_attr(NAME)
         env.set_attr(NAME, options)
         try:
             yield
         finally:
-            env.set_attr(NAME, standing)
+            env.set_attr(NAME, usual)

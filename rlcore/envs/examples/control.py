@@ -238,10 +238,8 @@ class AcrobotArrays(_Control):
     def _advance(self, action: np.ndarray) -> tuple[Any, Any]:
         xp = _library(self.coordinates)
         torque, span, dt = action - 1.0, self.LINK_LENGTH_1, self.dt
-        upper, lower = (
-            self.LINK_MASS_1 * self.LINK_COM_POS_1,
-            self.LINK_MASS_2 * self.LINK_COM_POS_2,
-        )
+        upper = self.LINK_MASS_1 * self.LINK_COM_POS_1
+        lower = self.LINK_MASS_2 * self.LINK_COM_POS_2
         elbow = lower * self.LINK_COM_POS_2 + self.LINK_MOI
         shoulder = upper * self.LINK_COM_POS_1 + self.LINK_MOI + self.LINK_MASS_2 * span**2 + elbow
         coupling = lower * span
@@ -304,10 +302,8 @@ def _within(values: np.ndarray, limit: np.ndarray) -> Any:
     return xp.minimum(xp.maximum(values, -limit), limit)  # np.clip takes longer.
 
 
-def _about_zero(angles: np.ndarray) -> np.ndarray:
-    turned: np.ndarray = (angles + math.pi) % math.tau
-    turned -= math.pi
-    return turned
+def _about_zero(angles: np.ndarray) -> Any:
+    return (angles + math.pi) % math.tau - math.pi
 
 
 def _library(array: object) -> Any:

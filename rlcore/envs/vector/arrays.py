@@ -11,7 +11,6 @@ from rlcore._base import checks, limits
 from rlcore._base.checks import UsageTypeError
 from rlcore._persist.names import is_ours
 from rlcore.envs.base import AbstractEnv, Player, delegated, forwarding, missing_method, query
-from rlcore.envs.spaces import AnySpace
 from rlcore.envs.vector import answers, attributes, querying
 from rlcore.envs.vector.base import Lanes, VectorEnv
 from rlcore.envs.vector.batch import LaneBatch
@@ -41,6 +40,8 @@ class ArrayEnv(VectorEnv):
     _multiplayer = _masked = False
     _steps_taken = delegated("n")
     players = AbstractEnv.players
+    state_space, action_space = AbstractEnv.state_space, AbstractEnv.action_space
+    is_done = query(querying.done_lanes)
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init_subclass__(cls, **kwargs: object) -> None:
@@ -75,20 +76,8 @@ class ArrayEnv(VectorEnv):
         return VectorEnv.is_truncated(self, player)
 
     @query
-    def is_done(self, player: Player = None) -> Any:
-        return querying.done_lanes(self, player)
-
-    @query
     def info(self, player: Player = None) -> Any:
         return {} if self._is_simulating else VectorEnv.info(self, player)
-
-    @query
-    def state_space(self, player: Player = None) -> AnySpace:
-        raise missing_method(self, "state_space(self)")
-
-    @query
-    def action_space(self, player: Player = None) -> AnySpace | Any:
-        raise missing_method(self, "action_space(self)")
 
     @forwarding
     def render(self) -> Any:

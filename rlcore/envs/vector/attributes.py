@@ -14,6 +14,7 @@ import numpy as np
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
+from rlcore._persist.names import unsaved
 from rlcore._persist.values import is_tensor
 from rlcore.envs.vector.devices import to_numpy
 
@@ -23,9 +24,9 @@ SavedRows = list[tuple[str, int, Any]]
 
 def has_rows(value: object, n: int) -> bool:
     """Whether `value` holds an entry for each of `n` lanes."""
-    if isinstance(value, list):
-        return len(value) == n
-    return (isinstance(value, np.ndarray) or is_tensor(value)) and value.shape[:1] == (n,)
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return value.shape[:1] == (n,)
+    return isinstance(value, list) and len(value) == n
 
 
 def split(value: Any, n: int, lanes: list[int]) -> list[Any]:
@@ -91,11 +92,13 @@ def _with_entries(rows: Any, entry: Any, lanes: list[int]) -> object:
     return rows
 
 
-def save_rows(owner: object, n: int, places: np.ndarray) -> SavedRows:
-    """Some lanes' entries in each attribute of `owner` that has one for each lane."""
+def save_rows(owner: Any, n: int, places: np.ndarray) -> SavedRows:
+    """Some lanes' entries in each part of the state of `owner` that has one for each lane."""
+    left_out = unsaved(owner.__class__)
     return [
         (name, i, [copy.copy(leaf[p]) for p in places] if isinstance(leaf, list) else leaf[places])
         for name, value in vars(owner).items()
+        if name not in left_out
         for i, leaf in enumerate(_leaves(value))
         if has_rows(leaf, n)
     ]
@@ -115,4 +118,4 @@ def restore_rows(owner: object, places: np.ndarray, saved: SavedRows) -> None:
 
 
 def _leaves(value: object) -> list[Any]:
-    return [*trees.leaves(value)] if isinstance(value, (dict, tuple)) else [value]
+    return [value] if type(value) is np.ndarray else [*trees.leaves(value)]

@@ -78,6 +78,8 @@ class Backend(Stateful):
     """The torch device on which the simulator wants its actions, if it takes tensors."""
     passes_tensors = False
     """Whether `step` only hands its actions on, so that they may be arrays or tensors."""
+    inner: Any = None
+    """For a wrapper's backend, the lanes that it wraps."""
     _unsaved: ClassVar[tuple[str, ...]] = ("n", "spaces", "device")
 
     def __init__(self, n: int, spaces: LaneSpaces) -> None:
@@ -93,10 +95,6 @@ class Backend(Stateful):
     def step(self, batch: LaneBatch, actions: Any) -> LaneBatch:
         """Take a step in each active lane."""
         raise NotImplementedError
-
-    def truncate(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
-        """End the episodes in `lanes`, as a time limit would."""
-        return batch.truncating(lanes)
 
     def set_active(self, lanes: np.ndarray) -> None:
         """Have only these lanes take the steps that follow."""

@@ -86,7 +86,7 @@ class VectorEnv(AbstractEnv, metaclass=_ByLanes):
 
     @property
     def active(self) -> np.ndarray:
-        """False for a lane that sits the current step out. That step counts nowhere."""
+        """False for a lane that skips the current step, which is then not counted for it."""
         return self._lane_backend.active
 
     def seed(self, seed: int) -> None:
@@ -208,7 +208,7 @@ class VectorEnv(AbstractEnv, metaclass=_ByLanes):
         return self._lane_backend.call(self._touch(lanes), name, *args, **kwargs)
 
     def copy(self) -> Self:
-        """A twin of every lane, all in this process."""
+        """An independent copy of every lane, all in this process."""
         for name in self._CACHES:  # They are made again on demand, and may hold thousands of views.
             vars(self).pop(name, None)
         return twin_of(self, self._lane_backend.copy_memo())
@@ -252,7 +252,7 @@ class VectorEnv(AbstractEnv, metaclass=_ByLanes):
             )
 
     def _touch(self, lanes: Lanes) -> list[int]:
-        """The numbers of some lanes that may be about to change. The innermost env notes them."""
+        """Note on the innermost env that some lanes may change, and return their numbers."""
         core: Any = (self._wrapper or self).unwrapped
         marks = marked(self, lanes)
         core._touched = marks.copy() if core._touched is None else core._touched | marks
@@ -473,8 +473,7 @@ def _players_space(env: VectorEnv, each: dict[Player, AnySpace], player: Player)
 
 def active_lanes(env: VectorEnv) -> list[int]:
     """The lanes that take part in this step."""
-    lanes: list[int] = env.active.nonzero()[0].tolist()
-    return lanes
+    return env.active.nonzero()[0].tolist()
 
 
 def indices_of(env: VectorEnv, lanes: Lanes) -> list[int]:
@@ -487,8 +486,7 @@ def indices_of(env: VectorEnv, lanes: Lanes) -> list[int]:
         if np.size(lanes) == 0:  # type: ignore[arg-type]
             return []
         raise UsageError(f"{env!r} has lanes 0 to {env.n - 1}, not {lanes}.") from None
-    indices: list[int] = picked.ravel().tolist()
-    return indices
+    return picked.ravel().tolist()
 
 
 def marked(env: VectorEnv, lanes: Lanes) -> np.ndarray:
@@ -510,10 +508,17 @@ def lane_actions(env: VectorEnv, actions: object) -> list[Any]:
 
 def truncate_lanes(env: VectorEnv, lanes: np.ndarray) -> None:
     """End the episodes in `lanes` (a bool array), as a time limit would."""
-    holder, lanes = env._holder, np.asarray(lanes, bool) & env.active
-    for player in holder.players() if holder._takes_turns else ():
-        holder._fetch_waiting(player, lanes)
-    holder._lane_batch = holder._lane_backend.truncate(batch_of(env), lanes)
+    lanes = np.asarray(lanes, bool) & env.active
+    for player in env.players() if has_turn_lanes(env) else ():
+        env._fetch_waiting(player, lanes)
+    for holder in _holders(env):
+        holder._lane_batch = batch_of(holder).truncating(lanes)
+
+
+def _holders(env: VectorEnv) -> list[VectorEnv]:
+    """What holds the batch of each layer of `env`, from the innermost out."""
+    inner = backend_of(env).inner
+    return [*(() if inner is None else _holders(inner)), env._holder]
 
 
 def reread_ends(env: VectorEnv) -> None:
@@ -522,12 +527,10 @@ def reread_ends(env: VectorEnv) -> None:
     Only a single agent's termination can be undone. Gymnasium's lanes report ends only in a step.
     """
     core: Any = env.unwrapped
-    if core._touched is None:
-        return
-    lanes, core._touched = core._touched & core.active, None
-    layers = (layer for layer in reversed(base.layers_of(env)) if isinstance(layer, VectorEnv))
-    for layer in layers if lanes.any() else ():
-        layer._holder._lane_batch = backend_of(layer).with_ends(batch_of(layer), lanes)
+    if core._touched is not None:
+        lanes, core._touched = core._touched & core.active, None
+        for holder in _holders(env) if lanes.any() else ():
+            holder._lane_batch = backend_of(holder).with_ends(batch_of(holder), lanes)
 
 
 def require_lane_resets(env: ExperienceSource) -> None:

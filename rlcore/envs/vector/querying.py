@@ -232,13 +232,16 @@ class WrapperBackend(QueryBackend):
         answers: While the queries are asked, a dict in which the wrapper may keep its results.
     """
 
+    inner: VectorEnv
+    answers: dict[Player, Any] | None = None
+
     def __init__(self, wrapper: AbstractEnv, inner: VectorEnv, written: frozenset[str]) -> None:
         super().__init__(wrapper, inner.n, written)
         self.inner, self._core = inner, cast(VectorEnv, inner.unwrapped)
         self.can_pause = backend_of(self._core).can_pause
         self.passes_tensors = is_ours(type(wrapper).act)
         self._may_end_early = not written.isdisjoint({"is_terminated", "is_truncated", "is_done"})
-        self.being_read, self.answers = self.everywhere, cast(dict[Player, Any] | None, None)
+        self.being_read = self.everywhere
 
     @property
     def active(self) -> np.ndarray:  # type: ignore[override]
@@ -277,10 +280,6 @@ class WrapperBackend(QueryBackend):
         is_own = "global_state" in self._written
         return super()._global_states() if is_own else batch_of(self.inner).global_states
 
-    def truncate(self, batch: LaneBatch, lanes: np.ndarray) -> LaneBatch:
-        base.truncate_lanes(self.inner, lanes)
-        return super().truncate(batch, lanes)
-
     def require_lane_resets(self) -> None:
         backend_of(self._core).require_lane_resets()
 
@@ -305,8 +304,8 @@ class WrapperBackend(QueryBackend):
             return super().set_attr(batch, lanes, name, value)
         before = latest_batch(self.inner)
         self.inner.set_attr(name, value, lanes)
-        is_current = batch is None or latest_batch(self.inner) is before
-        return batch if is_current else self._observed_again(cast(LaneBatch, batch), lanes)
+        is_current = latest_batch(self.inner) is before
+        return batch if is_current or batch is None else self._observed_again(batch, lanes)
 
     def call(self, lanes: list[int], name: str, /, *args: object, **kwargs: object) -> list[Any]:
         is_query = hasattr(AbstractEnv, name) and name != "render"
@@ -401,9 +400,9 @@ def _route_reset(written: Method) -> Method:
         if not self._is_simulating:
             return VectorEnv.reset(self._holder, *args, **kwargs)
         lanes = args[0] if args else kwargs.pop("lanes", None)
-        is_marks = is_tensor(lanes) and str(lanes.dtype) == "torch.bool"
-        marks = backend_of(self).native(lanes if is_marks else marked(self, lanes))
-        return written(self, marks, *args[1:], **kwargs)
+        if not (is_tensor(lanes) and str(lanes.dtype) == "torch.bool"):
+            lanes = marked(self._holder, lanes)
+        return written(self, backend_of(self).native(lanes), *args[1:], **kwargs)
 
     return reset
 

@@ -136,9 +136,8 @@ class RayPool(RemotePool):
         calls = {a: self._actors[a].answer.remote(m) for a, m in messages.items() if a not in near}
 
         def waiting() -> list[int]:
-            pending, late = [*calls.values()], []
-            if pending:
-                late = self._ray.wait(pending, num_returns=len(pending), timeout=0.1)[1]
+            refs = [*calls.values()]
+            late = self._ray.wait(refs, num_returns=len(refs), timeout=0.1)[1] if refs else []
             return [lane for a, call in calls.items() if call in late for lane in self._lanes_of(a)]
 
         replies = super()._replies(near, is_step, waiting)
