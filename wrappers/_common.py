@@ -126,7 +126,7 @@ class _ByValue:
         return self.f(*args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return memo.get(id(self.f), self.f)  # A closure over the env has a twin.
+        return memo.get(id(self.f), self.f)  # A closure over the env is copied with it.
 
     def __reduce__(self) -> Any:
         return pickle.loads, (cloudpickle.dumps(self.f),)

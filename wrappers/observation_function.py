@@ -83,7 +83,7 @@ class ObservationFunctionEnv(FunctionWrapper, RememberingWrapper):
         if state_space is None and callable(supply := getattr(fn, "state_space", None)):
             supplied = {player: supply(self.env, player) for player in players}
             self._spaces = {} if None in supplied.values() else supplied
-        if self._vector:  # Lanes are read in the space, so it can't wait for the first results.
+        if self._vector:  # Stacking the lanes' first results already needs the spaces.
             self._own_spaces()
 
     def _forget_episode(self, lanes: lanewise.Marks) -> None:

@@ -193,7 +193,7 @@ class StackFramesEnv(_Reshaping, _common.SharingWrapper):
     def act(self, action: object, *args: object, **kwargs: object) -> None:
         def step() -> dict[Player, list[Any]]:
             seen = {}
-            for player in movers:  # A single env may reuse its array, but a batch's never change.
+            for player in movers:  # A single env may reuse its array, unlike a batch.
                 state = self._inner_state(player)
                 seen[player] = self._frames(player, state if self._vector else detached(state))
             self.env.act(action, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""The env interface, with the player's view that every game gives of itself."""
+"""`AbstractEnv`, the interface of every env, and one player's view of a game."""
 
 from __future__ import annotations
 
@@ -214,7 +214,7 @@ class AbstractEnv(ExperienceSource, Seeded):
         return PlayerView(self, known_player(self, player))
 
     def copy(self) -> Self:
-        """An independent twin, which goes on exactly as this env would."""
+        """An independent copy, which goes on exactly as this env would."""
         return twin_of(self)
 
     def child(self, action: object) -> Self:
@@ -493,7 +493,7 @@ class PlayerView(Layer):
     def legal_action_space_mask(self) -> Any:
         mask = self.game.legal_action_space_mask(self.player)
         if self.is_truncated() and not self.is_terminated():
-            # A player that is cut off while it waits has no mask yet, so it bootstraps without.
+            # A player that is cut off while it waits has no mask yet, so all actions count.
             game: Any = self.game
             mask = masks.as_mask(self.action_space(), mask)
             waiting = game.dynamic_style is SEQUENTIAL and game.current_player() != self.player

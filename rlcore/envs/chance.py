@@ -85,7 +85,7 @@ def with_chance_turns(game: Any, call: Callable[[], object], is_reset: bool) -> 
     # A game with no `current_player` has no way to show such a turn.
     if (choose := chooser.get()) is None and hasattr(game, "current_player"):
         return call()
-    token = chooser.set(None)  # A game that this one is built on shows it its turns.
+    token = chooser.set(None)  # If it is built on another game, it sees that one's turns.
     try:
         result, ledger = call(), game._ledger
         if not is_reset:

@@ -43,7 +43,7 @@ def to_json(value: object) -> Any:
 
 def from_json(data: object) -> Any:
     """The value that `to_json` described. Its classes must have been imported."""
-    if isinstance(data, list):  # The first release wrote a tuple key so.
+    if isinstance(data, list):  # A plain list is a tuple, as JSON has none.
         return tuple(map(from_json, data))
     if not isinstance(data, dict):
         return data

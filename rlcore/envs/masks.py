@@ -139,8 +139,8 @@ def _of_parts(space: AnySpace, mask: object, source: str) -> object:
             return np.stack([np.ones_like(bits), bits], axis=-1).ravel()
         return bits.ravel() if bits.shape == (*space.shape, 2) else bits
     if isinstance(space, Dict) and isinstance(mask, Mapping):
-        if strays := [key for key in mask if key not in space.spaces]:
-            raise UsageError(f"{source} has the key {strays[0]!r}, which {space} lacks.")
+        if outside := [key for key in mask if key not in space.spaces]:
+            raise UsageError(f"{source} has the key {outside[0]!r}, which {space} lacks.")
         given = [mask.get(key) for key in space.spaces]
     elif isinstance(space, Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
         if all(isinstance(part, int | float | np.generic) for part in mask):
@@ -182,12 +182,12 @@ def check_subset(space: AnySpace, legal: object) -> None:
     """Check that a legal set, which is a space or a collection, lies within `space`."""
     if isinstance(legal, Space) and not isinstance(legal, Choices):
         whole = legal.space if isinstance(legal, Restricted) else legal
-        strays = [] if whole is space or is_subset(whole, space) else [legal]
+        outside = [] if whole is space or is_subset(whole, space) else [legal]
     else:
-        strays = [action for action in _listed(legal) if not contains(space, action)]
-    if strays:
+        outside = [action for action in _listed(legal) if not contains(space, action)]
+    if outside:
         raise UsageError(
-            f"legal_action_space() gave {strays[0]!r}, which is not within the action space "
+            f"legal_action_space() gave {outside[0]!r}, which is not within the action space "
             f"{space}. Return only members of action_space(), or widen it."
         )
 
@@ -213,13 +213,13 @@ def mask_from_legal(space: AnySpace, legal: object) -> np.ndarray:
             "legal_action_space() must list actions, but gave true and false values, or a 0 or 1 "
             "for each action. Return a mask from legal_action_space_mask()."
         )
-    if type(space) is Discrete and all(type(action) is int for action in legal):  # 10x quicker.
+    if type(space) is Discrete and all(type(action) is int for action in legal):  # A quick way.
         indices = [action - int(space.start) for action in legal]
         if not indices or 0 <= min(indices) <= max(indices) < len(mask):
             mask[indices] = True
             return mask
     if isinstance(space, Choices):
-        with contextlib.suppress(UsageError):  # `check_subset` names the stray one.
+        with contextlib.suppress(UsageError):  # `check_subset` then names the wrong action.
             mask[space.encode(legal)] = True
             return mask
     check_subset(space, legal)
@@ -278,7 +278,7 @@ def legal_from_mask(space: AnySpace, mask: object) -> Any:
 
 def allows(space: AnySpace, mask: np.ndarray, action: object) -> bool:
     """Whether `action` is in `space` and `mask` allows it."""
-    if type(action) is int and type(space) is Discrete:  # It runs at each step.
+    if type(action) is int and type(space) is Discrete:  # A quick way for the usual case.
         index = action - int(space.start)
         return 0 <= index < len(mask) and bool(mask[index])
     if isinstance(space, Choices):

@@ -36,8 +36,14 @@ def require_methods(env: AbstractEnv) -> None:
                 )
             if name in _METHODS and getattr(type(layer), name) is getattr(AbstractEnv, name):
                 error = base.missing_method(layer, f"{name}(self{', action' * (name == 'act')})")
-                spelt = [theirs for theirs, ours in unused_spellings(layer).items() if ours == name]
-                raise type(error)(f"{error} That is our name for `{spelt[0]}`.") if spelt else error
+                misnamed = [
+                    theirs for theirs, ours in unused_spellings(layer).items() if ours == name
+                ]
+                raise (
+                    type(error)(f"{error} That is our name for `{misnamed[0]}`.")
+                    if misnamed
+                    else error
+                )
         if not base.has_players(layer) and _needs_argument(layer.reward):
             raise UsageTypeError(
                 f"{type(layer).__name__}.reward() must take no argument. Write `def reward(self)`; "

@@ -133,7 +133,7 @@ class Choices(Space[Any]):
 
 
 def _hashable(value: object) -> Hashable:
-    """What stands for `value` in a lookup, so that a row of an array finds the tuple it holds."""
+    """The key by which `value` is looked up, so that an array finds the equal tuple."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):

@@ -57,8 +57,7 @@ def _derived(source: Query, convert: Query, inherited: Query) -> Query:
 
     def method(self: Any, player: Hashable = None) -> object:
         args = () if player is None else (player,)
-        # If busy, `source` is built on this very method, so it means the parent's. Lanes derive
-        # both answers from their batch.
+        # If `source` calls this method, it means the parent's. Lanes answer both from their batch.
         if id(self) in busy or self._vector:
             return inherited(self, *args)
         if player is None and self.dynamic_style is DynamicStyle.SIMULTANEOUS:

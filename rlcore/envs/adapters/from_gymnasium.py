@@ -141,7 +141,7 @@ class GymnasiumEnv(ForeignEnv):
         try:
             return member(), source
         except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:  # It came from the body.
+            if error.__traceback__ and error.__traceback__.tb_next:  # The method itself failed.
                 raise
             raise UsageError(
                 f"{source} takes arguments, so it can't give the mask. Define action_masks(self) "

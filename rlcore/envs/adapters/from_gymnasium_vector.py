@@ -59,7 +59,8 @@ class GymnasiumBackend(Backend):
     _unsaved = (*_FIXED, "_changes", "_options", "_has_started")
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self.env: Any = env.env if isinstance(env, DictInfoToList) else env  # We make such lists.
+        # Our `info()` gives a list by lane anyway.
+        self.env: Any = env.env if isinstance(env, DictInfoToList) else env
         _require_batched_api(env)
         states, actions, core = env.single_observation_space, env.single_action_space, env.unwrapped
         super().__init__(env.num_envs, LaneSpaces({None: states}, {None: actions}))
@@ -108,7 +109,7 @@ class GymnasiumBackend(Backend):
         return _batch_of(columns)
 
     def _release(self, stuck: np.ndarray) -> None:
-        """Have such lanes take, by themselves, the step that they would spend on a reset."""
+        """Have the marked workers take the step that they would otherwise spend on a reset."""
         for lane in stuck.nonzero()[0]:
             pipe = (core := self.env.unwrapped).parent_pipes[lane]
             pipe.send(("step", spaces.placeholder(core.single_action_space)))
@@ -277,7 +278,7 @@ class GymnasiumBackend(Backend):
         if not any(map(is_tensor, trees.leaves(state))):  # It has an entry for each ended lane.
             rows = [on_host(state[i if ended[i] else ended.argmax()]) for i in range(self.n)]
             state = spaces.stack(self.spaces.states[None], rows)
-        # What vector wrappers add stands beside the infos of the next episodes' starts.
+        # The rest of `info` holds the next episodes' first infos, and what vector wrappers add.
         infos = _without(info, {"action_mask", *self._reset_keys, *last}) | last
         legal = None if now.legal is None else self._legal(state, last)
         final = now.replace(state=state, legal=legal, info=Infos(infos, self.n))

@@ -32,7 +32,7 @@ class Infos(Sequence[Any]):
     def __getitem__(self, lane: int) -> Any:  # type: ignore[override]
         if not is_split(self):
             vars(self).update(info=on_host(self.info), _split={})
-        split = vars(self)["_split"]  # So that what is added to a lane's dict stays.
+        split = vars(self)["_split"]  # It is kept, since users may add to a lane's dict.
         if (lane := range(self.n)[lane]) not in split:
             split[lane] = self._of(lane)
         return split[lane]

@@ -283,9 +283,6 @@ class WrapperBackend(QueryBackend):
     def require_lane_resets(self) -> None:
         backend_of(self._core).require_lane_resets()
 
-    def will_be_masked(self) -> bool:
-        return is_masked(self.env)
-
     def _is_own(self, name: str) -> bool:
         # Gymnasium's envs often keep data in `state`, which is no method of the wrapper then.
         is_of_class = hasattr(type(self.env), name) and not hasattr(AbstractEnv, name)
@@ -351,7 +348,7 @@ def written_queries(cls: type, root: type) -> frozenset[str]:
     """The queries that `cls` has in place of those of `root`, with one legal method at most."""
     names = (*QUERIES, "is_done", "global_state", "render")
     written = {name for name in names if _is_written(cls, name, root)}
-    if {MASK, LEGAL_SET} <= written:  # The other one is derived from the nearest, or is older.
+    if {MASK, LEGAL_SET} <= written:  # The nearest class decides, and the other one follows.
         written.remove(LEGAL_SET if MASK in legal_methods_of(cls)[1] else MASK)
     return frozenset(written)
 

@@ -121,7 +121,7 @@ class RayPool(RemotePool):
 
     def _attach(self, actor: int) -> None:
         """Give an actor on this machine a socket. Ray's calls cost milliseconds of processor."""
-        lost = OSError, self._ray.exceptions.RayError  # Its next call will show that too.
+        lost = OSError, self._ray.exceptions.RayError  # The next call to it will report the loss.
         with (
             tempfile.TemporaryDirectory() as folder,
             contextlib.suppress(*lost),

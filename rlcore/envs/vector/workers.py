@@ -24,7 +24,7 @@ from rlcore._base import runtime
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.envs.vector.patience import Far, Patience
 
-_warned: dict[Any, Any] = {}  # So that what all workers warn of is shown once.
+_warned: dict[Any, Any] = {}  # A warning that several workers give is shown once.
 Factories = Sequence[Callable[[], Any]]
 Calls = Sequence[tuple[int, tuple[Any, ...]]]
 Replies = dict[int, Any]
@@ -48,7 +48,7 @@ class LocalPool:
             for factory in factories:
                 self.items.append(factory())
         except Exception as error:
-            if self.items or first:  # An error in the very first is no matter of one lane.
+            if self.items or first:  # If the very first fails, all lanes would.
                 self._name_lane(error, len(self.items))
             with contextlib.suppress(Exception):
                 self.close()
