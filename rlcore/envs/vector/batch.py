@@ -68,13 +68,18 @@ class Columns:
         places, info = np.array(rows), list(self.info)
         for row, own in zip(rows, new.info, strict=True):
             info[row] = own
-        merged = self.replace(info=info)
-        for name in ("state", "reward", "terminated", "truncated", "playing"):
-            setattr(merged, name, with_rows(getattr(self, name), places, getattr(new, name)))
-        if self.legal is not None or new.legal is not None:
-            old_legal = _filled(self.legal, new.legal, len(info))
-            merged.legal = with_rows(old_legal, places, _filled(new.legal, old_legal, len(rows)))
-        return merged
+        legal = self.legal if new.legal is None else _filled(self.legal, new.legal, len(info))
+        if legal is not None:
+            legal = with_rows(legal, places, _filled(new.legal, legal, len(rows)))
+        return Columns(
+            with_rows(self.state, places, new.state),
+            with_rows(self.reward, places, new.reward),
+            with_rows(self.terminated, places, new.terminated),
+            with_rows(self.truncated, places, new.truncated),
+            with_rows(self.playing, places, new.playing),
+            legal,
+            info,
+        )
 
     def observe_only(self, lanes: np.ndarray, old: Columns, given: Columns | None = None) -> None:
         """Have the lanes that are not marked go on observing what they do in `old`.
@@ -290,8 +295,10 @@ def legal_column(space: AnySpace, rows: Sequence[Any]) -> np.ndarray | None:
     return np.array(rows)
 
 
-def _filled(legal: Any, like: Any, n: int) -> Any:
-    """A legal column or, for None, one of the same kind as `like` that allows every action."""
-    if legal is not None:
-        return legal
+def all_legal(like: Any, n: int) -> np.ndarray:
+    """A legal column of the same kind as `like`, for `n` lanes that allow every action."""
     return np.full(n, None) if like.ndim == 1 else np.ones((n, like.shape[1]), bool)
+
+
+def _filled(legal: Any, like: Any, n: int) -> Any:
+    return all_legal(like, n) if legal is None else legal

@@ -8,6 +8,8 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from rlcore._base.checks import UsageTypeError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Keeper, Saved, Stateful
@@ -29,6 +31,7 @@ the index of the player to move, and what each player was paid since its own mov
 """
 _PLAYING, _CUT_OFF = b"\0\0\1", b"\0\1\0"
 _PROCESS = uuid.uuid4().hex  # Processes on two machines may have one id.
+_BOOL = np.dtype(bool)
 _NOTHING = itertools.repeat(0.0)
 
 
@@ -50,7 +53,7 @@ class LaneDriver(Stateful):
         self.env: Any = env
         self.players = tuple(env.players()) if base.has_players(env) else ()
         self.spaces = LaneSpaces.of(env, bool(self.players) and hasattr(env, "global_state"))
-        self.maskable = {p: own for p, own in self.spaces.actions.items() if masks.part_sizes(own)}
+        self.mask_sizes = {p: sum(masks.part_sizes(own)) for p, own in self.spaces.actions.items()}
         self.act: base.WholeStep = self._step
         self.movers: Sequence[Player] = ()
         self.is_lost = False
@@ -100,10 +103,13 @@ class LaneDriver(Stateful):
     def _legal(self, player: Player) -> Any:
         if not is_masked(env := self.env):
             return None
-        if (space := self.maskable.get(player)) is None:
+        if not (size := self.mask_sizes[player]):
             return legal_set(env, player)
-        mask = env.legal_action_space_mask
-        return masks.as_mask(space, mask() if player is None else mask(player))
+        method = env.legal_action_space_mask
+        mask = method() if player is None else method(player)
+        if type(mask) is np.ndarray and mask.dtype is _BOOL and mask.shape == (size,):
+            return mask
+        return masks.as_mask(self.spaces.actions[player], mask)
 
     def ends(self) -> list[tuple[bool, bool]]:
         """Whether each player is terminated now, and whether it is truncated."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, count
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from rlcore.envs import spaces
 from rlcore.envs.base import FULL_ACTION_SET, Player, layers_of
 from rlcore.envs.ledger import as_reward
 from rlcore.envs.vector.backend import Backend, LaneSpaces
-from rlcore.envs.vector.batch import Columns, LaneBatch, legal_column, with_rows
+from rlcore.envs.vector.batch import Columns, LaneBatch, all_legal, legal_column, with_rows
 from rlcore.envs.vector.driver import Observed, Report, driver_of
 from rlcore.envs.vector.workers import LocalPool, RemotePool
 
@@ -130,17 +130,19 @@ class SeparateBackend(Backend):
 
     def _observed(self, player: Player, lanes: list[int], seen: Sequence[Any]) -> Observed:
         """Such seats' states, legal actions and infos. All that observe nothing share a blank."""
-        blanks = () if all(seen) else [self._blanks[player]]
-        state, legal, info = zip(*filter(None, seen), *blanks, strict=True)
+        state, legal, info = zip(*filter(None, seen), self._blanks[player], strict=True)
         owners = (lanes[seat * len(lanes) // len(seen)] for seat, own in enumerate(seen) if own)
-        states = self._states(player, owners, state)
-        sets = legal_column(self.spaces.actions[player], legal)
-        if not blanks:
-            return states, sets, list(info)
-        is_seen = np.frombuffer(bytes(map(bool, seen)), bool)
-        rows = is_seen.cumsum() * is_seen - 1
-        infos = [*map(info.__getitem__, rows.tolist())]
-        return trees.take(states, rows), trees.take(sets, rows), infos
+        sets = legal_column(self.spaces.actions[player], legal[:-1])
+        if all(seen):
+            return self._states(player, owners, state[:-1]), sets, list(info[:-1])
+        # The blank comes last, so each seat that observes nothing takes row -1.
+        places = count()
+        rows = [next(places) if own else -1 for own in seen]
+        index = np.fromiter(rows, int, len(rows))
+        if sets is not None:
+            sets = np.concatenate([sets, all_legal(sets, 1)]).take(index, 0)
+        states = trees.tree_map(lambda x: x.take(index, 0), self._states(player, owners, state))
+        return states, sets, [*map(info.__getitem__, rows)]
 
     @functools.cached_property
     def _blanks(self) -> dict[Player, Observed]:
@@ -216,8 +218,8 @@ class SeparateBackend(Backend):
         return super()._state_to_save() | {"lanes": self._drivers("save")}
 
     def _load_state(self, saved: Saved) -> None:
-        if (count := len(saved.peek("active"))) != self.n:
-            raise UsageError(f"The saved env had {count} lanes, and this one has {self.n}.")
+        if (n := len(saved.peek("active"))) != self.n:
+            raise UsageError(f"The saved env had {n} lanes, and this one has {self.n}.")
         saved.take("lanes", self._drivers("load"))
         super()._load_state(saved)
 
@@ -230,12 +232,12 @@ class TurnsBackend(SeparateBackend):
     def _by_player(self, old: LaneBatch, lanes: list[int], seats: _Seats) -> LaneBatch:
         if not self.spaces.are_alike:
             return super()._by_player(old, lanes, seats)
-        count = len(players := self.spaces.actions)
+        size = len(players := self.spaces.actions)
         table = self._of_seats(next(iter(players)), lanes, seats)
         if len(lanes) < self.n:
-            rows = [lane * count + place for lane in lanes for place in range(count)]
+            rows = [lane * size + place for lane in lanes for place in range(size)]
             table = old.table.with_rows(rows, table)
-        batch = LaneBatch({p: table.rows(slice(i, None, count)) for i, p in enumerate(players)})
+        batch = LaneBatch({p: table.rows(slice(i, None, size)) for i, p in enumerate(players)})
         batch.table = table
         return batch
 
