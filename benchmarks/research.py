@@ -35,22 +35,25 @@ class Race(DoEveryNSteps):
 
 
 def half_cheetah(algorithm, steps, seed, **settings):
+    """CrossQ plays all its steps. SAC, which is only timed, stops once it has the score."""
     agent = algorithm(env := make("HalfCheetah-v5"), **settings)
     race = Race(2_500, make("HalfCheetah-v5"), 2, target=4_000)
-    run(agent, env, StopAfterNSteps(steps), race, seed=seed)
-    speed = {"steps_per_cpu_s": steps / race.seconds()}
+    stop = StopAfterNSteps(steps) | (lambda agent, env: bool(race.reached) and algorithm is SAC)
+    run(agent, env, stop, race, seed=seed)
+    speed = {"updates_per_cpu_s": agent.policy.learner.updates / race.seconds()}
     return {"final": evaluate(agent, env, 10, seed=UNSEEN + seed).mean} | race.reached | speed
 
 
 def sb3_crossq_speed(seed, steps=2_000):
-    """The pace of sb3-contrib's CrossQ, with critics as large as ours."""
+    """The pace of sb3-contrib's CrossQ, with critics and batches as large as ours."""
     from sb3_contrib import CrossQ as Theirs
 
     shape = {"net_arch": {"pi": [256, 256], "qf": [256, 256]}}
-    model = Theirs("MlpPolicy", "HalfCheetah-v5", policy_kwargs=shape, seed=seed).learn(200)
+    model = Theirs("MlpPolicy", "HalfCheetah-v5", batch_size=128, policy_kwargs=shape, seed=seed)
+    model.learn(200)
     start = time.process_time()
     model.learn(steps, reset_num_timesteps=False)
-    return {"steps_per_cpu_s": steps / (time.process_time() - start)}
+    return {"updates_per_cpu_s": steps / (time.process_time() - start)}
 
 
 def recipe(name, episodes, seed, **settings):

@@ -27,6 +27,8 @@ class CrossQSettings(SACSettings):
     """The settings of `CrossQ`. A `critic` of your own needs its own `nn.BatchNorm1d` layers."""
 
     learning_rate: Rate = 1e-3
+    batch_size: int = 128
+    learning_starts: int = 5_000
     policy_delay: int = 3
     """How many times the critics are updated for each update of the actor and the temperature."""
     renorm_warmup_steps: int = 100_000
@@ -77,6 +79,7 @@ class CrossQLearner(SACLearner):
     settings: CrossQSettings
     actor_report: dict[str, Tensor] = changing()
     adam_beta1 = 0.5
+    first_temperature = 0.1  # It is tuned only at every third update, so it would fall slowly.
 
     def __init__(self, spaces: Spaces, settings: CrossQSettings) -> None:
         super().__init__(spaces, settings)

@@ -26,7 +26,8 @@ class SACSettings(TwinSettings):
     """The settings of `SAC`."""
 
     ent_coef: float | Literal["auto"] = "auto"
-    """The temperature, which weighs entropy against reward. With "auto", it is tuned from 1."""
+    """The temperature, which weighs entropy against reward. With "auto", it is tuned,
+    starting from 1, or in CrossQ from 0.1."""
     target_entropy: float | Literal["auto"] = "auto"
     """The entropy that tuning aims for. With "auto", it is minus the number of action
     dimensions."""
@@ -40,13 +41,15 @@ class SACLearner(LegalBoxLearner):
 
     settings: SACSettings
     adam_beta1: ClassVar[float] = 0.9
+    first_temperature: ClassVar[float] = 1.0
 
     def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
         super().__init__(spaces, settings)
         self.model.actor = self.build_actor()
         self.model.critics = self.build_critics()
         self.model.target = Target(self.model.critics)
-        self.model.temperature = nn.ParameterDict({"log": nn.Parameter(torch.zeros(()))})
+        log = nn.Parameter(torch.tensor(math.log(self.first_temperature)))
+        self.model.temperature = nn.ParameterDict({"log": log})
         self.critic_step = self.gradient_step(self.model.critics, beta1=self.adam_beta1)
         for_acting = self.model.actor, self.model.temperature
         self.actor_step = self.gradient_step(*for_acting, beta1=self.adam_beta1)
