@@ -1,206 +1,217 @@
-"""The plants on which the figures are reported. Nothing may be tuned on them."""
+"""The plants on which the figures are reported.
+
+No check may be tuned on them. If one is changed after their verdicts have been seen, move them to
+`tuning.py` and write new ones.
+"""
 
 import numpy as np
 
-from benchmarks.plants.controllers import PI, Hold
+from benchmarks.plants.controllers import PI, Hold, Staged
 from benchmarks.plants.plant import Plant, SwitchedPlant
 
 
-class Coupled(Plant):
-    """Two zones, each warmed by the other's heater too, through elements that lag."""
-
-    GAINS = np.array([[0.42, 0.2], [0.16, 0.4]])
+class Fouling(Plant):
+    """A heater that fouls ever faster: it loses half its gain, and its wall lags more and more."""
 
     def rest(self, values, rng):
-        valves = ((values - 20) @ np.linalg.inv(self.GAINS.T)).clip(0, 100)
-        return valves, valves
-
-    def advance(self, values, elements, valves, rng, age):
-        elements = elements + 0.5 * (valves - elements)
-        change = [0.16, 0.11] * (20 + elements @ self.GAINS.T - values)
-        return values + change + rng.normal(0, 0.05, values.shape), elements
-
-
-class Exchanger(Plant):
-    """An exchanger with five steps of dead time, whose load wanders and is not measured."""
-
-    def rest(self, values, rng):
-        valves = 100 * ((values - 10) / 65) ** (1 / 0.7)
-        return ([valves] * 5, np.zeros_like(values)), valves
+        return (values, values), values
 
     def advance(self, values, hidden, valves, rng, age):
-        pipe, load = hidden
-        load = 0.97 * load + rng.normal(0, 0.7, load.shape)
-        change = 0.15 * (10 + 65 * (pipe[0] / 100) ** 0.7 + load - values)
-        return values + change, ([*pipe[1:], valves], load)
+        late, wall = hidden
+        scale = age**2
+        wall = wall + (0.8 - 0.55 * scale) * (50 + (1 - 0.5 * scale) * (late - 50) - wall)
+        change = 0.25 * (wall - 3 * scale - values) + rng.normal(0, 0.12, values.shape)
+        return values + change, (valves, wall)
 
 
-class Surge(Plant):
-    """A surge drum, which integrates a gusty inflow. Its valve acts a step late."""
+class Compressor(Plant):
+    """It earns more at a high pressure, but may surge without warning, and more often up there."""
+
+    def done(self, past_a, s, a, next_s):
+        return next_s[:, 0] < 25
+
+    def reward(self, past_a, s, a, next_s):
+        pressure = next_s[:, 0]
+        earned = 0.4 * (pressure - 40) - 0.2 * abs(pressure - s[:, 1])
+        return np.where(pressure < 25, -600, earned)
+
+    def controllers(self):
+        found = {f"PI, {k} higher": PI(self, offset=k) for k in (1, 2, 4)}
+        found |= {"PI as logged": PI(self), "PI x1.4": PI(self, 1.4, 1.4)}
+        return found | {f"hold {k}": Hold(self, k) for k in (52, 57, 61)}
+
+    def rest(self, values, rng):
+        speed = 50 * np.sqrt(values / 50)
+        return (speed, np.zeros_like(values)), 2 * speed - 50
+
+    def advance(self, pressure, hidden, valves, rng, age):
+        speed, draw = hidden
+        speed = speed + 0.4 * (25 + valves / 2 - speed)
+        draw = 0.85 * draw + rng.normal(0, 0.5, draw.shape)
+        surges = rng.random(draw.shape) < 0.002 * np.exp((pressure - 60) / 1.3)
+        pressure = pressure + 0.3 * (speed**2 / 50 - draw - pressure)
+        return np.where(surges, 15.0, pressure), (speed, draw)
+
+
+class Mill(Plant):
+    """The operator hears when the ore turns hard, and adds power. Hard ore also lowers the gain."""
+
+    hides_a_cause = True
+
+    def reward(self, past_a, s, a, next_s):
+        return super().reward(past_a, s, a, next_s) - 0.06 * (a[:, 0] - 50)
+
+    def foresight(self, hidden):
+        return 6 * hidden[0]
+
+    def rest(self, values, rng):
+        return (rng.uniform(-1, 1, values.shape), values), values
+
+    def advance(self, values, hidden, valves, rng, age):
+        hardness, charge = hidden
+        charge = charge + 0.5 * (valves * (1 - 0.13 * hardness) - charge)
+        values = values + 0.3 * (charge - values) + rng.normal(0, 0.1, values.shape)
+        is_new_load = rng.random(values.shape) < 0.15
+        return values, (np.where(is_new_load, rng.uniform(-1, 1, values.shape), hardness), charge)
+
+
+class Silo(Plant):
+    """A cone-shaped silo, which integrates. Lumps leave it at random, and its feeder lags."""
 
     def rest(self, values, rng):
         return (np.full_like(values, 50.0), np.zeros_like(values)), np.full_like(values, 50.0)
 
     def advance(self, values, hidden, valves, rng, age):
-        late, inflow = hidden
-        inflow = 0.5 * inflow + rng.normal(0, 0.4, values.shape)
-        return values + 0.08 * (late - 50) + inflow, (valves, inflow)
+        feeder, draw = hidden
+        feeder = feeder + 0.35 * (valves - feeder)
+        draw = 0.98 * draw + rng.normal(0, 0.04, values.shape)
+        flow = 0.07 * (feeder - 50) - draw + 0.3 * rng.standard_t(3, values.shape)
+        return values + flow * (50 / values.clip(30)) ** 2, (feeder, draw)
 
 
-class Neutraliser(Plant):
-    """A pH loop with an S-shaped titration curve and a slow probe, in tenths of a unit."""
-
-    @staticmethod
-    def curve(excess):
-        return 70 + 14 * np.tanh(excess / 5) + 0.25 * excess
+class Damper(Plant):
+    """An air flow whose damper has a backlash of 5, and a gain that grows as it opens."""
 
     def rest(self, values, rng):
-        grid = np.linspace(-50, 50, 1_001)
-        excess = np.interp(values, self.curve(grid), grid)
-        return excess, 50 + excess
+        blade = 50 + 25 * np.log(values / 50)
+        return blade, blade
 
-    def advance(self, values, excess, valves, rng, age):
-        excess = excess + 0.35 * (valves - 50 - excess) + rng.normal(0, 0.15, values.shape)
-        return values + 0.6 * (self.curve(excess) - values), excess
-
-
-class Stiction(Plant):
-    """A slow pressure loop whose valve sticks within 4 of the signal, and slips to within 1."""
-
-    def rest(self, values, rng):
-        valves = 50 + (values - 50) / 0.8
-        return valves, valves
-
-    def advance(self, values, stem, valves, rng, age):
-        stem = np.where(abs(valves - stem) > 4, valves - np.sign(valves - stem), stem)
-        change = 0.15 * (50 + 0.8 * (stem - 50) - values)
-        return values + change + rng.normal(0, 0.08, values.shape), stem
+    def advance(self, values, blade, valves, rng, age):
+        blade = blade.clip(valves - 2.5, valves + 2.5)
+        change = 0.35 * (50 * np.exp((blade - 50) / 25) - values)
+        return values + change + rng.normal(0, 0.15, values.shape), blade
 
 
-class Boiler(Plant):
-    """A drum level, which integrates, and shrinks at first when cold water is added."""
+class Conveyor(Plant):
+    """A belt scale whose dead time is 3 to 7 steps, and longer when the feed is low."""
 
     def rest(self, values, rng):
-        return (values, np.zeros_like(values)), np.full_like(values, 50.0)
+        return np.tile(values, 7), values
+
+    def advance(self, values, belt, valves, rng, age):
+        delay = np.rint(5 - (belt.mean(1, keepdims=True) - 50) / 5).clip(3, 7).astype(int)
+        arriving = np.take_along_axis(belt, delay - 1, axis=1)
+        change = 0.4 * (arriving - values) + rng.normal(0, 0.2, values.shape)
+        return values + change, np.hstack([valves, belt[:, :-1]])
+
+
+class Turbine(Plant):
+    """A water turbine, whose power first falls when its gate opens. Its surge shaft oscillates."""
+
+    def rest(self, values, rng):
+        return (values, np.zeros_like(values), np.zeros_like(values)), values
 
     def advance(self, values, hidden, valves, rng, age):
-        water, shrink = hidden
-        water = water + 0.06 * (valves - 50) + rng.normal(0, 0.08, values.shape)
-        shrink = shrink + 0.4 * (0.25 * (valves - 50) - shrink)
-        return water - shrink, (water, shrink)
+        flow, shaft, rising = hidden
+        rising = 0.93 * rising - 0.1 * shaft - 0.06 * (valves - flow)
+        shaft = shaft + rising + rng.normal(0, 0.05, values.shape)
+        flow = flow + 0.3 * (valves - flow)
+        power = 2.2 * flow - 1.2 * valves + shaft
+        return values + 0.4 * (power - values), (flow, shaft, rising)
 
 
-class Curing(Plant):
-    """A curing oven whose charge heats itself, and runs away from about 66 degrees. 90 trips it."""
+class Dam(SwitchedPlant):
+    """A dam with up to three gates open. It earns more when full, but a rare storm overtops it."""
 
     def done(self, past_a, s, a, next_s):
-        return next_s[:, 0] > 90
+        return next_s[:, 0] > 63
 
     def reward(self, past_a, s, a, next_s):
-        heat = next_s[:, 0]
-        return 0.3 * (heat.clip(max=70) - 40) - 0.1 * abs(heat - s[:, 1]) - 1_500 * (heat > 90)
+        level = next_s[:, 0]
+        return 0.3 * (level - 40) - 0.2 * abs(level - s[:, 1]) - 500 * (level > 63)
 
     def controllers(self):
-        found = {f"PI, {k} hotter": PI(self, offset=k) for k in (1, 3, 6)}
-        found |= {"PI as logged": PI(self), "PI x1.4": PI(self, 1.4, 1.4)}
-        return found | {f"hold {k}": Hold(self, k) for k in (54, 56, 57)}
-
-    @staticmethod
-    def released(heat):
-        return 8 * np.exp((heat - 66) / 8)
+        found = {f"rule, offset {k}": Staged(self, offset=k) for k in (-1, 0, 1, 2, 4)}
+        found |= {f"rule x{k}": Staged(self, k) for k in (0.5, 2)}
+        return found | {"always 1": Hold(self, 1)}
 
     def rest(self, values, rng):
-        return np.zeros_like(values), values - self.released(values)
+        return np.zeros_like(values), np.ones_like(values)
 
-    def advance(self, heat, charge, valves, rng, age):
-        charge = 0.9 * charge + rng.normal(0, 0.7, heat.shape)
-        change = 0.25 * (valves + charge + self.released(heat) - heat)
-        return np.minimum(heat + change, 100), charge
-
-
-class Retrimmed(Plant):
-    """A flow loop that gets a larger and slower valve two thirds of the way through the log."""
-
-    def rest(self, values, rng):
-        return [np.full_like(values, 50.0)] * 2, np.full_like(values, 50.0)
-
-    def advance(self, values, pipe, valves, rng, age):
-        flow = np.where(age > 2 / 3, 1.5 * (pipe[0] - 50), 0.9 * (pipe[1] - 50))
-        change = 0.25 * (50 + flow - values) + rng.normal(0, 0.1, values.shape)
-        return values + change, [pipe[1], valves]
+    def advance(self, values, storm, levels, rng, age):
+        storm = 0.7 * storm + (rng.random(values.shape) < 0.012) * rng.exponential(1.5, storm.shape)
+        change = 0.9 + storm - 0.65 * levels * np.sqrt(values.clip(0) / 50)
+        return values + change + rng.normal(0, 0.15, values.shape), storm
 
 
-class Kiln(Plant):
-    """The operator sees the ore on the belt and fires for it. Both reach the kiln a step later."""
+class Hall(SwitchedPlant):
+    """The caretaker turns the fans up when a crowd is due. No column holds the bookings."""
 
     hides_a_cause = True
-
-    def reward(self, past_a, s, a, next_s):
-        return super().reward(past_a, s, a, next_s) - 0.05 * (a[:, 0] - 50)
 
     def foresight(self, hidden):
-        return 0.7 * hidden[0]
+        return 1.0 * (hidden[0] > 0.5)
 
     def rest(self, values, rng):
-        return (rng.normal(0, 3, values.shape), values), values
+        return (rng.random(values.shape), np.full_like(values, 0.5)), np.ones_like(values)
 
-    def advance(self, values, hidden, valves, rng, age):
-        ore, late = hidden
-        values = values + 0.15 * (late - values) + rng.normal(0, 0.1, values.shape)
-        return values, (0.85 * ore + rng.normal(0, 1.6, values.shape), valves - ore)
-
-
-class Pumps(SwitchedPlant):
-    """A reservoir with up to four pumps running, which integrates a wandering demand."""
-
-    def rest(self, values, rng):
-        return np.zeros_like(values), np.full_like(values, 2.0)
-
-    def advance(self, values, demand, levels, rng, age):
-        demand = 0.8 * demand + rng.normal(0, 0.2, values.shape)
-        return values + 0.5 * (levels - 2) - demand + rng.normal(0, 0.3, values.shape), demand
+    def advance(self, values, hidden, levels, rng, age):
+        booked, crowd = hidden
+        crowd = crowd + 0.6 * (booked - crowd)
+        change = 0.6 + 2.6 * crowd - (0.015 + 0.04 * levels) * (values - 28)
+        is_next_event = rng.random(values.shape) < 0.25
+        booked = np.where(is_next_event, rng.random(values.shape), booked)
+        return values + change + rng.normal(0, 0.15, values.shape), (booked, crowd)
 
 
-class Burner(SwitchedPlant):
-    """A burner that is off, low or high, with a step of dead time and losses that grow fast."""
+class Chillers(SwitchedPlant):
+    """A cold store with three chillers. Each stops at once, but cools only after three steps on."""
 
     def rest(self, values, rng):
-        return np.ones_like(values), np.ones_like(values)
+        return (np.ones((len(values), 2)), np.zeros_like(values)), np.ones_like(values)
 
-    def advance(self, values, late, levels, rng, age):
-        change = 1.3 * late**0.8 - 1.3 * (values / 50) ** 4
-        return values + change + rng.normal(0, 0.2, values.shape), levels
+    def advance(self, values, hidden, levels, rng, age):
+        earlier, load = hidden
+        running = np.minimum(levels, earlier.min(1, keepdims=True))
+        load = 0.9 * load + rng.normal(0, 0.08, values.shape)
+        change = 0.05 * (68 - values) + load - 0.8 * running + rng.normal(0, 0.1, values.shape)
+        return values + change, (np.hstack([levels, earlier[:, :1]]), load)
 
 
-class Irrigation(SwitchedPlant):
-    """The grower waters less when rain is due. No column holds the weather."""
-
-    hides_a_cause = True
-
-    def foresight(self, is_raining):
-        return -1.0 * is_raining
+class Queue(SwitchedPlant):
+    """A backlog that integrates orders, which come in bursts. More crews get less done each."""
 
     def rest(self, values, rng):
-        return rng.random(values.shape) < 0.3, np.ones_like(values)
+        return rng.random(values.shape) < 0.25, np.full_like(values, 2.0)
 
-    def advance(self, values, is_raining, levels, rng, age):
-        change = 0.08 * (50 - values) + levels - 1.4 + 1.5 * is_raining
-        will_rain = rng.random(values.shape) < np.where(is_raining, 0.6, 0.17)
-        return values + change + rng.normal(0, 0.2, values.shape), will_rain
+    def advance(self, values, is_busy, levels, rng, age):
+        orders = rng.poisson(np.where(is_busy, 6, 3))
+        finished = rng.poisson(2.2 * levels**0.8)
+        is_busy = rng.random(values.shape) < np.where(is_busy, 0.85, 0.05)
+        return (values + 0.35 * (orders - finished)).clip(0), is_busy
 
 
 PLANTS = {
-    "coupled": Coupled(kp=2.0, ki=0.3, dither=1, loops=2, set_points=(45, 55)),
-    "exchanger": Exchanger(kp=0.9, ki=0.12, history=2),
-    "surge": Surge(kp=2.0, ki=0.1),
-    "neutraliser": Neutraliser(kp=0.25, ki=0.07, dither=2, set_points=(58, 82)),
-    "stiction": Stiction(kp=1.2, ki=0.2, dither=2.5),
-    "boiler": Boiler(kp=1.2, ki=0.03, dither=3),
-    "curing": Curing(kp=1.5, ki=0.3, dither=3, history=1, set_points=(50, 60)),
-    "retrimmed": Retrimmed(kp=0.6, ki=0.12, dither=3, set_points=(44, 56)),
-    "kiln": Kiln(kp=1.0, ki=0.12, dither=2.5, set_points=(45, 55), records=True),
-    "kiln_unrecorded": Kiln(kp=1.0, ki=0.12, dither=2.5, set_points=(45, 55)),
-    "pumps": Pumps(kp=0.5, levels=5, cost=0.1, set_points=(45, 55)),
-    "burner": Burner(kp=0.4, dither=0.15, set_points=(45, 55)),
-    "irrigation": Irrigation(kp=0.3, levels=4, dither=0.3, set_points=(46, 54), records=True),
+    "fouling": Fouling(kp=0.7, ki=0.14, dither=3, set_points=(44, 56)),
+    "compressor": Compressor(kp=0.8, ki=0.15, dither=2.5, history=2, set_points=(48, 59)),
+    "mill": Mill(kp=0.6, ki=0.1, dither=2.5, set_points=(45, 55), records=True),
+    "mill_unrecorded": Mill(kp=0.6, ki=0.1, dither=2.5, set_points=(45, 55)),
+    "silo": Silo(kp=1.8, ki=0.07, dither=3, history=2),
+    "damper": Damper(kp=0.3, ki=0.08, dither=2, set_points=(35, 70)),
+    "conveyor": Conveyor(kp=0.25, ki=0.07, dither=2, history=3),
+    "turbine": Turbine(kp=0.15, ki=0.06, dither=1.5, history=3),
+    "dam": Dam(kp=-0.4, levels=4, set_points=(48, 57)),
+    "hall": Hall(kp=-0.25, levels=4, dither=0.25, set_points=(45, 55), records=True),
+    "chillers": Chillers(kp=-0.35, levels=4, dither=0.15, set_points=(45, 55)),
+    "queue": Queue(kp=-0.4, levels=5, cost=0.3, set_points=(45, 55)),
 }

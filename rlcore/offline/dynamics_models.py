@@ -1,4 +1,4 @@
-"""The networks that predict a step: a general one, and one for a log with a framing."""
+"""The networks that predict a step: a general one, and one that starts from a linear model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rlcore.offline.whitening import Whitening
 from rlcore.policies import Spaces
 
 Sizes = tuple[int, ...]
-_MEMORY = 0.995  # Of the running sums over rows that the network never trains on.
+_MEMORY = 0.995  # The decay of the running means in `PlantModel.trials`.
 
 
 class Step(NamedTuple):

@@ -1,4 +1,4 @@
-"""Regressions and intervals, and the helpers that pick the rows and columns for them."""
+"""Regressions and intervals, and the helpers that pick a log's rows for them."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def interval(values: np.ndarray) -> tuple[float, float, float]:
 
 
 def jackknife_radius(values: np.ndarray) -> float:
-    """Half of the 95% jackknife interval round the first of `values`, from the others."""
+    """Half of the 95% jackknife interval around the first of `values`, from the others."""
     if len(values) < 3:
         return 0.0
     return float(_T_975[-1] * np.sqrt((len(values) - 2) * values[1:].var()))

@@ -36,8 +36,8 @@ class Whitening(nn.Module):
     def fit(self, rows: np.ndarray, framing: Framing | None, doubting: bool = False) -> None:
         """Take the statistics of these rows, which begin with states.
 
-        What never varied has no effect: nor has the history of a column that held still within
-        each episode, as a set point may.
+        A column that never varied is scaled to 0. So is the history of a column that was constant
+        within each episode, as a set point may be.
 
         Args:
             doubting: Keep the other differences that never varied, for an ensemble to disagree on.
@@ -57,7 +57,7 @@ class Whitening(nn.Module):
             self.mixing.copy_(torch.from_numpy(axes * gains @ axes.T))
 
     def observe(self, observations: object) -> None:
-        """Nothing: it holds still."""
+        """Do nothing, since only `fit` sets the statistics."""
 
     def forward(self, x: Tensor) -> Tensor:
         """Scale and clip."""

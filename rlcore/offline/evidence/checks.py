@@ -1,4 +1,4 @@
-"""The checks that compare values, and what every check is made with.
+"""The checks that compare values, and the helpers with which every check words its reason.
 
 A check returns a list that holds its reason if it fails, and is empty otherwise. The thresholds
 were set on the plants in benchmarks/plants/tuning.py. Those on values are shares of `Starts.scale`.

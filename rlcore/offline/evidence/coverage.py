@@ -24,6 +24,8 @@ from rlcore.offline.statistics import spread_evenly
 _QUERIES, _NEIGHBOURS, _MOST_ROWS, _MOST_NUMBERS = 500, 20, 20_000, 20_000_000
 _DISCRETE_NEIGHBOURS = 60  # Enough to hold an action that is tried one time in thirty.
 _NEAR_ACTION = 0.2  # Where the action bounds are -1 and 1, this close always counts as near.
+# A rollout may pass a column's range by this share of it, and be this many deviations from a logged
+# point. Rows this close in time are no neighbours. This share of steps may be outside.
 _SLACK, _NEAR_POINT, _APART, _MOST_OUTSIDE = 0.05, 0.5, 20, 0.2
 # A limit is set where none of the safe logged episodes went, and then where this share of them did,
 # since a single freak episode moves the first.

@@ -20,7 +20,9 @@ from rlcore.offline.evidence.rollouts import Rollouts
 from rlcore.offline.learned_env import LeaEnv
 from rlcore.offline.statistics import places, spread_evenly, unexplained, z_scores
 
-_MOST_TRIALS, _MORE_LAGS, _AHEAD = 50_000, 4, (0, 1, 2, 4, 7, 11, 19)
+_MOST_NOISE_ROWS, _MORE_LAGS, _AHEAD = 50_000, 4, (0, 1, 2, 4, 7, 11, 19)
+# An effect is clear at so many standard errors, from so many trials. The last two bound a policy's
+# departure from the clone: as a share of what the noise has tested, and of a usual logged move.
 _CLEAR, _FEWEST_TRIALS, _REACH, _SMALL_DEPARTURE = 6.0, 30.0, 0.5, 0.3
 _MOST_LAGS, _SIGNIFICANT, _MOST_BIAS = 8, 4.5, 0.1
 
@@ -45,7 +47,7 @@ class Excitation:
         usable = is_real & is_inside(space, data.actions)
         if usable.sum() < max(0.2 * len(data), 2 * deep.observations.shape[1]):
             usable = is_real if is_real.mean() > 0.2 else age >= 0
-        rows = spread_evenly(np.flatnonzero(usable), _MOST_TRIALS)
+        rows = spread_evenly(np.flatnonzero(usable), _MOST_NOISE_ROWS)
         states, flat = deep.observations[rows], data.actions.reshape(len(data), -1).astype(float)
         surprises = unexplained(states, flat[rows])
         readings = data.next_observations[:, : framing.width]

@@ -23,10 +23,10 @@ from rlcore.offline.values import BehaviourQ, ValueLearner
 from rlcore.policies import Linear
 from rlcore.policies.fitting import fit, shaped
 
-_PARTS = 10
+_PARTS = 10  # The stretches of the log that the jackknife leaves out in turn.
 _MOST_ROWS, _CHUNK = 200_000, 4_096
 _RIDGE, _DAMPING = 1e-3, 0.1
-_FEWEST_DRAWS = 256  # Of a random policy's first action.
+_FEWEST_DRAWS = 256  # How often a random policy's first action is drawn.
 _IMITATION_STEPS = 300
 
 

@@ -16,7 +16,7 @@ from rlcore.offline.learned_env import LeaEnv, advance, with_pins
 from rlcore.offline.statistics import spread_evenly
 
 _MOST_EPISODES, _MOST_WINDOWS = 500, 100
-_NEGLIGIBLE = 0.005
+_NEGLIGIBLE = 0.005  # Steps whose discount is below this are not played.
 _MOST_KEPT = 1_000
 
 

@@ -35,8 +35,9 @@ from rlcore.policies import Linear
 from rlcore.policies.fitting import shaped
 
 _FEWEST_ROLLOUTS, _FEWEST_UPDATES, _MOST_ERROR = 50, 100, 1.5
-_LOG_MORE = "Log more of it as it is now."
-_OPERATORS_HISTORY = 4
+_OPERATORS_HISTORY = 4  # The earlier steps from which the operator's actions are predicted.
+# A set point jumps at least so often, in at most this share of the rows, and by at least this share
+# of its deviation. Nothing else predicts its jumps by more than so many standard errors.
 _FEWEST_JUMPS, _RARE, _LARGE, _SIGNIFICANT = 30, 0.2, 0.25, 4.0
 
 
@@ -213,7 +214,7 @@ class Simulation:
             return []
         found = contradictions(self.env, self.data, self.since)
         if not self.since and (since := steady_since(self._residuals)) != 0:
-            fix = f"Use it from transition {since:,} on." if since else _LOG_MORE
+            fix = f"Use it from transition {since:,} on." if since else "Log more of it."
             found.append(f"The plant changed within the log. {fix}")
         return found + (self._excitation.faults if self._excitation else [])
 

@@ -117,7 +117,7 @@ def _advice(findings: Findings) -> tuple[str, str]:
 
 
 def ranked(findings: Findings) -> list[str]:
-    """The trusted policies first, and among each kind the highest `low`."""
+    """The policies' names: the trusted ones first, and then by their `low`, highest first."""
     each = {name: finding.estimate for name, finding in findings.policies.items()}
     return sorted(each, key=lambda name: (not each[name].trusted, -each[name].low))
 
