@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rlcore._base.checks import UsageError
 from rlcore.data.schedules import Rate
@@ -42,7 +42,10 @@ class EnsembleSettings(OfflineSettings):
 
 def action_vectors(spaces: Spaces, encoded: Tensor) -> Tensor:
     """Encoded actions as (rows, `spaces.n_actions`) floats; discrete ones become one-hot."""
-    return functional.one_hot(encoded, spaces.n_actions).float() if spaces.sizes else encoded
+    if not spaces.sizes:
+        return encoded
+    # torch's `one_hot` reads the values to check them, so an update with it can't be replayed.
+    return (encoded[..., None] == torch.arange(spaces.n_actions, device=encoded.device)).float()
 
 
 def bootstrap_weights(rows: np.ndarray, members: int, given: np.ndarray | None) -> np.ndarray:

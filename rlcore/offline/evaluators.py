@@ -25,7 +25,13 @@ from rlcore.offline.evidence.coverage import FarFromDataWarning, far_share
 from rlcore.offline.evidence.fitted_q import FittedQ, Markov, counted_value, moments, repeated
 from rlcore.offline.evidence.players import Player, require_same_shapes
 from rlcore.offline.evidence.rollouts import origins_for, roll_out, starts_of
-from rlcore.offline.evidence.simulation import Simulation, can_model, rewards_in, trained
+from rlcore.offline.evidence.simulation import (
+    Simulation,
+    can_model,
+    model_steps,
+    rewards_in,
+    trained,
+)
 from rlcore.offline.learned_env import LeaEnv, overridden
 from rlcore.offline.statistics import interval, jackknife_radius
 from rlcore.offline.values import BehaviourQ, ValueLearner, placeholders
@@ -37,8 +43,6 @@ from rlcore.policies.fitting import (
     shaped,
 )
 from rlcore.policies.learned import require_finite
-
-_MOST_MODEL_STEPS = 2_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,7 +189,8 @@ class FQE(_Evaluator):
                 weights = (clone := Clone(data, self.seed, self.steps)).weights()
             is_plant = data.framing is not None or data.randomized is not None
             if clone is not None and can_model(data) and is_plant:
-                steps = min(-(-self.steps // 3), _MOST_MODEL_STEPS)
+                # A cruder model than `assess`'s mistakes a change of behaviour for drift.
+                steps = min(self.steps, model_steps(data))
                 env = trained(data, weights, steps, self.seed, reward_transform=transform)
                 model = Simulation(env, data, clone, self.gamma, self.seed)
                 faults = model.faults_of(rollouts := model.play(player)) + model.log_faults()

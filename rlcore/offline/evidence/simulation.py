@@ -214,7 +214,9 @@ class Simulation:
             return []
         found = contradictions(self.env, self.data, self.since)
         if not self.since and (since := steady_since(self._residuals)) != 0:
-            fix = f"Use it from transition {since:,} on." if since else "Log more of it."
+            fix = "Log more of it as it is now."
+            if since is not None:
+                fix = f"Use it from transition {since:,} on."
             found.append(f"The plant changed within the log. {fix}")
         return found + (self._excitation.faults if self._excitation else [])
 
