@@ -116,4 +116,4 @@ def relay(seed):
 
 
 if __name__ == "__main__":
-    main({job.__name__: (job, 5) for job in (tictactoe, twostep, spread, relay)})
+    main({job.__name__: (job, 3) for job in (tictactoe, twostep, spread, relay)})

@@ -8,6 +8,8 @@ import torch
 
 from rlcore.experiments.runs.recipe import Recipe
 
+FIRST_SEED = 20
+"""The reported seeds count up from here. Choose settings on seeds from 100 up."""
 UNSEEN = 1_000_000
 """Added to a training seed, it seeds episodes that neither training nor its evaluations played."""
 
@@ -28,7 +30,7 @@ def main(jobs):
     torch.set_num_threads(1)
     for name in args.jobs or jobs:
         job, n_seeds = jobs[name]
-        for seed in args.seeds or range(n_seeds):
+        for seed in args.seeds or range(FIRST_SEED, FIRST_SEED + n_seeds):
             start = time.process_time()
             result = {key: round(value, 3) for key, value in job(seed).items()}
             seconds = round(time.process_time() - start)

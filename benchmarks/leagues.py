@@ -60,4 +60,4 @@ def twostep(seed):
 
 
 if __name__ == "__main__":
-    main({"connect4": (connect4, 2), "kuhn": (kuhn, 3), "twostep": (twostep, 5)})
+    main({"connect4": (connect4, 2), "kuhn": (kuhn, 3), "twostep": (twostep, 3)})

@@ -12,20 +12,12 @@ from rlcore.algorithms import DQN
 from rlcore.envs import make, make_vec
 from rlcore.hooks import Evaluate
 
-SEEDS = {
-    "dqn-cartpole": 10,
-    "pipeline-cartpole": 3,
-    "dqn-acrobot": 3,
-    "dqn-taxi": 3,
-    "ppo-cartpole": 5,
-    "ppo-lunarlander": 3,
-    "ppo-taxi": 3,
-    "sac-pendulum": 5,
-    "td3-pendulum": 5,
-    "qlearning-cliffwalking": 5,
-    **dict.fromkeys(["ppo-memory-cartpole", "dqn-bitflipping", "ppo-doorkey", "ppo-hopper"], 3),
-    **{f"{a}-{task}": 3 for a in ("qrdqn", "rainbow", "pqn") for task in ("cartpole", "acrobot")},
-}
+RECIPES = [
+    *("dqn-cartpole", "pipeline-cartpole", "dqn-acrobot", "dqn-taxi", "qlearning-cliffwalking"),
+    *("ppo-cartpole", "ppo-lunarlander", "ppo-taxi", "sac-pendulum", "td3-pendulum"),
+    *("ppo-memory-cartpole", "dqn-bitflipping", "ppo-doorkey", "ppo-hopper"),
+    *(f"{a}-{task}" for a in ("qrdqn", "rainbow", "pqn") for task in ("cartpole", "acrobot")),
+]
 WITHOUT = {
     "without-memory": ("ppo-memory-cartpole", {"memory": None}),
     "without-hindsight": ("dqn-bitflipping", {"hindsight": 0}),
@@ -64,7 +56,8 @@ def default_dqn(env_id, steps, seed, **settings):
 
 
 if __name__ == "__main__":
-    jobs = {recipe: (functools.partial(score, recipe), n) for recipe, n in SEEDS.items()}
+    jobs = {recipe: (functools.partial(score, recipe), 3) for recipe in RECIPES}
+    jobs["dqn-cartpole"] = functools.partial(score, "dqn-cartpole"), 10
     for name, (recipe, changes) in WITHOUT.items():
         jobs[name] = functools.partial(score, recipe, **changes), 3
     acrobot = functools.partial(default_dqn, "Acrobot-v1", 30_000)
