@@ -17,16 +17,9 @@ from rlcore.core.hook import AbstractHook, handler
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stages import EPISODE_STAGES, STAGES, STEP_STAGES, overrides
 from rlcore.envs import masks, spaces
-from rlcore.envs.base import (
-    AbstractEnv,
-    has_lanes,
-)
+from rlcore.envs.base import AbstractEnv, has_lanes
 from rlcore.envs.queries import require_legal
-from rlcore.envs.vector.base import (
-    VectorEnv,
-    active_lanes,
-    lane_actions,
-)
+from rlcore.envs.vector.base import VectorEnv, active_lanes, lane_actions
 from rlcore.envs.vector.devices import on_host
 
 Call = Callable[..., None]

@@ -17,14 +17,8 @@ from rlcore.core.hook import AbstractHook, walk
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stop import StopSignal, interrupts, leaves_of
 from rlcore.envs.adapters.foreign import copies_will_be_reset
-from rlcore.envs.base import (
-    AbstractEnv,
-    layers_of,
-)
-from rlcore.envs.vector.base import (
-    VectorEnv,
-    copy_lane,
-)
+from rlcore.envs.base import AbstractEnv, layers_of
+from rlcore.envs.vector.base import VectorEnv, copy_lane
 
 _STEPS_BETWEEN_LOOKS = 1_000
 

@@ -15,13 +15,8 @@ from rlcore.core.hook import AbstractHook, ComposedHook, check_hook, flatten, wa
 from rlcore.core.policy import AbstractPolicy, as_policy
 from rlcore.core.stages import AbstractStage, check_parameters
 from rlcore.core.stop import AbstractStopCondition, as_condition, require_suited
-from rlcore.envs.base import (
-    AbstractEnv,
-    seat_of,
-)
-from rlcore.envs.vector.base import (
-    VectorEnv,
-)
+from rlcore.envs.base import AbstractEnv, seat_of
+from rlcore.envs.vector.base import VectorEnv
 
 
 @stored("instances", "factory")

@@ -14,15 +14,7 @@ from rlcore.core.context import active
 from rlcore.core.hook import AbstractHook
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs import spaces
-from rlcore.envs.base import (
-    AbstractEnv,
-    Player,
-    Seat,
-    cut_off,
-    has_lanes,
-    movers_of,
-    seat_of,
-)
+from rlcore.envs.base import AbstractEnv, Player, Seat, cut_off, has_lanes, movers_of, seat_of
 from rlcore.envs.vector.base import (
     VectorEnv,
     are_players_alike,

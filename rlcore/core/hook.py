@@ -23,9 +23,7 @@ from rlcore.core.stages import (
     stage_parameters,
     stages_taken_by,
 )
-from rlcore.envs.base import (
-    AbstractEnv,
-)
+from rlcore.envs.base import AbstractEnv
 
 
 class Drawing(Protocol):

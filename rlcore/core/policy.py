@@ -10,11 +10,7 @@ from rlcore._persist.copying import twin_of, uncopyable_in
 from rlcore._persist.names import stored
 from rlcore._persist.state import Seeded
 from rlcore.core.stages import check_methods, check_parameters
-from rlcore.envs.base import (
-    AbstractEnv,
-    ExperienceSource,
-    MissingMethodError,
-)
+from rlcore.envs.base import AbstractEnv, ExperienceSource, MissingMethodError
 
 
 class Fitting(Protocol):

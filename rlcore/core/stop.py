@@ -30,10 +30,7 @@ from rlcore.envs.base import (
     known_player,
     steps_taken,
 )
-from rlcore.envs.vector.base import (
-    VectorEnv,
-    active_lanes,
-)
+from rlcore.envs.vector.base import VectorEnv, active_lanes
 
 Condition = Callable[[Any, Any], object]
 """A function of the agent and the env, of whichever classes, that is true to stop."""

@@ -24,14 +24,7 @@ from rlcore._persist.state import Saved
 from rlcore.core.context import Run
 from rlcore.data.signature import SpacesLike, as_rows, count_of, has_rows
 from rlcore.envs import masks
-from rlcore.envs.base import (
-    AbstractEnv,
-    ExperienceSource,
-    Player,
-    has_lanes,
-    is_masked,
-    seat_of,
-)
+from rlcore.envs.base import AbstractEnv, ExperienceSource, Player, has_lanes, is_masked, seat_of
 from rlcore.envs.queries import mask_of
 from rlcore.envs.vector.base import VectorEnv, active_lanes
 from rlcore.learning import AbstractLearner

@@ -14,14 +14,7 @@ from rlcore import Agent, Dataset, StopAfterNSteps, load, run
 from rlcore._base.checks import UsageError
 from rlcore._persist.state import equal
 from rlcore.algorithms import DQN, PPO
-from rlcore.policies import (
-    Batch,
-    OneStep,
-    PrioritizedSampler,
-    ReplayBuffer,
-    Spaces,
-    UniformSampler,
-)
+from rlcore.policies import Batch, OneStep, PrioritizedSampler, ReplayBuffer, Spaces, UniformSampler
 from tests.probes import Anything
 
 BYTES, FLOATS = Box(0, 255, (1,), np.uint8), Box(-np.inf, np.inf, (1,), np.float64)

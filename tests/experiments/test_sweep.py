@@ -6,16 +6,7 @@ import pytest
 from rlcore._base.checks import UsageError
 from rlcore.experiments import load_runs, sweep
 from rlcore.experiments.sweeps import _folder_name
-from tests.experiments.helpers import (
-    LEARN,
-    OWN,
-    alone,
-    contents,
-    held,
-    outcome,
-    read,
-    wait_for,
-)
+from tests.experiments.helpers import LEARN, OWN, alone, contents, held, outcome, read, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 

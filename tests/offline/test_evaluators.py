@@ -10,15 +10,7 @@ from rlcore.offline.learned_env import LeaEnv
 from rlcore.offline.statistics import interval
 from rlcore.policies import LearnedPolicy, Linear
 from rlcore.policies.fitting import fit
-from tests.offline.logs import (
-    Tank,
-    controller,
-    log,
-    same_weights,
-    tank_log,
-    three_steps,
-    two_steps,
-)
+from tests.offline.logs import Tank, controller, log, same_weights, tank_log, three_steps, two_steps
 
 QUICK = {"steps": 300, "hidden": (32,), "batch_size": 32, "tau": 0.5}
 QUICK["learning_rate"] = Linear(2e-2, 1e-3, 300)

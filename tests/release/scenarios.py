@@ -87,15 +87,7 @@ from rlcore.offline import (
     make_config,
 )
 from tests.release import users_parts as users
-from tests.release.agents import (
-    EPSILON,
-    OFFLINE,
-    REPLAY,
-    SETTINGS,
-    lever_log,
-    tank_log,
-    tiny,
-)
+from tests.release.agents import EPSILON, OFFLINE, REPLAY, SETTINGS, lever_log, tank_log, tiny
 from tests.release.facts import digest, learned, plain, settings_of, weights
 
 SCENARIOS = {}

@@ -8,14 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from rlcore import (
-    AbstractHook,
-    RandomPolicy,
-    ResetAfterNSteps,
-    StopAfterNSteps,
-    evaluate,
-    run,
-)
+from rlcore import AbstractHook, RandomPolicy, ResetAfterNSteps, StopAfterNSteps, evaluate, run
 from rlcore import wrappers as w
 from rlcore._base import trees
 from rlcore._base.checks import MistakeError
