@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 import pygame
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.utils import EzPickle
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from rlcore import RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore.envs import as_env, make, make_vec, to_gymnasium
@@ -273,3 +273,44 @@ def test_a_copy_of_gymnasiums_lanes_goes_on_or_says_that_it_can_not():
     assert twin.state().tolist() == [[0], [0]]
     with pytest.raises(NotRestoredError):
         hidden.load_state_dict(hidden.state_dict())
+
+
+class MixedAndMasked(gymnasium.Env):
+    """Only the choice that equals its step is legal, and it pays for that."""
+
+    observation_space = Box(0, 9, (1,))
+    action_space = Dict(choice=Discrete(4), force=Box(-1, 1, (1,)))
+
+    def __init__(self, length, has_method):
+        self.length, self.has_method, self.t = length, has_method, 0
+        if has_method:
+            self.action_masks = self.mask
+
+    def mask(self):
+        return np.arange(4) == self.t
+
+    def shown(self):
+        return np.float32([self.t]), {} if self.has_method else {"action_mask": self.mask()}
+
+    def reset(self, seed=None, options=None):
+        self.t = 0
+        return self.shown()
+
+    def step(self, action):
+        assert action["choice"] == self.t
+        self.t += 1
+        state, info = self.shown()
+        return state, float(action["force"][0]), self.t == self.length, False, info
+
+
+@pytest.mark.parametrize("has_method", [False, True])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_envs_mask_of_mixed_actions_is_resumed(mode, has_method, tmp_path):
+    def returns(steps, *hooks):
+        makers = [lambda n=n: MixedAndMasked(n, has_method) for n in (1, 2, 3, 3)]
+        env, totals = SyncVectorEnv(makers, autoreset_mode=mode), TotalRewardPerEpisode()
+        run(RandomPolicy(), env, StopAfterNSteps(steps), [totals, *hooks], seed=0)
+        return totals.rewards
+
+    for steps in range(4, 28, 4):
+        assert returns(steps, Checkpoint(tmp_path)) == returns(steps)

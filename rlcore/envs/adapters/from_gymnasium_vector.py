@@ -272,6 +272,17 @@ class GymnasiumBackend(Backend):
         mask = mask != 0 if is_tensor(mask) else mask
         return answers.legal_by_masks(self, space, mask, "The env's action_mask")
 
+    def with_legal_sets(self, batch: LaneBatch) -> LaneBatch:
+        anything = np.ones(masks.mask_size(self.spaces.actions[None]), bool)
+
+        def read_again(columns: Columns) -> Columns:
+            shown = [info.get("action_mask", anything) for info in columns.info]
+            info = {} if all(mask is anything for mask in shown) else {"action_mask": shown}
+            return columns.replace(legal=self._legal(columns.state, info, self._mask_method))
+
+        self._upcoming = self._upcoming and read_again(self._upcoming)
+        return _batch_of(read_again(batch.columns[None]))
+
     def _final(self, now: Columns, info: dict[str, Any], ended: np.ndarray) -> Columns:
         """`now`, with what the lanes that were reset in this very step had last shown."""
         state, last = info["final_obs"], info.get("final_info", {})
