@@ -468,3 +468,10 @@ def test_replayed_steps_equal_plain_ones_through_changes_evaluation_and_resuming
     with replaying() as replays:
         assert diary_of(build(3)) == expected
     assert len(replays) > 30 or build not in CAPTURABLE
+
+
+def test_a_masked_stack_of_frames_is_evaluated_inside_a_run():
+    frames = StackFramesEnv(make_vec("CartPole-v1", 3, arrays=True, device="cpu"), 2)
+    env, hook = LegalActionsEnv(frames, lambda env: [True, False]), Evaluate(every=6, episodes=2)
+    run(RandomPolicy(), env, StopAfterNSteps(6), hook, seed=0)
+    assert 8 <= hook.history[0].score <= 11  # That is how long pushing left lasts.

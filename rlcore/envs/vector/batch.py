@@ -49,8 +49,8 @@ class Columns:
 
     def has_tensors(self) -> bool:
         """Whether any column but the infos holds a torch tensor."""
-        outcome = type(self.reward), type(self.terminated), type(self.truncated)
-        if outcome != (np.ndarray, np.ndarray, np.ndarray):
+        kinds = type(self.reward), type(self.terminated), type(self.truncated), type(self.playing)
+        if kinds != (np.ndarray, np.ndarray, np.ndarray, np.ndarray):
             return True
         if type(self.state) is np.ndarray and self.legal is None:
             return False
