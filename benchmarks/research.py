@@ -96,7 +96,7 @@ if __name__ == "__main__":
     main(
         {
             "crossq-halfcheetah": (functools.partial(half_cheetah, CrossQ, 25_000), 3),
-            "sac-halfcheetah": (functools.partial(half_cheetah, SAC, 60_000, compile=True), 3),
+            "sac-halfcheetah": (functools.partial(half_cheetah, SAC, 40_000, compile=True), 3),
             "sb3-crossq-speed": (sb3_crossq_speed, 1),
             "tqc-bipedalwalker": (functools.partial(recipe, "tqc-bipedalwalker", 100, **QUICK), 3),
             "tqc-pendulum": (functools.partial(recipe, "tqc-pendulum", 100), 3),
