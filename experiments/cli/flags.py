@@ -33,6 +33,8 @@ class Command:
     follows the first paragraph of a subclass's docstring ends the command's help.
     """
 
+    on_unknown_option = ""  # More advice for the error. It has no annotation, so it is no field.
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, kw_only=True)
 
@@ -68,6 +70,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, command: type[Command]) -> None:
         super().__init__(f"rlcore {name}", add_help=False, conflict_handler="resolve")
         self.description, self.argument_default = COMMANDS[name][1], argparse.SUPPRESS
+        self._advice = command.on_unknown_option
         self.epilog = (inspect.getdoc(command) or "").partition("\n\n")[2]
         self.add_argument("-h", "--help", action="help", help="Show this help.")
         self.options = {each.name: each for each in settings_of(command)}
@@ -116,7 +119,7 @@ class Parser(argparse.ArgumentParser):
                 flag, equals, value = word.partition("=")
                 if (flag := flag.replace("_", "-")) not in (known := self._option_string_actions):
                     hint = hint_for(flag, known) or " --help shows them all."
-                    raise UsageError(f"There is no option {flag}.{hint}")
+                    raise UsageError(f"There is no option {flag}.{hint}{self._advice}")
                 word = flag + equals + value
             elif re.match(r"-(\.?\d|inf)", word):
                 word = f" {word}"  # argparse would take -1e3 for a flag.

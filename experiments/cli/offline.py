@@ -22,7 +22,7 @@ class DataCommand(MayTrust):
     """`rlcore data`.
 
     A COLUMN is a name, or a position that counts from 0. The columns that you leave out are guessed
-    from their names. To stop a guess, give `none`, as in --time none.
+    from their names, and the time also from its cells. To stop a guess, write --time none.
     """
 
     files: Words = option("FILE")
@@ -97,6 +97,8 @@ class FitCommand(UsesThreads):
     """The offline config, which is a JSON5 file such as model_config.json5."""
     overrides: Words = option("KEY=VALUE", nargs="*")
     """A value that replaces the config's, such as train.seed=1."""
+
+    on_unknown_option = " A setting is a config key, as in train.total_train_steps=500."
 
     @classmethod
     def read(cls, name: str, argv: Sequence[str]) -> Self:

@@ -115,6 +115,11 @@ class ResumeCommand(TrainsARun, OpensARun):
     steps: Count | None = None
     """Extend the run to this many steps in all."""
 
+    on_unknown_option = (
+        " A resumed run keeps its settings, and only --steps can change. For other settings, start "
+        "a new run with --init-from DIR."
+    )
+
     def main(self) -> None:
         if (self.folder / folder.SWEEP).exists():
             raise UsageError(f"{self.folder} is a sweep. To finish it, repeat its command.")

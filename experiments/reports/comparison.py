@@ -154,7 +154,7 @@ class Comparison:
                 if self.metric not in _MEANINGS:
                     reason = self._logs.get(run.path, reason)
             elif self.metric == "final" and run.doubts:
-                reason = f"The log can't tell. {run.doubts[0]}"
+                reason = f"Its estimate is not trusted. {run.doubts[0]}"
             elif run.config.seed in scores:
                 reason = "It repeats another run's settings and seed."
             else:

@@ -56,10 +56,10 @@ def _draw_episodes(report: DataReport, returns: Axes, lengths: Axes, drops: Axes
         returns.axis("off")
     returns.set_title("Returns")
     _histogram(lengths, data.episode_lengths, _GREY)
-    lengths.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    lengths.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     lengths.set(title="Lengths", xlabel="steps", ylabel=unit)
     counts = {"kept": len(data)} | data.dropped
-    labels = [textwrap.fill(label, 20) for label in counts]
+    labels = [textwrap.fill(label, 26) for label in counts]
     colours = [_GREY] + ["#c53030"] * len(data.dropped)
     bars = drops.barh(labels, list(counts.values()), color=colours)
     drops.bar_label(bars, [f"{count:,}" for count in counts.values()], padding=3)
@@ -71,6 +71,7 @@ def _histogram(panel: Axes, values: np.ndarray, colour: str) -> None:
     low, high = float(values.min()), float(values.max())
     pad = 0.0 if high - low > 1e-9 * abs(high) else max(1.0, 0.1 * abs(high))
     panel.hist(values, bins=25, range=(low - pad, high + pad), color=colour)
+    panel.xaxis.set_major_locator(MaxNLocator(4))  # More labels of many digits would collide.
     panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 

@@ -33,12 +33,16 @@ _USUAL_NAMES = {
 
 @dataclasses.dataclass
 class DataColumn:
-    """One column. `values` is None if it holds no numbers, and `note` then says what it holds."""
+    """One column. `values` is None if it holds no numbers, and `note` then says what it holds.
+
+    A log's column also has a `size`, which is its number of rows.
+    """
 
     name: str
     role: str
     values: np.ndarray | None
     note: str = ""
+    size: int = 0
 
     def summary(self) -> list[str]:
         """The minimum, mean, maximum, how many values are missing, and the note."""
@@ -137,17 +141,18 @@ def _columns(
 def of_log(
     sources: list[str], given: dict[str, list[Any]], settings: Mapping[str, Any]
 ) -> DataReport:
-    """The report on a log. Roles that are not `given` are guessed from the columns' names."""
+    """The report on a log. Roles that are not `given` are guessed from the columns."""
     paths = find_files(sources)
     wanted = [c for columns in given.values() for c in columns if isinstance(c, str)]
-    _, log = next(read_tables(paths, wanted, settings["sheet"] or ()))
-    log.mark_missing(range(len(log.names)), settings["missing"] or ())
+    logs = (log for _, log in read_tables(paths, wanted, settings["sheet"] or ()))
+    log = next(logs)
+    each = [_log_columns(log, settings), *(_log_columns(other, settings) for other in logs)]
+    columns = [_joined(i, each) for i in range(len(log.names))]
     roles = {role: list(map(log.find, columns)) for role, columns in given.items()}
     taken = {i for columns in roles.values() for i in columns}
-    unset = {role: found for role, found in _guess_roles(log.names).items() if role not in roles}
+    unset = {role: found for role, found in _guess_roles(log).items() if role not in roles}
     guessed = {role: found for role, found in unset.items() if taken.isdisjoint(found)}
     roles = {role: columns for role, columns in (guessed | roles).items() if columns}
-    columns = [_log_column(log, i, settings["decimal"]) for i in range(len(log.names))]
     for role, places in roles.items():
         for i in places:
             columns[i].role = role + "?" * (role in guessed)
@@ -164,10 +169,13 @@ def of_log(
         for role, places in roles.items()
     }
     arguments |= {name: value for name, value in settings.items() if value is not None}
-    title = str(log.path) if len(paths) == 1 else f"{len(paths):,} files, of which {log.path}"
-    source = f"{len(log.rows):,} rows; {log.layout}"
+    title, source = str(log.path), f"{sum(own[0].size for own in each):,} rows; {log.layout}"
+    if len(each) > 1:
+        parts = "files" if len(each) == len(paths) else "sheets"
+        title = f"{', '.join(sources[:3])}{', ...' * (len(sources) > 3)} ({len(each):,} {parts})"
+        source = source.replace("; ", " in all; the first is ", 1)
     report = DataReport(title, source, columns, None, "reward" in roles, "action" in roles)
-    del log
+    del log, each
     report.remarks = [_advice(sources, arguments, any("?" in c.role for c in columns))]
     if "action" not in roles:  # Which rows join up does not depend on which column is the action.
         *arguments["state"], arguments["action"] = arguments["state"] or [None]
@@ -177,16 +185,31 @@ def of_log(
     return report
 
 
-def _guess_roles(names: list[str]) -> dict[str, list[int]]:
-    """The columns whose names say what they are for. The report shows each guess."""
-    roles = {}
+def _guess_roles(log: table.Table) -> dict[str, list[int]]:
+    """The columns whose names or time stamps say what they are for. The report shows each guess."""
+    roles, names = {}, log.names
     for role, pattern in _USUAL_NAMES.items():
         found = [i for i, name in enumerate(names) if re.fullmatch(pattern, name, re.IGNORECASE)]
         if role == "time" and {names[i].lower() for i in found} == {"date", "time"}:
             roles[role] = sorted(found, key=lambda i: names[i].lower())
         elif found:
             roles[role] = found if role == "action" else found[:1]
+    if {*(stamps := _stamp_columns(log))} > {*roles.get("time", ())}:
+        roles["time"] = stamps
     return roles
+
+
+def _stamp_columns(log: table.Table) -> list[int]:
+    """The first date column, clock column, or pair of them, whose stamps change in most rows."""
+    dates, clocks, top = list[int](), list[int](), log.frame.head(100)
+    for i, column in enumerate(top.iter_columns()):
+        sample = [str(cell).strip() for cell in column.drop_nulls()]
+        if sample and all(map(cells.STAMP.fullmatch, sample)):
+            (clocks if re.match(r"\d+:", sample[0]) else dates).append(i)
+    for choice in [*([i] for i in dates), dates[:1] + clocks[:1]]:
+        if choice and 2 * top[:, choice].n_unique() > len(top):
+            return choice
+    return []
 
 
 def _name_or_position(name: str, i: int, counts: Counter[str]) -> str | int:
@@ -194,10 +217,27 @@ def _name_or_position(name: str, i: int, counts: Counter[str]) -> str | int:
     return name if counts[table.key(name)] == 1 and name != f"column {i}" else i
 
 
+def _log_columns(log: table.Table, settings: Mapping[str, Any]) -> list[DataColumn]:
+    log.mark_missing(range(len(log.names)), settings["missing"] or ())
+    return [_log_column(log, i, settings["decimal"]) for i in range(len(log.names))]
+
+
+def _joined(place: int, tables: list[list[DataColumn]]) -> DataColumn:
+    """The first table's column at `place`, followed by the column of that name in each other."""
+    name, parts = tables[0][place].name, []
+    for own in tables:
+        alike = (c for c in [*own[place:], *own] if table.key(c.name) == table.key(name))
+        parts.append(next(alike, None) or DataColumn(name, "", np.full(own[0].size, np.nan)))
+    if texts := [part.note for part in parts if part.values is None]:
+        ends = f"{texts[0].partition(' ... ')[0]} ... {texts[-1].rpartition(' ... ')[2]}"
+        return DataColumn(name, "", None, next((t for t in texts if t.startswith("unread")), ends))
+    return DataColumn(name, "", np.concatenate([p.values for p in parts if p.values is not None]))
+
+
 def _log_column(log: table.Table, i: int, decimal: str | None) -> DataColumn:
     try:
         cells.as_float32(log, i, values := cells.numbers(log, i, decimal))  # It may be too large.
-        return DataColumn(log.names[i], "", values)
+        return DataColumn(log.names[i], "", values, size=len(log.rows))
     except UsageError as error:
         column = log.cells(i).drop_nulls()
         first, last = (" ".join(str(cell).split())[:30] for cell in (column[0], column[-1]))
@@ -205,8 +245,8 @@ def _log_column(log: table.Table, i: int, decimal: str | None) -> DataColumn:
         numeric = [cell for cell in sample if cells.looks_like_number(cell)]
         note = f"{first} ... {last}"
         if 2 * len(numeric) > len(sample):
-            note = "unreadable: " + str(error).removeprefix(f"{log.path}, ")
-        return DataColumn(log.names[i], "", None, note)
+            note = f"unreadable: {error}"
+        return DataColumn(log.names[i], "", None, note, len(log.rows))
 
 
 def _advice(sources: list[str], arguments: Mapping[str, Any], guessed: bool) -> str:

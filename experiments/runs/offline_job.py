@@ -26,12 +26,17 @@ from rlcore.offline.config import anchored, make_config, parse_json5, read_raw
 from rlcore.offline.config_data import FUNCTION, model_file, with_rates
 from rlcore.offline.evidence.simulation import model_steps
 from rlcore.offline.loaders.base import UnknownEnvError
+from rlcore.offline.trainer import OtherJobError
 from rlcore.offline.verdicts.assessing import judged
 
 Summaries = dict[Path, dict[str, Any]]
 """What `rlcore fit` wrote about each policy, by the policy's file."""
 _FORMAT = "rlcore.fit"
 _ENDING = ".summary.json"
+_TWO_RESULTS = (
+    "The estimates above are those of eval.ope, where FQE values an episode with no time limit.\n"
+    "Decide by the verdict below. Its FQE column checks its model, over the logged episodes' steps."
+)
 
 
 def override(word: str) -> tuple[str, Any]:
@@ -208,7 +213,10 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
         trainer = offline.Trainer(agent, data, config, evaluator=evaluator, progress=True)
         gamma = config.eval.fqe.get("gamma", _gamma(trainer, policy))
         estimators = _estimators(trainer, gamma) if "agent" in trainer.schedule else {}
-        trainer.train()
+        try:
+            trainer.train()
+        except OtherJobError as error:
+            raise UsageError(f"{error}{_other_overrides(job, policy)}") from None
         if "d" in trainer.schedule:
             print(f"\n{trainer.env.errors()}\n")
         if "agent" not in trainer.schedule:
@@ -225,6 +233,8 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
     print("\n".join(["", *lines]), flush=True)
     if estimators:
         print("\nweighing the policy against the log", flush=True)
+        if estimates:
+            print(_TWO_RESULTS, flush=True)
         verdict = verdict_on(policies, data, config, gamma)
         each = {name: dataclasses.asdict(estimate) for name, estimate in verdict.items()}
         summary["verdict"] = {"gamma": verdict.gamma, "best": verdict.best, "policies": each}
@@ -232,6 +242,16 @@ def perform(job: Job, threads: int, estimates: bool = True) -> dict[str, Any] | 
         verdict.write_html(page := policy.with_suffix(".verdict.html"))
         print(f"Page: {page}\n\n{verdict}")
     return summary
+
+
+def _other_overrides(job: Job, policy: Path) -> str:
+    """Name the keys that the job of the policy in this folder overrode otherwise, if any."""
+    earlier = job_in(summaries_in(policy.parent).get(policy, {}), policy.parent)
+    if earlier is None:
+        return ""
+    now, then = job.to_json(policy.parent)["overrides"], earlier.overrides
+    keys = [key for key in {**now, **then} if now.get(key) != then.get(key)]
+    return f" The two commands set these keys differently: {', '.join(keys)}." * bool(keys)
 
 
 def _simulator(config: Config) -> AbstractEnv | None:

@@ -1,7 +1,5 @@
 """Building the data, envs, agent and evaluators that a config describes."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from typing import Any

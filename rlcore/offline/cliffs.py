@@ -1,7 +1,5 @@
 """Finding where, beyond a log's range, `done` fires or the reward suddenly gets far worse."""
 
-from __future__ import annotations
-
 import contextlib
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`make_config`: an offline job's settings, from a JSON5 file and dotted overrides."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import inspect

@@ -1,7 +1,5 @@
 """The data, the code, the settings and the files that a config names."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import re

@@ -1,7 +1,5 @@
 """The sections of a config, as typed dataclasses, and how plain values become them."""
 
-from __future__ import annotations
-
 import dataclasses
 import types
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Driving an env as Gymnasium's are, as scripts written for D2C do."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Training the ensemble that predicts the next state, the reward and termination."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import zlib

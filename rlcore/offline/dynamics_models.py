@@ -1,7 +1,5 @@
 """The networks that predict a step: a general one, and one that starts from a linear model."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

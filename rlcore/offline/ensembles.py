@@ -1,7 +1,5 @@
 """What the ensembles of models and of value functions share."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """Estimating a policy's value from data alone."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import warnings

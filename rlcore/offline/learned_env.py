@@ -1,7 +1,5 @@
 """`LeaEnv`: an env that is learned from a dataset."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import math
@@ -42,24 +40,10 @@ from rlcore.policies import LearnedPolicy
 from rlcore.policies.fitting import fit, require_dataset, require_same_columns, require_same_limits
 
 _ERROR_ROWS = 2_000
-_OF_TRAINING = (
-    "device",
-    "compile",
-    "learning_rate",
-    "batch_size",
-    "max_grad_norm",
-    "reward_transform",
-)
-_OF_PLAYING = (
-    "reset",
-    "act",
-    "state",
-    "reward",
-    "is_terminated",
-    "is_truncated",
-    "legal_action_space",
-    "legal_action_space_mask",
-)
+_OF_UPDATES = "learning_rate", "batch_size", "max_grad_norm", "reward_transform"
+_OF_TRAINING = "device", "compile", *_OF_UPDATES
+_OF_MASKS = "legal_action_space", "legal_action_space_mask"
+_OF_PLAYING = "reset", "act", "state", "reward", "is_terminated", "is_truncated", *_OF_MASKS
 
 
 @dataclasses.dataclass(frozen=True)

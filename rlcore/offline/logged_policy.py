@@ -1,7 +1,5 @@
 """The policy of an offline agent: it keeps to the log's `max_change`, and keeps its `history`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Regressions and intervals, and the helpers that pick a log's rows for them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -312,6 +312,10 @@ def _names(parts: Sequence[object]) -> list[str]:
     return [tag_of(type(part)) for part in parts]
 
 
+class OtherJobError(UsageError):
+    """The folder holds a model that was made from other data or settings."""
+
+
 class PhaseRecord:
     """One phase's files: its model, its log, its checkpoints, and a note of what it was made from.
 
@@ -346,8 +350,11 @@ class PhaseRecord:
         if not self.file.exists():
             return 0
         if self._changed:
-            why = f": they differ in {', '.join(self._changed[:4])}" * bool(self._note)
-            raise UsageError(
+            # The note holds only a checksum of the data, which can't show which key changed.
+            words = {"data": "data (the log's rows, env.external.data_file_path or a data.* key)"}
+            changed = ", ".join(words.get(key, key) for key in self._changed[:4])
+            why = f": they differ in {changed}" * bool(self._note)
+            raise OtherJobError(
                 f"{self.file} is from another job than this{why}. To keep it, choose another "
                 "train.model_dir; to train anew, delete that file."
             )

@@ -1,7 +1,5 @@
 """Fitted values of a fixed policy: the logged behaviour's, or one whose actions are given."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Inputs for states whose columns nearly repeat each other, as a reading and its history do."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -99,6 +99,7 @@ def test_fit_ends_with_the_policy_and_its_value(cli, tmp_path, monkeypatch):
     summary = json.loads((tmp_path / "1" / "my_cloning.summary.json").read_text())
     results, verdict = out.split("\n\nweighing the policy against the log\n")
     saved, *estimates = results.splitlines()[-3:]
+    assert "Decide by the verdict below" in verdict
     assert "The log can't tell." in verdict and summary["verdict"]["best"] is None
     for line, name in zip(estimates, ["fqe", "mb_ope"], strict=True):
         assert f"value {summary[name]['value']:.4g}" in line
@@ -106,6 +107,12 @@ def test_fit_ends_with_the_policy_and_its_value(cli, tmp_path, monkeypatch):
     policy = rlcore.load(saved.removeprefix("Policy saved in "))
     assert 0 <= policy.predict({"Set point": 40, "Temperature": 30})[0] <= 100
     assert cli(*argv, "eval.ope=[]").count("finished earlier") == 2
+    assert "differently: data.history." in cli(*argv, "eval.ope=[]", "data.history=1", status=2)
     assert "Did you mean 'train.seed'" in cli("fit", "job.json5", "train.sed=1", status=2)
     assert 'needs "d"' in cli("fit", "job.json5", "eval.ope=[mb_ope]", status=2)
     assert "no dashes" in cli("fit", "job.json5", "--train.seed", "1", status=2)
+
+
+def test_an_option_that_a_command_lacks_leads_to_the_fix(cli):
+    assert "train.total_train_steps=" in cli("fit", "job.json5", "--steps", "500", status=2)
+    assert "keeps its settings" in cli("resume", "run", "--gamma", "0.5", status=2)

@@ -150,7 +150,7 @@ def test_a_folder_is_read_whole_and_a_copy_counts_once():
     workbook("b.xlsx", log=counting(10, 2))
     workbook("d.xlsx", log=counting(50, 2))
     assert states(".") == [0, 10, 20, 30, 40, 50]
-    assert load(".").dropped["in a copy of another file"] == 2
+    assert load(".").dropped["repeating other rows"] == 2
 
 
 @pytest.mark.parametrize("kind", SOURCES)

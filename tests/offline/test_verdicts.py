@@ -40,7 +40,7 @@ def verdict(noise):
 def test_a_sound_policy_is_trusted_and_a_runaway_is_not():
     found = verdict(2.0)
     assert found.best == "<b>sound</b>" and str(found).startswith(
-        "Try <b>sound</b>; these results hold"
+        "Try the policy '<b>sound</b>'; these results hold"
     )
     for name in ("today", "<b>sound</b>"):
         estimate, truth = found[name], discounted(POLICIES[name], Heater(), 300)
@@ -61,7 +61,8 @@ def test_a_log_without_excitation_vouches_only_for_its_own_controller():
 def test_the_page_holds_everything_and_users_text_stays_text(tmp_path):
     verdict(2.0).write_html(tmp_path / "verdict.html")
     page = (tmp_path / "verdict.html").read_text()
-    assert "<b>sound" not in page and "<h1>Try &lt;b&gt;sound&lt;/b&gt;; these results" in page
+    assert "<b>sound" not in page
+    assert "<h1>Try the policy &#39;&lt;b&gt;sound&lt;/b&gt;&#39;; these results" in page
     assert page.count("<img") == 2 + len(POLICIES) and "leave the logged states" in page
     assert "<script" not in page and "http" not in page.replace("http-equiv", "")
 
@@ -70,6 +71,9 @@ def test_a_short_fit_claims_no_gain():
     found = assess({"sound": sound}, heater_log(episodes=10), GAMMA, steps=3)
     assert found.best is None and "%" not in str(found).split("A value")[0]
     assert sum("has not converged" in reason for reason in found["sound"].reasons) == 2
+    text = " ".join(str(found).split())
+    assert "assess again with more steps" in text and "The log can't tell" not in text
+    assert "it took 3 of at least 100 steps" in text
 
 
 def test_a_controlled_column_that_is_called_exogenous_is_caught():

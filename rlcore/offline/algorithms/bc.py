@@ -1,7 +1,5 @@
 """Behaviour cloning."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import cast
 

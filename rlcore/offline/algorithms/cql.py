@@ -1,7 +1,5 @@
 """Conservative Q-learning (Kumar et al. 2020), for continuous and for discrete actions."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 
@@ -128,8 +126,7 @@ class CQL(BaseAgent[CQLLearner | DiscreteCQLLearner]):
         if spaces.sizes:
             if settings.critic is not None:
                 raise UsageError("For Discrete actions, CQL has no critic. Pass network= instead.")
-            super().__init__(
-                self.build_learner(DiscreteCQLLearner), EpsilonGreedy(settings.epsilon)
-            )
+            learner = self.build_learner(DiscreteCQLLearner)
+            super().__init__(learner, EpsilonGreedy(settings.epsilon))
         else:
             super().__init__(self.build_learner(CQLLearner), Gaussian(squash=True))

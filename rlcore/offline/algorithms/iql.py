@@ -1,7 +1,5 @@
 """Implicit Q-learning (Kostrikov et al. 2022)."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What MOPO and MOPP share: parts that are either handed over trained, or learned alongside."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping

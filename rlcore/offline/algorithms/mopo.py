@@ -1,7 +1,5 @@
 """MOPO (Yu et al. 2020): SAC in a learned model whose uncertainty is taken off the reward."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """MOPP (Zhan et al. 2022): planning in a learned model, near the logged behaviour."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

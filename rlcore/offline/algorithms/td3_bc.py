@@ -1,7 +1,5 @@
 """TD3+BC (Fujimoto and Gu 2021)."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from gymnasium.spaces import Box

@@ -4,8 +4,6 @@ A check returns a list that holds its reason if it fails, and is empty otherwise
 were set on the plants in benchmarks/plants/tuning.py. Those on values are shares of `Starts.scale`.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlcore.data.dataset import Dataset
@@ -13,6 +11,7 @@ from rlcore.offline.evidence.rollouts import Starts
 
 FAR_SHARE, UNSETTLED, DISAGREEMENT, WIDTH = 0.25, 0.3, 0.25, 0.5
 MISJUDGED = {"The learned model": 0.1, "FQE": 0.25}
+UNCONVERGED = "fit has not converged"
 
 
 def unless(passes: object, reason: str) -> list[str]:
@@ -43,7 +42,7 @@ def unsettled(fitted: float, solved: float, scale: float) -> list[str]:
     """Fails if FQE's networks are far from the fixed point that they are heading for."""
     return unless(
         abs(fitted - solved) <= UNSETTLED * max(scale, abs(solved)),
-        f"FQE's fit has not converged: its networks give {fitted:.4g}, and are heading for "
+        f"FQE's {UNCONVERGED}: its networks give {fitted:.4g}, and are heading for "
         f"{solved:.4g}. Give it more steps.",
     )
 

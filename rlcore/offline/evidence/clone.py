@@ -1,7 +1,5 @@
 """A stand-in for the controller that made a log, or for one whose memory can't be read."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

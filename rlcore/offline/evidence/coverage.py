@@ -4,8 +4,6 @@ A model knows nothing of an ignition that the log never shows, and a rare one ha
 over steps. So the check of failures counts the episodes that get further toward one than the log's.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

@@ -5,8 +5,6 @@ operator may also act on a disturbance that was never logged. Only the log's own
 experiment, whether it was recorded or is just the part that the past does not predict.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from gymnasium.spaces import Box
 

@@ -4,8 +4,6 @@ Gradient steps leave a small bias in each backup, which the horizon multiplies. 
 temporal differences (Lagoudakis and Parr 2003) have none, and need no new fit for a new policy.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Asking any policy for its actions in logged states, or in many episodes side by side."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterator

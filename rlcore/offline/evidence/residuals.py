@@ -1,7 +1,5 @@
 """What a model gets wrong one step ahead, and whether that shows dead time or a changed plant."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

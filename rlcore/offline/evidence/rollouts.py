@@ -1,7 +1,5 @@
 """The logged starts from which policies are compared, and their episodes in a learned env."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The learned model in which policies are played, how it is fitted to a log, and its checks."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import functools
@@ -222,9 +220,9 @@ class Simulation:
 
     def model_faults(self) -> list[str]:
         """Why the model can't be trusted with any policy."""
-        unfinished = "The learned model's fit has not converged: {}. Train it for more updates."
+        unfinished = f"The learned model's {checks.UNCONVERGED}: {{}}. Give it more steps."
         if (updates := self.env.dynamics.policy.learner.updates) < _FEWEST_UPDATES:
-            return [unfinished.format(f"it has had only {updates}")]
+            return [unfinished.format(f"it took {updates} of at least {_FEWEST_UPDATES} steps")]
         if self._residuals.lose_to_a_line():
             return [unfinished.format("a straight line predicts the next state better")]
         if self._is_short or self.env.exogenous:  # With a pinned column, it plays another task.

@@ -1,7 +1,5 @@
 """`AppDataLoader`: a plant's or an application's own log."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import warnings
@@ -20,14 +18,15 @@ from rlcore.data import dataset_checks, signature
 from rlcore.data.dataset import Dataset, RowFunction
 from rlcore.data.framing import Framing, checked_history, checked_max_change
 from rlcore.envs.spaces import AnySpace, Choices, numbered
-from rlcore.offline.loaders import cells, table
-from rlcore.offline.loaders.base import END, REASONS, BaseDataLoader, Steps, clipped
+from rlcore.offline.loaders import base, cells, table
+from rlcore.offline.loaders.base import COPY, END, REASONS, BaseDataLoader, Steps, clipped
 from rlcore.offline.loaders.cells import Texts
 from rlcore.offline.loaders.sources import LOG_SUFFIX, Frame, read_tables
-from rlcore.offline.loaders.stamps import Places, timeline
+from rlcore.offline.loaders.stamps import Places, Times, merged, timeline
 from rlcore.offline.loaders.table import Column, Table
 
 Columns = Column | Sequence[Column]
+Names = dict[str, list[str]]
 Words = str | float | Sequence[str | float]
 _MOST_CODES = 16
 _OVERSHOOT = 0.01  # The share of its range by which a logged action may pass a bound.
@@ -46,7 +45,8 @@ class AppDataLoader(BaseDataLoader):
         done: The same, for the rows whose action ended the episode. Not for time limits.
         episode: A column whose value changes when a new episode begins.
         time: A column of numbers or time stamps, or a date column and a time column. With it,
-            no transition spans a gap.
+            no transition spans a gap, and rows that two exports share count once. Dates also put
+            the files, sheets and episodes in order.
         action_space: A Gymnasium space, or a list of codes or labels. By default it is a Box round
             the logged actions, but one column of a few whole numbers below 16 is taken as codes.
         timeout: A column that marks the last row of each episode that was cut short.
@@ -150,8 +150,7 @@ class AppDataLoader(BaseDataLoader):
 
     def load(self) -> Dataset:
         """Read the files. `dropped` counts every row that gave no transition."""
-        skipped, texts = Counter[str](), Texts()
-        steps, names = self._read(skipped, texts)
+        steps, names, skipped, blanks = self._read(texts := Texts())
         labels = texts.settle(names["state"])
         steps.states = texts.expanded(steps.states, labels)
         if steps.next_states is not None:
@@ -168,16 +167,23 @@ class AppDataLoader(BaseDataLoader):
             steps.actions = codes.reshape(-1, *space.shape or ())
         if isinstance(self.action_space, Choices):  # Its column was read as places in the list.
             steps.actions = self._members()[steps.actions]
-        dataset = steps.dataset(
-            framing,
-            **self._functions,
-            dropped=skipped,
-            action_space=space,
-            state_names=state_names,
-            action_names=names["action"],
-            has_episodes=bool((steps.breaks == END).any()),
-        )
-        _warn_of_losses(dataset)
+        listed = ", ".join(f"{name!r} ({n:,})" for name, n in (+blanks).most_common(5))
+        where = f" Values are missing in {listed}." * bool(listed)
+        try:
+            dataset = steps.dataset(
+                framing,
+                **self._functions,
+                dropped=skipped,
+                action_space=space,
+                state_names=state_names,
+                action_names=names["action"],
+                has_episodes=bool((steps.breaks == END).any()),
+            )
+        except UsageError as error:
+            if base.INCOMPLETE in str(error):  # Every row was dropped.
+                error.args = (f"{error}{where}",)
+            raise
+        _warn_of_losses(dataset, where)
         return dataset
 
     def _members(self) -> np.ndarray:
@@ -189,27 +195,30 @@ class AppDataLoader(BaseDataLoader):
             raise UsageError("history needs actions that are numbers. Give the labels codes.")
         return np.array(members, object)
 
-    def _read(self, skipped: Counter[str], texts: Texts) -> tuple[Steps, dict[str, list[str]]]:
-        """The rows of all the tables, and the names of each role's columns."""
+    def _read(self, texts: Texts) -> tuple[Steps, Names, Counter[str], Counter[str]]:
+        """All the tables' rows, each role's columns, and the sums of `skipped` and `blanks`."""
+        skipped, blanks = Counter[str](), Counter[str]()
         wanted = [c for columns in self._columns.values() for c in columns if isinstance(c, str)]
-        parts, names, firsts = [], dict[str, list[str]](), dict[str, tuple[str, Steps]]()
+        parts, times, names, firsts = [], [], Names(), dict[str, tuple[str, Steps]]()
         for file, log in read_tables(self.path, wanted, self.sheets):
             places = {role: list(map(log.find, cs)) for role, cs in self._columns.items()}
             names = _names(log, places, names)
             log.mark_missing(itertools.chain(*places.values()), self.missing)
-            steps = self._steps(log, places, texts)
-            # A folder often holds a log twice, as in log.csv and log.xlsx.
+            steps, own_times = self._steps(log, places, texts)
+            # Without times, only its name shows that log.xlsx is log.csv again.
             other_file, other = firsts.setdefault(LOG_SUFFIX.sub("", file), (file, steps))
-            if other_file != file and np.array_equal(steps.states, other.states, equal_nan=True):
-                skipped["in a copy of another file"] += len(log.rows)
-            else:
-                parts.append(steps)
+            is_twin = other_file != file and not own_times
+            if is_twin and np.array_equal(steps.states, other.states, equal_nan=True):
+                steps.breaks[:] = COPY
+            parts.append(steps)
+            times.append(own_times)
+            blanks.update(log.blanks)
             skipped.update(log.skipped)
             del log
-        return Steps.join(parts), names
+        return merged(parts, times), names, skipped, blanks
 
     def _framing(
-        self, names: dict[str, list[str]], labels: dict[int, list[str]]
+        self, names: Names, labels: dict[int, list[str]]
     ) -> tuple[list[str], Framing | None]:
         """The names of a reading's entries; and the framing, unless the columns are the state."""
         outside = names.get("exogenous", [])
@@ -227,11 +236,14 @@ class AppDataLoader(BaseDataLoader):
         framing = Framing(*widths, self.history, self.max_change, tuple(exogenous), tuple(texts))
         return entries, None if framing == Framing(*widths) else framing
 
-    def _steps(self, log: Table, places: Places, texts: Texts) -> Steps:
+    def _steps(self, log: Table, places: Places, texts: Texts) -> tuple[Steps, Times]:
         size = len(log.rows)
-        order, breaks, unplaced = timeline(
+        order, breaks, times, unplaced = timeline(
             log, places, self.time_format, self.decimal, self.max_gap
         )
+        for column in places.get("time", []) + places.get("episode", []):
+            lost = log.cells(column).filter(unplaced)
+            log.blanks[log.names[column]] = cells.tidy(lost).null_count()
 
         def numbers(role: str) -> Any:
             if role not in places:
@@ -244,7 +256,8 @@ class AppDataLoader(BaseDataLoader):
                 elif found is None:
                     found = cells.numbers(log, column, self.decimal)
                 values[:, i] = cells.as_float32(log, column, found)
-                if size and np.isnan(values[:, i]).all():
+                log.blanks[log.names[column]] = blank = int(np.isnan(values[:, i]).sum())
+                if size and blank == size:
                     raise UsageError(f"{log.path}: the column {log.names[column]!r} is empty.")
             if role == "action":
                 self._require_in_space(log, places[role], values)
@@ -270,7 +283,7 @@ class AppDataLoader(BaseDataLoader):
             unflagged,
             numbers("randomized"),
             numbers("propensity"),
-        )
+        ), times
 
     def _require_in_space(self, log: Table, columns: list[int], actions: np.ndarray) -> None:
         if (space := self.action_space) is None:
@@ -284,7 +297,7 @@ class AppDataLoader(BaseDataLoader):
             raise log.error(columns[i], row, problem)
 
 
-def _names(log: Table, places: Places, first: dict[str, list[str]]) -> dict[str, list[str]]:
+def _names(log: Table, places: Places, first: Names) -> Names:
     """The header's own spelling of each role's columns. It must match the `first` table's."""
     used = Counter(places["state"] + places["action"])
     if twice := [log.names[column] for column, count in used.items() if count > 1]:
@@ -314,12 +327,13 @@ def _infer_space(actions: np.ndarray, may_choose: bool) -> AnySpace | None:
     return Box(low, high, dtype=np.float32)
 
 
-def _warn_of_losses(dataset: Dataset) -> None:
-    lost = sum(n for reason, n in dataset.dropped.items() if reason != REASONS[END])
+def _warn_of_losses(dataset: Dataset, where: str) -> None:
+    harmless = REASONS[END], REASONS[COPY]
+    lost = sum(n for reason, n in dataset.dropped.items() if reason not in harmless)
     if lost > max(50, len(dataset) / 3):
         warnings.warn(
             f"Only {len(dataset):,} rows of the log gave a transition. Dropped: "
-            f"{dataset_checks.describe_drops(dataset.dropped)}. If the rows are not in time "
-            "order, sort them; if their spacing is uneven by design, raise max_gap.",
+            f"{dataset_checks.describe_drops(dataset.dropped)}.{where} If the rows are not in "
+            "time order, sort them; if their spacing is uneven by design, raise max_gap.",
             stacklevel=3,
         )

@@ -21,7 +21,7 @@ from rlcore.envs.base import MissingMethodError
 from rlcore.envs.spaces import AnySpace
 
 # Why a row is not continued by the one below it. From END on, a new episode begins there.
-JOINED, GAP, REPEAT, MISSING, END, RESTART, FILE_END = range(7)
+JOINED, GAP, REPEAT, MISSING, END, RESTART, FILE_END, COPY = range(8)
 REASONS = {
     GAP: "before a gap in time",
     REPEAT: "before a repeated time stamp",
@@ -29,6 +29,7 @@ REASONS = {
     END: "at the end of an episode",
     RESTART: "before the time goes back",
     FILE_END: "at the end of a file",
+    COPY: "repeating other rows",
 }
 INCOMPLETE = "with missing values"
 
@@ -176,10 +177,11 @@ class Steps:
         complete = has_state & is_finite((self.actions, self.rewards, self.next_states), size)
         complete &= ~self.incomplete & is_finite((self.randomized, self.propensity), size)
         breaks[:-1][(breaks[:-1] == JOINED) & ~has_state[1:]] = MISSING
-        breaks[self.terminated] = END
+        breaks[self.terminated & (breaks != COPY)] = END
 
         # A terminal row needs no next state, since nothing is bootstrapped from it.
         usable = (breaks == JOINED) | self.terminated | (self.next_states is not None)
+        usable &= breaks != COPY
         counts[INCOMPLETE] += int(np.count_nonzero(~complete))
         for code, count in enumerate(np.bincount(breaks[complete & ~usable]).tolist()):
             if count:
@@ -225,7 +227,7 @@ class Steps:
 
 
 def _close(breaks: np.ndarray) -> None:
-    if len(breaks) and breaks[-1] != END:
+    if len(breaks) and breaks[-1] < END:
         breaks[-1] = FILE_END
 
 

@@ -33,7 +33,7 @@ _BLANKS = ("", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "-", "
 _BLANKS += tuple(f"#{error}" for error in _ERRORS.split())  # type: ignore[assignment]
 _OTHER = {".": ",", ",": "."}
 _NUMBER = re.compile(r"[-+\u2212(]?[.,]?\d[\d.,'\u2019\s]*([eE][-+\u2212]?\d+)?[-)]?")
-_STAMP = re.compile(
+STAMP = re.compile(
     r"\d{1,4}[-/.: ](\d{1,2}|[A-Za-z]{3,9})[-/.: ]\d[\d\s:.,T+-]*(Z|UTC|[AaPp][Mm])?"
     r"|[A-Za-z]{3,9} \d{1,2},? \d{4}[\d\s:.,]*([AaPp][Mm])?|\d+:\d\d(\.\d+)?"
 )
@@ -65,7 +65,7 @@ def looks_like_number(cell: str) -> bool:
 
 def looks_like_value(cell: str) -> bool:
     """Whether a cell seems to be data and not a name."""
-    return cell.lower() in ("true", "false") or any(p.fullmatch(cell) for p in (_NUMBER, _STAMP))
+    return cell.lower() in ("true", "false") or any(p.fullmatch(cell) for p in (_NUMBER, STAMP))
 
 
 def decimal_shown(sample: Iterable[str]) -> str | None:
@@ -157,7 +157,10 @@ def _parse_numbers(table: Table, column: int, cells: Series, decimal: str | None
     stray = text.str.contains(_OTHER[mark], literal=True)
     values = text.replace(WORDS).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if len(bad := (text.is_not_null() & (values.is_null() | stray)).arg_true()):
-        problem = "is not a number. Correct it, or list it in missing to have its row dropped."
+        words = cells.gather(bad).str.strip_chars().unique(maintain_order=True).head(10).to_list()
+        problem = f"is not a number. Correct it, or pass missing={words} to drop such rows."
+        if _MEASURE.fullmatch(words[0]) and looks_like_word(words[0]):
+            problem = "is not a number, since it has a unit. Move the unit to the column's name."
         if re.match(_FITS[_OTHER[mark]], text[bad[0]]):
             problem = f"does not have the decimal mark {mark!r} as the rest do. Keep to one mark."
         more = f" The column has {len(bad):,} such cells." if len(bad) > 1 else ""
@@ -212,8 +215,10 @@ def flags(table: Table, column: int, decimal: str | None = None) -> np.ndarray:
 
 def choices(table: Table, column: int, space: Choices, decimal: str | None) -> np.ndarray:
     """A column of listed actions, as their places in the list. Text matches in any case."""
-    pl, cells = polars(), table.cells(column)
+    pl, cells, fix = polars(), table.cells(column), "Add it there, or to missing."
     if all(isinstance(member, Number) for member in space.members):
+        ends = f"{min(space.members)}, {max(space.members)}"
+        fix += f" A list holds every action; for a range, give action_space=Box({ends}, (1,))."
         cells = pl.Series(numbers(table, column, decimal), nan_to_null=True).cast(pl.Float32)
         known = {float(np.float32(member)): i for i, member in enumerate(space.members)}
     else:
@@ -222,7 +227,7 @@ def choices(table: Table, column: int, space: Choices, decimal: str | None) -> n
     places = cells.replace_strict(known, default=None, return_dtype=pl.Float64)
     rest = places.is_null().arg_true()
     if len(bad := rest.filter(tidy(cells.gather(rest)).is_not_null())):
-        raise table.error(column, bad[0], f"is not in {space}. Add it there, or to missing.")
+        raise table.error(column, bad[0], f"is not in {space}. {fix}")
     return floats(places)
 
 

@@ -1,7 +1,5 @@
 """`D4rlDataLoader`: flat HDF5 files, as D4RL and d3rlpy write them."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math
@@ -87,10 +85,8 @@ class D4rlDataLoader(BaseBMLoader):
         """Read the file."""
         data, is_discrete = self._read()
         actions, space = data["actions"], self.action_space
-        if actions.ndim == 1 and not isinstance(space, Discrete):
-            actions = actions[:, None]
-        if isinstance(space, Discrete) and actions.shape[1:] == (1,):
-            actions = actions[:, 0]
+        if actions.shape[1:] in ((), (1,)):
+            actions = actions.ravel() if isinstance(space, Discrete) else actions.reshape(-1, 1)
         spec = gymnasium.registry.get(self.env_name or "")
         limit = getattr(spec, "max_episode_steps", None) or _TIME_LIMITS.get(task_of(self.path))
         try:

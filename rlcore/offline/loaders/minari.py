@@ -1,7 +1,5 @@
 """`MinariDataLoader`: datasets in Minari's format, `RecordDataset`'s among them."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import json

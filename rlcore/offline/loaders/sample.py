@@ -1,7 +1,5 @@
 """A made-up plant log, to try things on."""
 
-from __future__ import annotations
-
 import datetime
 from pathlib import Path
 
@@ -11,11 +9,6 @@ from rlcore._base import checks, files
 from rlcore._base.files import PathLike
 
 _HEADER = "Time,Batch,Temperature,Ambient,Set point,Heater,Reward"
-
-
-def next_temperature(temperature: float, ambient: float, heater: float) -> float:
-    """The sample plant, without its noise: a tank that is heated, and cools towards the room."""
-    return temperature + 0.06 * heater - 0.1 * (temperature - ambient)
 
 
 def write_sample_log(path: PathLike, batches: int = 40, rows: int = 60, seed: int = 0) -> Path:
@@ -33,7 +26,7 @@ def write_sample_log(path: PathLike, batches: int = 40, rows: int = 60, seed: in
         temperature = ambient + rng.uniform(0, 30)
         for minute in range(checks.count("rows", rows)):
             heater = float(np.clip(20 + gain * (goal - temperature) + rng.normal(0, 15), 0, 100))
-            after = next_temperature(temperature, ambient, heater) + rng.normal(0, 0.1)
+            after = temperature + 0.06 * heater - 0.1 * (temperature - ambient) + rng.normal(0, 0.1)
             reading = f"{temperature:.2f}" if rng.random() > 0.002 else ""
             if rng.random() > 0.002:
                 time = start + datetime.timedelta(minutes=minute)

@@ -193,9 +193,7 @@ def _read_workbook(
             require_room([path], 4 * size, "Load a copy with fewer rows or columns.")
             excel = checks.import_extra("openpyxl", "offline")
             book = excel.load_workbook(file, read_only=True, data_only=True)
-            sheets = [
-                (s.title, _rows(s)) for s in _select_sheets(path, book.worksheets, wanted, chosen)
-            ]
+            sheets = {s.title: _rows(s) for s in _select_sheets(path, book.worksheets, chosen)}
     except checks.MistakeError:
         raise
     except (*checks.MISREADINGS, SyntaxError, OSError, zipfile.BadZipFile, zlib.error) as error:
@@ -203,35 +201,39 @@ def _read_workbook(
             f"{path} is a zip archive, or a spreadsheet that is not a whole .xlsx file ({error}). "
             "Save it again as .xlsx or CSV."
         ) from None
-    return (_sheet_table(f"{path}, sheet {title!r}", rows, wanted) for title, rows in sheets)
+    filled = [title for title, rows in sheets.items() if chosen or any(map(_is_data, rows))]
+    unread = [title for title in filled if not (chosen or _has_columns(sheets[title], wanted))]
+    # If no sheet fits, reading the first one with data says what it lacks.
+    for title in [t for t in filled if t not in unread] or (filled or list(sheets))[:1]:
+        table = _sheet_table(f"{path}, sheet {title!r}", sheets[title], wanted)
+        while unread:  # The first table counts their rows.
+            reason = f"in the sheet {unread[0]!r}, which lacks the columns"
+            table.skipped[reason] = sum(map(_is_data, sheets[unread.pop(0)]))
+        yield table
 
 
-def _select_sheets(
-    path: Path, sheets: list[Any], wanted: Sequence[str], chosen: Sequence[str | int]
-) -> list[Any]:
+def _select_sheets(path: Path, sheets: list[Any], chosen: Sequence[str | int]) -> list[Any]:
     known = {str(i): sheet for i, sheet in enumerate(sheets)} | {key(s.title): s for s in sheets}
     for name in chosen:
         if key(str(name)) not in known:
             raise UsageError(f"{path} has no sheet {name!r}. It has {[s.title for s in sheets]}.")
-    if chosen:
-        return list(dict.fromkeys(known[key(str(name))] for name in chosen))
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    # If no sheet fits, reading the first one with data says what it lacks.
-    fitting = [sheet for sheet in visible if _holds_log(sheet, wanted)]
-    return fitting or [sheet for sheet in visible if _holds_log(sheet, ())][:1] or sheets[:1]
+    return [known[key(str(name))] for name in chosen] or visible or sheets[:1]
 
 
-def _holds_log(sheet: Any, wanted: Sequence[str]) -> bool:
-    """Whether a sheet has data and most of the columns. One that lacks the rest is then refused."""
-    rows = [[str(cell) for cell in row] for row in _rows(sheet, SAMPLE_ROWS)]
-    names = set(map(key, wanted))
-    has_header = not names or any(2 * len(names & set(map(key, row))) > len(names) for row in rows)
-    return has_header and any(sum(map(cells.looks_like_value, row)) > 1 for row in rows)
+def _has_columns(rows: Rows, wanted: Sequence[str]) -> bool:
+    """Whether a sheet has most of the columns. One that lacks the rest is then refused."""
+    names, top = set(map(key, wanted)), (map(str, row) for row in rows[:SAMPLE_ROWS])
+    return not names or any(2 * len(names & set(map(key, row))) > len(names) for row in top)
 
 
-def _rows(sheet: Any, most: int | None = None) -> Rows:
+def _is_data(row: tuple[Any, ...]) -> bool:
+    return sum(cells.looks_like_value(str(cell)) for cell in row) > 1
+
+
+def _rows(sheet: Any) -> Rows:
     sheet.reset_dimensions()  # Other programs' exports often state them wrongly.
-    rows = itertools.islice(sheet.iter_rows(values_only=True), most)
+    rows = sheet.iter_rows(values_only=True)
     return [row if any(cell is not None for cell in row) else () for row in rows]
 
 

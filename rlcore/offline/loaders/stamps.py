@@ -7,16 +7,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore.offline.loaders import cells
-from rlcore.offline.loaders.base import END, FILE_END, GAP, JOINED, REPEAT, RESTART
+from rlcore.offline.loaders.base import COPY, END, FILE_END, GAP, JOINED, REPEAT, RESTART, Steps
 from rlcore.offline.loaders.table import Table, polars
 
 if TYPE_CHECKING:
     from polars import Series
 
 Places = dict[str, list[int]]
+Times = dict[str, np.ndarray]
+"""The time of each row, in seconds if it has a unit, by each date format that fits."""
 _GAP_FACTOR = 1.5
+_FIRST_DATE = 3e8  # In 1979. A smaller time counts from the start of a run or of a day.
+_FEWEST_UNDATED = 20  # Without dates, fewer equal rows may be an episode that was played again.
+_MOST_COMPARED = 100  # Simulated episodes may all begin alike, and every pair would be too many.
 _DAY = 86_400.0
 _CLOCK = r"^(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?([ap]m)?$"
 _HOUR = "%[-_0]?[HIklRTXr]"
@@ -25,8 +31,8 @@ _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", " %I:%M:%S%
 
 def timeline(
     log: Table, places: Places, time_format: str | None, decimal: str | None, max_gap: float | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows in time order, the break below each, and which rows can't be placed in time.
+) -> tuple[np.ndarray, np.ndarray, Times, np.ndarray]:
+    """One table's rows in order, the break below each, their times, and the rows with no place.
 
     Args:
         places: The columns of each role. Only "episode" and "time" matter, and may be absent.
@@ -42,21 +48,17 @@ def timeline(
         if 2 * np.count_nonzero(np.diff(episode)) >= size:  # Several units are logged in turn.
             _, first, codes = np.unique(episode, return_index=True, return_inverse=True)
             order = np.argsort(first[codes], kind="stable")
-    breaks = _boundaries(log, episode, order)
+    breaks, options = _boundaries(log, episode, order), {}
     if "time" in places:
         options = _readings(log, places["time"], time_format, decimal)
-        each = [np.where(np.isinf(times), np.nan, times) for times in options.values()]
+        each = list(options.values())
         steps = np.diff(each[0][order])[breaks[:-1] == JOINED]
         if np.count_nonzero(steps < 0) > 4 * np.count_nonzero(steps > 0):  # The newest is first.
             breaks = _boundaries(log, episode, order := order[::-1])
         joined, unplaced = breaks == JOINED, unplaced | np.isnan(each[0])
         found = [_breaks_in(times[order], joined, max_gap) for times in each]
         if len(differ := np.flatnonzero(found[0] != found[-1])):
-            problem = (
-                "could have the day or the month first, and the gaps in the log depend on which. "
-                f"Give time_format as {' or '.join(map(repr, options))}."
-            )
-            raise log.error(places["time"][0], order[differ[0] + 1], problem)
+            raise log.error(places["time"][0], order[differ[0] + 1], _ambiguous("gaps", options))
         repeats = np.flatnonzero(found[0] == REPEAT)
         if 2 * len(repeats) >= max(int(joined[:-1].sum()), 4):
             problem = (
@@ -67,7 +69,64 @@ def timeline(
         breaks[joined] = found[0][joined]
     if "episode" in places:
         breaks[-1:] = END
-    return order, breaks, unplaced
+    return order, breaks, {form: times[order] for form, times in options.items()}, unplaced
+
+
+def merged(parts: list[Steps], readings: list[Times]) -> Steps:
+    """The rows of all the tables, with copies marked. Dates put the unbroken runs in order."""
+    steps = Steps.join(parts)
+    if not readings[0]:
+        return steps
+    # One file's 03/13/2024 shows how to read another's 03/04/2024.
+    shown = {form for own in readings if len(own) == 1 for form in own}
+    fits = [[own[form] for form in own if form in shown] or [*own.values()] for own in readings]
+    times, other = (np.concatenate([own[i] for own in fits]) for i in (0, -1))
+    rises = [(np.diff(each) > 0).all() for each in (times, other)]
+    if all(rises) or (any(rises) and len(parts) == 1):
+        return steps
+    tables = np.unique(np.cumsum([0, *(len(part.breaks) for part in parts)]))
+    if np.mean(np.fmin.reduceat(times, tables[:-1]) > _FIRST_DATE) < 0.5:
+        _mark_copies(steps, times, tables, _FEWEST_UNDATED)
+        return steps
+    runs = np.append(0, np.flatnonzero(steps.breaks >= END) + 1)
+    if not np.array_equal(order := _by_time(times, runs), _by_time(other, runs)):
+        raise UsageError(f"The log's dates {_ambiguous('order', max(readings, key=len))}")
+    _mark_copies(steps, times, runs, 1)
+    return Steps(*(trees.take(column, order) for column in vars(steps).values()))
+
+
+def _ambiguous(what: str, options: Times) -> str:
+    fix = f"Give time_format as {' or '.join(map(repr, options))}."
+    return f"could have the day or the month first, which decides the {what} of the log. {fix}"
+
+
+def _by_time(times: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Sort the runs between `bounds` by their middle rows, since a bad stamp may end a run."""
+    known = np.flatnonzero(~np.isnan(times))
+    middles = np.interp((bounds[:-1] + bounds[1:] - 1) // 2, known, times[known])
+    return np.argsort(middles.repeat(np.diff(bounds)), kind="stable")
+
+
+def _mark_copies(steps: Steps, times: np.ndarray, bounds: np.ndarray, fewest: int) -> None:
+    """Where two runs between `bounds` agree for as long as both last, mark one's rows as copies.
+
+    Whole runs are compared because parallel units may agree in single rows by chance.
+    """
+    columns = [c for c in (times, steps.states, steps.actions, steps.rewards) if c is not None]
+    keys = polars().DataFrame(np.column_stack(columns), orient="row").hash_rows().to_numpy()
+    # Each run is looked for by its first row, and by its second in case the first was corrected.
+    starts = np.union1d(bounds[:-1], np.minimum(bounds[:-1] + 1, len(keys) - 1))
+    by_key, sizes = np.argsort(keys, kind="stable"), np.diff(bounds)
+    ends, lengths = bounds[1:].repeat(sizes), sizes.repeat(sizes)
+    for start, at in zip(starts, np.searchsorted(keys, keys[starts], sorter=by_key), strict=True):
+        alike = by_key[at : at + _MOST_COMPARED]
+        for row in alike[(keys[alike] == keys[start]) & (ends[alike] != ends[start])]:
+            # The run that ends first gives way, so that no transition is lost at its end.
+            copy = min(row, start, key=lambda i: (ends[i] - i, lengths[i], -i))
+            size = ends[copy] - copy
+            same = keys[row : row + size] == keys[start : start + size]
+            if size >= fewest and same.mean() >= 0.9:  # A later export may correct a few cells.
+                steps.breaks[copy + np.flatnonzero(same)] = COPY
 
 
 def _boundaries(log: Table, episode: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -79,24 +138,25 @@ def _boundaries(log: Table, episode: np.ndarray, order: np.ndarray) -> np.ndarra
 
 
 def _readings(
-    table: Table, columns: list[int], time_format: str | None, decimal: str | None
-) -> dict[str, np.ndarray]:
-    """The time of each row, in seconds if it has a unit, by each date format that fits."""
-    typed, stamps = cells.typed_times(table, columns[0])
+    log: Table, columns: list[int], time_format: str | None, decimal: str | None
+) -> Times:
+    """Read a time column, or a date column and a time column."""
+    typed, stamps = cells.typed_times(log, columns[0])
     if len(columns) == 1:
         first = _first(stamps)
         if not (time_format or re.match(_CLOCK, first) or _date_formats(first)):
             if np.isnan(typed).all():
-                return {"": cells.numbers(table, columns[0], decimal)}
-        options = _parse_column(table, columns[0], stamps, time_format)
+                times = cells.numbers(log, columns[0], decimal)
+                return {"": np.where(np.isinf(times), np.nan, times)}
+        options = _parse_column(log, columns[0], stamps, time_format)
         return {form: _past_midnight(np.fmax(typed, times)) for form, times in options.items()}
 
     date_format, *clock_format = re.split(f"[ T]*(?={_HOUR})", time_format or "", maxsplit=1)
-    days = _parse_column(table, columns[0], stamps, date_format)
-    typed_clock, clock = cells.typed_times(table, columns[1])
+    days = _parse_column(log, columns[0], stamps, date_format)
+    typed_clock, clock = cells.typed_times(log, columns[1])
     # On the first day of 1970, a time of day is its own number of seconds.
     stamps = "1970-01-01 " + cells.tidy(clock).str.to_uppercase()
-    (seconds,) = _parse_column(table, columns[1], stamps, " ".join(["%F", *clock_format])).values()
+    (seconds,) = _parse_column(log, columns[1], stamps, " ".join(["%F", *clock_format])).values()
     seconds = np.fmax(typed_clock % _DAY, seconds)
     return {form: np.fmax(typed, day) // _DAY * _DAY + seconds for form, day in days.items()}
 
@@ -107,9 +167,7 @@ def _first(stamps: Series) -> str:
     return next((sample[0] for sample in samples if len(sample)), "")
 
 
-def _parse_column(
-    table: Table, column: int, stamps: Series, time_format: str | None
-) -> dict[str, np.ndarray]:
+def _parse_column(table: Table, column: int, stamps: Series, time_format: str | None) -> Times:
     """Parse text as seconds, by each date format that fits all of it. Blanks are NaN."""
     if not (first := _first(stamps)):
         return {"": np.full(len(stamps), np.nan)}

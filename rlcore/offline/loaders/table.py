@@ -42,6 +42,7 @@ class Table:
         rows: Each row's number in the file, from 1, as a spreadsheet shows it; in a frame, from 0.
         restarts: The rows that come just before a repeated header.
         skipped: Rows below the header that hold no data, by reason.
+        blanks: How many values are missing, by the name of each column that has been read.
         decimal: The decimal mark that the file's first rows show, if they show one.
         layout: How the file was understood, in words.
         objects: The cells as Python objects, for the columns in which each cell has its own type.
@@ -55,6 +56,7 @@ class Table:
     layout: str
     restarts: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    blanks: dict[str, int] = dataclasses.field(default_factory=dict)
     decimal: str | None = None
     objects: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
 

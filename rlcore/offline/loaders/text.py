@@ -33,6 +33,7 @@ _OTHER_FORMATS = {
     b"\x93NUMPY": "a NumPy file. Pass its arrays to BaseDataLoader.from_steps",
 }
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|average|avg|mean):?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(min|max)(imum)?|median|count|std?[ .]*(dev)?", re.IGNORECASE)
 _COMMENT = r"^(#( |$)|```)"
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 _UNIT = re.compile(
@@ -205,12 +206,17 @@ def _keep_data_rows(table: Table, layout: Layout) -> None:
 
 
 def _is_summary(frame: DataFrame, rows: np.ndarray) -> bool:
-    """Whether the last of `rows` has a label such as "Total" where the first row has none."""
-    pairs = zip(frame.row(int(rows[0])), frame.row(int(rows[-1])), strict=True)
-    return any(
-        _SUMMARY.fullmatch((last or "").strip()) and not _SUMMARY.fullmatch((first or "").strip())
-        for first, last in pairs
-    )
+    """Whether the last of `rows` has a label, such as "Total", that the data rows don't have."""
+    top, last = ([(cell or "").strip() for cell in frame.row(int(i))] for i in rows[[0, -1]])
+    for i, (first, label) in enumerate(zip(top, last, strict=True)):
+        # Any word is a label if it begins the row in place of a value. A bad stamp is no word.
+        is_word = cells.looks_like_word(label) and sum(map(str.isdigit, label)) < 3
+        leads = is_word and not any(last[:i]) and not cells.looks_like_word(first)
+        if _SUMMARY.fullmatch(label) and not _SUMMARY.fullmatch(first):
+            return True
+        if leads or _STATISTIC.fullmatch(label.rstrip(".:")):
+            return (frame.to_series(i).str.strip_chars() == label).sum() == 1
+    return False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """`assess`, which runs both estimators on every policy, and the `Verdict` that it returns."""
 
-from __future__ import annotations
-
 import dataclasses
 import textwrap
 import warnings

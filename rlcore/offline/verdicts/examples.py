@@ -1,7 +1,5 @@
 """The logged stretches that the page shows, and a policy's rollouts from the same starts."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rlcore.data.dataset import Dataset

@@ -1,7 +1,5 @@
 """A verdict as an HTML page, with its figures."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What `assess` found, and the words for it in the terminal and on the page."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from rlcore._base.escaping import printable
 from rlcore.offline.evaluators import Estimate
+from rlcore.offline.evidence.checks import UNCONVERGED
 from rlcore.offline.verdicts.examples import Examples
 
 LOG = "the log"
@@ -97,23 +96,20 @@ def _advice(findings: Findings) -> tuple[str, str]:
     logged = number(findings.log.estimate.value)
     if (best := best_of(findings)) is not None:
         found = findings.policies[best].estimate
-        return f"Try {printable(best)}", (
-            f"It should earn {number(found.value)} ({number(found.low)} to {number(found.high)}) "
-            f"against the log's {logged}, and it passed every check. Start it under the plant's "
-            "own safety limits."
+        return f"Try the policy {best!r}", (
+            f"{best!r} passed every check, and should earn {number(found.value)} "
+            f"({number(found.low)} to {number(found.high)}) against the log's {logged}. Start it "
+            "under the plant's own safety limits."
         )
     unknown = [name for name, found in findings.policies.items() if not found.estimate.trusted]
     if len(unknown) == len(findings.policies):
-        return "No policy is endorsed", (
-            "The log can't tell. No policy's estimate passed the checks, so none should go on the "
-            "plant on the strength of this log."
-        )
-    rest = (
-        f" The log can't tell about these: {', '.join(map(printable, unknown))}." if unknown else ""
-    )
-    return "Keep the logged controller", (
-        f"It earned {logged}, and no trusted policy is clearly better.{rest}"
-    )
+        why = "The log can't tell."
+        if all(UNCONVERGED in str(f.estimate.reasons) for f in findings.policies.values()):
+            why = "The estimators need more training, so assess again with more steps."
+        return "No policy is endorsed", f"{why} No policy passed the checks, so try none yet."
+    why = f"The logged controller earned {logged}, and no trusted policy is clearly better."
+    rest = f" The log can't tell about {', '.join(map(repr, unknown))}."
+    return "Keep the logged controller", why + rest * bool(unknown)
 
 
 def ranked(findings: Findings) -> list[str]:
