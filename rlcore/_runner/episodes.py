@@ -125,10 +125,15 @@ class Episodes(Stateful):
 
     def decide(self, env: AbstractEnv) -> AbstractEnv:
         """Settle whether the episode has ended, since a `post_act` may have changed the env."""
-        if env is self.env and (self.ended or env.is_done()):
-            self.run.episodes -= len(self.run.finished)
-            self.run.finished, self.ended, self.idle = (), (), False
+        if env is not self.env:  # The run has cut the episode off, which stands.
+            return env
+        if not self.ended:
             return self._end() if env.is_done() else env
+        if env.is_done():
+            self._ends = _ends_of(env)
+        else:
+            self.run.episodes -= 1
+            self.run.finished, self.ended, self.idle = (), (), False
         return env
 
     def shown(self) -> AbstractEnv:
