@@ -17,7 +17,7 @@ RUNS = {
 
 
 def peaks(recipe, seed):
-    """The peak in MB (on Linux) after one, two, five and ten times the usual steps."""
+    """The peak in MiB (on Linux) after one, two, five and ten times the usual steps."""
     usual, settings = RUNS[recipe]
     experiment = experiment_of(recipe, seed, steps=10 * usual, eval_episodes=2, **settings)
     found = []
