@@ -1,5 +1,6 @@
 """The built-in hooks handle all the episodes that end on one step together."""
 
+import gc
 import sys
 
 import numpy as np
@@ -54,6 +55,7 @@ def test_more_lanes_cost_no_more_calls(tmp_path):
         hooks = [TotalRewardPerEpisode(), StepsPerEpisode(), History(info_keys=["distance"])]
         hooks += [CSVLog(tmp_path / f"{name}.csv"), TensorBoard(tmp_path / name), Progress()]
         stop, events = StopAfterNSteps(3 * lanes) | StopOnMetric("episode/success", 2, None, 9), []
+        gc.collect()  # Otherwise the finalisers of other tests' objects may be counted.
         sys.setprofile(lambda frame, event, arg: events.append(event))
         try:
             run(RandomPolicy(), Instant(lanes), stop, hooks, seed=0)
