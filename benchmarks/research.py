@@ -13,7 +13,6 @@ from rlcore.envs import make, make_vec
 from rlcore.hooks import DoEveryNSteps
 
 CLONING_STEPS = 10_000
-QUICK = {"compile": True, "precision": "bf16"}
 
 
 class Race(DoEveryNSteps):
@@ -98,7 +97,10 @@ if __name__ == "__main__":
             "crossq-halfcheetah": (functools.partial(half_cheetah, CrossQ, 25_000), 3),
             "sac-halfcheetah": (functools.partial(half_cheetah, SAC, 40_000, compile=True), 3),
             "sb3-crossq-speed": (sb3_crossq_speed, 1),
-            "tqc-bipedalwalker": (functools.partial(recipe, "tqc-bipedalwalker", 100, **QUICK), 3),
+            "tqc-bipedalwalker": (
+                functools.partial(recipe, "tqc-bipedalwalker", 100, compile=True, precision="bf16"),
+                3,
+            ),
             "tqc-pendulum": (functools.partial(recipe, "tqc-pendulum", 100), 3),
             "lunarlander-warm": (functools.partial(lunar_lander, True, 65_536), 3),
             "lunarlander-cold": (functools.partial(lunar_lander, False, 1_000_000), 3),

@@ -77,7 +77,7 @@ def evaluate(
         env: As for `run`. Each lane plays an equal share, so short episodes are not favoured.
         episodes: How many to play.
         seed: Fixes the episodes. Each gets a seed of its own, so every policy meets the same ones.
-            Afterwards the env gets a seed from its own earlier generator, so later runs differ.
+            Outside a run, the env is reseeded afterwards, so that training doesn't repeat itself.
         greedy: False keeps the agent's exploration or sampling.
         max_episode_steps: Longer episodes are truncated.
         player: Whose returns to report, in an env with several players.

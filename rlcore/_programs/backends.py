@@ -37,7 +37,7 @@ def compiled(function: Replay, examples: Sequence[Tensor]) -> Replay:
     network's whole update.
     """
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # The compiler's remarks are on its own workings.
+        warnings.simplefilter("ignore")  # The compiler warns only about its own internals.
         from torch import _inductor
         from torch._dispatch.python import enable_python_dispatcher
         from torch.fx.experimental.proxy_tensor import make_fx

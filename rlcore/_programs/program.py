@@ -83,9 +83,10 @@ class Program:
             is_large: Use the quicker kernels for a CPU. They round differently, so this must not
                 depend on how many calls there have been.
         """
-        # These modes change what operations do, and a recording already sees inner calls.
-        is_apart = torch.is_inference_mode_enabled() or torch._C._is_any_autocast_enabled()
-        if is_apart or uses.get() is not None or not self._in_use.acquire(blocking=False):
+        # Inference mode and autocast change what operations do, so a replay could differ.
+        in_other_mode = torch.is_inference_mode_enabled() or torch._C._is_any_autocast_enabled()
+        is_being_recorded = uses.get() is not None  # Another program has called this one.
+        if in_other_mode or is_being_recorded or not self._in_use.acquire(blocking=False):
             return function(*args)
         try:
             return self._call(function, args, is_large)
@@ -150,10 +151,8 @@ class Program:
     ) -> Any:
         """Make this call, and record it. The second recording in a row is kept for replay."""
         draft, inputs = record.draft, [x.detach() for x in inputs]  # Now no two are one object.
-        watch, versions = (
-            Watch(others, draft.used if draft else set()),
-            _versions(inputs),
-        )
+        watch = Watch(others, draft.used if draft else set())
+        versions = _versions(inputs)
         can_undo = self.compile or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
         recording = Recording(inputs, is_large and not self.compile, can_undo, self.compile)
         args = _rebuilt(args, iter(inputs))
