@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import math
@@ -20,6 +21,9 @@ _UNSEEN_METHODS = "numpy", "tolist", "backward"
 """What these do never reaches a dispatch mode."""
 _patching = threading.RLock()
 _LONGEST_LITERAL = 4096
+_RESHAPES = {aten.t.default, aten.transpose.int, aten.view.default, aten.expand.default}
+_RESHAPES |= {aten.squeeze.dim, aten.unsqueeze.default}
+"""The common views that start where their argument does."""
 
 
 class Recording(QuickKernels):
@@ -29,7 +33,8 @@ class Recording(QuickKernels):
         inputs: The tensors that stand for a call's arguments. Any others that it meets are held.
         is_quick: Whether operations are done by `quicker`.
         can_undo: Whether to keep what `undo` needs.
-        draws_apart: Whether random tensors count as further inputs. A compiler takes no generator.
+        for_compiler: Whether it will be compiled. Random tensors then count as further inputs,
+            since a compiler takes no generator.
 
     Attributes:
         obstacle: Why a replay would not do what the function does, if it would not.
@@ -39,10 +44,10 @@ class Recording(QuickKernels):
     """
 
     def __init__(
-        self, inputs: Sequence[Tensor], is_quick: bool, can_undo: bool, draws_apart: bool
+        self, inputs: Sequence[Tensor], is_quick: bool, can_undo: bool, for_compiler: bool
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._is_quick, self._can_undo, self._draws_apart = is_quick, can_undo, draws_apart
+        self._is_quick, self._can_undo, self._for_compiler = is_quick, can_undo, for_compiler
         self.obstacle: str | None = None
         self.used: Uses = set()
         self.held: list[Tensor] = []
@@ -52,6 +57,7 @@ class Recording(QuickKernels):
         self._names: dict[int, str] = {}
         self._alive: list[Tensor] = []  # So that no id is used twice.
         self._fixed: set[str] = set()  # The held tensors and their views.
+        self._reshaped: dict[str, str] = {}  # For each reshaped tensor, the one that it views.
         self._before: list[tuple[Tensor, Tensor]] = []
         self._globals: dict[str, Any] = {}
         self._once: list[str] = []
@@ -95,14 +101,20 @@ class Recording(QuickKernels):
         if generator is not None:
             self.generators[generator._cdata][2] = generator.get_state()
         is_fixed = bool(texts) and texts[0] in self._fixed
-        if is_fixed and torch.Tag.inplace_view in op.tags:
+        if torch.Tag.inplace_view in op.tags and (is_fixed or texts[0] in self._reshaped.values()):
             self.obstacle = f"it reshapes a tensor in place, by {op}"
         elif op is aten.detach.default:
             self._name(result, texts[0])
-        elif self._draws_apart and kwargs.get("generator") and not _tensors_in(args):
+        elif self._for_compiler and kwargs.get("generator") and not _tensors_in(args):
             self.draws.append(functools.partial(op, *args, **kwargs))
             self._parameters.append(self._name(result))
             self._once.append(f"# {op}({', '.join(texts)})")
+        elif op in _RESHAPES and not (is_fixed or self._for_compiler):
+            # A chain of views, as in a gradient's, then costs one call.
+            base = self._reshaped.get(texts[0], texts[0])
+            call = f"{base}.as_strided({tuple(result.shape)}, {result.stride()})"
+            self._write(result, call, is_fixed=False)
+            self._reshaped[self._text(result)] = base
         else:
             call = self._global(str(op) if kernel is op else kernel.__name__, kernel)
             self._write(result, f"{call}({', '.join(texts)})", is_fixed and op.is_view)
@@ -176,6 +188,9 @@ class Recording(QuickKernels):
     def finish(self, outputs: Sequence[Tensor]) -> None:
         """Write `source`, which defines a function from the held tensors to the replay."""
         lines = [*self._lines, f"return {self._text(outputs)}"]
+        mentions = collections.Counter(re.findall(r"\bv\d+\b", "\n".join(lines)))
+        unused = tuple(f"{name} = " for name in self._reshaped if mentions[name] == 1)
+        lines = [line for line in lines if not line.startswith(unused)]
         last_use = {n: i for i, line in enumerate(lines) for n in re.findall(r"\bv\d+\b", line)}
         for name, index in last_use.items():  # Memory that is freed early is reused while in cache.
             if name not in self._fixed and index < len(lines) - 1:

@@ -274,12 +274,12 @@ class GradientStep(Follower, Stateful):
             parts = list(torch.autograd.grad(value, wanted, materialize_grads=True))
         else:
             parts = [torch.zeros_like(p) for p in wanted]
-        gradient = _flat(parts)
+        gradient = self._gradient
+        if parts:
+            torch.cat([part.reshape(-1) for part in parts], out=gradient)
         norm = gradient.dot(gradient).sqrt()
-        if longest is None:
-            self._gradient.copy_(gradient)
-        else:
-            torch.div(gradient, (norm / longest).clamp(min=1), out=self._gradient)
+        if longest is not None:
+            gradient /= (norm / longest).clamp(min=1)
         items = {"loss": value, **extras}.items()
         report = {name: _as_reported(name, x, value.device) for name, x in items}
         if self._skipped is None:
