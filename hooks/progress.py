@@ -8,16 +8,17 @@ import statistics
 import sys
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 from rlcore._base import checks
 from rlcore._persist.names import stored
-from rlcore.core.context import current_run, is_replaying
+from rlcore.core.context import Episode, current_run, is_replaying
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stop import StopAfterNSteps, leaves_of
 from rlcore.envs.base import AbstractEnv, Player
 from rlcore.hooks.full_disk import Attempts
-from rlcore.hooks.records import Outcomes, Tally
+from rlcore.hooks.records import Tally, returns_of
 
 _RECENT_EPISODES = 20
 _REDRAW_SECONDS = 0.2
@@ -71,10 +72,10 @@ class Progress(Tally):
                 self._show()
             self._due = now + (self.seconds if self._live is None else _REDRAW_SECONDS)
 
-    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+    def _add_episodes(self, env: AbstractEnv, ended: Sequence[Episode]) -> None:
         # The episodes of one step count alike, so that the last lanes don't stand for them all.
-        means = {player: sum(returns) / len(returns) for player, returns in ended.returns.items()}
-        self._recent.extend([means] * len(ended.lanes))
+        means = {player: sum(each) / len(each) for player, each in returns_of(ended).items()}
+        self._recent.extend([means] * len(ended))
 
     def post_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         try:

@@ -5,14 +5,14 @@ import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore.core.context import active, current_run, outwards
+from rlcore.core.context import Episode, active, current_run, outwards
 from rlcore.core.hook import AbstractHook, takes_all_lanes, when_nested
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import (
@@ -36,12 +36,12 @@ def _seats_of(env: AbstractEnv) -> dict[Player, Seat]:
     return {None: seat_of(env)}
 
 
-class Outcomes(NamedTuple):
-    """Some episodes that ended on one step. The returns are by player, or under None."""
-
-    lanes: Sequence[int]
-    lengths: Sequence[int]
-    returns: Mapping[Player, Sequence[float]]
+def returns_of(episodes: Sequence[Episode]) -> dict[Player, list[float]]:
+    """The episodes' returns by player, or under None."""
+    totals = [episode.total_reward for episode in episodes]
+    if not isinstance(totals[0], dict):
+        return {None: totals}
+    return {player: [total[player] for total in totals] for player in totals[0]}
 
 
 @stored(open="_tallies")
@@ -71,9 +71,15 @@ class Tally(AbstractHook):
 
     @takes_all_lanes
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        self._add_episodes(env, self._outcomes(env))
+        if not self._stands_in_run():
+            self._add_episodes(env, [self._close_tallies(env)])
+        elif (run := current_run()).traits.lanes is None or has_lanes(env):
+            self._add_episodes(env, run.finished)
+        else:
+            self._add_episodes(env, [run.episode_in(seat_of(env)[0])])
 
-    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+    def _add_episodes(self, env: AbstractEnv, ended: Sequence[Episode]) -> None:
+        """Take the episodes that have just ended in `env`, which is one lane or all of them."""
         raise NotImplementedError
 
     def _stands_in_run(self) -> bool:
@@ -95,17 +101,11 @@ class Tally(AbstractHook):
             return by_lane.get(0, (0.0, 0)[column])
         return np.array([by_lane.get(lane, 0) for lane in range(lanes)])
 
-    def _outcomes(self, env: AbstractEnv) -> Outcomes:
-        """The episodes that have just ended in `env`, which is one lane or all of them."""
-        if self._stands_in_run():
-            run = current_run()
-            episodes = run.finished if has_lanes(env) else [run.episode_in(seat_of(env)[0])]
-            lanes, lengths, totals = zip(*episodes, strict=True)
-            by_player = {player: [total[player] for total in totals] for player in env.players()}
-            return Outcomes(lanes, lengths, by_player or {None: totals})
+    def _close_tallies(self, env: AbstractEnv) -> Episode:
         tallies = {p: self._tallies.pop(seat, [0.0, 0]) for p, seat in _seats_of(env).items()}
-        returns = {player: [head_start(env) + total] for player, (total, _) in tallies.items()}
-        return Outcomes([seat_of(env)[0]], [max(length for _, length in tallies.values())], returns)
+        totals = {player: head_start(env) + total for player, (total, _) in tallies.items()}
+        length = max(length for _, length in tallies.values())
+        return Episode(seat_of(env)[0], length, totals.get(None, totals))
 
 
 class _Overridable:
@@ -171,8 +171,8 @@ class TotalRewardPerEpisode(_Rewards, Tally):
         is_by_player = isinstance(so_far, dict) and self.player is not None
         return so_far[self.player] if is_by_player else so_far
 
-    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
-        self._record(ended.returns)
+    def _add_episodes(self, env: AbstractEnv, ended: Sequence[Episode]) -> None:
+        self._record(returns_of(ended))
 
 
 @stored(open="_open")
@@ -226,8 +226,8 @@ class StepsPerEpisode(Tally):
     def count(self) -> Any:
         return self._so_far(1)
 
-    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
-        self.steps.extend(ended.lengths)
+    def _add_episodes(self, env: AbstractEnv, ended: Sequence[Episode]) -> None:
+        self.steps.extend([episode.length for episode in ended])
 
 
 @stored("times")

@@ -13,7 +13,7 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
 from rlcore._runner.players import learning_agents
-from rlcore.core.context import as_number, current_run
+from rlcore.core.context import Episode, as_number, current_run
 from rlcore.core.hook import Media
 from rlcore.core.policy import AbstractPolicy, training_numbers
 from rlcore.core.stages import check_parameters, overrides
@@ -21,7 +21,7 @@ from rlcore.envs.base import AbstractEnv, MissingMethodError, Player, ask, steps
 from rlcore.envs.vector.base import VectorEnv, columns_of
 from rlcore.envs.vector.infos import entries_of
 from rlcore.hooks.loggers.media import shown
-from rlcore.hooks.records import Outcomes, Tally
+from rlcore.hooks.records import Tally, returns_of
 
 Rows = Sequence[tuple[str, float]]
 """Names with their numbers, all of one step."""
@@ -107,13 +107,14 @@ class AbstractLogger(Tally):
             if self._logs_speed:
                 self._log_speed()
 
-    def _add_episodes(self, env: AbstractEnv, ended: Outcomes) -> None:
+    def _add_episodes(self, env: AbstractEnv, ended: Sequence[Episode]) -> None:
+        (lanes, lengths, _), returns = zip(*ended, strict=True), returns_of(ended)
         columns: dict[str, Sequence[Any]] = {
-            with_player("episode/return", player): each for player, each in ended.returns.items()
+            with_player("episode/return", player): each for player, each in returns.items()
         }
-        columns["episode/length"] = ended.lengths
-        for player in ended.returns:
-            columns |= self._info_columns(env, ended.lanes, player)
+        columns["episode/length"] = lengths
+        for player in returns:
+            columns |= self._info_columns(env, lanes, player)
         episodes = zip(*columns.values(), strict=True)
         self._log_own([pair for own in episodes for pair in zip(columns, own, strict=True)])
 
