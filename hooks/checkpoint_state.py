@@ -154,13 +154,14 @@ class RunState:
         pickers = [picker_of(team) for team in self._teams]
         others = migrations.other_roots(version, pickers, _is_policy_or_hook)
         first = self.keeper.restorer(parts, others)
+        first.is_exact = is_exact
         failures = _restore_all(first)
         # Only now is it known whom the line-up functions had picked. Those get their
         # pre_experiment, and then their state again. So does data that several replays share.
         has_joined = sum(rejoin(team, self.agent, run.env) for team in self._teams)
         if has_joined or len(first.replayed) > 1:
             second = self.keeper.restorer(parts, others)
-            second.replayed = first.replayed
+            second.replayed, second.is_exact = first.replayed, is_exact
             _restore_all(second)
         if not (obstacles := obstacles + failures) and not self._shows(saved["observation"]):
             obstacles = [f"{run.env!r} shows another observation than it did."]
@@ -272,9 +273,12 @@ def _stored_name(part: object) -> str:
 
 
 def _settings_of(part: object) -> dict[str, Any]:
-    """Its public numbers and strings, and the names of its functions."""
+    """Its public numbers and strings, and the names of its functions and their variables."""
     own = {"": part} if inspect.isroutine(part) else values.attributes(part)
     shown = {k: name_of(v) if inspect.isroutine(v) else v for k, v in own.items() if k[:1] != "_"}
+    for key in [key for key in shown if inspect.isfunction(own[key])]:
+        # Two lambdas have one name, and differ in the variables that they use.
+        shown |= {f"{key} uses {each.name}": True for each in values.variables_of(own[key])}
     scalars = {key: value for key, value in shown.items() if type(value) in values.SCALARS}
     return {key: value if type(value) is str else (repr(value),) for key, value in scalars.items()}
 

@@ -38,6 +38,15 @@ def fresh() -> int:
     return int(np.random.SeedSequence().generate_state(1)[0])
 
 
+def global_generators() -> dict[str, object]:
+    """The generators themselves, which a SciPy distribution, for one, holds."""
+    python: Any = random.random
+    found = {"python": python.__self__, "numpy": np.random.mtrand._rand}
+    return found | (
+        {"torch": torch.default_generator} if (torch := sys.modules.get("torch")) else {}
+    )
+
+
 def global_state() -> dict[str, Any]:
     """The state of Python's, NumPy's and, if it is imported, torch's global generators."""
     state: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}  # noqa: NPY002

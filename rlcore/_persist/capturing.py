@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore._persist import names, nodes, standard, values
+from rlcore._persist import names, nodes, overlaps, standard, values
 from rlcore._persist.migrations import VERSION
 from rlcore._persist.nodes import SKIP, TAG, State, is_skip, tagged
 from rlcore._persist.values import SCALARS, Kind, Place
@@ -112,7 +112,7 @@ class Capture:
         self.borrows, self.carries, self.leave_out = borrows, carries, leave_out
         self.visits: dict[tuple[int, int], Visit] = {}
         self._labels = itertools.count(1)
-        self._views: list[Visit] = []
+        self._arrays: list[object] = []  # Those that may be views of each other.
         self._gaps = 0
 
     def tree_of(self, value: object) -> Any:
@@ -127,7 +127,11 @@ class Capture:
 
     def finish(self, tree: Any) -> Any:
         """`tree` with its labels. Only now is it known which values are held twice."""
-        views = {id(visit.node): node for visit in self._views if (node := self._view(visit))}
+        views = {}
+        for view, whole in overlaps.views_among(self._arrays):
+            base = self.reference(self.visits[id(whole), 0])
+            node = tagged("view", (base, *overlaps.layout_in(whole, view)))
+            views[id(self.visits[id(view), 0].node)] = node
         visits = (v for v in self.visits.values() if v.label is not None and v.node is not None)
         labels = {id(visit.node): visit.label for visit in visits if not is_skip(visit.node)}
 
@@ -138,17 +142,6 @@ class Capture:
             return (new if nodes.tag_of_node(new) else tagged("held", new)) | {"label": label}
 
         return nodes.rewritten(tree, labelled) if labels else tree
-
-    def _view(self, visit: Visit) -> State | None:
-        """The node of an array that is a view of another in the tree, which it must stay."""
-        view: Any = visit.value
-        base = self.visits.get((id(view.base), 0))
-        if base is None or not isinstance(base.node, np.ndarray):
-            return None
-        if not view.base.flags.c_contiguous or view.dtype.names or values.is_constant(view.base):
-            return None
-        layout = view.shape, view.dtype.str, view.ctypes.data - view.base.ctypes.data, view.strides
-        return tagged("view", (self.reference(base), *layout))
 
     def reference(self, visit: Visit) -> State:
         """The node that stands for an object that is stored elsewhere."""
@@ -201,9 +194,9 @@ class Capture:
         self.visits[key] = visit
         visit.node = self._data(place)
         visit.has_gaps = self._gaps > gaps
-        is_view = type(value) is np.ndarray and value.base is not None
-        if is_view and place.scope.is_users and not place.scope.author:
-            self._views.append(visit)
+        if kind is Kind.ARRAY and place.scope.is_users and not place.scope.author:
+            if overlaps.may_overlap(value) and not values.is_constant(value):
+                self._arrays.append(value)
         return visit.node
 
     def label_of(self, place: Place) -> Hashable:
@@ -283,7 +276,7 @@ class Capture:
             node = base.__getnewargs__(value)[0]
         if type(value) in values.CONTAINERS or self.reads_as_dict(place):
             return node
-        if hasattr(value, "_fields"):
+        if hasattr(type(value), "_fields"):
             return _typed("record", list(node), value)
         own = self.keys(place, values.attributes(value)) if values.attributes(value) else {}
         return _typed("subclass", (node, own, self._factory(place)), value)
@@ -294,8 +287,8 @@ class Capture:
         return is_attribute and type(place.value).__module__ == "collections"
 
     def _factory(self, place: Place) -> Any:
-        if (factory := getattr(place.value, "default_factory", None)) in FACTORIES.values():
-            return factory.__name__  # type: ignore[union-attr]
+        if (factory := values.factory_of(place.value)) in FACTORIES.values():
+            return factory.__name__
         if factory is not None and isinstance(place.holder, defaultdict):
             return SKIP  # Its holder's own factory makes one like it.
         return self.child(place, "default_factory", factory)
@@ -346,7 +339,7 @@ class Capture:
     def part(self, place: Place) -> State:
         """The node of an object with a `state_dict`."""
         part = place.value
-        is_env = getattr(part, "_restored_whole", place.scope.is_env)
+        is_env = getattr(type(part), "_restored_whole", place.scope.is_env)
         place.scope = place.scope._replace(is_env=is_env, replay=None, author=0)
         if not has_own_state_dict(type(part)):
             return _typed("part", self.keys(place, part._state_to_save()), part)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import types
+import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, TypeVar
 
+from rlcore._base import seeds
 from rlcore._persist import names, overlaps, values
 from rlcore._persist.values import MISSING, Kind, Place, Variable, walk
 
@@ -21,9 +23,9 @@ def twin_of(
 ) -> T:
     """`copy.deepcopy`, with three differences.
 
-    Modules and large read-only arrays are shared. Arrays that are views of each other stay so. And
-    a function that is tied to the original, as `lambda: self.count` and `self.seen.append` are, is
-    tied to the twin instead.
+    Modules, the global generators and large read-only arrays are shared. Arrays that are views of
+    each other stay so. And whatever is tied to the original, as `lambda: self.count`,
+    `self.seen.append` and `weakref.ref(self)` are, is tied to the twin instead.
 
     Args:
         memo: What stands for some objects in the twin, by their ids.
@@ -75,6 +77,20 @@ class _Globals(dict[str, Any]):
         return self.original[name]
 
 
+class _TyingMemo(dict[int, Any]):
+    """A memo that makes the twin of a weak reference when asked, by when its target's exists."""
+
+    def __init__(self, memo: dict[int, Any], references: Iterable[object]) -> None:
+        super().__init__(memo)
+        self.waiting = {id(reference): reference for reference in references}
+
+    def get(self, key: int, default: Any = None) -> Any:
+        if key in self.waiting:
+            kind = weakref.ref if type(self.waiting[key]) is weakref.ref else weakref.proxy
+            self[key] = kind(copy.deepcopy(values.weak_target(self.waiting[key]), self))
+        return super().get(key, default)
+
+
 class _Copier:
     """Prepares `deepcopy`'s memo, so that it makes a twin.
 
@@ -97,6 +113,7 @@ class _Copier:
         self.functions: list[Place] = []
         self.methods: list[types.BuiltinMethodType] = []
         self.arrays: list[object] = []
+        self.references: list[object] = []
         self.holders: dict[int, Any] = {}  # The twins' cells and globals, by the originals' ids.
         self.variables: dict[Hashable, Variable] = {}
 
@@ -106,6 +123,8 @@ class _Copier:
             pass
         overlaps.copy_overlapping(self.arrays, memo)
         functions = [place.value for place in self.functions if self._gets_a_twin(place)]
+        if tied := [r for r in self.references if id(values.weak_target(r)) in self.inside]:
+            memo = _TyingMemo(memo, tied)
         for method in self.methods:
             if id(method.__self__) in self.inside:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
@@ -119,6 +138,8 @@ class _Copier:
                 own = getattr(function, name)
                 own = copy.copy(own) if self.kept is None else copy.deepcopy(own, memo)
                 setattr(memo[id(function)], name, own)
+        if tied:
+            self.memo.update(memo)
         return twin
 
     def _enters(self, place: Place) -> bool:
@@ -129,6 +150,10 @@ class _Copier:
         if kind is Kind.CODE:
             return self._enters_code(place)
         self.inside.add(id(value))
+        if kind is Kind.HANDLE and values.weak_target(value) is not None:
+            self.references.append(value)
+            memo[id(value)] = value
+            return False
         if self._is_shared(place):
             memo[id(value)] = value
         elif kind is Kind.OPAQUE and hasattr(type(value), "__deepcopy__"):
@@ -148,6 +173,8 @@ class _Copier:
         value = place.value
         if self.shares is not None and place.parent is not None and self.shares(value):
             return True
+        if place.kind is Kind.GENERATOR:
+            return any(value is each for each in seeds.global_generators().values())
         is_constant = place.kind is Kind.ARRAY and values.is_constant(value)
         return is_constant or isinstance(value, types.ModuleType)
 

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from rlcore._base import seeds
 from rlcore._persist import names, values
 from rlcore._persist.nodes import Pickled
 from rlcore._persist.values import MISSING, Kind, Variable
@@ -100,6 +101,12 @@ def _reduced(value: Any) -> Any:
     cls: type = type(value)
     if (kind := values.kind_of_class(cls)) is Kind.OBJECT:
         return NotImplemented
+    if kind is Kind.GENERATOR:
+        for name, generator in seeds.global_generators().items():
+            if value is generator:
+                return _global_generator, (name,)
+    if values.is_tensor(value) and not value.is_leaf:
+        raise pickle.PicklingError("a tensor's history can't be stored")
     if cls in _LOCKS:
         return _lock, (_LOCKS[cls],)
     is_handle = kind is Kind.HANDLE and not isinstance(value, types.ModuleType)
@@ -148,6 +155,10 @@ def _function(code: types.CodeType, scope: Any, closure: Any) -> types.FunctionT
 def _set_all(function: object, state: Mapping[str, object]) -> None:
     for name, value in state.items():
         setattr(function, name, value)
+
+
+def _global_generator(name: str) -> object:
+    return seeds.global_generators()[name]
 
 
 def _lock(name: str) -> object:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import warnings
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from types import SimpleNamespace
@@ -17,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._base.checks import UsageError
-from rlcore._persist import migrations, names, nodes, pickling, standard, values
+from rlcore._persist import migrations, names, nodes, overlaps, pickling, standard, values
 from rlcore._persist.baseline import Baseline
 from rlcore._persist.capturing import FACTORIES, Remote, has_own_loading, has_own_state_dict
 from rlcore._persist.filling import fill, take_attributes
@@ -26,6 +28,7 @@ from rlcore._persist.values import MISSING, SCALARS, Kind, Variable
 
 _MUTABLE: dict[object, type] = {"dict": dict, "deque": deque, "set": set}
 _HAS_ATTRIBUTES = Kind.OBJECT, Kind.OPAQUE, Kind.PART
+_PLAIN = dict, list, str, int, bool, float
 _NATIVE = Kind.SIMULATOR, Kind.HANDLE
 _NO_SCRIPT, _NO_DOCUMENT = Baseline(), nodes.document({}, has_paths=False)
 
@@ -85,10 +88,11 @@ class Restorer:
         replayed: The ids of the envs that have played their episodes again.
         filled: The objects that have been changed in place, by id.
         begun: The labelled nodes that have been reached, by id.
+        is_exact: Whether what turns out later not to be exact is an error, and not a warning.
         memos: For each pickle's label, what lists the objects inside it.
     """
 
-    borrows = False
+    borrows, is_exact = False, True
 
     def __init__(
         self, tree: Any, roots: Mapping[str, object] = {}, baseline: Baseline = _NO_SCRIPT
@@ -117,7 +121,7 @@ class Restorer:
             node = self.labelled.get(node["state"], SKIP)
         self.filled.pop(id(root), None)
         restored = self._labelled_value(root, node, is_own=True)
-        if restored is not root and hasattr(root, "shape"):
+        if restored is not root and hasattr(type(root), "shape"):
             raise ValueError(f"it can't take the saved array, of shape {np.shape(restored)}")
 
     def finish(self) -> None:
@@ -263,7 +267,11 @@ class Restorer:
             case "copy":
                 return copy.deepcopy(state)
             case "view":
-                return self._view(*state)
+                return overlaps.view_of(self.value(None, state[0]), *state[1:])
+            case "computed":
+                return _without_graph(self.value(None, state[0]), state[1], self.is_exact)
+            case "weak":
+                return (weakref.proxy if state[1] else weakref.ref)(self.value(None, state[0]))
             case "enum":
                 members = self._class_of(node, enum.Enum, current)
                 return members[state] if isinstance(state, str) else members(state)
@@ -301,12 +309,6 @@ class Restorer:
         if values.is_tensor(node):
             return node.clone().to(current.device) if values.is_tensor(current) else node.clone()
         return node.copy() if isinstance(node, np.ndarray) and not self.borrows else node
-
-    def _view(self, base: State, shape: Any, dtype: str, offset: int, strides: Any) -> np.ndarray:
-        whole = self.value(None, base)
-        if np.dtype(dtype).hasobject or whole.dtype.hasobject:
-            raise ValueError("an array of objects can't be a view")
-        return np.ndarray(shape, dtype, whole, offset, strides)
 
     def _referred(self, current: Any, label: Hashable) -> Any:
         """What a label stands for. It is restored now, if it has not been yet."""
@@ -353,7 +355,7 @@ class Restorer:
 
     def _entries(self, current: Any, keys: Iterable[object], items: Iterable[Any]) -> State:
         old = current if isinstance(current, dict) else {}
-        make = getattr(old, "default_factory", None) or (lambda: None)
+        make = values.factory_of(old) or (lambda: None)
         entries: dict[Any, Any] = {}
         for key, node in zip(keys, items, strict=True):
             if key in old:
@@ -389,7 +391,7 @@ class Restorer:
         if isinstance(target, defaultdict) and isinstance(factory, str):
             target.default_factory = FACTORIES[factory]
         elif isinstance(target, defaultdict):
-            target.default_factory = self.value(getattr(current, "default_factory", None), factory)
+            target.default_factory = self.value(values.factory_of(current), factory)
         if base is not dict:
             fill(target, self._items(current, body[0] if base is deque else body))
         elif tag_of_node(node):
@@ -449,6 +451,8 @@ class Restorer:
         if node[TAG] == "part":
             self.load(part, node["state"], version)
             return part
+        for path, layer in node.get("other layers", {}).items():
+            _replace_layer(part, path, self.value(None, layer))
         state = self.value(None, node["state"])
         part.load_state_dict(migrations.dated(type(part), state, version))
         if "layers" in node:
@@ -470,7 +474,7 @@ class Restorer:
                 if (blank := other._blank_copy()) is not None:
                     return blank
         if names.is_of_class(current, name):
-            if not hasattr(current, "_state_to_save"):
+            if not hasattr(type(current), "_state_to_save"):
                 return copy.deepcopy(current)
             take_attributes(blank := object.__new__(type(current)), current)
             return blank
@@ -513,7 +517,7 @@ class Restorer:
             if name.startswith("__") or key.startswith(TAG) or is_skip(node) or key in settings:
                 continue
             new = self.value(old := current.get(name), node)
-            if hasattr(old, "_state_to_save") and type(new) in (dict, list, str, int, bool, float):
+            if hasattr(type(old), "_state_to_save") and type(new) in _PLAIN:
                 if names.is_ours(cls) and names.is_ours(type(old)):
                     raise UsageError(f"The saved {cls.__name__}'s {key} is damaged.")
             if new is not old or (node is None and name not in current):
@@ -524,6 +528,34 @@ class Restorer:
 def restore(current: object, tree: object) -> Any:
     """The value that `tree` was captured from, reusing `current` where identity matters."""
     return Restorer(tree).value(current, tree)
+
+
+def _without_graph(tensor: Any, name: str, is_exact: bool) -> Any:
+    """A tensor that was computed from weights. Its history matters only to a backward pass."""
+
+    def complain(gradient: object) -> None:
+        problem = (
+            f"{name} was computed before the run was resumed, and no checkpoint can hold its "
+            "history, so its gradient would not reach the weights."
+        )
+        if is_exact:
+            raise UsageError(
+                f"{problem} Keep the observations and actions instead, and compute it in the "
+                "update. To go on without that gradient, pass Checkpoint(exact=False)."
+            )
+        warnings.warn(f"The resume is not exact. {problem}", stacklevel=2)
+
+    (tensor := tensor.requires_grad_().clone()).register_hook(complain)
+    return tensor
+
+
+def _replace_layer(module: Any, path: str, layer: object) -> None:
+    """Put a layer at that path of a torch module, or with None remove the one that is there."""
+    parent, _, name = path.rpartition(".")
+    if layer is None:
+        module.get_submodule(parent)._modules.pop(name, None)
+    else:
+        module.get_submodule(parent).add_module(name, layer)
 
 
 def _put_back(owner: Any, settings: State) -> None:

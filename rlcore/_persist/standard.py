@@ -52,6 +52,8 @@ def _seed_sequence(entropy: int, key: tuple[int, ...], size: int, spawned: int) 
     return SeedSequence(entropy, spawn_key=key, pool_size=size, n_children_spawned=spawned)
 
 
+_SPAWNS = "seed sequence"
+"""The key, in a NumPy generator's state, of what its `spawn` draws from."""
 _CLOCK = "hour minute second microsecond tzinfo fold"
 _RANGE = _fields("start stop step")
 CODECS: dict[type, Codec] = {
@@ -90,9 +92,11 @@ CHANGEABLE = bytearray, array.array, itertools.count, np.ma.MaskedArray, SeedSeq
 def generator_state(generator: Any) -> tuple[str, object]:
     """The name of a random generator's kind, and its state."""
     if isinstance(generator, np.random.Generator):
-        return "generator", generator.bit_generator.state
+        return "generator", generator_state(generator.bit_generator)[1]
     if isinstance(generator, np.random.BitGenerator):
-        return "bits", generator.state
+        if not isinstance(source := generator.seed_seq, SeedSequence):
+            return "bits", generator.state
+        return "bits", {**generator.state, _SPAWNS: CODECS[SeedSequence].arguments(source)}
     if isinstance(generator, np.random.RandomState):
         return "random_state", generator.get_state(legacy=False)
     if isinstance(generator, random.Random):
@@ -107,7 +111,8 @@ def generator_at(kind: str, state: Any, current: Any) -> Any:
         current = current if bits is old else np.random.Generator(bits)
     elif kind == "bits":
         current = current if isinstance(current, _bits(state)) else _bits(state)(0)
-        current.state = state
+        source = _seed_sequence(*state[_SPAWNS]) if _SPAWNS in state else current.seed_seq
+        current.__setstate__((state, source))
     elif kind == "random":
         current = current if isinstance(current, random.Random) else random.Random(0)
         current.setstate(state)

@@ -11,6 +11,7 @@ import contextlib
 import inspect
 import pathlib
 import types
+import weakref
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -106,6 +107,9 @@ class TrackedCapture(Capture):
                 self.baseline.record(Place(value.__globals__, "@globals", place))
                 for index, cell in enumerate(value.__closure__ or ()):
                     self.baseline.record(Place(cell, f"@cell {index}", place))
+        elif values.is_tensor(value):
+            if place.scope.is_users and value.is_leaf and value.is_floating_point():
+                self.baseline.follow(place, Variable(value, "grad"))
         elif place.kind is not Kind.HANDLE:
             if place.kind is Kind.PART or values.is_foreign_env(cls):
                 self._packages.add(names.package_of(cls))
@@ -145,6 +149,11 @@ class TrackedCapture(Capture):
             if not self._can_be_stored_in_pieces(place):
                 return self._unstorable(place)
         return super().of(place)
+
+    def _data(self, place: Place) -> Any:
+        node = super()._data(place)
+        is_computed = values.is_tensor(place.value) and not place.value.is_leaf
+        return tagged("computed", (node, place.name)) if is_computed else node
 
     def label_of(self, place: Place) -> Hashable:
         original = self.baseline.originals.get(id(place.value))
@@ -192,7 +201,7 @@ class TrackedCapture(Capture):
 
     def _model_for(self, part: object) -> Path | None:
         """For a snapshot, the path of the script's policy that it will come back as a copy of."""
-        if part in self.baseline or not getattr(part, "_comes_back_as_copy", False):
+        if part in self.baseline or not getattr(type(part), "_comes_back_as_copy", False):
             return None
         alike = self.baseline.parts_of_class(names.class_name(type(part)))
         best = [other for other in alike if len(alike) > 1 and repr(other) == repr(part)] or alike
@@ -216,6 +225,9 @@ class TrackedCapture(Capture):
         is_equal_code = kind is Kind.CODE and type(first) is type(value) and first == value
         if place.parent is None or first is value or is_equal_code:
             return self.gap()
+        if place.scope.is_users and (target := values.weak_target(value)) is not None:
+            is_proxy = type(value) is not weakref.ref
+            return tagged("weak", (self.child(place, "@target", target), is_proxy))
         if value in self.baseline and not values.is_command(value):
             return tagged("same", self.baseline.originals[id(value)].path)
         is_held_by_ours = not place.scope.is_users or names.is_ours(type(place.holder))
@@ -303,6 +315,8 @@ class TrackedCapture(Capture):
         if values.is_module(part):
             for name, tensor in (*part.named_parameters(), *part.named_buffers()):
                 self._note_stored(Place(tensor, f"weight {name}", place))
+            if part in self.baseline and (others := self._other_layers(place)):
+                node["other layers"] = others
         elif values.is_optimizer(part):  # A group's arguments, such as "0 lr", are settings.
             groups = enumerate(part.param_groups)
             settings = {f"{i} {name}": v for i, group in groups for name, v in group.items()}
@@ -317,6 +331,20 @@ class TrackedCapture(Capture):
                 live = {names.key_for(cls, k): v for k, v in values.attributes(part).items()}
                 node |= self.baseline.marks(place, live, {})
         return node
+
+    def _other_layers(self, place: Place) -> State:
+        """By path, the layers that differ from the script's in more than their weights.
+
+        None stands for one that has been removed.
+        """
+        now = dict(place.value.named_modules(remove_duplicate=False))
+        first: Any = self.baseline.originals[id(place.value)].holds.setdefault("@layers", now)
+        changed = [path for path in first | now if _layers_differ(first.get(path), now.get(path))]
+        outermost = (path for path in changed if path.rpartition(".")[0] not in changed)
+        return {
+            path: self.child(place, f"new layer {path}", now.get(path), is_users=True)
+            for path in outermost
+        }
 
     def _note_stored(self, place: Place) -> None:
         """Count a layer or weight as captured, since its module's `state_dict` holds it."""
@@ -373,6 +401,10 @@ def _extends_our_state(node: Any) -> bool:
     """Whether this node, of what a user's `state_dict` returned, includes `super()`'s."""
     keys = node["state"][0] if nodes.tag_of_node(node) == "dict" else node
     return isinstance(keys, dict | list) and nodes.EXTENDED in keys
+
+
+def _layers_differ(old: Any, new: Any) -> bool:
+    return old is not new and (type(old) is not type(new) or old.extra_repr() != new.extra_repr())
 
 
 def _is_long(container: Any) -> bool:

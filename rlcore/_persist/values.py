@@ -5,6 +5,7 @@ Capturing, restoring, copying and comparing all go by this module.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import dis
 import enum
@@ -14,7 +15,8 @@ import io
 import random
 import sys
 import types
-from collections import deque
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -240,6 +242,19 @@ def is_being_read(value: object) -> TypeGuard[io.IOBase]:
     return issubclass(type(file), io.IOBase) and not file.closed and not file.writable()
 
 
+def weak_target(value: Any) -> Any:
+    """What a plain weak reference or a proxy leads to. It is None for anything else."""
+    if type(value) in weakref.ProxyTypes:
+        with contextlib.suppress(ReferenceError):
+            return value.__repr__.__self__
+    return value() if type(value) is weakref.ref else None
+
+
+def factory_of(container: object) -> Any:
+    """What makes the missing entries of a defaultdict. It is None for anything else."""
+    return container.default_factory if isinstance(container, defaultdict) else None
+
+
 def attributes(owner: object) -> dict[str, Any]:
     """An object's instance attributes, slots included."""
     found = dict(getattr(owner, "__dict__", ()))
@@ -303,6 +318,8 @@ class Variable:
             self.holder[self.name] = value
         elif isinstance(self.holder, types.FunctionType) or is_class_attribute:
             setattr(self.holder, self.name, value)
+        elif is_tensor(self.holder):  # It is the gradient, which files hold on the CPU.
+            self.holder.grad = value.to(self.holder.device) if is_tensor(value) else None
         elif isinstance(self.holder, functools.partial):
             own = {n: getattr(self.holder, n) for n in ("func", "args", "keywords", "__dict__")}
             self.holder.__setstate__(tuple((own | {self.name: value}).values()))  # type: ignore[attr-defined]
@@ -422,7 +439,8 @@ def contents(place: Place) -> Iterable[tuple[Any, Any]]:
         return items_of(value)
     if getattr(type(value), "_is_cache", False):  # What it refers to is not its own.
         return ()
-    return [*items_of(value), *attributes(value).items()]
+    made = [("default_factory", factory)] if (factory := factory_of(value)) else []
+    return [*items_of(value), *attributes(value).items(), *made]
 
 
 def is_data(place: Place) -> bool:

@@ -22,6 +22,7 @@ from torch.nn import functional
 
 from rlcore._base import limits
 from rlcore._base.checks import UsageError
+from rlcore.core.context import active
 from rlcore.learning.products import WIDE, in_bf16
 
 Values = TypeVar("Values", Tensor, np.ndarray)
@@ -46,8 +47,8 @@ class SelfSeeding(nn.Module):
     """Until it is seeded: an id that its copies share, and the checksum of its first weights."""
 
     def reset_parameters(self) -> None:
-        """Draw provisional weights."""
-        self.draw(np.random.default_rng())
+        """Draw provisional weights. Within a run, its seed fixes them."""
+        self.draw(np.random.default_rng(None if active.run is None else active.run.next_seed()))
         self._provisional = uuid.uuid4().hex, self.checksum()
 
     def fan_in(self) -> int:

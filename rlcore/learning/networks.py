@@ -311,6 +311,10 @@ class Target(nn.Module):
         if not self._structure.is_current():
             self.copy_from(self.source)
 
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self.match_layers()  # Later, it would overwrite the weights that are now loaded.
+        super()._load_from_state_dict(*args)
+
     def forward(self, *inputs: object) -> Any:
         """The copy's outputs."""
         return self.network(*inputs)

@@ -16,6 +16,7 @@ import sys
 import threading
 import types
 import uuid
+import weakref
 import zoneinfo
 
 import gymnasium
@@ -23,6 +24,7 @@ import numpy as np
 import pandas
 import polars
 import pytest
+import scipy.stats
 import torch
 from gymnasium.spaces import Discrete
 
@@ -115,6 +117,48 @@ def move_through_a_view(helper):
     helper.part += 1
 
 
+def moving_through(whole, view):
+    def move(helper):
+        if not hasattr(helper, "whole"):
+            helper.whole = whole()
+            helper.part = view(helper.whole)
+        helper.part += 1
+
+    return Helper, move, lambda v: (v.whole.tolist(), type(v.part))
+
+
+def through_a_weak(reference):
+    def count(helper):
+        if not hasattr(helper, "link"):
+            helper.target = Helper()
+            helper.link = reference(helper.target)
+        count_up(helper.link() if reference is weakref.ref else helper.link)
+
+    return Helper, count, lambda v: v.target.n
+
+
+def dotted(get):
+    class Config(dict):
+        __getattr__, __setattr__ = get, dict.__setitem__
+
+    return lambda: Config(n=0), count_up, dict
+
+
+def spawn_and_draw(helper):
+    helper.n += helper.rng.spawn(1)[0].random()
+
+
+def draw_twice(helper):
+    helper.n += helper.demand.rvs() + np.random.random()  # noqa: NPY002
+
+
+def swap_layers(network):
+    network[1] = torch.nn.Dropout(getattr(network[1], "p", 0) / 2 + 0.4)
+    if len(network) > 2:
+        del network[2]
+    network[0] = torch.nn.Linear(1, network[0].out_features + 1)
+
+
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 KINDS = {
     "beside a date": (lambda: Helper(day=datetime.date(2020, 1, 1)), count_up, n_of),
@@ -169,6 +213,36 @@ KINDS = {
         lambda v: [h.n for h in v],
     ),
     "a view": (lambda: Helper(), move_through_a_view, lambda v: v.whole.tolist()),
+    "a tensor's view": moving_through(lambda: torch.zeros(3, 4), lambda v: v[1:, ::2]),
+    "an array's tensor": moving_through(lambda: np.zeros(4), lambda v: torch.from_numpy(v[1:])),
+    "a tensor's array": moving_through(lambda: torch.zeros(4), lambda v: v.numpy()[1:]),
+    "a view of a view": moving_through(lambda: np.zeros(9)[2:], lambda v: v[1:3]),
+    "a weak reference": through_a_weak(weakref.ref),
+    "a weak proxy": through_a_weak(weakref.proxy),
+    "a dict with dots": dotted(dict.__getitem__),
+    "a dict with dots and defaults": dotted(dict.get),
+    "spawned generators": (lambda: Helper(rng=np.random.default_rng(0)), spawn_and_draw, n_of),
+    "a SciPy distribution": (lambda: Helper(demand=scipy.stats.norm()), draw_twice, n_of),
+    "a module's gradients": (
+        lambda: torch.nn.Linear(1, 1),
+        lambda v: v(torch.ones(1)).sum().backward(),
+        lambda v: v.bias.grad.item(),
+    ),
+    "a tensor's gradient": (
+        lambda: torch.ones(1, requires_grad=True),
+        lambda v: v.sum().backward(),
+        lambda v: v.grad.item(),
+    ),
+    "other layers": (
+        lambda: torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.ReLU(), torch.nn.Tanh()),
+        swap_layers,
+        lambda v: (repr(v), v[0].weight.tolist()),
+    ),
+    "a loss that is only kept": (
+        lambda: torch.ones(1, requires_grad=True),
+        lambda v: v + 1,
+        torch.Tensor.item,
+    ),
     "a Gymnasium env": (
         lambda: (env := gymnasium.make("Pendulum-v1"), env.reset(seed=0))[0],
         lambda env: env.step([1.0]) and None,
@@ -183,6 +257,7 @@ def test_it_is_resumed_exactly(tmp_path, kind):
 
     def script(folder, steps):
         torch.manual_seed(0)
+        np.random.seed(0)  # noqa: NPY002
         play(tmp_path / folder, steps, hook := Holder(build(), step))
         return shown(hook.value)
 
@@ -419,3 +494,63 @@ def test_what_keeps_a_policy_from_being_copied_is_named():
     policy.helper = Helper(lock=threading.Lock())
     with pytest.raises(UsageError, match="Tied.helper -> Helper.lock"):
         evaluate(policy, Count())
+
+
+@pytest.mark.parametrize("per_step", [1, 40])  # A long list would otherwise be pickled.
+def test_a_gradient_through_a_tensor_from_before_the_resume_is_refused(tmp_path, per_step):
+    def script(steps, **options):
+        weight = torch.ones(1, requires_grad=True)
+        hook = Holder([], lambda losses: losses.extend(weight * 2 for _ in range(per_step)))
+        play(tmp_path, steps, hook, **options)
+        torch.stack(hook.value).sum().backward()
+        return weight.grad.item() / per_step
+
+    assert script(30) == 60
+    with pytest.raises(UsageError, match="Holder.value was computed before.*exact=False"):
+        script(35)
+    with pytest.warns(UserWarning, match="not exact. Holder.value was computed before"):
+        assert script(38, exact=False) == 6
+
+
+def test_a_layer_that_a_hook_swaps_in_an_agents_network_is_resumed_with_its_target(tmp_path):
+    def script(folder, steps):
+        torch.manual_seed(0)
+        env = make("CartPole-v1")
+        network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+        agent = DQN(env, network=network, learning_starts=8, target_update_interval=25)
+
+        def swap(t, agent, env):
+            if t == 20:
+                network[1] = torch.nn.Tanh()
+
+        hooks = [DoEveryNSteps(10, swap), Checkpoint(tmp_path / folder)]
+        run(agent, env, StopAfterNSteps(steps), hooks, seed=0)
+        return [weights.tolist() for weights in agent.policy.learner.model.parameters()]
+
+    assert script("parts", 40) != script("parts", 48) == script("whole", 48)
+
+
+def test_a_layer_that_a_hook_resets_follows_from_the_seed(tmp_path):
+    def script(folder, steps, seed=0):
+        agent = DQN(env := make("CartPole-v1"), hidden=(4,), learning_starts=1)
+        head = agent.policy.learner.model.actor[-1]
+        hooks = [
+            DoEveryNSteps(10, lambda *_: head.reset_parameters()),
+            Checkpoint(tmp_path / folder),
+        ]
+        run(agent, env, StopAfterNSteps(steps), hooks, seed=seed)
+        return head.weight.tolist()
+
+    assert script("parts", 10) != script("parts", 20) == script("whole", 20)
+    assert script("other", 20, seed=1) != script("whole", 20)
+
+
+def test_a_lambda_keeps_its_variables_when_another_is_put_before_it(tmp_path):
+    def script(steps, has_another):
+        seen, others = [], []
+        hooks = [DoEveryNSteps(2, lambda t, *_: others.append(t))] * has_another
+        play(tmp_path, steps, *hooks, DoEveryNSteps(2, lambda t, *_: seen.append(t)))
+        return seen, others
+
+    script(4, has_another=False)
+    assert script(8, has_another=True) == ([2, 4, 6, 8], [6, 8])
