@@ -1,4 +1,4 @@
-"""`Evaluate`, which scores the agent while it trains, and the stop conditions on its scores."""
+"""`Evaluate`, which scores the agent while it trains."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import statistics
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from rlcore._base import checks, files, seeds
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
@@ -29,7 +29,7 @@ from rlcore.core.policy import AbstractPolicy, AgentLike
 from rlcore.core.stages import call_with_optional, check_optional, check_parameters, needs_arguments
 from rlcore.core.stop import AbstractStopCondition, require_player
 from rlcore.envs.adapters.adapt import EnvLike, as_env
-from rlcore.envs.adapters.foreign import NotRestoredError, copies_will_be_reset
+from rlcore.envs.adapters.foreign import NotRestoredError
 from rlcore.envs.base import (
     AbstractEnv,
     Player,
@@ -43,6 +43,7 @@ from rlcore.envs.vector.infos import entries_of
 from rlcore.evaluation import Evaluation, play_episodes
 from rlcore.hooks.best_agent import BestAgentFile, content_of, require_save
 from rlcore.hooks.loggers.base import checked_keys, successes, warn_of_missing, with_player
+from rlcore.hooks.score_stops import Plateau, Pruned, Reaches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,15 +193,15 @@ class Evaluate(AbstractHook):
 
     def plateau(self, patience: int, delta: float = 0) -> AbstractStopCondition:
         """Stops after `patience` scores in a row that don't beat the best by more than `delta`."""
-        return _Plateau(self, patience, delta)
+        return Plateau(self, patience, delta)
 
     def reaches(self, score: float) -> AbstractStopCondition:
         """Holds while the latest evaluation's score is at least `score`."""
-        return _Reaches(self, score)
+        return Reaches(self, score)
 
     def pruned_by(self, trial: Any) -> AbstractStopCondition:
         """Reports each score to an Optuna trial, and stops once the trial should be pruned."""
-        return _Pruned(self, trial)
+        return Pruned(self, trial)
 
     def pre_experiment(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
         run, options = current_run(), self._options
@@ -496,10 +497,8 @@ def _can_replay(builder: Any) -> bool:
 
 def _spare_env(env: AbstractEnv) -> AbstractEnv:
     """A copy of the env if one can be made, since it may count its resets."""
-    if (played := nesting.env_to_play(env, current_run())) is env:
-        with contextlib.suppress(Exception), copies_will_be_reset(env):
-            return env.copy()
-    return played
+    played = nesting.env_to_play(env, current_run())
+    return nesting.spare_env(env) if played is env else played
 
 
 def _snapshot(agent: object, greedy: bool) -> AbstractPolicy | None:
@@ -527,93 +526,7 @@ def _unobserved() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        current_run().position = (
-            position  # So that later nested runs get the seeds they would have.
-        )
+        # Later nested runs then get the seeds that they would have had.
+        current_run().position = position
         for run, own in hooks:
             run.hooks = own
-
-
-@stored(first="_first")
-class _OnScores(AbstractStopCondition):
-    """Judges the scores that an `Evaluate` has recorded during this run."""
-
-    batched = True
-    _unsaved: ClassVar[tuple[str, ...]] = ("hook", "_seen", "_answer")
-
-    def __init__(self, hook: Evaluate) -> None:
-        self.hook = hook
-        self.reset()
-
-    def reset(self) -> None:
-        self._first, self._seen, self._answer = len(self.hook.history), 0, False
-
-    def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
-        if self.hook._log_prefix is None:
-            raise UsageError(f"{self!r} would never fire. Pass its Evaluate to the run as a hook.")
-        if len(history := self.hook.history) != self._seen:
-            self._seen, records = len(history), history[self._first :]
-            self._answer = bool(records) and self._judge(records)
-        return self._answer
-
-    def _judge(self, records: list[EvaluationRecord]) -> bool:
-        raise NotImplementedError
-
-    def _check_env(self, env: AbstractEnv) -> None:
-        self.hook._require_score(env, "stop condition")
-
-
-class _Plateau(_OnScores):
-    _unsaved = ("patience", "delta")
-
-    def __init__(self, hook: Evaluate, patience: int, delta: float) -> None:
-        super().__init__(hook)
-        self.patience = checks.count("patience", patience)
-        self.delta = checks.number("delta", delta, low=0)
-
-    def _judge(self, records: list[EvaluationRecord]) -> bool:
-        best, misses = -math.inf, 0
-        for record in records:
-            best, misses = (
-                (record.score, 0) if record.score > best + self.delta else (best, misses + 1)
-            )
-        return misses >= self.patience
-
-    def __repr__(self) -> str:
-        return f"{self.hook!r}.plateau({self.patience})"
-
-
-class _Reaches(_OnScores):
-    _unsaved = ("score",)
-
-    def __init__(self, hook: Evaluate, score: float) -> None:
-        super().__init__(hook)
-        self.score = checks.number("score", score)
-
-    def _judge(self, records: list[EvaluationRecord]) -> bool:
-        return bool(records[-1].score >= self.score)
-
-    def __repr__(self) -> str:
-        return f"{self.hook!r}.reaches({self.score:g})"
-
-
-class _Pruned(_OnScores):
-    _unsaved = ("trial", "_reported")
-
-    def __init__(self, hook: Evaluate, trial: Any) -> None:
-        super().__init__(hook)
-        self.trial = trial
-
-    def reset(self) -> None:
-        super().reset()
-        self._reported = 0
-
-    def _judge(self, records: list[EvaluationRecord]) -> bool:
-        new, self._reported, is_pruned = records[self._reported :], len(records), self._answer
-        for record in new:
-            self.trial.report(record.score, record.step)
-            is_pruned = bool(self.trial.should_prune()) or is_pruned
-        return is_pruned
-
-    def __repr__(self) -> str:
-        return f"{self.hook!r}.pruned_by(trial)"

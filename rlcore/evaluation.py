@@ -108,11 +108,30 @@ def play_episodes(
         if seed is not None:
             afterwards.enter_context(seeds.globals_kept())
             # Left with this seed, the env would show the same episodes after every evaluation.
-            rng = getattr(session.env, "rng", None)
-            if session.run.parent is None and isinstance(rng, np.random.Generator):
-                afterwards.callback(session.env.seed, int(rng.integers(2**31)))
+            if session.run.parent is None:
+                afterwards.callback(_reseeding(env, session))
         play(session)
     return rounds.result()
+
+
+def _reseeding(given: Any, session: PlaySession) -> Callable[[], None]:
+    """What gives the env a seed that its generator draws now."""
+    # Another library's env takes a seed only in a reset, and its adapter does not outlast this.
+    is_bare = not isinstance(given, AbstractEnv) and hasattr(given, "unwrapped")
+    rng = (
+        getattr(given.unwrapped, "np_random", None)
+        if is_bare
+        else getattr(session.env, "rng", None)
+    )
+    seed = int(rng.integers(2**31)) if isinstance(rng, np.random.Generator) else seeds.fresh() // 2
+
+    def reseed() -> None:
+        if not is_bare:
+            session.env.seed(seed)
+        elif session.run.error is None:
+            given.unwrapped.reset(seed=seed)  # Its wrappers would record another episode.
+
+    return reseed
 
 
 class _Rounds(AbstractHook):

@@ -1,10 +1,14 @@
 """A nested evaluation leaves alone the closures and globals that the enclosing run uses."""
 
+import collections
 import functools
 import itertools
+import types
+import weakref
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from rlcore import AbstractPolicy, RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore._base.checks import UsageError
@@ -140,6 +144,84 @@ def paid_by_a_nonlocal():
 def test_a_counter_that_a_method_changes_is_left_as_it_was(build):
     evaluation = Evaluate(every=13, episodes=1)
     assert returns(RandomPolicy(), build(), evaluation) == returns(RandomPolicy(), build())
+
+
+def raise_level(config):
+    config.level += 1
+    return config.level
+
+
+def function_with_a_level():
+    def function():
+        pass
+
+    function.level = 0
+    return function
+
+
+def seeded_distribution():
+    (demand := scipy.stats.norm()).random_state = np.random.default_rng(0)
+    return demand
+
+
+@pytest.mark.parametrize(
+    ("build", "change"),
+    [
+        (lambda: types.SimpleNamespace(level=0), raise_level),
+        (
+            lambda: types.SimpleNamespace(task=function_with_a_level()),
+            lambda v: raise_level(v.task),
+        ),
+        (function_with_a_level, raise_level),
+        (itertools.count, next),
+        (lambda: np.zeros(1), lambda visits: visits.__iadd__(1)[0]),
+        (seeded_distribution, lambda demand: demand.rvs()),
+    ],
+    ids=["config", "nested", "function", "count", "array", "distribution"],
+)
+def test_so_is_one_within_an_object_that_a_method_reaches(build, change):
+    def paid(*hooks):
+        held = build()
+
+        class Paying(AbstractEnvWrapper):
+            def act(self, action):
+                self.env.act(action)
+                self.paid = change(held)
+
+            def reward(self):
+                return self.paid
+
+        return returns(RandomPolicy(), Paying(pole()), *hooks)
+
+    assert paid(Evaluate(every=13, episodes=1)) == paid()
+
+
+@pytest.mark.parametrize("link", [weakref.ref, weakref.proxy])
+def test_a_weak_reference_to_the_env_leads_to_its_copy(link):
+    class Linked(AbstractEnvWrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.hits, self.unit = [0], types.SimpleNamespace(world=link(self))
+
+        def act(self, action):
+            self.env.act(action)
+            (self.unit.world() if link is weakref.ref else self.unit.world).hits[0] += 1
+
+    (env := Linked(pole())).reset()
+    assert (env.child(0).hits, env.hits) == ([1], [0])
+
+
+def test_a_defaultdict_whose_factory_draws_from_its_owner_is_left_as_it_was():
+    class Table(AbstractPolicy):
+        def __init__(self):
+            self.q = collections.defaultdict(lambda: self.rng.random(2))
+
+        def plan(self, env):
+            return int(self.q[tuple(env.state().round(1))].argmax())
+
+    alone, evaluated = Table(), Table()
+    assert returns(evaluated, pole(), Evaluate(every=13, episodes=1)) == returns(alone, pole())
+    assert evaluated.rng.random() == alone.rng.random()
 
 
 def test_a_list_that_a_method_fills_gets_the_evaluations_entries():

@@ -331,3 +331,16 @@ def test_a_curriculum_by_episodes_reaches_the_lanes_whose_episodes_it_counts(arr
 
     assert train(lambda f: DoEveryNEpisodes(1, f)) == 3
     assert train(lambda f: PerLane(lambda: DoEveryNEpisodes(1, f))) == 1
+
+
+def test_the_copies_share_a_generator_so_that_the_lanes_draw_other_numbers():
+    rng, drawn = np.random.default_rng(0), np.random.default_rng(0).random((10, 3)) < 0.3
+    ends = np.zeros((10, 3), bool)
+
+    @DoEveryNEpisodes(1).do
+    def note(t, agent, env):
+        ends[current_run().step // 3 - 1, env.lane] = True
+
+    env = make_vec(lambda: Count(99), 3)
+    run(RandomPolicy(), env, StopAfterNSteps(30), note, lambda agent, env: rng.random() < 0.3)
+    assert ends.tolist() == drawn.tolist()

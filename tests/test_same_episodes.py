@@ -1,6 +1,7 @@
 """With a seed, every policy meets the same episodes, whatever is drawn during play."""
 
 import random
+import threading
 
 import gymnasium
 import numpy as np
@@ -212,3 +213,27 @@ def test_runs_between_seeded_evaluations_meet_new_episodes_that_the_first_seed_f
 
     assert len({*starts(0), *starts(1)}) == 6
     assert starts(0) == starts(0)
+
+
+@pytest.mark.parametrize("lanes", [None, 2])
+def test_nor_does_a_bare_gymnasium_env_keep_the_evaluations_seed(lanes):
+    env = gymnasium.make("CartPole-v1") if lanes is None else gymnasium.make_vec("CartPole-v1", 2)
+    starts = set()
+    for _ in range(3):
+        evaluate(zero, env, 2, seed=7)
+        run(lambda env: starts.add(str(env.state())) or 0, env, StopAfterNSteps(1))
+    assert len(starts) == 3 * (lanes or 1)
+
+
+def test_an_evaluation_shares_the_factories_of_gymnasiums_lanes():
+    class Maker:
+        lock = None
+
+        def make(self):
+            return gymnasium.make("CartPole-v1")
+
+    (maker := Maker()).lock = threading.Lock()
+    lanes = gymnasium.wrappers.vector.ClipReward(SyncVectorEnv([maker.make] * 2), 0, 0.5)
+    hook = run(zero, lanes, StopAfterNSteps(10), Evaluate(every=10, episodes=1), seed=0)
+    assert hook.history[0].returns == [hook.history[0].lengths[0] / 2]
+    assert lanes.unwrapped.env_fns == [maker.make] * 2

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from rlcore._base import checks
 from rlcore._base.checks import UsageError
@@ -25,9 +28,13 @@ class MaxTimeoutEnv(EpisodicWrapper):
     _unsaved = ("max_steps",)
     _steps: Any = 0
 
-    def __init__(self, env: EnvLike, max_steps: int) -> None:
+    def __init__(self, env: EnvLike, max_steps: int | Sequence[int] | np.ndarray) -> None:
         super().__init__(env)
-        self.max_steps = checks.count("max_steps", max_steps)
+        limit: Any = max_steps
+        if self._vector and np.shape(limit) == (self.n,):
+            self.max_steps: Any = np.array([checks.count("max_steps", own) for own in limit])
+        else:
+            self.max_steps = checks.count("max_steps", limit)
         require_lane_resets(self.env)
 
     def _forget_episode(self, lanes: Marks) -> None:
@@ -104,7 +111,10 @@ class RepeatActionEnv(PayingWrapper):
         going = lanewise.without(going, env.is_done())
         for player, lanes in lanewise.playing(env).items() if self._multiplayer else ():
             going = going & (lanes == players[player])
-        return lanewise.allowing(env, action, going) if is_masked(env) else going
+        if not is_masked(env):
+            return going
+        lanewise.leave_active(env, going)  # A player who has just joined has no action here.
+        return lanewise.allowing(env, action, going)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env!r}, {self._n})"

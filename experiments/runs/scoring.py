@@ -1,9 +1,7 @@
 """Saving, loading and scoring an experiment's agent, the way its own `Evaluate` scores it."""
 
-import contextlib
 import copy
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,12 @@ from rlcore._base import seeds
 from rlcore._base.checks import UsageError
 from rlcore._persist.copying import twin_of
 from rlcore._persist.values import walk
+from rlcore._runner.nesting import spare_env
 from rlcore._runner.players import MultiAgentPolicy, learning_agents, sole_learner
 from rlcore.core.hook import AbstractHook, flatten
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stages import call_with_optional
-from rlcore.envs import AbstractEnv, VectorEnv, as_env
+from rlcore.envs import VectorEnv, as_env
 from rlcore.envs.adapters.foreign import copies_will_be_reset
 from rlcore.envs.base import has_players
 from rlcore.envs.vector.base import copy_lane
@@ -50,7 +49,7 @@ class Scorer:
             # Tests start from it as it was built, in the run and in `rlcore eval` alike. What it
             # shares with the run's env, such as a normaliser, still follows the training.
             held = {id(place.value): place.value for place in walk(self._env)}
-            self._env = _copy_of(own, lambda: twin_of(own, held))
+            self._env = spare_env(own, lambda: twin_of(own, held))
         # With no Evaluate to say where an episode ends, it ends where the run's did.
         self._reset = None if evaluators else experiment.reset_condition
 
@@ -123,7 +122,7 @@ class Scorer:
         if evaluator.agent is not None and not isinstance(evaluator.agent, AbstractPolicy):
             played = call_with_optional(evaluator.agent, self.agent)
         env = self._env if hook is None else self.one_env()
-        env = _copy_of(env, env.copy)  # So that no test depends on an earlier one.
+        env = spare_env(env)  # So that no test depends on an earlier one.
         rules = evaluator.greedy, evaluator.max_episode_steps, evaluator.player
         result = play_episodes(played, env, episodes, seed, *rules, hook, self._reset)
         score = None if isinstance(result.mean, dict) else result.mean
@@ -140,13 +139,6 @@ class Scorer:
             return self._env
         with copies_will_be_reset(self._env):
             return copy_lane(self._env, 0)
-
-
-def _copy_of(env: AbstractEnv, make_copy: Callable[[], AbstractEnv]) -> AbstractEnv:
-    """Copy an env that will be reset. One that can't be copied is used as it is."""
-    with contextlib.suppress(Exception), seeds.globals_kept(), copies_will_be_reset(env):
-        return make_copy()
-    return env
 
 
 def _json(number: float | dict[Any, float] | None) -> Any:

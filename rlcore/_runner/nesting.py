@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcore._base import seeds
 from rlcore._base.checks import UsageError
 from rlcore._persist.copying import uncopyable_in
 from rlcore._runner.episodes import EVALUATION_LIMIT
@@ -41,6 +43,13 @@ def env_to_play(env: AbstractEnv, parent: Run) -> AbstractEnv:
             f"{env!r} is in use by an enclosing run and can't be copied{uncopyable_in(env)} "
             f"({error}). Pass a second env to the inner run."
         ) from error
+
+
+def spare_env(env: AbstractEnv, make_copy: Callable[[], AbstractEnv] | None = None) -> AbstractEnv:
+    """A copy of an env that will be reset, or `env` itself if it can't be copied."""
+    with contextlib.suppress(Exception), seeds.globals_kept(), copies_will_be_reset(env):
+        return (make_copy or env.copy)()
+    return env
 
 
 def require_idle(parts: Iterable[object], parent: Run) -> None:

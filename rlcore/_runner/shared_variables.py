@@ -7,9 +7,11 @@ lasts, the variables that both runs reach hold copies of their values.
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
+from typing import Any
 
 from rlcore._base.checks import UsageError
 from rlcore._persist import names, values
@@ -23,6 +25,7 @@ from rlcore.envs.adapters.adapt import is_env
 from rlcore.envs.base import ExperienceSource
 
 _PARTS = AbstractPolicy, AbstractHook, AbstractStopCondition, ExperienceSource, Run
+_COUNTING = Kind.VALUE, Kind.GENERATOR
 _SCOPES = FunctionType, ModuleType
 _TABLES = frozenset({dict, OrderedDict, set, list, tuple})
 
@@ -58,13 +61,15 @@ def _swap_for_copies(variables: list[Variable]) -> Callable[[], None]:
     return lambda: assign(originals)
 
 
-def _is_counter_or_generator(value: object) -> bool:
-    """A method's other variables are often a log of the user's, which an evaluation may add to."""
-    return value is not None and values.kind_of(value) in (Kind.VALUE, Kind.GENERATOR)
+def _is_no_log(value: Any) -> bool:
+    """Whether it is a number, a generator or the like. An evaluation may add to a user's list."""
+    if (kind := values.kind_of(value)) is Kind.ARRAY:
+        return bool(value.nbytes < values.CONSTANT_BYTES and not getattr(value, "requires_grad", 0))
+    return type(value) is itertools.count or (value is not None and kind in _COUNTING)
 
 
 def _variables_in(
-    roots: list[object], of_methods: Callable[[object], bool] = _is_counter_or_generator
+    roots: list[object], of_methods: Callable[[object], bool] = _is_no_log
 ) -> list[Variable]:
     """The variables of the functions that `roots` hold, and some of those of their classes.
 
@@ -81,9 +86,12 @@ def _variables_in(
         elif isinstance(place.value, _SCOPES) and not names.is_library(place.value):
             found += filter(_holds_data, values.variables_of(place.value))
     users = [cls for cls in classes if not names.is_library(cls)]
-    for place in walk(users, lambda place: place.parent is None or _is_own_code(place)):
+    for place in walk(users, lambda at: at.parent is None or _is_own_code(at) or _is_record(at)):
         if _is_own_code(place):
             found += (one for one in values.variables_of(place.value) if of_methods(one.get()))
+        elif _is_record(place):
+            table = place.value if place.key == "__dict__" else vars(place.value)
+            found += (Variable(table, name) for name, held in table.items() if of_methods(held))
     return list({variable.key: variable for variable in found}.values())
 
 
@@ -104,6 +112,13 @@ def _is_followed(place: Place) -> bool:
 
 def _is_own_code(place: Place) -> bool:
     return isinstance(place.value, type | FunctionType) and not names.is_library(place.value)
+
+
+def _is_record(place: Place) -> bool:
+    """Whether it holds variables of its own, as a config and a function's attributes do."""
+    if place.kind not in (Kind.OBJECT, Kind.OPAQUE):
+        return bool(place.key == "__dict__")
+    return hasattr(place.value, "__dict__") and not _is_a_part(place.value)
 
 
 def _is_a_part(value: object) -> bool:

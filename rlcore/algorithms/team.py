@@ -17,7 +17,7 @@ from rlcore._runner.seating import once_for_all_seats
 from rlcore.data.signature import SpacesLike, as_rows, count_of, has_rows
 from rlcore.envs import as_env
 from rlcore.envs.adapters.foreign import copies_will_be_reset
-from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, has_lanes, has_players
+from rlcore.envs.base import SEQUENTIAL, AbstractEnv, Player, has_lanes, has_players, ledger_of
 from rlcore.envs.spaces import AnySpace, infer, placeholder, stack
 from rlcore.learning import Learner, Network, Pick, encoder, mlp
 from rlcore.learning.export.greedy import learners_network, network_of
@@ -107,7 +107,10 @@ class TeamPolicy(LearnedPolicy[L]):
         """The fields that are the same for every seat."""
         game, players, lanes = env.game, self.spaces.players, has_lanes(env)
         present, own = set(players if lanes else game.active_players()), self._fields["own"]
-        shown = {p: game.state(p) for p in players if p in present or game.is_done(p)}
+        if not lanes:  # As on lanes, one that has left is seen once more, or with turns always.
+            movers = players if game.dynamic_style is SEQUENTIAL else ledger_of(game).last_action
+            present.update(p for p in players if p in (movers or ()) and game.is_done(p))
+        shown = {p: game.state(p) for p in players if p in present}
         parts = {"all": [shown[p] if p in shown else placeholder(own) for p in players]}
         if "global" in self._fields:
             parts["global"] = game.global_state()

@@ -332,7 +332,10 @@ active = _Active()
 def current_run() -> Run:
     """The innermost run under way on this thread."""
     if (run := active.run) is None:
-        raise UsageError("No run is under way. Call current_run() from a hook, policy or env.")
+        raise UsageError(
+            "No run is under way on this thread. Call current_run() from a hook, a policy or an "
+            "env. An env in a worker process can't reach the run, so have it report through info()."
+        )
     if (used := uses.get()) is not None:
         used.add(THE_RUN)
     return run

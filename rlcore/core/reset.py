@@ -12,7 +12,7 @@ from rlcore._base import checks
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._persist.copying import twins_with_variables
 from rlcore._persist.names import stored
-from rlcore._persist.values import attributes
+from rlcore._persist.values import Kind, attributes, kind_of
 from rlcore.core.context import Run, current_run, outwards
 from rlcore.core.policy import AbstractPolicy
 from rlcore.core.stop import (
@@ -61,7 +61,10 @@ class _CopyForEachLane(AbstractStopCondition):
     _unsaved = ("_last_seen",)
 
     def __init__(self, original: Condition, run: Run, others: Sequence[object]) -> None:
-        copies = twins_with_variables(original, (run.traits.lanes or 1) - 1, others)
+        def is_generator(value: object) -> bool:  # Its copies would all draw the same numbers.
+            return kind_of(value) is Kind.GENERATOR
+
+        copies = twins_with_variables(original, (run.traits.lanes or 1) - 1, others, is_generator)
         self.conditions = [original, *copies]
         self._note_attributes()
         # A checkpoint must hold what was assigned, and what a resume restores is no assignment.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from rlcore.envs.adapters.adapt import EnvLike, as_env
 from rlcore.envs.base import AbstractEnv, Player, advance, ask, begin, has_players, movers_of
 from rlcore.envs.queries import choices_of, for_player, random_action, require_methods, seats
 from rlcore.envs.vector.arrays import ArrayEnv
-from rlcore.envs.vector.base import VectorEnv, copy_lane
+from rlcore.envs.vector.base import VectorEnv, backend_of, copy_lane
 
 
 class EnvCheckError(UsageError):
@@ -30,7 +31,7 @@ def check_env(env: EnvLike, steps: int = 300, seed: int = 0) -> None:
 
     It checks spaces, values, masks and players, that reading changes nothing, that a seed fixes
     the episodes, and that a copy is an independent twin. Of a `VectorEnv` it checks one lane,
-    and of an `ArrayEnv` also that a reset leaves the other lanes alone.
+    and of an `ArrayEnv` or a wrapper around lanes also that a reset leaves the other lanes alone.
     """
     steps = checks.count("steps", steps)
     env = as_env(env)
@@ -43,15 +44,17 @@ def check_env(env: EnvLike, steps: int = 300, seed: int = 0) -> None:
             fix = "Draw all randomness from self.rng, and let reset() restore everything"
             raise checker.fault("seed()", problem, fix)
     checker.check_copy(seed)
-    if isinstance(core := env.unwrapped, ArrayEnv) and core.n > 1:
-        _check_lane_resets(core.copy(), seed)
+    if isinstance(env, VectorEnv) and env.n > 1:
+        core = env.unwrapped
+        if isinstance(core, ArrayEnv) or (core is not env and backend_of(core).can_pause):
+            _check_lane_resets(env.copy(), seed)
 
 
-def _check_lane_resets(env: ArrayEnv, seed: int) -> None:
+def _check_lane_resets(env: VectorEnv, seed: int) -> None:
     checker, players, rng = _Checker(env), seats(env), np.random.default_rng(seed)
 
     def others() -> list[object]:
-        return [trees.take(env.state(player), slice(1, None)) for player in players]
+        return [trees.take(env.unwrapped.state(player), slice(1, None)) for player in players]
 
     env.seed(seed)
     env.reset()
@@ -167,6 +170,8 @@ class _Checker:
             for name in ("is_terminated", "is_truncated"):
                 if not isinstance(flag := self.get(name, player), bool | np.bool_):
                     raise self.fault(f"{name}()", f"gave {flag!r}", "Return True or False")
+            if paid and player not in present:
+                self.check_unpaid(player)
             state = self.check_state(player) if player in present else 0
             seen[player] = state, self.check_reward(player) if paid else 0, self.get("is_done")
         return seen
@@ -196,6 +201,15 @@ class _Checker:
             fix = "Compute it in act(), and only return it here"
             raise self.fault("reward()", "changes when it is read twice", fix)
         return float(reward)
+
+    def check_unpaid(self, player: Player) -> None:
+        if self.env.is_done(player) and (reward := self.check_reward(player)):
+            warnings.warn(
+                f"{self.env!r}: reward() gave {reward} for player {player!r}, who had left the "
+                "game, so it counts in the return but can't be learned from. Return 0, or keep the "
+                "player in the game until it has been paid.",
+                stacklevel=4,
+            )
 
     def check_copy(self, seed: int) -> None:
         env, rng = self.env, np.random.default_rng(seed)

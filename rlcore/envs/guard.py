@@ -16,9 +16,11 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.spaces import Space
 
+from rlcore._base.checks import UsageError
 from rlcore.envs import base, masks, spaces
 from rlcore.envs.masks import IllegalActionError
 from rlcore.envs.queries import by_player, require_legal
+from rlcore.envs.vector.base import backend_of
 from rlcore.envs.vector.legality import require_legal_batch
 
 T = TypeVar("T")
@@ -65,7 +67,12 @@ def _require_legal(env: Any, action: object) -> None:
 class _ActionCheck(list[object]):
     """The wrappers that are acting above one env. Calling it checks an action that they send."""
 
-    def __call__(self, env: object, action: object) -> None:
+    def __call__(self, env: Any, action: object) -> None:
+        if env._vector and backend_of(env).resets_itself and (env.is_done() & env.active).any():
+            raise UsageError(
+                f"{type(self[-1]).__name__} stepped a lane of {env!r} whose episode had ended, so "
+                "that end would be lost. Put the wrapper inside the function of rlcore's make_vec."
+            )
         try:
             _require_legal(env, action)
         except IllegalActionError as error:

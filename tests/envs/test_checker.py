@@ -7,7 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rlcore.envs import AbstractEnv, EnvCheckError, TicTacToeEnv, check_env, make_vec
-from tests.envs.toys import SPACES, Counter, Masked, Noise, Shifts
+from rlcore.wrappers import AbstractEnvWrapper
+from tests.envs.toys import SPACES, Counter, Leaving, Masked, Noise, Shifts
 
 ticks = itertools.count()
 fresh = np.random.default_rng(0)
@@ -81,3 +82,23 @@ def test_each_fault_is_named(base, methods, message):
 def test_sound_envs_pass():
     for env in (*map(Noise, SPACES.values()), Masked([1, 0], [0, 1]), make_vec(Counter, 2)):
         assert check_env(env, steps=12) is None
+
+
+def test_a_wrapper_that_resets_every_lane_is_named():
+    class Forgetful(AbstractEnvWrapper):
+        batched = True
+
+        def reset(self, lanes):
+            self.env.reset()
+
+    with pytest.raises(EnvCheckError, match="changes lanes that it was not given"):
+        check_env(Forgetful(make_vec("CartPole-v1", 2)), steps=12)
+
+
+def test_a_reward_for_a_player_who_has_left_is_warned_of():
+    class Bonus(Leaving):
+        def reward(self, player=None):
+            return float(self.t == 4)
+
+    with pytest.warns(UserWarning, match="gave 1.0 for player 'a', who had left"):
+        check_env(Bonus(), steps=12)

@@ -9,6 +9,7 @@ import threading
 import traceback
 
 import gymnasium
+import numpy as np
 import pytest
 
 from rlcore import RandomPolicy, StopAfterNSteps, run
@@ -140,3 +141,32 @@ def test_a_script_needs_no_main_guard_and_no_worker_outlives_it(tmp_path):
         parent.send_signal(signal.SIGKILL)
         # The worker shares the pipe, so that ends only when the worker has gone too.
         assert select.select([parent.stdout], [], [], 30)[0] and parent.stdout.read() == b""
+
+
+class Shop(Counter):
+    stock = owner = None
+
+    def act(self, action):
+        super().act(action)
+        self.stock["apples"] -= 1
+
+
+@pytest.mark.parametrize("processes", [False, 1])
+def test_each_lane_gets_its_own_copy_of_the_data_that_is_set(processes):
+    with make_vec(Shop, 3, processes) as env:
+        env.set_attr("stock", stock := {"apples": np.array([10])})
+        env.reset()
+        env.act([0] * 3)
+        assert [own["apples"].item() for own in [*env.get_attr("stock"), stock]] == [9, 9, 9, 10]
+
+
+def test_another_object_that_is_set_stays_the_callers():
+    (env := make_vec(Shop, 2)).set_attr("owner", [owner := RandomPolicy()])
+    assert [own[0] is owner for own in env.get_attr("owner")] == [True, True]
+
+
+def test_a_lanes_state_is_the_callers_to_change():
+    (env := make_vec("CartPole-v1", 2)).reset()
+    before = env.state().tolist()
+    env[0].state()[:] = 9
+    assert env.state().tolist() == before

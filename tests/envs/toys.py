@@ -215,3 +215,33 @@ def restored(env, new, folder):
     archive.write(folder / "env.safetensors", "test", {}, env.state_dict())
     new.load_state_dict(archive.read(folder / "env.safetensors", "test")[1])
     return new
+
+
+class Leaving(AbstractEnv):
+    """Two players act at once, and see the time. "a" leaves after two steps, and "b" after four."""
+
+    t = 0
+
+    def players(self):
+        return ["a", "b"]
+
+    def reset(self):
+        self.t = 0
+
+    def act(self, action):
+        self.t += 1
+
+    def state(self, player=None):
+        return np.array([self.t + 1], np.float32)
+
+    def reward(self, player=None):
+        return float(player == "b")
+
+    def is_terminated(self, player=None):
+        return self.t >= (2 if player == "a" else 4)
+
+    def state_space(self, player=None):
+        return Box(-9, 9, (1,))
+
+    def action_space(self, player=None):
+        return Discrete(2)

@@ -12,11 +12,12 @@ from rlcore import AbstractHook, RandomPolicy, ResetAfterNSteps, StopAfterNSteps
 from rlcore import wrappers as w
 from rlcore._base import trees
 from rlcore._base.checks import MistakeError
+from rlcore.algorithms import MAPPO
 from rlcore.envs import IllegalActionError, TicTacToeEnv, VectorEnv, check_env, make, make_vec
 from rlcore.hooks import Checkpoint, Evaluate, RewardsPerEpisode
 from tests.envs.arrays import Corridor, Corridors
 from tests.envs.test_arrays import corridors
-from tests.envs.toys import SPACES, Noise
+from tests.envs.toys import SPACES, Leaving, Noise
 from tests.hooks.resuming import Crash, Trap
 from tests.wrappers.test_every_wrapper import AT_ONCE, SINGLE, WRAPPERS, wrap
 
@@ -325,3 +326,55 @@ def test_an_attribute_that_is_set_shows_at_once_through_the_stack():
     (env := w.StackFramesEnv(w.StateTransformedEnv(Corridors(2), np.negative), 2)).reset()
     env[1].place = 4
     assert env.state()[:, :, 0].tolist() == [[0, 0], [-4, -4]]
+
+
+def test_a_player_who_has_left_shows_the_plain_placeholder_however_it_is_wrapped():
+    def shifted(env):
+        return w.StackFramesEnv(w.StateTransformedEnv(env, lambda state: state - 7), 2)
+
+    def weights(env):
+        agent = MAPPO(env, hidden=(4,), n_steps=8, n_epochs=1)
+        run(agent, env, StopAfterNSteps(32), seed=0)
+        return [each.tolist() for each in agent.policy.learner.model.parameters()]
+
+    inside, around = make_vec(lambda: shifted(Leaving()), 1), shifted(make_vec(Leaving, 1))
+    assert weights(around) == weights(inside) == weights(shifted(Leaving()))
+    around.reset()
+    for shown in ([-6, -5], [-5, -4], [0, 0]):
+        around.act({"a": [0], "b": [0]})
+        assert around.state("a").ravel().tolist() == shown
+
+
+def test_a_repeat_stops_where_a_player_joins_a_masked_game():
+    class Late(Leaving):
+        def active_players(self):
+            return [p for p in "ab" if not self.is_terminated(p) and (p == "a" or self.t)]
+
+    def repeating(env):
+        return w.RepeatActionEnv(w.LegalActionsEnv(env, lambda view: np.ones(2, bool)), 2)
+
+    inside, around = both(repeating, Late)
+    assert played(around) == played(inside)
+
+
+def test_each_lane_may_have_its_own_time_limit():
+    env = w.MaxTimeoutEnv(make_vec("CartPole-v1", 3), [2, 3, 4])
+    assert evaluate(RandomPolicy(), env, 3, seed=0).lengths == [2, 3, 4]
+    with pytest.raises(MistakeError, match="max_steps"):
+        w.MaxTimeoutEnv(make_vec("CartPole-v1", 3), [2, 0, 4])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_wrapper_may_not_step_gymnasiums_lanes_past_an_end(mode):
+    class Twice(w.AbstractEnvWrapper):
+        batched = True
+
+        def act(self, action):
+            self.env.act(action)
+            self.env.act(action)
+
+    lanes = gymnasium.vector.SyncVectorEnv(
+        [lambda: gymnasium.make("CartPole-v1", max_episode_steps=3)] * 2, autoreset_mode=mode
+    )
+    with pytest.raises(MistakeError, match="Twice stepped a lane .* whose episode had ended"):
+        played(Twice(lanes))

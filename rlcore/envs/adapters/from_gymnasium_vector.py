@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from contextlib import suppress
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class GymnasiumBackend(Backend):
     Only an episode that we cut short is reset through the wrappers that are known to allow it.
     """
 
-    _restored_whole = True
+    _restored_whole = resets_itself = True
     _copies_will_be_reset = _has_started = False
     _FIXED = "env", "_mode", "_mask_method", "_patience"
     _unsaved = (*_FIXED, "_changes", "_options", "_has_started")
@@ -66,8 +66,6 @@ class GymnasiumBackend(Backend):
         super().__init__(env.num_envs, LaneSpaces({None: states}, {None: actions}))
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(core, "autoreset_mode", None) or declared)
-        if isinstance(core, SyncVectorEnv) and isinstance(core.env_fns, GeneratorType):
-            core.env_fns = []  # Gymnasium 1.3 keeps a spent generator, which can't be copied.
         self._mask_method: str | None = None
         if isinstance(core, _OF_ENVS) and masks.choice_sizes(core.single_action_space):
             self._mask_method = next(filter(self._all_have, MASK_METHODS), None)
@@ -313,7 +311,7 @@ class GymnasiumBackend(Backend):
             self._set_options(value, lanes)
         elif isinstance(core, SyncVectorEnv):
             for lane in lanes:
-                GymnasiumEnv(core.envs[lane]).set_attr(name, value)
+                GymnasiumEnv(core.envs[lane]).set_attr(name, attributes.own_copy(value))
         elif isinstance(core, AsyncVectorEnv):
             values = self.get_attr(list(range(self.n)), name)
             core.set_attr(name, [value if i in lanes else old for i, old in enumerate(values)])
@@ -369,13 +367,20 @@ class GymnasiumBackend(Backend):
         env = GymnasiumEnv(self.env.env_fns[lane]())
         for name, value, lanes in self._changes:
             if lane in lanes:
-                env.set_attr(name, value)
+                env.set_attr(name, attributes.own_copy(value))
         return self._hand_options(env, lane)
 
     def _hand_options(self, env: GymnasiumEnv, lane: int) -> GymnasiumEnv:
         if (options := self._options_of(lane)) is not None:
             env.set_attr(reset_options.NAME, options)
         return env
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> GymnasiumBackend:
+        factories = getattr(self.env.unwrapped, "env_fns", None)
+        memo[id(factories)] = factories  # They are not called again, and may hold anything.
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self.env.unwrapped, AsyncVectorEnv):

@@ -14,8 +14,9 @@ import numpy as np
 
 from rlcore._base import trees
 from rlcore._base.checks import UsageError
+from rlcore._persist.copying import twin_of
 from rlcore._persist.names import unsaved
-from rlcore._persist.values import is_tensor
+from rlcore._persist.values import Kind, is_tensor, kind_of
 from rlcore.envs.vector.devices import to_numpy
 
 SavedRows = list[tuple[str, int, Any]]
@@ -65,6 +66,16 @@ def assign(owner: object, name: str, value: object, n: int, lanes: list[int]) ->
     setattr(owner, name, value)
 
 
+def own_copy(value: object) -> object:
+    """A value for one lane. Its arrays and containers are copies, which the lane may change."""
+
+    def is_other(held: object) -> bool:
+        is_weight = is_tensor(held) and held.requires_grad
+        return is_weight or kind_of(held) not in (Kind.ARRAY, Kind.CONTAINER)
+
+    return value if is_other(value) else twin_of(value, shares=is_other)
+
+
 def _is_list_of_numbers(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, numbers.Number) for item in value)
 
@@ -73,10 +84,10 @@ def _with_entries(rows: Any, entry: Any, lanes: list[int]) -> object:
     """`rows` with `entry` in `lanes`: changed in place, unless it needs a wider dtype."""
     if isinstance(rows, list):
         for lane in lanes:
-            rows[lane] = copy.copy(entry)
+            rows[lane] = own_copy(entry)
         return rows
     if not is_tensor(rows) and rows.dtype == object and rows.ndim == 1:
-        rows[lanes] = np.fromiter((copy.copy(entry) for _ in lanes), object)
+        rows[lanes] = np.fromiter((own_copy(entry) for _ in lanes), object)
         return rows
     # Broadcast to one row first, or NumPy would deal a value of n entries out among the lanes.
     entry = np.array(np.broadcast_to(to_numpy(entry), rows.shape[1:]))

@@ -74,6 +74,8 @@ class Backend(Stateful):
     """Whether each lane has a player to move, so that the batch has `turns`."""
     can_pause = False
     """Whether a lane in mid-episode waits unchanged while it is not `active`."""
+    resets_itself = False
+    """Whether a lane whose episode has ended starts another if it is stepped."""
     device: Any = None
     """The torch device on which the simulator wants its actions, if it takes tensors."""
     passes_tensors = False

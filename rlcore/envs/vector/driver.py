@@ -17,6 +17,7 @@ from rlcore.envs import base, masks
 from rlcore.envs.base import AbstractEnv, Player, advance, ask, is_masked, ledger_of
 from rlcore.envs.ledger import as_reward
 from rlcore.envs.queries import legal_set, require_methods, seats
+from rlcore.envs.vector.attributes import own_copy
 from rlcore.envs.vector.backend import LaneSpaces, unless_method
 
 Observed = tuple[Any, Any, Any]
@@ -128,7 +129,7 @@ class LaneDriver(Stateful):
     def ask(self, name: str, *args: object) -> Any:
         """Call one of the methods that every env has, such as `seed` or `set_attr`."""
         self.movers = ()
-        return getattr(self.env, name)(*args)
+        return getattr(self.env, name)(*map(own_copy, args))
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a method on the layer of the env that owns it."""

@@ -17,6 +17,7 @@ from rlcore._persist.state import BorrowedGenerator
 from rlcore.envs import masks, spaces
 from rlcore.envs.base import AbstractEnv, Player, delegated, known_player
 from rlcore.envs.queries import by_player, is_legal, per_player, random_action
+from rlcore.envs.vector.answers import copied
 from rlcore.envs.vector.backend import BoundMethod
 
 
@@ -69,7 +70,8 @@ class LaneView(AbstractEnv):
 
     @per_player
     def state(self, player: Player) -> Any:
-        state = trees.take(self._lanes.state(player), self.lane)
+        # It is a copy, so that a hook that scales it in place changes nobody else's.
+        state = trees.tree_map(lambda rows: copied(rows[self.lane]), self._lanes.state(player))
         return int(state) if isinstance(state, np.integer) else state
 
     @per_player

@@ -21,6 +21,7 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._persist.names import is_ours
 from rlcore._persist.values import is_tensor
+from rlcore.envs import spaces
 from rlcore.envs.base import QUERIES, AbstractEnv, Player, ask, is_masked, require_owner
 from rlcore.envs.spaces import AnySpace
 from rlcore.envs.styles import LEGAL_SET, MASK, legal_methods_of
@@ -265,9 +266,21 @@ class WrapperBackend(QueryBackend):
     def _read(self, old: Any, lanes: Any, outcomes: dict[Player, Outcome]) -> LaneBatch:
         self.being_read, self.answers = self.everywhere if lanes is None else lanes, {}
         try:
-            return super()._read(old, lanes, outcomes)
+            batch = super()._read(old, lanes, outcomes)
         finally:
             self.being_read, self.answers = self.everywhere, None
+        for player, own in batch.columns.items() if self._has_own_state else ():
+            if player is not None:  # One that is out of the game shows the plain placeholder.
+                was_playing = own.playing if old is None else old.columns[player].playing
+                self._blank_out(
+                    player, own, ~(to_numpy(own.playing) | to_numpy(was_playing)), lanes
+                )
+        return batch
+
+    def _blank_out(self, player: Player, own: Columns, absent: np.ndarray, lanes: Any) -> None:
+        if np.count_nonzero(absent := absent if lanes is None else absent & lanes):
+            space = self.spaces.states[player]
+            own.state = where(absent, spaces.stack(space, [spaces.placeholder(space)]), own.state)
 
     def _unwritten(self, player: Player) -> Columns:
         columns = (latest_batch(self.inner) or batch_of(self.inner)).columns[player]
