@@ -40,6 +40,7 @@ def dump(
         refer: Gives the node that stands for one of them, or None to have it pickled here.
     """
     referred: dict[int, object] = {}
+    stored, kind_of, plain = known[0], values.kind_of_class, Kind.OBJECT  # Asked for each record.
 
     def node_for(held: object) -> object:
         if held is not value and id(held) not in referred and (node := refer(held)):
@@ -48,9 +49,9 @@ def dump(
 
     class Alone(pickle.Pickler):
         def reducer_override(self, held: Any) -> Any:
-            if id(held) in known[0] and node_for(held):
+            if id(held) in stored and node_for(held):
                 raise pickle.PicklingError("it refers to something that is stored elsewhere")
-            return _reduced(held)
+            return NotImplemented if kind_of(type(held)) is plain else _reduced(held)
 
     class Referring(pickle.Pickler):
         reducer_override = staticmethod(_reduced)

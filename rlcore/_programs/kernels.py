@@ -54,9 +54,10 @@ def onednn_product(*factors: Tensor) -> Tensor:
     if a.ndim == 3:
         members = zip(*(x.expand(len(a), -1, -1) for x in factors), strict=True)
         return torch.stack([onednn_product(*member) for member in members])
-    row = bias[0].reshape(-1).contiguous() if bias else None
-    b = b if b.is_contiguous() or b.mT.is_contiguous() else b.contiguous()
-    return torch.ops.mkldnn._linear_pointwise.default(a, b.mT, row, "none", [], "")  # type: ignore[no-any-return]
+    row, weight = bias[0].flatten().contiguous() if bias else None, b.t()
+    if not (b.is_contiguous() or weight.is_contiguous()):
+        weight = b.contiguous().t()
+    return torch.ops.mkldnn._linear_pointwise.default._op(a, weight, row, "none", [], "")  # type: ignore[no-any-return]
 
 
 def turned_product(a: Tensor, b: Tensor) -> Tensor:

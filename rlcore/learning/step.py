@@ -84,7 +84,7 @@ class GradientStep(Follower, Stateful):
 
     _unsaved = (
         *("max_grad_norm", "eps", "_given", "_modules", "_structure", "_parameters"),
-        *("_is_trainable", "_trainable", "_tracked", "_users_layers", "_pieces", "_addresses"),
+        *("_is_trainable", "_trainable", "_tracked", "_users_layers", "_adam_state", "_addresses"),
         *("_packed", "_program", "_other", "beta1", "_gradient", "_grads", "_skipped"),
     )
 
@@ -187,8 +187,8 @@ class GradientStep(Follower, Stateful):
         moments = (x[: sum(sizes)].split_with_sizes(sizes) for x in (self.momentum, self.velocity))
         return [*moments, self.counts[: len(sizes)].unbind()]
 
-    def _pack(self) -> None:
-        """Move the parameters into one tensor. Adam steps it whole if they all learn in step."""
+    def _pack(self) -> Tensor:
+        """Move the parameters into one tensor, and return it."""
         flat = _flat([p.detach() for p in self._packed])
         pieces = flat.split_with_sizes([p.numel() for p in self._packed])
         for parameter, piece in zip(self._packed, pieces, strict=True):
@@ -198,26 +198,30 @@ class GradientStep(Follower, Stateful):
         device = next(iter(self._trainable), flat).device
         for name in ("momentum", "velocity", "counts"):
             setattr(self, name, getattr(self, name).to(device))
-        n = len(self._trainable)
-        if set(self._packed) == set(self._trainable) and len({*self.counts[:n].tolist()}) == 1:
-            # A GPU gives one block of threads up to 65,536 weights, so it is quicker with more.
-            whole = flat, self.momentum[: len(flat)], self.velocity[: len(flat)]
-            self._pieces: list[Any] = [x.chunk(16 if flat.is_cuda else 1) for x in whole]
-            self._pieces.append([self.counts[0]] * len(self._pieces[0]))
-        else:
-            weights = [p.detach().view(-1) for p in self._trainable]
-            self._pieces = [weights, *self._moments(self._tracked[:n])]
+        return flat
 
     def _allocate(self) -> None:
-        """Make the tensor that holds the gradient, and its view for each parameter."""
-        if self._other is None:
-            self._pack()
-        self._addresses = [p.data_ptr() for p in self._trainable]
+        """Make the tensor that holds the gradient, and the views that each step works on."""
         self._gradient = torch.zeros_like(_flat([p.detach() for p in self._trainable]))
         parts = self._gradient.split_with_sizes([p.numel() for p in self._trainable])
         self._grads = [part.view_as(p) for part, p in zip(parts, self._trainable, strict=True)]
+        if self._other is None:
+            self._adam_state = self._views_for_adam(self._pack(), parts)
+        self._addresses = [p.data_ptr() for p in self._trainable]
         is_deferred = self._other is None and reads_are_slow(self._gradient.device)
         self._skipped = self._gradient.new_zeros(()) if is_deferred else None
+
+    def _views_for_adam(self, flat: Tensor, gradients: Sequence[Tensor]) -> list[Any]:
+        """The counts, then Adam's arguments. It steps `flat` whole if all of it learns in step."""
+        taken = self.counts[: len(self._trainable)]
+        if set(self._packed) != set(self._trainable) or len({*taken.tolist()}) != 1:
+            weights = [p.detach().view(-1) for p in self._trainable]
+            momentum, velocity, counts = self._moments(self._tracked[: len(taken)])
+            return [taken, weights, gradients, momentum, velocity, [], counts]
+        # A GPU gives one block of threads up to 65,536 weights, so it is quicker with more.
+        whole = flat, self._gradient, self.momentum[: len(flat)], self.velocity[: len(flat)]
+        chunks = [x.chunk(16 if flat.is_cuda else 1) for x in whole]
+        return [taken, *chunks, [], [taken[0]] * len(chunks[0])]
 
     def __call__(self, loss: Loss, *args: object, learning_rate: float) -> dict[str, Tensor]:
         """Take one step down `loss(*args)`. Return "loss" and whatever else it reported."""
@@ -239,18 +243,18 @@ class GradientStep(Follower, Stateful):
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
                 parameter.grad = grad
-        if skips is None and not math.isfinite(report["loss"].item() + norm.item()):
+        if skips is None and not math.isfinite(report["loss"].item() + (norm := norm.item())):
             raise self._diverged(f"The loss {name_of(loss)}")
-        self.norm, self.count = norm.item() if skips is None else norm, self.count + 1
+        self.norm, self.count = norm, (count := self.count + 1)
         if self._other is not None:
             self._other.step(learning_rate)
         elif rate is None:
             self._adam(learning_rate, skips)
         # A dead unit's moments decay into denormal numbers, which are slow.
-        if not self.count % 256:
+        if not count % 256:
             self.momentum.masked_fill_(self.momentum.abs() < 1e-24, 0)
             self.velocity.masked_fill_(self.velocity < 1e-36, 0)
-        if not self.count % _CHECK_EVERY:
+        if not count % _CHECK_EVERY:
             self.require_finite()
         return report
 
@@ -311,13 +315,10 @@ class GradientStep(Follower, Stateful):
         )
 
     def _adam(self, learning_rate: float | Tensor, skips: Tensor | None) -> None:
-        if not self._trainable:
-            return
-        weights, momentum, velocity, counts = self._pieces
-        self.counts[: len(self._trainable)].add_(1)
-        parts = self._gradient.split_with_sizes([*map(len, weights)])
-        state: Any = weights, parts, momentum, velocity, [], counts
-        _FUSED_ADAM(*state, lr=learning_rate, beta1=self.beta1, eps=self.eps, found_inf=skips)
+        if self._trainable:
+            taken, *state = self._adam_state
+            taken.add_(1)
+            _FUSED_ADAM(*state, lr=learning_rate, beta1=self.beta1, eps=self.eps, found_inf=skips)
 
     def _set_training(self, training: bool) -> None:
         for module in self._users_layers:
@@ -353,7 +354,7 @@ class GradientStep(Follower, Stateful):
         self._arrange()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pieces": [], "_addresses": []}
+        return vars(self) | {"_adam_state": [], "_addresses": []}
 
 
 def _as_reported(name: str, value: object, device: torch.device) -> Tensor:
