@@ -14,8 +14,8 @@ from rlcore._base import checks, files, trees
 from rlcore._base.checks import UsageError
 from rlcore._base.files import PathLike
 from rlcore._persist.names import stored
-from rlcore.core.context import is_replaying
-from rlcore.core.hook import AbstractHook
+from rlcore.core.context import current_run, is_replaying
+from rlcore.core.hook import AbstractHook, walk
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs import masks, spaces
 from rlcore.envs.adapters.from_gymnasium import GymnasiumEnv
@@ -72,8 +72,15 @@ class RecordDataset(AbstractHook):
                 "RecordDataset records one player. Give each its own: "
                 "MultiAgentHook({player: RecordDataset(path)})."
             )
+        others = (hook for hook in walk(current_run().hooks) if isinstance(hook, RecordDataset))
+        if any(hook is not self and hook.path.resolve() == self.path.resolve() for hook in others):
+            raise UsageError(
+                f"Two hooks would write to {self.path}. One RecordDataset takes any number of "
+                "lanes and seats, so use the same one for all, or give each its own path."
+            )
         if self._written is None:
             files.require_writable(self.path / "data" / "metadata.json")
+        self._catch_up_with_disk()
         metadata = self._describe(env[0] if isinstance(env, VectorEnv) else env)
         found = self._metadata or self._on_disk()
         if found and any(found.get(key) != metadata[key] for key in _SPACES):
@@ -90,6 +97,13 @@ class RecordDataset(AbstractHook):
             raise UsageError(f"Another program wrote the dataset in {self.path}. Use a new path.")
         return found
 
+    def _catch_up_with_disk(self) -> None:
+        """Go on after any episodes that another hook has added since this one last looked."""
+        if self._written is not None and self._metadata and (found := self._on_disk()):
+            if found["total_episodes"] != self._metadata["total_episodes"]:
+                self._metadata = found
+                self._written = found["total_episodes"], found["total_steps"]
+
     def _describe(self, env: AbstractEnv) -> dict[str, Any]:
         minari = checks.import_extra("minari", "offline")
         serialize = checks.import_extra("minari.serialization", "offline").serialize_space
@@ -101,7 +115,10 @@ class RecordDataset(AbstractHook):
                 spaces.to_json(space)
                 metadata[key] = serialize(space)
             except (UsageError, NotImplementedError):
-                raise UsageError(f"RecordDataset can't store members of {space}.") from None
+                raise UsageError(
+                    f"RecordDataset can't store members of {space}, which Minari lacks. "
+                    "Turn them into numbers with ActionTransformedEnv or StateTransformedEnv."
+                ) from None
         # Gymnasium's spec leaves out rlcore's wrappers, so with one it would name another env.
         layers = [x for x in layers_of(env) if isinstance(x, AbstractEnvWrapper | GymnasiumEnv)]
         if layers and all(isinstance(layer, GymnasiumEnv) for layer in layers):
@@ -167,6 +184,7 @@ class RecordDataset(AbstractHook):
         self._unwritten_steps += steps
 
     def _write(self) -> None:
+        self._catch_up_with_disk()
         assert self._written is not None
         count, steps = self._written
         totals = count + len(self._finished), steps + self._unwritten_steps

@@ -24,7 +24,7 @@ from rlcore import (
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.core import stop
 from rlcore.envs import TicTacToeEnv, make_vec
-from rlcore.hooks import Checkpoint, DoEveryNEpisodes, Evaluate
+from rlcore.hooks import Checkpoint, DoEveryNEpisodes, Evaluate, StopOnMetric
 from rlcore.wrappers import MaxTimeoutEnv
 from tests.loop_parts import Count, Script, first_legal, zero
 
@@ -62,10 +62,34 @@ def test_plus_points_to_the_operators():
             _ = left + StopAfterNSteps(2)
 
 
-def test_one_counter_twice_is_refused():
-    counter = StopAfterNSteps(4)
-    with pytest.raises(UsageError, match="count double"):
-        _ = (counter & StopIfEnvTerminated()) | counter
+def counting_to(n):
+    calls = itertools.count(1)
+    return lambda agent, env: next(calls) >= n
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: StopAfterNSteps(12),
+        lambda: counting_to(12),
+        lambda: StopAfterNSteps(99) | counting_to(12),
+        lambda: StopOnReturn(0, window=4),
+        lambda: StopAfterNoImprovement(lambda: 0, 3),
+        lambda: StopOnMetric("episode/return", above=0, window=4),
+    ],
+)
+def test_a_condition_that_stands_twice_counts_once(build):
+    twice, ends = build(), []
+    either = (StopAfterNSteps(99) & twice) | (StopAfterNSteps(2) & twice)
+    note = on(PostActStage)(lambda agent, env: ends.append(current_run().step))
+    run(zero, Count(3), either, note)
+    assert ends[-1] == 12
+
+
+def test_a_metric_that_is_asked_through_a_function_is_refused():
+    metric = StopOnMetric("episode/return", above=0)
+    with pytest.raises(UsageError, match="would never fire"):
+        run(zero, Count(3), lambda agent, env: metric(agent, env))
 
 
 @pytest.mark.parametrize("base", [AbstractStopCondition, object])

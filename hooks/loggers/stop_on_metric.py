@@ -50,6 +50,11 @@ class StopOnMetric(AbstractStopCondition):
         self._listener.forget()
 
     def __call__(self, agent: AbstractPolicy, env: AbstractEnv) -> bool:
+        if self._listener._clock_started is None:
+            raise UsageError(
+                f"{self!r} would never fire, since the run does not know of it. Pass it as the "
+                "stop condition, or combine it with | and &."
+            )
         above, below = self.above, self.below
         for mean in self._listener.means():
             passes = above is not None and mean > above, below is not None and mean < below

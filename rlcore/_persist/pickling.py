@@ -40,7 +40,8 @@ def dump(
         refer: Gives the node that stands for one of them, or None to have it pickled here.
     """
     referred: dict[int, object] = {}
-    stored, kind_of, plain = known[0], values.kind_of_class, Kind.OBJECT  # Asked for each record.
+    kind_of: Any = values.kind_of_class  # These three are read for each record of a long list.
+    stored, plain = known[0], Kind.OBJECT
 
     def node_for(held: object) -> object:
         if held is not value and id(held) not in referred and (node := refer(held)):

@@ -284,25 +284,39 @@ class _Combined(AbstractStopCondition):
         for part in map(as_condition, conditions):
             same_kind = isinstance(part, _Combined) and type(part) is type(self)
             self._parts += part._parts if same_kind else [part]  # type: ignore[attr-defined]
-        counters = [id(leaf) for leaf in leaves_of(self) if isinstance(leaf, _Counter)]
-        if len(set(counters)) < len(counters):
-            raise UsageError(f"{self!r} holds one counter twice and would count double. Build two.")
 
     @functools.cached_property
     def _calls(self) -> list[Condition]:
-        return [part.__call__ for part in self._parts]  # Quicker to call than the objects.
+        return self._calls_after({})
+
+    def _calls_after(self, asked: dict[int, AbstractStopCondition]) -> list[Condition]:
+        """What asks each part. One that stands twice repeats its answer, and counts once."""
+        calls: list[Condition] = []
+        for index, part in enumerate(self._parts):
+            if (key := id(_as_given(part))) in asked:
+                self._parts[index] = asked[key]
+                calls.append(asked[key]._holds)
+                continue
+            asked[key] = part
+            if isinstance(part, _Combined):
+                part._calls = part._calls_after(asked)
+            calls.append(part.__call__)  # It is quicker to call than the object.
+        return calls
 
     def reset(self) -> None:
-        vars(self).pop("_calls", None)
         for part in self._parts:
             part.reset()
+        self._calls = self._calls_after({})
 
     def __repr__(self) -> str:
         shown = (f"({p!r})" if isinstance(p, _Combined) else repr(p) for p in self._parts)
         return f" {self._symbol} ".join(shown)
 
     def _singles(self) -> list[AbstractStopCondition]:
-        return [single for part in self._parts for single in part._singles()]
+        firsts: dict[int, AbstractStopCondition] = {}
+        for single in (single for part in self._parts for single in part._singles()):
+            firsts.setdefault(id(_as_given(single)), single)
+        return list(firsts.values())
 
     def _answers(self, agent: AbstractPolicy, env: AbstractEnv) -> list[Any]:
         return [_truth(part._holds(agent, env)) for part in self._parts]
@@ -316,7 +330,7 @@ class _Combined(AbstractStopCondition):
 
 
 class StopIfAny(_Combined):
-    """Stops when any part does; `a | b` makes one. Every part is asked at every step."""
+    """Stops when any part does; `a | b` makes one. Every part is asked once a step."""
 
     _symbol = "|"
 
@@ -338,7 +352,7 @@ class StopIfAny(_Combined):
 
 
 class StopIfAll(_Combined):
-    """Stops when all parts do on one step; `a & b` makes one. Every part is asked at every step."""
+    """Stops when all parts do on one step; `a & b` makes one. Every part is asked once a step."""
 
     _symbol = "&"
 

@@ -133,6 +133,11 @@ class AbstractEnvWrapper(Layer):
     _unsaved: ClassVar[tuple[str, ...]] = (*_DERIVED, "_holder", "_is_simulating", "_offers")
 
     def __init_subclass__(cls, **kwargs: object) -> None:
+        if isinstance(vars(cls).get("env"), types.MemberDescriptorType):
+            raise UsageTypeError(
+                f"{cls.__name__} keeps its env in a slot, which a wrapper can't. Leave out "
+                "slots=True, or take env out of __slots__."
+            )
         users = {name for name in ("act", "reset", *_LEGAL) if not is_ours(getattr(cls, name))}
         for name, member in _own_members(cls).items():
             if isinstance(member, property):

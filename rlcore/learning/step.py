@@ -243,9 +243,10 @@ class GradientStep(Follower, Stateful):
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
                 parameter.grad = grad
-        if skips is None and not math.isfinite(report["loss"].item() + (norm := norm.item())):
+        length: Any = norm.item() if skips is None else norm
+        if skips is None and not math.isfinite(report["loss"].item() + length):
             raise self._diverged(f"The loss {name_of(loss)}")
-        self.norm, self.count = norm, (count := self.count + 1)
+        self.norm, self.count = length, (count := self.count + 1)
         if self._other is not None:
             self._other.step(learning_rate)
         elif rate is None:

@@ -548,3 +548,11 @@ def test_a_run_asks_for_each_space_once_and_leaves_it_free_to_change(lanes):
     assert len(asked) == (lanes or 1)
     env.set_attr("actions", Discrete(4))
     assert asked[0].action_space() == Discrete(4)
+
+
+def test_a_wrapper_with_its_env_in_a_slot_is_refused():
+    with pytest.raises(TypeError, match="Leave out slots=True"):
+
+        @dataclasses.dataclass(slots=True)
+        class Slotted(AbstractEnvWrapper):
+            env: object

@@ -153,10 +153,8 @@ class MinariDataLoader(BaseBMLoader):
                     if len(seen) > 1:
                         raise self._unsupported(f"the text {name!r}, which changes")
                 episodes.append(_rows(episode, actions))
-            columns: list[Any] = [
-                None if any(part is None for part in parts) else trees.concatenate(parts)
-                for parts in zip(*episodes, strict=True)
-            ]
+            sizes = [len(episode[2]) for episode in episodes]
+            columns = [_joined(parts, sizes) for parts in zip(*episodes, strict=True)]
         except MistakeError:
             raise
         except _DAMAGE as error:
@@ -164,7 +162,7 @@ class MinariDataLoader(BaseBMLoader):
                 f"Minari can't read {self._folder} ({type(error).__name__}: {error}). If it is "
                 "damaged, fetch or record it again."
             ) from None
-        ids = np.repeat(np.arange(count), [len(episode[2]) for episode in episodes])
+        ids = np.repeat(np.arange(count), sizes)
         del episodes
         columns[1] = clipped(columns[1], actions, self.id_or_path)
         complete = is_finite(tuple(columns), len(ids))
@@ -215,6 +213,16 @@ class MinariDataLoader(BaseBMLoader):
             f"The observations of {self.id_or_path} hold {what}, and agents take only numbers. "
             "Read the episodes with Minari, encode them, and pass the arrays to Dataset."
         )
+
+
+def _joined(parts: tuple[Any, ...], sizes: list[int]) -> Any:
+    """The episodes' parts of one column. Only masks may be missing, and then all is legal."""
+    if (some := next((part for part in parts if part is not None), None)) is None:
+        return None
+    pairs = zip(parts, sizes, strict=True)
+    return trees.concatenate(
+        [np.ones((n, *some.shape[1:]), some.dtype) if p is None else p for p, n in pairs]
+    )
 
 
 def _break_masks(space: AnySpace, columns: list[Any]) -> Any:
