@@ -1,10 +1,13 @@
 """A `Program` gives its function's plain results, whatever the function does."""
 
+import array
 import copy
 import itertools
 import random
 import shutil
+import threading
 import types
+from contextvars import ContextVar
 
 import numpy as np
 import pytest
@@ -226,3 +229,42 @@ def test_what_cannot_be_compiled_is_warned_of_once():
 def test_the_check_for_host_reads_finds_them(read):
     with pytest.raises(AssertionError, match="on the host"), no_host_reads():
         read(X[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("make", "read", "change"),
+    [
+        (itertools.count, next, lambda held: None),
+        (lambda: array.array("d", [0]), lambda held: held[0], lambda held: held.insert(0, 1)),
+        (threading.Event, threading.Event.is_set, threading.Event.set),
+        (lambda: ContextVar("x", default=0), ContextVar.get, lambda held: held.set(1)),
+    ],
+    ids=["count", "array", "event", "context"],
+)
+def test_a_value_that_python_keeps_out_of_sight_is_not_frozen(make, read, change):
+    def results(call):
+        held, found = make(), []
+
+        def function(x):
+            return x + (read(held) in (1, 90))
+
+        for step in range(100):
+            if step == 80:
+                change(held)
+            found.append(call(function, torch.zeros(())).item())
+        return found
+
+    assert results(Program()) == results(lambda function, x: function(x))
+
+
+def test_a_function_can_catch_the_error_of_a_factorisation():
+    def root(matrix):
+        try:
+            return torch.linalg.cholesky(matrix)
+        except RuntimeError:
+            return -matrix
+
+    program = Program()
+    for _ in range(100):
+        program(root, torch.eye(2))
+    assert program(root, -torch.eye(2)).tolist() == torch.eye(2).tolist()

@@ -240,7 +240,7 @@ def _obstacle_in(op: Any, types: Sequence[type], args: Sequence[Any]) -> str | N
         reads = not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.isdisjoint(
             op.tags
         )
-    if reads:
+    if reads or op is aten._linalg_check_errors.default:  # The function may catch that error.
         return f"it reads a tensor's values in Python, by {op}"
     if op is aten.lift_fresh.default and args[0].numel() > _LONGEST_LITERAL:
         return "it makes a large tensor from an array"

@@ -16,12 +16,14 @@ from torch import Tensor
 from torch.nn.modules import module as torch_modules
 
 from rlcore._base.uses import Uses, uses
-from rlcore._persist import values
+from rlcore._persist import names, values
+from rlcore._persist.standard import CHANGEABLE
 from rlcore._persist.values import Kind, Place, Variable
 
 _MOST_OBJECTS = 20_000
 _GLOBAL_HOOKS = [hooks for name, hooks in vars(torch_modules).items() if name.endswith("_hooks")]
 _CONTAINERS = *values.CONTAINERS, OrderedDict
+_SHARED_VALUES = "threading", "multiprocessing", "_contextvars", "mmap"
 _needs_gradient = operator.attrgetter("requires_grad")
 
 
@@ -106,11 +108,11 @@ class Watch:
                 self._arrays.append(value)
             elif not values.is_constant(value):
                 self.obstacle = "a large NumPy array that is not read-only"
-        elif place.kind is Kind.SIMULATOR or (
-            place.kind is Kind.OPAQUE and values.hides_state(cls)
-        ):
+        elif _hides_state(place):
             self.obstacle = f"a {cls.__name__}, whose state is hidden"
-        elif place.kind not in (Kind.VALUE, Kind.SPACE, Kind.HANDLE):
+        elif place.kind is Kind.HANDLE:
+            return [values.weak_target(value)]
+        elif place.kind not in (Kind.VALUE, Kind.SPACE):
             return [cls, *self._note_contents(place, used)]
         return ()
 
@@ -164,6 +166,14 @@ class Watch:
     def has_drawn(self) -> bool:
         """Whether a generator of Python's or NumPy's has been drawn from."""
         return self._draws_now() != self._draws
+
+
+def _hides_state(place: Place) -> bool:
+    cls = type(place.value)
+    if place.kind is Kind.HANDLE:  # Most, such as loggers and files, only take values in.
+        return names.package_of(cls) in _SHARED_VALUES
+    is_native = place.kind is Kind.OPAQUE and values.hides_state(cls)
+    return is_native or place.kind is Kind.SIMULATOR or cls in CHANGEABLE
 
 
 def are_identical(these: Sequence[object], those: Sequence[object]) -> bool:

@@ -304,7 +304,9 @@ class Target(nn.Module):
         self.network = copy_of(source).requires_grad_(False).eval()
         self._structure = Structure([source])
         self._pairs = list(self.network.parameters()), list(source.parameters())
-        self._has_statistics = bool(_statistics(source))
+        self._has_statistics = any(
+            m._buffers or isinstance(m, Normalizer) for m in source.modules()
+        )
 
     def match_layers(self) -> None:
         """Copy the source afresh if its layers have changed."""
@@ -322,16 +324,23 @@ class Target(nn.Module):
     def follow(self, tau: float = 1.0) -> None:
         """Move the share `tau` of the way to the source. Buffers, as in batch norm, are copied."""
         self.match_layers()
-        copied: list[tuple[Tensor, Tensor]] = [*zip(*self._pairs, strict=True)] if tau == 1 else []
-        if self._has_statistics:
-            copied += zip(_statistics(self.network), _statistics(self.source), strict=True)
         with torch.no_grad():
-            if tau != 1 and self._pairs[0]:
+            if tau == 1 and self._pairs[0]:
+                torch._foreach_copy_(*self._pairs)  # type: ignore[arg-type]
+            elif self._pairs[0]:
                 torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]
-            for own, other in copied:
-                own.copy_(other)
+            if self._has_statistics:
+                for layers in zip(self.network.modules(), self.source.modules(), strict=True):
+                    _copy_statistics(*layers)
 
 
-def _statistics(module: nn.Module) -> list[Tensor]:
-    normalizers = (layer for layer in module.modules() if isinstance(layer, Normalizer))
-    return [*module.buffers(), *(x for each in normalizers for x in each.state_dict().values())]
+def _copy_statistics(layer: nn.Module, source: nn.Module) -> None:
+    if isinstance(source, Normalizer):
+        layer.load_state_dict(source.state_dict())
+    for name, buffer in source._buffers.items():
+        if (own := layer._buffers.get(name)) is not None and own.shape == getattr(
+            buffer, "shape", 0
+        ):
+            own.copy_(buffer)  # type: ignore[arg-type]
+        else:  # It has been made, or has grown, since the last time.
+            layer._buffers[name] = None if buffer is None else buffer.detach().clone()

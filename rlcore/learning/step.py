@@ -229,6 +229,15 @@ class GradientStep(Follower, Stateful):
         # Copying a module, or moving it to another device, gives its parameters new storage.
         if not self._addresses or [p.data_ptr() for p in self._trainable] != self._addresses:
             self._allocate()
+        self._set_training(True)
+        try:
+            return self._step(loss, args, learning_rate)
+        finally:
+            self._set_training(False)
+
+    def _step(
+        self, loss: Loss, args: tuple[object, ...], learning_rate: float
+    ) -> dict[str, Tensor]:
         program, device, rate = self._program, self._gradient.device, None
         if program is not None and program.compile:  # A scheduled number would be compiled in.
             args = tuple(scalar(x, device) if type(x) is float else x for x in args)
@@ -236,10 +245,10 @@ class GradientStep(Follower, Stateful):
             rate = scalar(float(learning_rate), device)
         call = self._descend, loss, args, self.max_grad_norm, rate
         if program is None:
-            report, norm, skips = self._descend(*call[1:])
+            report, norm, skips, unused = self._descend(*call[1:])
         else:
             is_large = device.type == "cpu" and _rows(args) * len(self._gradient) >= _LARGE
-            report, norm, skips = program(*call, is_large=is_large)
+            report, norm, skips, unused = program(*call, is_large=is_large)
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
                 parameter.grad = grad
@@ -248,6 +257,8 @@ class GradientStep(Follower, Stateful):
             raise self._diverged(f"The loss {name_of(loss)}")
         self.norm, self.count = length, (count := self.count + 1)
         if self._other is not None:
+            for index in unused:  # Torch's optimisers then leave it alone, and don't decay it.
+                self._trainable[index].grad = None
             self._other.step(learning_rate)
         elif rate is None:
             self._adam(learning_rate, skips)
@@ -261,26 +272,24 @@ class GradientStep(Follower, Stateful):
 
     def _descend(
         self, loss: Loss, args: tuple[object, ...], longest: float | None, rate: Tensor | None
-    ) -> tuple[dict[str, Tensor], Tensor, Tensor | None]:
+    ) -> tuple[dict[str, Tensor], Tensor, Tensor | None, list[int]]:
         """Fill `_gradient`, and with a `rate` take Adam's step too.
 
-        Return the report, the norm, and on a GPU whether the step must be skipped.
+        Return the report, the norm, on a GPU whether the step must be skipped, and the places of
+        the parameters that the loss does not use.
         """
-        self._set_training(True)
-        try:
-            with torch.enable_grad():
-                result = loss(*args)
-        finally:
-            self._set_training(False)
+        with torch.enable_grad():
+            result = loss(*args)
         value, extras = result if isinstance(result, tuple) else (result, {})
         wanted = self._trainable
+        found: Sequence[Tensor | None] = [None] * len(wanted)
         # With nothing frozen, a loss that has no gradient is a mistake, which torch names.
         if wanted and (value.requires_grad or all(self._is_trainable)):
-            parts = list(torch.autograd.grad(value, wanted, materialize_grads=True))
-        else:
-            parts = [torch.zeros_like(p) for p in wanted]
-        gradient = self._gradient
-        if parts:
+            found = torch.autograd.grad(value, wanted, allow_unused=True)
+        gradient, unused = self._gradient, [i for i, part in enumerate(found) if part is None]
+        if wanted:
+            pairs = zip(wanted, found, strict=True)
+            parts = (torch.zeros_like(p) if own is None else own.to_dense() for p, own in pairs)
             torch.cat([part.reshape(-1) for part in parts], out=gradient)
         norm = gradient.dot(gradient).sqrt()
         if longest is not None:
@@ -288,12 +297,12 @@ class GradientStep(Follower, Stateful):
         items = {"loss": value, **extras}.items()
         report = {name: _as_reported(name, x, value.device) for name, x in items}
         if self._skipped is None:
-            return report, norm, None
+            return report, norm, None, unused
         self._skipped.add_(self._skipped.bool() | ~(report["loss"].sum() + norm).isfinite())
         skips = self._skipped.clamp(max=1)
         if rate is not None:
             self._adam(rate, skips)
-        return report, norm, skips
+        return report, norm, skips, unused
 
     def require_finite(self) -> None:
         """Raise if a step on a GPU has diverged. That step, and those since, moved no weight."""
@@ -322,8 +331,11 @@ class GradientStep(Follower, Stateful):
             _FUSED_ADAM(*state, lr=learning_rate, beta1=self.beta1, eps=self.eps, found_inf=skips)
 
     def _set_training(self, training: bool) -> None:
-        for module in self._users_layers:
-            module.training = training
+        for layer in reversed(self._users_layers):  # A layer has the last word on those within it.
+            if type(layer).train is nn.Module.train:
+                vars(layer)["training"] = training
+            else:
+                layer.train(training)
 
     def _state_to_save(self) -> dict[str, Any]:
         self._catch_up()

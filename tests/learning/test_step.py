@@ -4,11 +4,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from rlcore import StopAfterNSteps, run
 from rlcore.algorithms import DQN, PPO
 from rlcore.hooks import Checkpoint, DoEveryNSteps
-from rlcore.learning import DivergedError, GradientStep, Network, mlp
+from rlcore.learning import DivergedError, GradientStep, Network, Target, mlp
 from rlcore.learning.layers import seed_weights
 from rlcore.policies import Linear
 from tests.algorithms.entries import same_state, weights
@@ -180,3 +181,52 @@ def test_adding_and_replacing_layers_matches_torchs_optimiser(name):
             square(plain).backward()
             theirs.step()
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+
+
+def test_a_layers_own_train_method_is_called():
+    class FrozenNorm(torch.nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+            self[0].eval()
+            return self
+
+    net = FrozenNorm(torch.nn.BatchNorm1d(3), torch.nn.BatchNorm1d(3)).eval()
+    GradientStep(net)(square, net, learning_rate=0.1)
+    assert [norm.num_batches_tracked.item() for norm in net] == [0, 1]
+    assert not any(layer.training for layer in net.modules())
+
+
+def test_the_backward_pass_is_in_training_mode_too():
+    def gradient(call):
+        torch.manual_seed(0)
+        net = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Dropout(), torch.nn.Tanh()).eval()
+        GradientStep(net)(lambda: call(net).sum(), learning_rate=0.1)
+        return net[0].weight.grad.tolist()
+
+    recomputed = gradient(lambda net: checkpoint(net, X, use_reentrant=False))
+    assert recomputed == gradient(lambda net: net(X))
+
+
+def test_a_torch_optimiser_leaves_alone_what_the_loss_does_not_use():
+    used, idle = network(), network()
+    before, step = idle(X).tolist(), GradientStep(used, idle, optimizer="adamw")
+    for _ in range(70):  # The last of them are replayed.
+        step(square, used, learning_rate=0.1)
+    assert idle(X).tolist() == before != used(X).tolist()
+
+
+def test_a_sparse_gradient_is_taken_like_a_dense_one():
+    def trained(sparse):
+        table = torch.nn.Embedding.from_pretrained(X.clone(), freeze=False, sparse=sparse)
+        GradientStep(table)(lambda: table(torch.tensor([1])).square().sum(), learning_rate=0.1)
+        return table.weight.tolist()
+
+    assert trained(True) == trained(False) != X.tolist()
+
+
+def test_a_target_takes_a_buffer_that_is_made_later():
+    (net := torch.nn.Linear(1, 1)).register_buffer("mean", None)
+    target = Target(net)
+    for net.mean in (torch.ones(1), torch.zeros(1), torch.ones(2)):
+        target.follow(0.5)
+        assert target.network.mean.tolist() == net.mean.tolist()
