@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.stats
+from gymnasium.spaces import Box
 
 from rlcore import AbstractPolicy, RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore._base.checks import UsageError
@@ -176,8 +177,12 @@ def seeded_distribution():
         (itertools.count, next),
         (lambda: np.zeros(1), lambda visits: visits.__iadd__(1)[0]),
         (seeded_distribution, lambda demand: demand.rvs()),
+        (lambda: Box(0, 1, (), seed=0), lambda space: float(space.sample())),
+        (lambda: np.random.default_rng(0).normal, lambda draw: draw()),
+        (lambda: {"noise": np.random.default_rng(0)}, lambda rngs: rngs["noise"].random()),
+        (lambda: itertools.cycle(range(5)), next),
+        (lambda: np.random.SeedSequence(0), lambda seeds: seeds.spawn(1)[0].spawn_key[0]),
     ],
-    ids=["config", "nested", "function", "count", "array", "distribution"],
 )
 def test_so_is_one_within_an_object_that_a_method_reaches(build, change):
     def paid(*hooks):

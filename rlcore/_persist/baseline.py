@@ -58,6 +58,7 @@ class Baseline:
     """The objects that the first capture met. It keeps them alive, so their ids are not reused.
 
     Attributes:
+        classes: The users' classes, to which a run may add attributes.
         aliases: Pairs of a path to some code or a variable, and a path to it from another part.
     """
 
@@ -65,6 +66,7 @@ class Baseline:
         self.is_taken = False
         self.originals: dict[int, Original] = {}
         self.variables: list[FollowedVariable] = []
+        self.classes: list[Place] = []
         self.aliases: list[tuple[Path, Path]] = []
         self._variable_paths: dict[Hashable, Path] = {}
 
@@ -93,6 +95,13 @@ class Baseline:
         else:
             self._variable_paths[variable.key] = path
             self.variables.append(FollowedVariable(variable, owner, path))
+
+    def follow_new_class_attributes(self) -> None:
+        """Follow those that the run has added, as `type(self).count += 1` does in a subclass."""
+        for place in self.classes:
+            for variable in values.variables_of(place.value):
+                if variable.name not in self.originals[id(place.value)].variables:
+                    self.follow(place, variable)
 
     def _note_alias(self, path: Path, other: Path) -> None:
         # The script that resumes may no longer have the hook that the first path starts from.

@@ -113,6 +113,7 @@ class Capture:
         self.visits: dict[tuple[int, int], Visit] = {}
         self._labels = itertools.count(1)
         self._arrays: list[object] = []  # Those that may be views of each other.
+        self._marks: dict[int, State] = {}  # What to add to some labelled nodes, by their ids.
         self._gaps = 0
 
     def tree_of(self, value: object) -> Any:
@@ -139,7 +140,8 @@ class Capture:
             new = views.get(id(old), new)
             if (label := labels.get(id(old))) is None:
                 return new
-            return (new if nodes.tag_of_node(new) else tagged("held", new)) | {"label": label}
+            new = new if nodes.tag_of_node(new) else tagged("held", new)
+            return new | {"label": label} | self._marks.get(id(old), {})
 
         return nodes.rewritten(tree, labelled) if labels else tree
 

@@ -249,7 +249,10 @@ def uncopyable_in(original: object) -> str:
     def fails(place: Place) -> bool:
         if is_failing := place.parent is not None and _fails_to_copy(place):
             failing.append(place.trail())
-        return is_failing or place.parent is None
+        # One that refuses by itself may hold connections, which a trial copy would close.
+        cls: Any = type(place.value)
+        refuses = place.kind is Kind.OBJECT and cls.__reduce__ is not object.__reduce__
+        return (is_failing and not refuses) or place.parent is None
 
     for _ in walk(original, fails):
         pass

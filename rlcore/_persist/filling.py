@@ -35,6 +35,8 @@ def _fill_array(target: Any, restored: Any) -> bool:
     form = getattr(restored, "shape", None), getattr(restored, "dtype", None)
     if form != (target.shape, target.dtype):
         return False
+    if values.is_tensor(target) and 0 in target.stride():  # Its entries share their memory.
+        return bool(target.cpu().equal(restored.cpu()))
     if values.is_tensor(target):
         target.detach().copy_(restored)
     elif target.flags.writeable:

@@ -57,7 +57,10 @@ def layout_in(whole: object, view: object) -> tuple[object, ...]:
 def view_of(
     whole: Any, shape: Any, dtype: Any, offset: int, strides: Any, as_tensor: bool = False
 ) -> Any:
-    """A view of an array or a tensor. The offset and the strides are in bytes."""
+    """A view of an array or a tensor. The offset and the strides are in bytes.
+
+    Stored pickles call this, so it must keep its name and its module.
+    """
     memory, dtype = _as_array(whole), np.lib.format.descr_to_dtype(dtype)
     if dtype.hasobject or memory.dtype.hasobject:
         raise ValueError("an array of objects can't be a view")

@@ -6,11 +6,13 @@ import contextlib
 import gc
 import importlib
 import io
+import operator
 import pickle
 import sys
 import threading
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,11 +20,12 @@ import cloudpickle
 import numpy as np
 
 from rlcore._base import seeds
-from rlcore._persist import names, values
+from rlcore._persist import names, overlaps, values
 from rlcore._persist.nodes import Pickled
 from rlcore._persist.values import MISSING, Kind, Variable
 
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
+_DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _SAFE_HANDLES = "threading", "logging", "gymnasium"
 
 
@@ -85,6 +88,24 @@ def _dump(cls: type[pickle.Pickler], value: object, name: str) -> tuple[Pickled,
     return Pickled(name, [np.frombuffer(piece, np.uint8) for piece in raw]), memo
 
 
+def for_another_process(value: object) -> bytes:
+    """A pickle in which arrays stay views of each other, and weak references keep their targets."""
+    arrays = (place.value for place in values.walk(value) if place.kind is Kind.ARRAY)
+    pairs = overlaps.views_among([*filter(overlaps.may_overlap, arrays)])
+    wholes = {id(view): whole for view, whole in pairs}
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, held: Any) -> Any:
+            if (whole := wholes.get(id(held))) is not None:
+                return overlaps.view_of, (whole, *overlaps.layout_in(whole, held))
+            if type(held) is weakref.ref and held() is not None:
+                return weakref.ref, (held(),)
+            return super().reducer_override(held)
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
 def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
     """The value of a pickle, and the objects that it holds, by their numbers."""
 
@@ -109,6 +130,12 @@ def _reduced(value: Any) -> Any:
                 return _global_generator, (name,)
     if values.is_tensor(value) and not value.is_leaf:
         raise pickle.PicklingError("a tensor's history can't be stored")
+    if values.is_tensor(value) and (whole := value._base) is not None:
+        # Torch would store the whole once for each of its views, and separate them.
+        if overlaps.may_overlap(value) and overlaps.may_overlap(whole) and whole.is_contiguous():
+            return overlaps.view_of, (whole, *overlaps.layout_in(whole, value))
+    if cls in _DICT_VIEWS:
+        return operator.methodcaller(_DICT_VIEWS[cls]), tuple(gc.get_referents(value))
     if cls in _LOCKS:
         return _lock, (_LOCKS[cls],)
     is_handle = kind is Kind.HANDLE and not isinstance(value, types.ModuleType)

@@ -13,7 +13,7 @@ import warnings
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from types import SimpleNamespace
+from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,10 @@ class Restorer:
         for first, node, *others in self.document["variables"]:
             path = next((path for path in (first, *others) if path[0] in self.roots), first)
             owner = self.baseline.originals.get(id(self._find(path[:-1])))
-            if owner and (variable := owner.variables.get(path[-1])) and not is_skip(node):
+            variable = owner and owner.variables.get(path[-1])
+            if owner and variable is None and isinstance(owner.value, type):  # The run added it.
+                variable = Variable(owner.value, path[-1])
+            if variable and not is_skip(node):
                 old = variable.get()
                 self._assign(variable, self.value(None if old is MISSING else old, node))
         for node in self.document["spare"]:
@@ -163,6 +166,8 @@ class Restorer:
                 if id(old := followed.variable.get()) in new:
                     self._assign(followed.variable, new[id(old)])
         for holder in (original.value for original in self.baseline.originals.values()):
+            if isinstance(holder, defaultdict):
+                holder.default_factory = new.get(id(old := holder.default_factory), old)
             if type(holder) in (list, dict):
                 for key, old in [*values.items_of(holder)]:
                     if id(old) in new and values.kind_of(old) is Kind.CODE:
@@ -207,9 +212,13 @@ class Restorer:
             if id(node) in self.begun and label in self.restored:
                 return self.restored[label]
             self.begun[id(node)] = node
+        marks = node if label is not None else {}
         if tag_of_node(node) == "held":
             node, is_own = node["state"], is_own or node.get("in place", False)
-        return self._keep(label, self._build(current, node, label, is_own))
+        value = self._keep(label, self._build(current, node, label, is_own))
+        if isinstance(value, dict) and nodes.UNCHANGED in marks:
+            dict.update(value, self.baseline.scripts_settings(value, marks))
+        return value
 
     def _keep(self, label: Hashable, value: Any) -> Any:
         """Note what a label stands for, before its contents are restored: they may refer back."""
@@ -373,8 +382,7 @@ class Restorer:
             if type(current) is not cls:
                 _require_buildable(cls, Kind.CONTAINER)
             if not issubclass(cls, list | dict | set | deque):
-                plain = self.value(current, node)
-                self.attributes(built := type(plain).__new__(cls, plain), own)
+                self.attributes(built := _made_plainly(cls, self.value(current, node)), own)
                 return built
         base = _MUTABLE.get(tag_of_node(node), type(node))
         body = node["state"] if tag_of_node(node) else node
@@ -382,7 +390,7 @@ class Restorer:
         if fits and (is_own or _has_only_grown(current, body)) and self._may_fill(current, is_own):
             target = current
         else:
-            target = _empty(cls or (type(current) if fits and base is dict else base))
+            target = _made_plainly(cls or (type(current) if fits and base is dict else base))
             take_attributes(target, current if type(current) is type(target) else None)
             if base is deque:  # The script says how long it is, unless the run made it.
                 is_scripts = fits and not self.document["has paths"]
@@ -445,7 +453,8 @@ class Restorer:
         part, version = current, node.get("version", 1)
         if "class" in node:
             name = migrations.class_name(node["class"], version)
-            if not (names.is_of_class(current, name) and self._may_fill(current, is_own)):
+            is_alike = names.is_of_class(current, name) or (is_own and values.is_lazy(current))
+            if not (is_alike and self._may_fill(current, is_own)):
                 part = self._blank(name, current, self._find(node.get("like")))
         self._keep(label, part)
         if node[TAG] == "part":
@@ -454,6 +463,8 @@ class Restorer:
         for path, layer in node.get("other layers", {}).items():
             _replace_layer(part, path, self.value(None, layer))
         state = self.value(None, node["state"])
+        if "layers" in node:
+            _start_empty_buffers(part, state)
         part.load_state_dict(migrations.dated(type(part), state, version))
         if "layers" in node:
             self._beside_weights(part, node)
@@ -523,6 +534,8 @@ class Restorer:
             if new is not old or (node is None and name not in current):
                 object.__setattr__(owner, name, new)
         _put_back(owner, settings)
+        if cls.__name__ == "PassiveEnvChecker":  # It fails on a step whose reset it has not seen.
+            vars(owner).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
 
 
 def restore(current: object, tree: object) -> Any:
@@ -558,6 +571,17 @@ def _replace_layer(module: Any, path: str, layer: object) -> None:
         module.get_submodule(parent).add_module(name, layer)
 
 
+def _start_empty_buffers(module: Any, state: Mapping[str, Any]) -> None:
+    """Make room in the buffers that begin as None or empty, and that the run had filled."""
+    for path, layer in module.named_modules():
+        for name, buffer in layer._buffers.items():
+            saved = state.get(f"{path}.{name}".lstrip("."))
+            if saved is not None and (
+                buffer is None or not (values.is_lazy(buffer) or buffer.numel())
+            ):
+                layer._buffers[name] = saved.to(next(module.parameters(), saved).device, copy=True)
+
+
 def _put_back(owner: Any, settings: State) -> None:
     cls: type = type(owner)
     for key, value in settings.items():
@@ -574,10 +598,10 @@ def _require_buildable(cls: type, kind: Kind) -> None:
         raise UsageError(f"It would make a {cls.__name__}, which only a signed pickle may.")
 
 
-def _empty(cls: type) -> Any:
-    """An empty container of `cls`, made without running a user's code."""
-    base: Any = next(b for b in cls.__mro__ if names.is_library(b) and not names.is_ours(b))
-    return base.__new__(cls)
+def _made_plainly(cls: Any, *contents: object) -> Any:
+    """A container, number or string of `cls`, made without running any Python."""
+    base = next(b for b in cls.__mro__ if isinstance(vars(b).get("__new__"), BuiltinFunctionType))
+    return base.__new__(cls, *contents)
 
 
 def _checked(part: object, state: Mapping[str, Any], version: int) -> Mapping[str, Any]:

@@ -26,6 +26,7 @@ _LONG = 1_000
 _DEEP = 40
 """What is nested more deeply than this is pickled, so that a reader never runs out of stack."""
 _LOST = SKIP | {"lost": True}
+_WEAK_TABLES = weakref.WeakKeyDictionary, weakref.WeakValueDictionary
 _USERS = Scope(is_users=True)
 
 
@@ -66,6 +67,7 @@ class TrackedCapture(Capture):
                 if self.is_first:
                     self._follow(place)
                 saved[place.key] = self.of(place)
+        self.baseline.follow_new_class_attributes()
         variables = [*self._variables(wanted)]
         # What the run moved into a pickled value is stored by itself, so that it stays one object.
         spare = [self.of(Place(v, type(v).__name__, scope=_USERS)) for v in self._referred]
@@ -103,12 +105,14 @@ class TrackedCapture(Capture):
         if place.kind is Kind.CODE or issubclass(cls, types.ModuleType):
             for variable in values.variables_of(value):
                 self.baseline.follow(place, variable)
+            if isinstance(value, type):
+                self.baseline.classes.append(place)
             if cls is types.FunctionType:  # A pickled lambda may share these.
                 self.baseline.record(Place(value.__globals__, "@globals", place))
                 for index, cell in enumerate(value.__closure__ or ()):
                     self.baseline.record(Place(cell, f"@cell {index}", place))
         elif values.is_tensor(value):
-            if place.scope.is_users and value.is_leaf and value.is_floating_point():
+            if values.is_lazy(value) or (place.scope.is_users and value.is_leaf):
                 self.baseline.follow(place, Variable(value, "grad"))
         elif place.kind is not Kind.HANDLE:
             if place.kind is Kind.PART or values.is_foreign_env(cls):
@@ -151,9 +155,14 @@ class TrackedCapture(Capture):
         return super().of(place)
 
     def _data(self, place: Place) -> Any:
-        node = super()._data(place)
-        is_computed = values.is_tensor(place.value) and not place.value.is_leaf
-        return tagged("computed", (node, place.name)) if is_computed else node
+        node, value = super()._data(place), place.value
+        if values.is_tensor(value) and not value.is_leaf:
+            return tagged("computed", (node, place.name))
+        if isinstance(value, dict) and place.scope.is_users and not place.scope.is_env:
+            if len(value) <= _LONG and self.label_of(place) is not None:  # It may be a config.
+                named = {key: held for key, held in value.items() if type(key) is str}
+                self._marks[id(node)] = self.baseline.marks(place, named, {})
+        return node
 
     def label_of(self, place: Place) -> Hashable:
         original = self.baseline.originals.get(id(place.value))
@@ -183,7 +192,7 @@ class TrackedCapture(Capture):
             return False
         if kind is Kind.OBJECT:
             held = values.attributes(value).values()
-            has_handle = any(values.kind_of(v) is Kind.HANDLE for v in held)
+            has_handle = any(values.kind_of(v) is Kind.HANDLE and not _is_weak(v) for v in held)
             return has_handle or not values.can_be_built(type(value))
         if values.is_tensor(value):
             return value.requires_grad and value.is_leaf
@@ -191,13 +200,15 @@ class TrackedCapture(Capture):
 
     def _needs_its_constructor(self, place: Place) -> bool:
         """Whether a part that the run made can be neither built from its keys nor copied."""
-        cls: type = type(place.value)
+        cls: Any = type(place.value)
         if place.scope.is_in_snapshot or self._model_for(place.value):
             return False
         if has_own_state_dict(cls):
             return place.scope.is_users or not names.is_ours(cls)
         has_more = not names.unsaved(cls).isdisjoint(values.attributes(place.value))
-        return place.scope.is_users and (has_more or capturing.has_own_loading(cls))
+        is_users_env = cls._restored_whole and not names.is_library(type(place.holder))
+        is_users = place.scope.is_users or is_users_env
+        return is_users and (has_more or capturing.has_own_loading(cls))
 
     def _model_for(self, part: object) -> Path | None:
         """For a snapshot, the path of the script's policy that it will come back as a copy of."""
@@ -218,15 +229,16 @@ class TrackedCapture(Capture):
         value, kind = place.value, place.kind
         if kind is Kind.OPAQUE:
             return self._pickled(place) or self._unstorable(place)
-        if kind not in NEVER_STORED or values.is_being_read(value):
+        is_weak_table = isinstance(value, _WEAK_TABLES) and place.scope.is_env and len(value) > 0
+        if kind not in NEVER_STORED or values.is_being_read(value) or is_weak_table:
             return self._unstorable(place)
         first = self.baseline.first(place.holder, place.key)
         # Methods and constants such as devices are made anew, and still are what they were.
         is_equal_code = kind is Kind.CODE and type(first) is type(value) and first == value
         if place.parent is None or first is value or is_equal_code:
             return self.gap()
-        if place.scope.is_users and (target := values.weak_target(value)) is not None:
-            is_proxy = type(value) is not weakref.ref
+        if place.scope.is_users and _is_weak(value):
+            target, is_proxy = values.weak_target(value), type(value) is not weakref.ref
             return tagged("weak", (self.child(place, "@target", target), is_proxy))
         if value in self.baseline and not values.is_command(value):
             return tagged("same", self.baseline.originals[id(value)].path)
@@ -321,6 +333,8 @@ class TrackedCapture(Capture):
             groups = enumerate(part.param_groups)
             settings = {f"{i} {name}": v for i, group in groups for name, v in group.items()}
             node |= self.baseline.marks(place, settings, {})
+            if part in self.baseline and not self._is_unchanged(part, len(part.param_groups)):
+                self._lost.append(f"The parameter groups that the run added to {place.name}")
         elif not has_own_state_dict(cls):
             unsaved = {k: v for k, v in values.attributes(part).items() if k in names.unsaved(cls)}
             node["state"] |= self._assigned(place, unsaved)
@@ -351,6 +365,10 @@ class TrackedCapture(Capture):
         self._note(place)
         if (label := self.label_of(place)) is not None:
             self.visits.setdefault((id(place.value), 0), Visit(place.value, label))
+            if not self._is_unchanged(place.value, _count_of_hooks(place.value)):
+                self._lost.append(
+                    f"The torch hooks that the run added to or took from {place.name}"
+                )
 
     def layer(self, place: Place) -> State:
         self._note_stored(place)
@@ -401,6 +419,17 @@ def _extends_our_state(node: Any) -> bool:
     """Whether this node, of what a user's `state_dict` returned, includes `super()`'s."""
     keys = node["state"][0] if nodes.tag_of_node(node) == "dict" else node
     return isinstance(keys, dict | list) and nodes.EXTENDED in keys
+
+
+def _is_weak(value: object) -> bool:
+    return values.weak_target(value) is not None
+
+
+def _count_of_hooks(owner: Any) -> int:
+    """How many torch hooks a layer or a weight has, less a lazy layer's own."""
+    tables = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    hooks = (hook for name in tables for hook in (getattr(owner, name, None) or {}).values())
+    return sum(getattr(hook, "__self__", None) is not owner for hook in hooks)
 
 
 def _layers_differ(old: Any, new: Any) -> bool:

@@ -85,7 +85,7 @@ def kind_of(value: object) -> Kind:
         if array.dtype.hasobject:
             return Kind.CONTAINER if array.dtype == object else Kind.OPAQUE
         return kind
-    is_special = array.is_nested or array.is_quantized or array.is_meta
+    is_special = is_lazy(array) or array.is_nested or array.is_quantized or array.is_meta
     is_dense = array.layout is sys.modules["torch"].strided
     return kind if is_dense and not is_special and "float8" not in str(array.dtype) else Kind.OPAQUE
 
@@ -185,6 +185,11 @@ def is_tensor(value: object) -> TypeGuard[Tensor]:
 def is_module(value: object) -> TypeGuard[nn.Module]:
     """Whether `value` is a torch module, without importing torch."""
     return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.nn.Module)
+
+
+def is_lazy(value: object) -> bool:
+    """Whether `value` is a torch layer or weight that takes its shape at its first use."""
+    return hasattr(type(value), "cls_to_become")
 
 
 def is_optimizer(value: object) -> bool:

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from numpy.random import SeedSequence
+
 from rlcore._base.checks import UsageError
-from rlcore._persist import names, values
+from rlcore._persist import names, standard, values
 from rlcore._persist.copying import twin_of, uncopyable_in
 from rlcore._persist.values import MISSING, Kind, Place, Variable, walk
 from rlcore.core.context import Run, outwards
@@ -26,8 +29,22 @@ from rlcore.envs.base import ExperienceSource
 
 _PARTS = AbstractPolicy, AbstractHook, AbstractStopCondition, ExperienceSource, Run
 _COUNTING = Kind.VALUE, Kind.GENERATOR
+_ADVANCING = itertools.count, itertools.cycle, SeedSequence
+_FEW = 100
+"""A larger container that a method reaches is taken to be data, and is not searched."""
 _SCOPES = FunctionType, ModuleType
 _TABLES = frozenset({dict, OrderedDict, set, list, tuple})
+
+
+class _GeneratorState(Variable):
+    """The state of a random generator, which is put back in place, wherever it is held."""
+
+    def get(self) -> bytes:
+        return pickle.dumps(standard.generator_state(self.holder))
+
+    def set(self, value: Any) -> None:
+        kind, state = pickle.loads(value)
+        standard.generator_at(kind, state, self.holder)
 
 
 def set_aside(players: list[object], watchers: list[object], parent: Run) -> Callable[[], None]:
@@ -65,7 +82,7 @@ def _is_no_log(value: Any) -> bool:
     """Whether it is a number, a generator or the like. An evaluation may add to a user's list."""
     if (kind := values.kind_of(value)) is Kind.ARRAY:
         return bool(value.nbytes < values.CONSTANT_BYTES and not getattr(value, "requires_grad", 0))
-    return type(value) is itertools.count or (value is not None and kind in _COUNTING)
+    return type(value) in _ADVANCING or (value is not None and kind in _COUNTING)
 
 
 def _variables_in(
@@ -86,12 +103,14 @@ def _variables_in(
         elif isinstance(place.value, _SCOPES) and not names.is_library(place.value):
             found += filter(_holds_data, values.variables_of(place.value))
     users = [cls for cls in classes if not names.is_library(cls)]
-    for place in walk(users, lambda at: at.parent is None or _is_own_code(at) or _is_record(at)):
+    for place in walk(users, _is_searched):
         if _is_own_code(place):
             found += (one for one in values.variables_of(place.value) if of_methods(one.get()))
         elif _is_record(place):
             table = place.value if place.key == "__dict__" else vars(place.value)
             found += (Variable(table, name) for name, held in table.items() if of_methods(held))
+        elif place.kind is Kind.GENERATOR:
+            found.append(_GeneratorState(place.value, "state"))
     return list({variable.key: variable for variable in found}.values())
 
 
@@ -112,6 +131,16 @@ def _is_followed(place: Place) -> bool:
 
 def _is_own_code(place: Place) -> bool:
     return isinstance(place.value, type | FunctionType) and not names.is_library(place.value)
+
+
+def _is_searched(place: Place) -> bool:
+    """Whether to look within something that a user's class reaches."""
+    if type(place.value) in _TABLES:
+        return place.parent is None or len(place.value) <= _FEW
+    if place.kind is Kind.CODE:  # It may be a generator's method, such as `rng.normal`.
+        owner = getattr(place.value, "__self__", None)
+        return _is_own_code(place) or values.kind_of(owner) is Kind.GENERATOR
+    return place.kind is Kind.SPACE or _is_record(place)
 
 
 def _is_record(place: Place) -> bool:

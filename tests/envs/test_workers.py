@@ -1,5 +1,6 @@
 """Lanes in worker processes."""
 
+import gc
 import os
 import select
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import weakref
 
 import gymnasium
 import numpy as np
@@ -17,6 +19,7 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore.envs import make, make_vec
 from rlcore.envs.vector.workers import WorkerError
+from rlcore.hooks import Evaluate, StepsPerEpisode
 from rlcore.wrappers import AbstractEnvWrapper, RewardTransformedEnv
 from tests.envs.toys import TAXI, Counter, GymCounter, Shifts, restored
 
@@ -170,3 +173,32 @@ def test_a_lanes_state_is_the_callers_to_change():
     before = env.state().tolist()
     env[0].state()[:] = 9
     assert env.state().tolist() == before
+
+
+class Body(Counter):
+    def __init__(self):
+        super().__init__()
+        self.whole = np.zeros((2, 2))
+        self.row, self.own = self.whole[0], weakref.ref(self)
+
+    def act(self, action):
+        super().act(action)
+        self.own().row += 1
+
+
+def test_a_copy_of_a_workers_env_keeps_its_views_and_weak_references():
+    with make_vec(Body, 1, processes=1) as env:
+        env.reset()
+        assert env[0].copy().child(0).whole.tolist() == [[1, 1], [0, 0]]
+
+
+def test_the_lanes_outlive_the_refusal_to_copy_them():
+    def locked():
+        (env := Counter()).lock = threading.Lock()
+        return env
+
+    with make_vec(locked, 1, processes=1) as env:
+        with pytest.raises(UsageError, match="can't be copied.*lock"):
+            run(RandomPolicy(), env, StopAfterNSteps(2), Evaluate(every=1))
+        gc.collect()
+        assert run(RandomPolicy(), env, hook=StepsPerEpisode()).steps

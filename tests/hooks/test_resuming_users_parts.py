@@ -34,6 +34,7 @@ from rlcore._persist.copying import twin_of
 from rlcore.algorithms import DQN
 from rlcore.envs import TicTacToeEnv, make, make_vec
 from rlcore.hooks import Checkpoint, DoEveryNSteps, RewardsPerEpisode, TimePerStep
+from rlcore.wrappers import AbstractEnvWrapper
 from tests.loop_parts import Count
 
 DAY = datetime.timedelta(days=1)
@@ -159,6 +160,51 @@ def swap_layers(network):
     network[0] = torch.nn.Linear(1, network[0].out_features + 1)
 
 
+def raise_class_level(helper):
+    type(helper).level += 1
+
+
+def inheriting():
+    class Base:
+        level = 0
+
+    class Derived(Base):
+        pass
+
+    return Derived()
+
+
+def step_a_new_gymnasium_env(helper):
+    if not helper.n % 7:
+        helper.env = gymnasium.make("Pendulum-v1", g=helper.n)
+        helper.env.reset(seed=0)
+    helper.n, helper.paid = helper.n + 1, helper.env.step(np.ones(1, np.float32))[1]
+
+
+def linked_to_its_parent(helper):
+    helper.child = getattr(helper, "child", None) or Helper(parent=weakref.ref(helper))
+    count_up(helper.child.parent())
+
+
+def with_a_buffer(first):
+    def build():
+        (module := torch.nn.Module()).register_buffer("seen", first)
+        return module
+
+    def grow(module):
+        module.seen = torch.ones(1 if module.seen is None else len(module.seen) + 1)
+
+    return build, grow, lambda v: len(v.seen)
+
+
+def look_up_a_new_key(table):
+    table[len(table)]
+
+
+def with_a_dicts_values():
+    return Helper(stock=(stock := {}), amounts=stock.values())
+
+
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 KINDS = {
     "beside a date": (lambda: Helper(day=datetime.date(2020, 1, 1)), count_up, n_of),
@@ -238,6 +284,40 @@ KINDS = {
         swap_layers,
         lambda v: (repr(v), v[0].weight.tolist()),
     ),
+    "a class attribute that was inherited": (inheriting, raise_class_level, lambda v: v.level),
+    "a new Gymnasium env": (
+        lambda: Helper(env=gymnasium.make("Pendulum-v1")),
+        step_a_new_gymnasium_env,
+        lambda v: v.paid,
+    ),
+    "a weak link to its parent": (Helper, linked_to_its_parent, n_of),
+    "a buffer that was None": with_a_buffer(None),
+    "a buffer that was empty": with_a_buffer(torch.zeros(0)),
+    "a lazy layer": (
+        lambda: Helper(layer=torch.nn.LazyLinear(1)),
+        lambda v: v.layer(torch.ones(2)).sum().backward(),
+        lambda v: (v.layer.weight.tolist(), v.layer.weight.grad.tolist()),
+    ),
+    "beside a torch distribution": (
+        lambda: Helper(noise=torch.distributions.Normal(torch.zeros(2), 1.0)),
+        lambda v: setattr(v, "n", v.n + v.noise.sample().sum().item()),
+        n_of,
+    ),
+    "a dict's values": (
+        with_a_dicts_values,
+        lambda v: v.stock.update({len(v.stock): 1}),
+        lambda v: sum(v.amounts),
+    ),
+    "a defaultdict that counts": (
+        lambda: collections.defaultdict(itertools.count().__next__),
+        look_up_a_new_key,
+        lambda v: list(v.values()),
+    ),
+    "many views of a tensor": (
+        lambda: Helper(whole=(whole := torch.zeros(1100, 1)), rows=list(whole)),
+        lambda v: v.rows[7].__setitem__(0, v.rows[7][0] + 1),
+        lambda v: (v.whole.sum().item(), v.rows[7].item()),
+    ),
     "a loss that is only kept": (
         lambda: torch.ones(1, requires_grad=True),
         lambda v: v + 1,
@@ -273,6 +353,10 @@ LOST = {
     "generator in a list": lambda: Holder([1, ticking()], lambda v: advance(v[1])),
     "new generator": lambda: Holder(None, lambda v: ticking()),
     "new helper with a file": lambda: Holder(None, lambda v: Helper(file=sys.__stderr__)),
+    "a new parameter group": lambda: Holder(
+        torch.optim.SGD([torch.ones(1, requires_grad=True)]),
+        lambda v: v.add_param_group({"params": [torch.ones(1, requires_grad=True)]}),
+    ),
     "too deep": lambda: Holder(None, lambda v: functools.reduce(lambda x, _: [x], range(999), v)),
 }
 
@@ -554,3 +638,48 @@ def test_a_lambda_keeps_its_variables_when_another_is_put_before_it(tmp_path):
 
     script(4, has_another=False)
     assert script(8, has_another=True) == ([2, 4, 6, 8], [6, 8])
+
+
+@pytest.mark.parametrize(
+    "register",
+    [lambda v: v.register_forward_hook(print), lambda v: v.weight.register_hook(print)],
+    ids=["layer", "weight"],
+)
+def test_a_torch_hook_that_the_run_added_is_named(tmp_path, register):
+    def hook():
+        return Holder(torch.nn.Linear(1, 1), lambda v: register(v) and None)
+
+    with pytest.warns(UserWarning, match="The torch hooks that the run added"):
+        play(tmp_path, 20, hook())
+    with pytest.raises(UsageError, match="torch hooks .* could not be stored"):
+        play(tmp_path, 30, hook())
+
+
+def test_a_weak_dict_in_an_env_is_named(tmp_path):
+    (env := Count()).units = weakref.WeakValueDictionary(first=(unit := Helper()))
+    with pytest.warns(UserWarning, match="Count.units can't be stored"):
+        play(tmp_path, 20, env=env)
+    assert env.units["first"] is unit
+
+
+def test_a_dicts_entries_that_the_run_left_alone_come_from_the_script(tmp_path):
+    for steps, bonus in (30, 1), (50, 2):
+        config = {"bonus": bonus, "paid": 0}
+        play(tmp_path, steps, Holder(config, lambda v: v.update(paid=v["paid"] + v["bonus"])))
+    assert config == {"bonus": 2, "paid": 30 + 2 * 20}
+
+
+def test_a_wrapper_may_make_a_new_env_for_each_episode(tmp_path):
+    class NewTask(AbstractEnvWrapper):
+        def reset(self):
+            self.env = make("CartPole-v1")
+            self.env.seed(int(self.rng.integers(99)))
+            self.env.reset()
+
+    def script(folder, steps):
+        play(
+            tmp_path / folder, steps, hook := RewardsPerEpisode(), env=NewTask(make("CartPole-v1"))
+        )
+        return hook.rewards
+
+    assert script("parts", 30) != script("parts", 90) == script("whole", 90)

@@ -97,7 +97,6 @@ def restore_layers(layers: list[Any], saved: Saved) -> None:
             "Build it the same way."
         )
     saved.take("layers", list(layers))
-    plain_data.excuse_from_checks(layers)
 
 
 @stored(
@@ -201,7 +200,6 @@ class ForeignEnv(Layer):
 
     def _go_back(self, start: Mapping[str, Any]) -> None:
         states.restore(list(self._stack), start["layers"])
-        plain_data.excuse_from_checks(self._stack)
         simulators.set_emulator_state(self._stack[-1], start.get("emulator"))
 
     def act(self, action: object) -> None:

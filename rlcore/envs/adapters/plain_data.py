@@ -15,7 +15,6 @@ from typing import Any
 
 import cloudpickle
 from gymnasium.utils import EzPickle
-from gymnasium.wrappers import PassiveEnvChecker
 
 from rlcore._persist import names, pickling, values
 from rlcore._persist.capturing import NOT_AN_ENVS_STATE, Capture, Replayed
@@ -129,13 +128,6 @@ def _size(place: Place) -> int:
     is_table = place.kind is Kind.OPAQUE and not values.hides_state(type(value))
     is_large = place.kind is Kind.ARRAY and value.reshape(-1).shape[0] > _LIGHT_ARRAY
     return _LIGHT_ITEMS + 1 if is_table or is_large or place.kind is Kind.PART else 0
-
-
-def excuse_from_checks(layers: list[Any]) -> None:
-    """Turn Gymnasium's checker off, since it would fail on a step whose reset it has not seen."""
-    for layer in layers:
-        if type(layer) is PassiveEnvChecker:
-            vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
 
 
 class Carried:

@@ -22,6 +22,7 @@ import cloudpickle
 
 from rlcore._base import runtime
 from rlcore._base.checks import MistakeError, UsageError
+from rlcore._persist.pickling import for_another_process
 from rlcore.envs.vector.patience import Far, Patience
 
 _warned: dict[Any, Any] = {}  # A warning that several workers give is shown once.
@@ -281,11 +282,14 @@ class Server:
     def answer(self, message: bytes) -> bytes:
         """The reply, for `result_of`."""
         try:
+            request, result = pickle.loads(message), None
             if self._pool is None:
-                self._pool, result = LocalPool(*pickle.loads(message)), None
+                self._pool = LocalPool(*request)
             else:
-                result = self._pool.send(*pickle.loads(message))
-            reply: bytes = cloudpickle.dumps((result, None, self._warned))
+                result = self._pool.send(*request)
+            may_hold_an_env = request[0] in ("ask", "call")
+            dumps = for_another_process if may_hold_an_env else cloudpickle.dumps
+            reply: bytes = dumps((result, None, self._warned))
         except Exception as error:
             reply = _pickled_error(error, self._warned)
         self._warned.clear()
