@@ -244,17 +244,22 @@ def _fails_to_copy(place: Place) -> bool:
 
 def uncopyable_in(original: object) -> str:
     """Which attribute keeps `original` from being copied, as words for a message."""
-    failing: list[list[Place]] = []
+    failing: list[Place] = []
 
-    def fails(place: Place) -> bool:
-        if is_failing := place.parent is not None and _fails_to_copy(place):
-            failing.append(place.trail())
-        # One that refuses by itself may hold connections, which a trial copy would close.
+    def enters(place: Place) -> bool:
+        if place.parent is None or not _fails_to_copy(place):
+            return place.parent is None
+        failing.append(place)
+        # One that refuses by itself may hold connections, which a trial copy would close. And a
+        # method's object may lead to the same culprit by a way that the user would not know.
         cls: Any = type(place.value)
         refuses = place.kind is Kind.OBJECT and cls.__reduce__ is not object.__reduce__
-        return (is_failing and not refuses) or place.parent is None
+        return not refuses and place.kind is not Kind.CODE
 
-    for _ in walk(original, fails):
+    def blame(place: Place) -> tuple[bool, int]:
+        return place.kind in (Kind.HANDLE, Kind.OPAQUE, Kind.SIMULATOR), len(place.trail())
+
+    for _ in walk(original, enters):
         pass
-    trail = " -> ".join(place.name for place in max(failing, key=len, default=()))
-    return f", because of {trail}" if trail else ""
+    trail = max(failing, key=blame).trail() if failing else []
+    return f", because of {' -> '.join(place.name for place in trail)}" if trail else ""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import warnings
 from contextlib import suppress
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,8 @@ class GymnasiumBackend(Backend):
         super().__init__(env.num_envs, LaneSpaces({None: states}, {None: actions}))
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(core, "autoreset_mode", None) or declared)
+        if isinstance(core, SyncVectorEnv) and isinstance(core.env_fns, GeneratorType):
+            core.env_fns = []  # Gymnasium 1.3 keeps a spent generator, which can't be copied.
         self._mask_method: str | None = None
         if isinstance(core, _OF_ENVS) and masks.choice_sizes(core.single_action_space):
             self._mask_method = next(filter(self._all_have, MASK_METHODS), None)
@@ -355,7 +357,8 @@ class GymnasiumBackend(Backend):
                 return is_masked(self._hand_options(env, 0))
         with suppress(TypeError), foreign.copies_will_be_reset(self):
             given = reset_options.as_keyword(self._options_of(0))
-            return foreign.find_mask(*twin_of(self).env.reset(seed=None, **given)) is not None
+            twin = twin_of(self, self.copy_memo())
+            return foreign.find_mask(*twin.env.reset(seed=None, **given)) is not None
         return False  # It can't be copied, so only its own reset will show a mask.
 
     def copy_lane(self, lane: int) -> AbstractEnv | None:
@@ -375,12 +378,9 @@ class GymnasiumBackend(Backend):
             env.set_attr(reset_options.NAME, options)
         return env
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> GymnasiumBackend:
+    def copy_memo(self) -> dict[int, Any]:
         factories = getattr(self.env.unwrapped, "env_fns", None)
-        memo[id(factories)] = factories  # They are not called again, and may hold anything.
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        return twin
+        return {id(factories): factories}  # A copy never calls them, and they may hold anything.
 
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self.env.unwrapped, AsyncVectorEnv):
