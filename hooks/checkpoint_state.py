@@ -170,8 +170,9 @@ class RunState:
         if overruled := first.overruled:
             warnings.warn(
                 f"The script built {', '.join(dict.fromkeys(overruled))} with other values than "
-                "the checkpoint has. An env is restored whole, so the saved values are used. To "
-                "change one on purpose, call set_attr from a hook once the run has resumed.",
+                "the checkpoint has. An env is restored whole, as is a variable that the run "
+                "changed, so the saved values are used. To change one on purpose, assign it or "
+                "call set_attr from a hook, once the run has resumed.",
                 stacklevel=2,
             )
         if obstacles:

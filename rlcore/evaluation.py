@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from rlcore._base import checks, seeds
+from rlcore._persist import nodes
+from rlcore._persist.capturing import capture
 from rlcore._runner.episodes import EVALUATION_LIMIT
 from rlcore._runner.session import PlaySession
 from rlcore.core.context import current_run
 from rlcore.core.hook import AbstractHook, HookLike
 from rlcore.core.policy import AbstractPolicy, AgentLike
 from rlcore.core.stop import AbstractStopCondition, Condition
+from rlcore.envs.adapters import entropy
 from rlcore.envs.adapters.adapt import EnvLike
 from rlcore.envs.base import AbstractEnv, Player, ask, known_player, layers_of, seat_of
 from rlcore.envs.vector.base import VectorEnv, backend_of
@@ -109,27 +112,29 @@ def play_episodes(
             afterwards.enter_context(seeds.globals_kept())
             # Left with this seed, the env would show the same episodes after every evaluation.
             if session.run.parent is None:
-                afterwards.callback(_reseeding(env, session))
+                afterwards.callback(_reseeding(env, session, seed))
         play(session)
     return rounds.result()
 
 
-def _reseeding(given: Any, session: PlaySession) -> Callable[[], None]:
-    """What gives the env a seed that its generator draws now."""
+def _reseeding(given: Any, session: PlaySession, seed: int) -> Callable[[], None]:
+    """What gives the env a new seed, which follows from `seed` and from any that it had before."""
     # Another library's env takes a seed only in a reset, and its adapter does not outlast this.
-    is_bare = not isinstance(given, AbstractEnv) and hasattr(given, "unwrapped")
-    rng = (
-        getattr(given.unwrapped, "np_random", None)
-        if is_bare
-        else getattr(session.env, "rng", None)
-    )
-    seed = int(rng.integers(2**31)) if isinstance(rng, np.random.Generator) else seeds.fresh() // 2
+    bare = None if isinstance(given, AbstractEnv) else getattr(given, "unwrapped", None)
+    rng = getattr(session.env, "rng", None) if bare is None else getattr(bare, "np_random", None)
+    older = entropy.generators_in([rng, bare])
+    known = (each for each in older.values() if not entropy.is_unseeded(each))
+    earlier = [nodes.fingerprint(capture(each)) for each in known]
+    seed = seeds.derive(seed, seeds.Stream.NESTED, *earlier) // 2
 
     def reseed() -> None:
-        if not is_bare:
+        if bare is None:
             session.env.seed(seed)
+        elif not hasattr(bare, "num_envs"):  # A reset would wipe what the last episode left in it.
+            made = (each for key, each in entropy.generators_in([bare]).items() if key not in older)
+            seeds.restart(made, seed)
         elif session.run.error is None:
-            given.unwrapped.reset(seed=seed)  # Its wrappers would record another episode.
+            bare.reset(seed=seed)  # Its wrappers would record another episode.
 
     return reseed
 

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from rlcore import MultiAgentPolicy, RandomPolicy, StopAfterNSteps, evaluate, run
 from rlcore.algorithms import PPO
-from rlcore.envs import ArrayEnv, RockPaperScissorsEnv, TicTacToeEnv, as_env, make_vec
+from rlcore.envs import ArrayEnv, RockPaperScissorsEnv, TicTacToeEnv, as_env, make, make_vec
 from rlcore.hooks import Evaluate, StepsPerEpisode
 from rlcore.wrappers import MaxTimeoutEnv, RepeatActionEnv
 from tests.loop_parts import Count, first_legal, zero
@@ -223,6 +223,43 @@ def test_nor_does_a_bare_gymnasium_env_keep_the_evaluations_seed(lanes):
         evaluate(zero, env, 2, seed=7)
         run(lambda env: starts.add(str(env.state())) or 0, env, StopAfterNSteps(1))
     assert len(starts) == 3 * (lanes or 1)
+
+
+@pytest.mark.parametrize(
+    "build", [make, gymnasium.make, lambda id: gymnasium.make_vec(id, 2, "sync")]
+)
+def test_an_evaluations_seed_fixes_what_an_env_with_no_seed_shows_afterwards(build):
+    def script(seed):
+        evaluate(zero, env := build("CartPole-v1"), 2, seed=seed)
+        starts = []
+        run(lambda env: starts.append(str(env.state())) or 0, env, StopAfterNSteps(1))
+        return starts
+
+    assert script(0) == script(0) != script(1)
+
+
+def test_a_bare_env_is_left_as_its_last_episode_ended_with_only_its_new_generators_reseeded():
+    class Market(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def __init__(self):
+            self.levels, self.starts = np.random.default_rng(1), 0
+
+        def reset(self, seed=None, options=None):
+            self.noise, self.trades = np.random.default_rng(seed), []
+            self.starts += 1
+            return 0, {}
+
+        def step(self, action):
+            self.trades.append(action)
+            return 0, 0.0, len(self.trades) == 3, False, {}
+
+    env, draws = Market(), set()
+    for _ in range(2):
+        evaluate(zero, env, 2, seed=7)
+        draws.add(env.noise.random())
+    assert (env.trades, env.starts, len(draws)) == ([0, 0, 0], 4, 2)
+    assert env.levels.random() == np.random.default_rng(1).random()
 
 
 def test_an_evaluation_shares_the_factories_of_gymnasiums_lanes():

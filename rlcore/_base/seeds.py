@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
@@ -36,6 +36,16 @@ def derive(seed: int, stream: Stream, *key: int) -> int:
 def fresh() -> int:
     """A seed from the operating system's entropy."""
     return int(np.random.SeedSequence().generate_state(1)[0])
+
+
+def restart(generators: Iterable[Any], seed: int) -> None:
+    """Seed each of NumPy's, Python's or torch's generators in place, and each differently."""
+    for rng in generators:
+        seed = (seed * 48_271 + 1) % (1 << 32)
+        if isinstance(bits := getattr(rng, "bit_generator", rng), np.random.BitGenerator):
+            bits.state = type(bits)(seed).state
+        else:
+            getattr(rng, "manual_seed", rng.seed)(seed)
 
 
 def global_generators() -> dict[str, object]:

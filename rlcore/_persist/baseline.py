@@ -28,7 +28,7 @@ class Original:
         variables: For a function or a class, its variables by name.
         forms: The shapes or classes of the values that it held.
         is_env: Whether it belongs to an env, which a resume restores whole.
-        fingerprints: For an env, checksums of the arrays and containers that it held.
+        fingerprints: For an env or a variable, checksums of the arrays and containers that it held.
         progress: For an env, the keys whose values have been seen to change.
         mark: For a value with no plain form, something that changes whenever the value does.
     """
@@ -139,7 +139,8 @@ class Baseline:
         settings = {key for key, value in live.items() if values.is_setting(value)}
         held = {k: v for k, v in live.items() if k in state and k not in settings}
         forms = {k: _form_of(v) for k, v in held.items() if values.kind_of(v) not in NEVER_STORED}
-        users = (key for key in held if place.scope.is_env and key not in ours)
+        is_compared = place.scope.is_env or place.scope.is_variable
+        users = (key for key in held if is_compared and key not in ours)
         tables = {k: mark for k in users if (mark := _table_mark(held[k], state[k])) is not None}
         if not self.is_taken:
             original.holds |= live
@@ -176,19 +177,22 @@ class Baseline:
             now = original.forms.get(key) or _form_of(original.holds[key])
             if form not in (None, now):
                 raise UsageError(f"{_attribute(owner, key)} was {form}, and is now {now}.")
-        return {key: original.holds[key] for key, form in unchanged.items() if form is None}
+        kept = [key for key, form in unchanged.items() if form is None]
+        if state.get(nodes.SAME_KEYS) and isinstance(owner, dict):
+            kept += [key for key in original.forms if key not in owner]
+        return {key: original.holds[key] for key in kept}
 
     def overruled(self, owner: object, state: Mapping[str, Any]) -> list[str]:
-        """The attributes of an env that the script now builds with other values than were saved."""
-        if (env := self.originals.get(id(owner))) is None or not env.is_env:
+        """The attributes that are restored, though the script now builds them with other values."""
+        if (now := self.originals.get(id(owner))) is None:
             return []
         differing = []
-        for key, form in state.get(nodes.UNCHANGED, {}).items():
-            if form is None and key in env.holds and values.is_setting(env.holds[key]):
-                if not nodes.equal(capture(env.holds[key]), state.get(key)):
+        for key, form in state.get(nodes.UNCHANGED, {}).items() if now.is_env else ():
+            if form is None and key in now.holds and values.is_setting(now.holds[key]):
+                if not nodes.equal(capture(now.holds[key]), state.get(key)):
                     differing.append(key)
         tables = state.get(nodes.BUILT, {}).items()
-        differing += [key for key, mark in tables if env.fingerprints.get(key, mark) != mark]
+        differing += [key for key, mark in tables if now.fingerprints.get(key, mark) != mark]
         is_library = names.is_library(type(owner))  # Its private attributes are not the script's.
         return [_attribute(owner, key) for key in differing if not (is_library and key[0] == "_")]
 
@@ -219,4 +223,6 @@ def _form_of(value: Any) -> str:
 
 def _attribute(owner: object, key: str) -> str:
     cls: type = type(owner)
+    if isinstance(owner, dict):
+        return f"a dict's {key!r}"
     return f"{cls.__name__}.{names.attribute_for(cls, key)}"

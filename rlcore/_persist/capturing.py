@@ -61,6 +61,7 @@ class Scope(NamedTuple):
     Attributes:
         is_users: It lies under an attribute that no class of ours declares.
         is_env: It belongs to an env, so that even its unchanged values are restored.
+        is_variable: It lies in a closure or a global, and in no part that these hold.
         is_in_snapshot: It belongs to a part that will come back as a copy of another.
         replay: The replay that will remake what can't be stored of it.
         author: The id of the object whose own `state_dict` returned it, or 0.
@@ -68,6 +69,7 @@ class Scope(NamedTuple):
 
     is_users: bool = False
     is_env: bool = False
+    is_variable: bool = False
     is_in_snapshot: bool = False
     replay: Replayed | None = None
     author: int = 0
@@ -342,7 +344,7 @@ class Capture:
         """The node of an object with a `state_dict`."""
         part = place.value
         is_env = getattr(type(part), "_restored_whole", place.scope.is_env)
-        place.scope = place.scope._replace(is_env=is_env, replay=None, author=0)
+        place.scope = place.scope._replace(is_env=is_env, is_variable=False, replay=None, author=0)
         if not has_own_state_dict(type(part)):
             return _typed("part", self.keys(place, part._state_to_save()), part)
         returned = part.state_dict()

@@ -78,7 +78,7 @@ class _Globals(dict[str, Any]):
 
 
 class _TyingMemo(dict[int, Any]):
-    """A memo that makes the twin of a weak reference when asked, by when its target's exists."""
+    """A memo for `deepcopy`, with which a weak reference's copy leads to its target's copy."""
 
     def __init__(self, memo: dict[int, Any], references: Iterable[object]) -> None:
         super().__init__(memo)

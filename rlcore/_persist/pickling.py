@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import gc
 import importlib
@@ -27,7 +28,7 @@ from rlcore._persist.values import MISSING, Kind, Variable
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 _DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _SAFE_HANDLES = "threading", "logging", "gymnasium"
-
+_BUILTINS = vars(builtins)  # The globals of a script hold them, and they may hold anything.
 
 Memo = dict[int, tuple[int, object]]
 """Each object in a pickle with its number there, by id."""
@@ -61,12 +62,15 @@ def dump(
         reducer_override = staticmethod(_reduced)
 
         def persistent_id(self, held: object) -> object:
+            if held is _BUILTINS:
+                return "builtins"
             return node_for(held) if any(id(held) in ids for ids in known) else None
 
     # Asking about every number in a long list triples the time, so first try without asking.
     with contextlib.suppress(Exception):
         pickled, memo = _dump(Alone, value, name)
-        if not any(node_for(memo[i][1]) for ids in known for i in memo.keys() & ids.keys()):
+        shared = (node_for(memo[i][1]) for ids in known for i in memo.keys() & ids.keys())
+        if id(_BUILTINS) not in memo and not any(shared):
             return pickled, memo, []
     return *_dump(Referring, value, name), list(referred.values())
 
@@ -111,7 +115,7 @@ def load(pickled: Pickled, resolve: Callable[[Any], object]) -> tuple[Any, Any]:
 
     class Resolving(pickle.Unpickler):
         def persistent_load(self, node: object) -> object:
-            return resolve(node)
+            return _BUILTINS if node == "builtins" else resolve(node)
 
     stream, *buffers = pickled.pieces
     unpickler = Resolving(io.BytesIO(stream.data), buffers=[buffer.copy() for buffer in buffers])
@@ -128,12 +132,8 @@ def _reduced(value: Any) -> Any:
         for name, generator in seeds.global_generators().items():
             if value is generator:
                 return _global_generator, (name,)
-    if values.is_tensor(value) and not value.is_leaf:
-        raise pickle.PicklingError("a tensor's history can't be stored")
-    if values.is_tensor(value) and (whole := value._base) is not None:
-        # Torch would store the whole once for each of its views, and separate them.
-        if overlaps.may_overlap(value) and overlaps.may_overlap(whole) and whole.is_contiguous():
-            return overlaps.view_of, (whole, *overlaps.layout_in(whole, value))
+    if values.is_tensor(value):
+        return _reduced_tensor(value)
     if cls in _DICT_VIEWS:
         return operator.methodcaller(_DICT_VIEWS[cls]), tuple(gc.get_referents(value))
     if cls in _LOCKS:
@@ -146,6 +146,20 @@ def _reduced(value: Any) -> Any:
         return _cell, (), None if held is MISSING else [held], None, None, _fill_cell
     if isinstance(value, type | types.FunctionType) and not _is_importable(value):
         return _by_name(value) if isinstance(value, type) else _by_value(value)
+    return NotImplemented
+
+
+def _reduced_tensor(tensor: Any) -> Any:
+    if not tensor.is_leaf:
+        raise pickle.PicklingError("a tensor's history can't be stored")
+    if not overlaps.may_overlap(tensor):
+        return NotImplemented
+    if (whole := tensor._base) is not None:
+        # Torch would store the whole once for each of its views, and separate them.
+        if overlaps.may_overlap(whole) and whole.is_contiguous():
+            return overlaps.view_of, (whole, *overlaps.layout_in(whole, tensor))
+    elif tensor.ndim == 0 and not vars(tensor):  # Torch's own way is slow for a list of losses.
+        return _number, (tensor.item(), tensor.dtype)
     return NotImplemented
 
 
@@ -184,6 +198,10 @@ def _function(code: types.CodeType, scope: Any, closure: Any) -> types.FunctionT
 def _set_all(function: object, state: Mapping[str, object]) -> None:
     for name, value in state.items():
         setattr(function, name, value)
+
+
+def _number(value: complex, dtype: object) -> object:
+    return sys.modules["torch"].tensor(value, dtype=dtype)
 
 
 def _global_generator(name: str) -> object:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import enum
 import functools
-import warnings
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._base.checks import UsageError
-from rlcore._persist import migrations, names, nodes, overlaps, pickling, standard, values
+from rlcore._persist import migrations, names, networks, nodes, overlaps, pickling, standard, values
 from rlcore._persist.baseline import Baseline
 from rlcore._persist.capturing import FACTORIES, Remote, has_own_loading, has_own_state_dict
 from rlcore._persist.filling import fill, take_attributes
@@ -216,7 +215,8 @@ class Restorer:
         if tag_of_node(node) == "held":
             node, is_own = node["state"], is_own or node.get("in place", False)
         value = self._keep(label, self._build(current, node, label, is_own))
-        if isinstance(value, dict) and nodes.UNCHANGED in marks:
+        if isinstance(value, dict) and marks:
+            self.overruled += self.baseline.overruled(value, marks)
             dict.update(value, self.baseline.scripts_settings(value, marks))
         return value
 
@@ -278,7 +278,7 @@ class Restorer:
             case "view":
                 return overlaps.view_of(self.value(None, state[0]), *state[1:])
             case "computed":
-                return _without_graph(self.value(None, state[0]), state[1], self.is_exact)
+                return networks.without_graph(self.value(None, state[0]), state[1], self.is_exact)
             case "weak":
                 return (weakref.proxy if state[1] else weakref.ref)(self.value(None, state[0]))
             case "enum":
@@ -461,10 +461,10 @@ class Restorer:
             self.load(part, node["state"], version)
             return part
         for path, layer in node.get("other layers", {}).items():
-            _replace_layer(part, path, self.value(None, layer))
+            networks.replace_layer(part, path, self.value(None, layer))
         state = self.value(None, node["state"])
         if "layers" in node:
-            _start_empty_buffers(part, state)
+            networks.start_empty_buffers(part, state)
         part.load_state_dict(migrations.dated(type(part), state, version))
         if "layers" in node:
             self._beside_weights(part, node)
@@ -541,45 +541,6 @@ class Restorer:
 def restore(current: object, tree: object) -> Any:
     """The value that `tree` was captured from, reusing `current` where identity matters."""
     return Restorer(tree).value(current, tree)
-
-
-def _without_graph(tensor: Any, name: str, is_exact: bool) -> Any:
-    """A tensor that was computed from weights. Its history matters only to a backward pass."""
-
-    def complain(gradient: object) -> None:
-        problem = (
-            f"{name} was computed before the run was resumed, and no checkpoint can hold its "
-            "history, so its gradient would not reach the weights."
-        )
-        if is_exact:
-            raise UsageError(
-                f"{problem} Keep the observations and actions instead, and compute it in the "
-                "update. To go on without that gradient, pass Checkpoint(exact=False)."
-            )
-        warnings.warn(f"The resume is not exact. {problem}", stacklevel=2)
-
-    (tensor := tensor.requires_grad_().clone()).register_hook(complain)
-    return tensor
-
-
-def _replace_layer(module: Any, path: str, layer: object) -> None:
-    """Put a layer at that path of a torch module, or with None remove the one that is there."""
-    parent, _, name = path.rpartition(".")
-    if layer is None:
-        module.get_submodule(parent)._modules.pop(name, None)
-    else:
-        module.get_submodule(parent).add_module(name, layer)
-
-
-def _start_empty_buffers(module: Any, state: Mapping[str, Any]) -> None:
-    """Make room in the buffers that begin as None or empty, and that the run had filled."""
-    for path, layer in module.named_modules():
-        for name, buffer in layer._buffers.items():
-            saved = state.get(f"{path}.{name}".lstrip("."))
-            if saved is not None and (
-                buffer is None or not (values.is_lazy(buffer) or buffer.numel())
-            ):
-                layer._buffers[name] = saved.to(next(module.parameters(), saved).device, copy=True)
 
 
 def _put_back(owner: Any, settings: State) -> None:

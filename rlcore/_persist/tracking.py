@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
-from rlcore._persist import capturing, names, nodes, pickling, values
+from rlcore._persist import capturing, names, networks, nodes, pickling, values
 from rlcore._persist.baseline import Baseline, Path
 from rlcore._persist.capturing import Capture, Scope, Visit, has_own_state_dict, visit_key
 from rlcore._persist.nodes import SKIP, State, tagged
@@ -27,7 +27,7 @@ _DEEP = 40
 """What is nested more deeply than this is pickled, so that a reader never runs out of stack."""
 _LOST = SKIP | {"lost": True}
 _WEAK_TABLES = weakref.WeakKeyDictionary, weakref.WeakValueDictionary
-_USERS = Scope(is_users=True)
+_USERS, _VARIABLE = Scope(is_users=True), Scope(is_users=True, is_variable=True)
 
 
 class TrackedCapture(Capture):
@@ -78,7 +78,7 @@ class TrackedCapture(Capture):
         for followed in self.baseline.variables:  # The first capture adds to it on the way.
             if followed.path[0] not in wanted or (value := followed.variable.get()) is MISSING:
                 continue
-            place = Place(value, followed.variable.name, followed.owner, _USERS)
+            place = Place(value, followed.variable.name, followed.owner, _VARIABLE)
             moves, lost = self._moves, len(self._lost)
             try:
                 node = self.of(place)
@@ -160,9 +160,17 @@ class TrackedCapture(Capture):
             return tagged("computed", (node, place.name))
         if isinstance(value, dict) and place.scope.is_users and not place.scope.is_env:
             if len(value) <= _LONG and self.label_of(place) is not None:  # It may be a config.
-                named = {key: held for key, held in value.items() if type(key) is str}
-                self._marks[id(node)] = self.baseline.marks(place, named, {})
+                self._marks[id(node)] = self._marks_of_dict(place)
         return node
+
+    def _marks_of_dict(self, place: Place) -> State:
+        named = {key: held for key, held in place.value.items() if type(key) is str}
+        visits = ((key, self.visits.get((id(held), 0))) for key, held in named.items())
+        state = named | {k: v.node for k, v in visits if v} if place.scope.is_variable else {}
+        marks = self.baseline.marks(place, named, state)
+        if named and self.baseline.originals[id(place.value)].forms.keys() == place.value.keys():
+            marks[nodes.SAME_KEYS] = True
+        return marks
 
     def label_of(self, place: Place) -> Hashable:
         original = self.baseline.originals.get(id(place.value))
@@ -353,7 +361,9 @@ class TrackedCapture(Capture):
         """
         now = dict(place.value.named_modules(remove_duplicate=False))
         first: Any = self.baseline.originals[id(place.value)].holds.setdefault("@layers", now)
-        changed = [path for path in first | now if _layers_differ(first.get(path), now.get(path))]
+        changed = [
+            path for path in first | now if networks.layers_differ(first.get(path), now.get(path))
+        ]
         outermost = (path for path in changed if path.rpartition(".")[0] not in changed)
         return {
             path: self.child(place, f"new layer {path}", now.get(path), is_users=True)
@@ -365,7 +375,7 @@ class TrackedCapture(Capture):
         self._note(place)
         if (label := self.label_of(place)) is not None:
             self.visits.setdefault((id(place.value), 0), Visit(place.value, label))
-            if not self._is_unchanged(place.value, _count_of_hooks(place.value)):
+            if not self._is_unchanged(place.value, networks.count_of_hooks(place.value)):
                 self._lost.append(
                     f"The torch hooks that the run added to or took from {place.name}"
                 )
@@ -423,17 +433,6 @@ def _extends_our_state(node: Any) -> bool:
 
 def _is_weak(value: object) -> bool:
     return values.weak_target(value) is not None
-
-
-def _count_of_hooks(owner: Any) -> int:
-    """How many torch hooks a layer or a weight has, less a lazy layer's own."""
-    tables = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-    hooks = (hook for name in tables for hook in (getattr(owner, name, None) or {}).values())
-    return sum(getattr(hook, "__self__", None) is not owner for hook in hooks)
-
-
-def _layers_differ(old: Any, new: Any) -> bool:
-    return old is not new and (type(old) is not type(new) or old.extra_repr() != new.extra_repr())
 
 
 def _is_long(container: Any) -> bool:

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete, Space
 
+from rlcore._base import seeds
 from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore.envs import chance, masks
 from rlcore.envs.base import (
@@ -183,15 +184,10 @@ def branches(game: AbstractEnv, make: Callable[[], T]) -> Iterator[tuple[T, Chan
 def reseed(twin: AbstractEnv, seed: int) -> None:
     """Seed every generator in a copy of a game, even in the middle of an episode."""
     twin.seed(seed)
+    others = []
     for layer in layers_of(twin):
         if isinstance(layer, gymnasium.Env) and layer.unwrapped is layer:
             layer.np_random  # noqa: B018 (It is made on first use.)
-        for name, rng in vars(layer).items():
-            is_seeded = name == "rng" and isinstance(layer, AbstractEnv)
-            if is_seeded or not isinstance(rng, _GENERATORS):
-                continue
-            seed = (seed * 48_271 + 1) % (1 << 32)
-            if isinstance(rng, np.random.Generator):
-                rng.bit_generator.state = type(rng.bit_generator)(seed).state
-            else:
-                rng.seed(seed)
+        seeded = "rng" if isinstance(layer, AbstractEnv) else None
+        others += [v for k, v in vars(layer).items() if k != seeded and isinstance(v, _GENERATORS)]
+    seeds.restart(others, seed)

@@ -1,5 +1,7 @@
 """Whatever a user's part holds is resumed exactly, or the resume is refused by its name."""
 
+import argparse
+import builtins
 import collections
 import datetime
 import decimal
@@ -667,6 +669,52 @@ def test_a_dicts_entries_that_the_run_left_alone_come_from_the_script(tmp_path):
         config = {"bonus": bonus, "paid": 0}
         play(tmp_path, steps, Holder(config, lambda v: v.update(paid=v["paid"] + v["bonus"])))
     assert config == {"bonus": 2, "paid": 30 + 2 * 20}
+
+
+@pytest.mark.parametrize("kind", [dict, argparse.Namespace])
+def test_a_changed_config_keeps_its_new_entries_and_names_those_that_it_restores(tmp_path, kind):
+    def script(steps, **entries):
+        config = kind(paid=0, same=[1], **entries)
+
+        def pay(t, agent, env):
+            (config if kind is dict else vars(config))["paid"] += 1
+
+        play(tmp_path, steps, DoEveryNSteps(1, pay))
+        return config if kind is dict else vars(config)
+
+    script(30, milestones=[30])
+    with pytest.warns(UserWarning, match=r"built [^,]*milestones'? with other values"):
+        config = script(50, milestones=[30, 80], out="plot.png")
+    assert config == {"paid": 50, "same": [1], "milestones": [30], "out": "plot.png"}
+
+
+def test_a_table_that_the_run_adds_keys_to_is_restored_whole(tmp_path):
+    for steps, table in (2, {"first": 0}), (3, {"first": 0, "stale": 1}):
+        play(tmp_path, steps, Holder(table, lambda v: v.update({str(len(v)): 0})))
+    assert [*table] == ["first", "1", "2", "3"]
+
+
+def test_a_long_list_of_losses_comes_back_exactly(tmp_path):
+    def script(folder, steps):
+        kinds = torch.float32, torch.float64, torch.float16, torch.int64, torch.bool
+        losses = [torch.tensor(i / 7).to(kinds[i % 5]) for i in range(1_100)]
+        play(tmp_path / folder, steps, Holder(losses, lambda v: v.append(v[-5] + 0.1)))
+        return [(loss.dtype, loss.shape, loss.item()) for loss in losses]
+
+    assert script("parts", 10) != script("parts", 20) == script("whole", 20)
+
+
+def test_a_function_is_stored_without_the_builtins_of_its_script(tmp_path, monkeypatch):
+    monkeypatch.setattr(builtins, "unpicklable", (i for i in range(3)), raising=False)
+
+    def add(made):
+        exec("def one(): return len('a')", script := {"__name__": "__main__"})
+        made.append(script["one"])
+
+    for steps in 2, 3:
+        play(tmp_path, steps, Holder(made := [], add))
+    assert [one() for one in made] == [1, 1, 1]
+    assert made[0].__builtins__ is vars(builtins)
 
 
 def test_a_wrapper_may_make_a_new_env_for_each_episode(tmp_path):
