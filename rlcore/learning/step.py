@@ -63,7 +63,7 @@ class GradientStep(Follower, Stateful):
     during the step, and in evaluation mode otherwise. After it, each parameter's `grad` holds its
     clipped gradient.
 
-    The loss, its gradient and the clipping are recorded once and then replayed, for as long as no
+    The loss and its gradient are recorded once and then replayed, for as long as no
     Python value changes that the loss can reach. So pass it what changes often as a tensor.
 
     Args:
@@ -243,7 +243,7 @@ class GradientStep(Follower, Stateful):
             args = tuple(scalar(x, device) if type(x) is float else x for x in args)
         elif self._skipped is not None:  # With no check to wait for, Adam is part of the record.
             rate = scalar(float(learning_rate), device)
-        call = self._descend, loss, args, self.max_grad_norm, rate
+        call = self._descend, loss, args, (longest := self.max_grad_norm), rate
         if program is None:
             report, norm, skips, unused = self._descend(*call[1:])
         else:
@@ -252,10 +252,13 @@ class GradientStep(Follower, Stateful):
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
                 parameter.grad = grad
-        length: Any = norm.item() if skips is None else norm
-        if skips is None and not math.isfinite(report["loss"].item() + length):
-            raise self._diverged(f"The loss {name_of(loss)}")
-        self.norm, self.count = length, (count := self.count + 1)
+        if norm is None:  # Reading it costs nothing here, and spares most steps the clipping.
+            norm = math.sqrt(self._gradient.dot(self._gradient).item())
+            if not math.isfinite(report["loss"].item() + norm):
+                raise self._diverged(f"The loss {name_of(loss)}")
+            if longest is not None and norm > longest:
+                self._gradient.mul_(longest / norm)
+        self.norm, self.count = norm, (count := self.count + 1)
         if self._other is not None:
             for index in unused:  # Torch's optimisers then leave it alone, and don't decay it.
                 self._trainable[index].grad = None
@@ -272,10 +275,10 @@ class GradientStep(Follower, Stateful):
 
     def _descend(
         self, loss: Loss, args: tuple[object, ...], longest: float | None, rate: Tensor | None
-    ) -> tuple[dict[str, Tensor], Tensor, Tensor | None, list[int]]:
-        """Fill `_gradient`, and with a `rate` take Adam's step too.
+    ) -> tuple[dict[str, Tensor], Any, Tensor | None, list[int]]:
+        """Fill `_gradient`. On a GPU clip it too, and with a `rate` take Adam's step.
 
-        Return the report, the norm, on a GPU whether the step must be skipped, and the places of
+        Return the report, on a GPU the norm and whether the step must be skipped, and the places of
         the parameters that the loss does not use.
         """
         with torch.enable_grad():
@@ -291,13 +294,13 @@ class GradientStep(Follower, Stateful):
             pairs = zip(wanted, found, strict=True)
             parts = (torch.zeros_like(p) if own is None else own.to_dense() for p, own in pairs)
             torch.cat([part.reshape(-1) for part in parts], out=gradient)
-        norm = gradient.dot(gradient).sqrt()
-        if longest is not None:
-            gradient /= (norm / longest).clamp(min=1)
         items = {"loss": value, **extras}.items()
         report = {name: _as_reported(name, x, value.device) for name, x in items}
         if self._skipped is None:
-            return report, norm, None, unused
+            return report, None, None, unused
+        norm = gradient.dot(gradient).sqrt()
+        if longest is not None:
+            gradient /= (norm / longest).clamp(min=1)
         self._skipped.add_(self._skipped.bool() | ~(report["loss"].sum() + norm).isfinite())
         skips = self._skipped.clamp(max=1)
         if rate is not None:
