@@ -17,6 +17,7 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
 from rlcore._persist.names import class_name, is_ours, stored
 from rlcore._persist.state import Saved
+from rlcore._persist.values import is_module
 from rlcore.data.signature import SpacesLike
 from rlcore.data.trajectories import AbstractTrajectory, Rollout, Trajectory
 from rlcore.data.validation import declaring_class, default_of
@@ -236,7 +237,7 @@ class Algorithm(Agent[P]):
             if name in MAKERS and (arguments := arguments_of(now[name])):
                 settings[name]["code"] += arguments
         built = {"class": class_name(type(self)), "settings": settings}
-        return super()._description() | built
+        return super()._description() | built | {"layers": weightless_layers(self)}
 
     def __repr__(self) -> str:
         pairs = ((f, getattr(self.settings, f.name)) for f in dataclasses.fields(self.settings))
@@ -246,6 +247,14 @@ class Algorithm(Agent[P]):
             if value != field.default
         )
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def weightless_layers(agent: Agent) -> dict[str, str]:
+    """By path, the classes of the layers that no weight shows, such as activations."""
+    model = getattr(getattr(agent.policy, "learner", None), "model", None)
+    layers = model.named_modules() if is_module(model) else ()
+    others = ((path, x) for path, x in layers if not (is_ours(type(x)) or x._modules))
+    return {path: type(layer).__name__ for path, layer in others if not layer._parameters}
 
 
 def _learners_methods(cls: type[Learner]) -> list[str]:

@@ -16,7 +16,7 @@ from rlcore._base.files import PathLike
 from rlcore._persist import archive, migrations
 from rlcore._persist import state as states
 from rlcore._persist.names import find_class
-from rlcore.algorithms.base import MAKERS, Algorithm, arguments_of, as_json
+from rlcore.algorithms.base import MAKERS, Algorithm, arguments_of, as_json, weightless_layers
 from rlcore.algorithms.central_critic import FillInActions
 from rlcore.data.schedules import SCHEDULES
 from rlcore.learning.boards import ColumnScorer
@@ -84,6 +84,13 @@ def agent_from(
         state["explorer"] = migrations.SKIP
     load_state(agent.policy, state, version)
     agent._connect_parts()
+    missing = header.get("layers", {}).items() - weightless_layers(agent).items()
+    if missing and into is None and "activation" not in settings:
+        place, layer = min(missing)
+        raise UsageError(
+            f"{path} has a {layer} at model.{place}, and these settings put none there. Pass the "
+            "network that it had; or build the agent as it was, and call load(path, into=agent)."
+        )
     learner = getattr(agent.policy, "learner", None)
     if isinstance(learner, AbstractLearner) and isinstance(agent, Algorithm):
         given = {k: v for k, v in first_values_of(agent.settings).items() if k in settings}

@@ -158,3 +158,14 @@ def test_a_network_may_hold_a_lock_and_a_function_tied_to_it(algorithm):
     mine.numbers = (n for n in range(3))
     with pytest.raises(ValueError, match="Locked.numbers can't be copied"):
         built(algorithm, network=mine)
+
+
+def test_a_file_with_a_swapped_activation_opens_only_into_an_agent_that_has_it(tmp_path):
+    (agent, learner, _), (other, others_learner, _) = built(DQN), built(DQN)
+    learner.model.actor[2] = nn.Softplus()
+    agent.save(path := tmp_path / "agent.safetensors")
+    with pytest.raises(ValueError, match=r"a Softplus at model\.actor\.2.*into=agent"):
+        load(path)
+    others_learner.model.actor[2] = nn.Softplus()
+    state = np.ones(4, np.float32)
+    assert (load(path, into=other).action_values(state) == agent.action_values(state)).all()
