@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import filecmp
 import importlib.metadata
 import itertools
 import json
@@ -187,9 +188,12 @@ def for_each_checkpoint(folder: Path, action: Callable[[Path], object]) -> None:
 
 
 def _has_moved(was: object, now: object) -> bool:
-    """Say whether `now` names the same files as `was`, after they were moved to another folder."""
+    """Say whether `now` names the same files as `was`, moved or copied to another folder."""
     if isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
         return all(a == b or _has_moved(a, b) for a, b in zip(was, now, strict=True))
     if not (isinstance(was, str) and isinstance(now, str) and (file := sources.file_of(was))):
         return False
-    return sources.shown(was) == sources.shown(now) and not os.path.exists(file)
+    if sources.shown(was) != sources.shown(now) or not os.path.exists(file):
+        return sources.shown(was) == sources.shown(now)
+    new = sources.file_of(now)
+    return new is not None and os.path.isfile(new) and filecmp.cmp(file, new, shallow=False)

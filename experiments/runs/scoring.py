@@ -107,7 +107,10 @@ class Scorer:
             self.load(path)
             return
         fresh = copy.deepcopy(policy.state_dict())
+        explorer = policy.explorer
+        policy.explorer = copy.deepcopy(explorer)  # The file's would replace it, or change it.
         self.load(path)
+        policy.explorer = explorer
         learned = copy.deepcopy((model := policy.learner.model).state_dict())
         rules = getattr(getattr(model, "inputs", None), "rules", None)
         policy.load_state_dict(fresh)

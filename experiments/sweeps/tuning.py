@@ -86,7 +86,8 @@ class AdaptiveSweep:
     @property
     def best(self) -> folder.StoredRun | None:
         """The trial whose final agent has the highest score, if any has one."""
-        scored = [run for run in self.finished.values() if run.score("final") is not None]
+        runs = (self.finished[name] for name in sorted(self.finished, key=folder.natural_order))
+        scored = [run for run in runs if run.score("final") is not None]
         return max(scored, key=lambda run: run.summary["final"]["score"], default=None)
 
     def shown(self, config: RunConfig) -> str:

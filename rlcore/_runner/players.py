@@ -6,14 +6,15 @@ import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from rlcore._base import seeds, trees
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
-from rlcore._persist.names import is_ours, stored
+from rlcore._persist.names import stored
 from rlcore._persist.state import Saved
 from rlcore._runner import dispatch
+from rlcore._runner.holding import HoldsAgents
 from rlcore._runner.seating import Relay, Team, moving_seats, whole_env
 from rlcore.core.context import active
 from rlcore.core.policy import AbstractPolicy, FunctionPolicy, as_policy, ignores_seats, is_fixed
@@ -40,7 +41,7 @@ Seated = dict[Player, AbstractPolicy]
     fixed="_fixed",
     extra=["met"],
 )
-class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
+class MultiAgentPolicy(HoldsAgents, Team[AbstractPolicy], AbstractPolicy):
     """Hands each player's policy its view of the game, so single-agent policies work unchanged.
 
     Args:
@@ -241,27 +242,14 @@ class MultiAgentPolicy(Team[AbstractPolicy], AbstractPolicy):
         return [agent for _, agent in learning_agents(self)] if is_built else []
 
     def __setattr__(self, name: str, value: object) -> None:
-        """A setting's name means that setting, of each learning agent that has it."""
-        is_ordinary = name[0] == "_" or name in self.__dict__
-        agents = [] if is_ordinary else _with_settings(self._learning_agents())
-        if owners := [agent for agent in agents if name in agent._setting_names()]:
-            for agent in owners:
-                setattr(agent, name, value)
-            return
-        for agent in agents if is_ours(type(self)) else ():
-            agent._refuse_misspelling(name)
+        is_new = name[0] != "_" and not hasattr(type(self), name) and name not in vars(self)
+        is_waiting = callable(vars(self).get("policies")) and not vars(self).get("_regulars")
+        if is_new and is_waiting and type(self) is MultiAgentPolicy:
+            raise UsageError(
+                f"{self!r} has not picked its players yet, so {name} would reach none of them. "
+                "Assign it on the agent itself."
+            )
         super().__setattr__(name, value)
-
-    if not TYPE_CHECKING:  # So that a type checker finds a misspelling.
-
-        def __getattr__(self, name: str) -> object:
-            agents = [] if name[0] == "_" else _with_settings(self._learning_agents())
-            found = [getattr(agent, name) for agent in agents if name in agent._setting_names()]
-            if not found:
-                return super().__getattribute__(name)
-            if any(value != found[0] for value in found):
-                raise AttributeError(f"The agents of {self!r} differ in {name}. Ask one of them.")
-            return found[0]
 
     def __repr__(self) -> str:
         fixed = isinstance(self.policies, dict)
@@ -345,10 +333,6 @@ def sole_learner(team: MultiAgentPolicy) -> Any:
             "own save()."
         )
     return agents[0][1]
-
-
-def _with_settings(agents: list[Any]) -> list[Any]:
-    return [agent for agent in agents if hasattr(agent, "_setting_names")]
 
 
 def _require_all(line_up: Seated, env: AbstractEnv) -> None:

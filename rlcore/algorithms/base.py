@@ -15,12 +15,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from rlcore._base import limits, seeds
 from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.files import PathLike
-from rlcore._persist.names import class_name, is_ours, stored
+from rlcore._persist.names import class_name, is_library, is_ours, stored
 from rlcore._persist.state import Saved
-from rlcore._persist.values import is_module
+from rlcore._persist.values import SCALARS, is_module
 from rlcore.data.signature import SpacesLike
 from rlcore.data.trajectories import AbstractTrajectory, Rollout, Trajectory
 from rlcore.data.validation import declaring_class, default_of
+from rlcore.envs import literals
 from rlcore.envs.adapters.adapt import as_env, is_env
 from rlcore.envs.base import AbstractEnv, ExperienceSource
 from rlcore.envs.masks import leaves_of
@@ -237,7 +238,7 @@ class Algorithm(Agent[P]):
             if name in MAKERS and (arguments := arguments_of(now[name])):
                 settings[name]["code"] += arguments
         built = {"class": class_name(type(self)), "settings": settings}
-        return super()._description() | built | {"layers": weightless_layers(self)}
+        return super()._description() | built | {"activations": activations_of(self)}
 
     def __repr__(self) -> str:
         pairs = ((f, getattr(self.settings, f.name)) for f in dataclasses.fields(self.settings))
@@ -249,12 +250,14 @@ class Algorithm(Agent[P]):
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
-def weightless_layers(agent: Agent) -> dict[str, str]:
-    """By path, the classes of the layers that no weight shows, such as activations."""
-    model = getattr(getattr(agent.policy, "learner", None), "model", None)
-    layers = model.named_modules() if is_module(model) else ()
-    others = ((path, x) for path, x in layers if not (is_ours(type(x)) or x._modules))
-    return {path: type(layer).__name__ for path, layer in others if not layer._parameters}
+def activations_of(agent: Agent) -> dict[str, str]:
+    """By path, the activations and users' other layers that no weight shows."""
+    model, found = getattr(getattr(agent.policy, "learner", None), "model", None), {}
+    for path, layer in model.named_modules() if is_module(model) else ():
+        bases = (b for b in type(layer).__mro__ if b.__module__ == "torch.nn.modules.activation")
+        if (base := next(bases, None)) or not (is_library(type(layer)) or [*layer.parameters()]):
+            found[path] = base.__name__ if base else "layer"  # A user may rename a class.
+    return found
 
 
 def _learners_methods(cls: type[Learner]) -> list[str]:
@@ -311,7 +314,14 @@ def as_json(value: object) -> Any:
         return {"data": "ColumnScorer", "fields": {}}
     if is_code(value) or isinstance(value, Dataset):
         return {"code": name_of(value)}
-    return {"data": type(value).__name__, "fields": vars(value)} if callable(value) else value
+    if callable(value):
+        return {"data": type(value).__name__, "fields": vars(value)}
+    if SCALARS.issuperset(map(type, value if isinstance(value, list | tuple) else [value])):
+        return value
+    try:
+        return {"literal": literals.to_json(value)}
+    except UsageError:  # Like code, it has to be passed again.
+        return {"code": name_of(value)}
 
 
 def configured_by(

@@ -16,9 +16,10 @@ from rlcore._base.files import PathLike
 from rlcore._persist import archive, migrations
 from rlcore._persist import state as states
 from rlcore._persist.names import find_class
-from rlcore.algorithms.base import MAKERS, Algorithm, arguments_of, as_json, weightless_layers
+from rlcore.algorithms.base import MAKERS, Algorithm, activations_of, arguments_of, as_json
 from rlcore.algorithms.central_critic import FillInActions
 from rlcore.data.schedules import SCHEDULES
+from rlcore.envs import literals
 from rlcore.learning.boards import ColumnScorer
 from rlcore.learning.learner import AbstractLearner, replace_rate
 from rlcore.learning.optimizers import MissingCodeError
@@ -26,6 +27,8 @@ from rlcore.policies import Agent, Spaces
 from rlcore.policies.settings import first_values_of, is_code, warn_if_over
 
 _DATA = {cls.__name__: cls for cls in (*SCHEDULES, FillInActions, ColumnScorer)}
+_FORMS = {"code"}, {"literal"}, {"data", "fields"}
+"""The keys with which `as_json` describes a setting that is not plain JSON."""
 _ONLY_FOR_LEARNING = ("reward_transform", "postprocess", "optimizer", "demonstrations")
 _SPARE_WEIGHTS = 1 << 24  # For parts that are built, and then replaced by the saved ones.
 
@@ -78,19 +81,15 @@ def agent_from(
         kinds = [cls.__name__ for cls in type(into).__mro__]
         if isinstance(into, Algorithm) and saved and saved not in kinds:
             raise UsageError(f"{path} holds a {saved}, which can't be loaded into {into!r}.")
+        _require_activations(path, header, into)
     agent._require_spaces(header["spaces"])
     new = [name for name, value in settings.items() if _is_new(header["settings"], name, value)]
     if _has_new_explorer(agent, state.get("explorer"), new):
         state["explorer"] = migrations.SKIP
     load_state(agent.policy, state, version)
     agent._connect_parts()
-    missing = header.get("layers", {}).items() - weightless_layers(agent).items()
-    if missing and into is None and "activation" not in settings:
-        place, layer = min(missing)
-        raise UsageError(
-            f"{path} has a {layer} at model.{place}, and these settings put none there. Pass the "
-            "network that it had; or build the agent as it was, and call load(path, into=agent)."
-        )
+    if into is None and "activation" not in settings:
+        _require_activations(path, header, agent)
     learner = getattr(agent.policy, "learner", None)
     if isinstance(learner, AbstractLearner) and isinstance(agent, Algorithm):
         given = {k: v for k, v in first_values_of(agent.settings).items() if k in settings}
@@ -102,6 +101,16 @@ def agent_from(
         if "learning_rate" in settings or ("optimizer" in new and had_function):
             replace_rate(learner, settings.get("learning_rate", agent.settings.learning_rate))
     return agent
+
+
+def _require_activations(path: PathLike, header: dict[str, Any], agent: Agent) -> None:
+    """Refuse an agent with other activations than the file's, though its weights would fit."""
+    if missing := header.get("activations", {}).items() - activations_of(agent).items():
+        place, layer = min(missing)
+        raise UsageError(
+            f"{path} has a {layer} at model.{place}, and this agent has not. Use the activation or "
+            "network that it had. If you changed its layers, do so again and pass into=agent."
+        )
 
 
 def _numbers_in(state: object) -> int:
@@ -141,8 +150,10 @@ def _build(path: PathLike, header: dict[str, Any], given: dict[str, Any]) -> Age
                 )
         if name in given or name == "device":
             continue
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or set(value) not in _FORMS:
             settings[name] = value
+        elif "literal" in value:
+            settings[name] = literals.from_json(value["literal"])
         elif "data" in value:
             settings[name] = _DATA[value["data"]](**value["fields"])
         else:

@@ -17,6 +17,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast
 
+import numpy as np
+
 from rlcore._base import limits
 from rlcore._base.checks import MistakeError, UsageError
 from rlcore.data.schedules import SCHEDULES
@@ -115,7 +117,7 @@ def from_python(option: Option, value: Any) -> object:
     if option.origin in SEQUENCES and isinstance(value, list | tuple):
         return list(value) if option.origin is list else tuple(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return value
+        return bool(value) if isinstance(value, np.bool_) else value
     if option.origin is float:
         is_too_large = isinstance(value, int) and abs(value) > sys.float_info.max
         return math.nan if is_too_large else float(value)

@@ -15,6 +15,7 @@ from rlcore._base import checks, limits, seeds
 from rlcore._base.checks import MistakeError, UsageError, UsageTypeError
 from rlcore._persist.names import stored
 from rlcore._runner import dispatch
+from rlcore._runner.holding import HoldsAgents
 from rlcore.core.policy import AbstractPolicy, is_fixed
 from rlcore.data.trajectories import Rollout
 from rlcore.envs import chance
@@ -31,7 +32,7 @@ _ROLLOUT_STEPS = 1_000
 
 
 @stored("agent")
-class MCTS(Search):
+class MCTS(HoldsAgents, Search):
     """Plays the move that Monte Carlo tree search visited most.
 
     It takes turn-based games with any number of players, each of whom seeks its own return, and
@@ -95,6 +96,10 @@ class MCTS(Search):
     @property
     def _guide(self) -> object:
         return self.agent.agent if isinstance(self.agent, League) else self.agent
+
+    def _learning_agents(self) -> list[Any]:
+        learns = "agent" in vars(self) and getattr(self._guide, "trajectory", None) is not None
+        return [self._guide] if learns else []
 
     def _tell_guide(self, stage: str, env: AbstractEnv, *action: object) -> None:
         if isinstance(guide := self._guide, AbstractPolicy) and not is_fixed(guide):

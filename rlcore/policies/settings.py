@@ -22,6 +22,7 @@ from rlcore._base.checks import UsageError, UsageTypeError, name_of
 from rlcore._base.other_names import OUR_NAMES, hint_for
 from rlcore._persist.names import is_ours, stored
 from rlcore._persist.state import ForResume, Saved, Stateful
+from rlcore.core.context import active
 from rlcore.data import validation
 from rlcore.data.following import Follower, follow, parts_of
 from rlcore.data.schedules import SCHEDULES, Linear, Rate, check_rate, is_over
@@ -67,7 +68,7 @@ class _History:
 
     Attributes:
         built: Every value as the agent was built with it. It is None until the agent is built.
-        before_runs: Every value as the script left it before the first run.
+        before_runs: Every value as the script itself last left it, once a run has begun.
         unread: The settings that none of the agent's parts reads, which can't be assigned.
     """
 
@@ -103,8 +104,7 @@ class _InPlace(Stateful):
 
     def _assign_settings(self, changes: Mapping[str, object]) -> None:
         """Check all the changes, and then make them."""
-        changes = differences(self, changes)
-        for name in changes:
+        for name in differences(self, changes):
             if name in fixed_names(type(self)):
                 raise UsageError(
                     f"{name} is fixed once the agent is built. Pass {name}= when you build it. An "
@@ -116,6 +116,8 @@ class _InPlace(Stateful):
                     "Change its explorer, sampler or trajectory itself."
                 )
         self._overwrite(changes)
+        if active.run is None and (before := self._history.before_runs):  # It is between two runs.
+            before.update(_copies({name: getattr(self, name) for name in changes}))
 
     def _overwrite(self, values: Mapping[str, object]) -> None:
         if values := differences(self, values):
@@ -299,8 +301,13 @@ def _holds(part: object, settings: Settings) -> bool:
 
 def values_before_runs(settings: _InPlace) -> dict[str, Any]:
     """The values that the script gave. The first call notes them, so every run starts with one."""
-    settings._history.before_runs = settings._history.before_runs or values_of(settings)
+    settings._history.before_runs = settings._history.before_runs or _copies(values_of(settings))
     return settings._history.before_runs
+
+
+def _copies(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values, with copies of the containers, which a run may change in place."""
+    return {k: copy.copy(v) if isinstance(v, list | dict | set) else v for k, v in values.items()}
 
 
 def set_first_values(settings: Settings, values: Mapping[str, object]) -> None:

@@ -272,3 +272,13 @@ def test_an_error_in_a_named_package_has_its_line_wherever_that_is_installed(
     Path(home, name, "parts.py").write_text("def make():\n    return 1 / 0\n")
     monkeypatch.syspath_prepend(home)
     assert "parts.py, line 2: ZeroDivisionError" in cli.refusal("check", f"{name}:make")
+
+
+def test_a_run_goes_on_with_a_copy_of_its_env_file_only_if_that_is_unchanged(cli):
+    cli("run", *TABULAR, "--env", "code/mine.py:Corridor", "--out", "a")
+    for name, edit in ("same", ""), ("other", "\nEDITED = True\n"):
+        Path(name).mkdir()
+        Path(name, "mine.py").write_text(Path("code/mine.py").read_text() + edit)
+    assert "holds another run" in cli.refusal("resume", "a", "--env", "other/mine.py:Corridor")
+    cli("resume", "a", "--env", "same/mine.py:Corridor", "--steps", 300)
+    assert Path(read("a/config.json")["settings"]["env"]).parent.name == "same"

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import rlcore
+from rlcore.algorithms import DQN
+from rlcore.envs import make
+from rlcore.policies import EpsilonGreedy
 from tests.experiments.helpers import LEARN, OWN, outcome, read
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -87,3 +90,17 @@ def test_an_agent_that_does_not_fit_is_refused_before_anything_is_written(cli, f
     cli("run", "dqn", *SMALL, "--out", "a")
     assert message in cli.refusal("run", *flags, "--init-from", "a")
     assert not Path("runs").exists()
+
+
+def test_the_explorer_is_the_new_runs_own(cli):
+    source = DQN(make("CartPole-v1"), hidden=(8,))
+    source.policy.explorer = EpsilonGreedy(0.0)
+    source.save("a.safetensors")
+    flags = "--exploration-initial-eps", 0.25, "--exploration-final-eps", 0.25
+    cli("run", "dqn", *SMALL, *flags, "--init-from", "a.safetensors", "--out", "b")
+    assert rlcore.load("b/final.safetensors").policy.explorer.epsilon(0) == 0.25
+
+
+def test_another_activation_is_refused(cli):
+    DQN(make("CartPole-v1"), hidden=(8,), activation="tanh").save("a.safetensors")
+    assert "has a Tanh" in cli.refusal("run", "dqn", *SMALL, "--init-from", "a.safetensors")

@@ -184,3 +184,11 @@ def test_a_stored_pruned_trial_is_read(cli):
     shutil.copytree(OWN.with_name("stored") / "version-3" / "tuning", "a")
     assert "It was pruned." in cli("report", "a")
     assert RunConfig.read(Path("a/trial-3/seed-0")).prune_below
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_of_equal_trials_the_first_is_the_best_however_often_the_command_is_repeated(cli):
+    for _ in range(2):
+        cli(*TUNE[:2], "--search", "width=1:99", *TUNE[4:], "--trials", 6, "--out", "t")
+        first = read("t/trial-0/seed-0/config.json")["settings"]["width"]
+        assert tomllib.loads(Path("t/best.toml").read_text())["width"] == first
