@@ -105,12 +105,14 @@ def agent_from(
 
 def _require_activations(path: PathLike, header: dict[str, Any], agent: Agent) -> None:
     """Refuse an agent with other activations than the file's, though its weights would fit."""
-    if missing := header.get("activations", {}).items() - activations_of(agent).items():
-        place, layer = min(missing)
-        raise UsageError(
-            f"{path} has a {layer} at model.{place}, and this agent has not. Use the activation or "
-            "network that it had. If you changed its layers, do so again and pass into=agent."
-        )
+    own = activations_of(agent)
+    for place, layer in header.get("activations", {}).items():
+        if own.get(place, layer) != layer:
+            raise UsageError(
+                f"{path} has a {layer} at model.{place}, and this agent a {own[place]}. Use the "
+                "activation or network that it had. If you changed its layers, do so again and "
+                "pass into=agent."
+            )
 
 
 def _numbers_in(state: object) -> int:

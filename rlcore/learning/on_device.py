@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from rlcore._base import trees
 from rlcore._base.checks import UsageError
 from rlcore._programs import Program
 from rlcore.data.schedules import rate_at
-from rlcore.data.signature import Spaces
+from rlcore.data.signature import Spaces, space_tree
 from rlcore.envs import masks
 from rlcore.envs.base import is_masked
+from rlcore.envs.spaces import bounds
 from rlcore.envs.vector.base import VectorEnv, batch_of, device_of
 from rlcore.envs.vector.devices import to_numpy, to_tensor
 from rlcore.learning.distributions import masked
@@ -44,13 +46,19 @@ class DeviceActor:
         self._latest: tuple[object, Any] = None, None  # The env's batch, and what was read of it.
         self._learner, self._device, self._plans = learner, learner.device, 0
         self._program, self._generator = Program(), torch.Generator(learner.device)
-        self._faults = torch.zeros(3, dtype=torch.bool, device=learner.device)
+        self._faults = torch.zeros(4, dtype=torch.bool, device=learner.device)
         space, spaces = learner.spaces.action, learner.spaces
         self._sizes, self._shape, self._dtype = spaces.sizes, space.shape, space.dtype
         ends = (
             (space.start,) if spaces.sizes else (*spaces.centre_and_radius, space.low, space.high)
         )
         self._ends = [to_tensor(np.ravel(x), learner.device) for x in ends]
+        parts = space_tree(spaces.state)
+        self._ranges = [  # A number outside its range would be given another one's code.
+            (path, *(to_tensor(np.asarray(end), learner.device) for end in bounds(part)))
+            for path, part in zip(trees.paths(parts), trees.leaves(parts), strict=True)
+            if isinstance(part, Discrete | MultiDiscrete)
+        ]
 
     @staticmethod
     def suits(spaces: Spaces, env: VectorEnv) -> bool:
@@ -82,6 +90,11 @@ class DeviceActor:
         observations, mask = self.read(env)
         if not all(x is None or type(x) is Tensor for x in trees.leaves((observations, mask))):
             return None
+        for path, low, high in self._ranges:
+            part = functools.reduce(operator.getitem, path, observations)
+            self._faults[3:] |= ((part < low) | (part > high)).any()
+            if not reads_are_slow(self._device):
+                self.require_no_faults()
         learner, kind = self._learner, type(explorer)
         rate = rate_at(getattr(explorer, _RATES[kind], 1.0), learner.steps)
         inputs = learner.model.inputs.forward(trees.tree_map(learner.tensor, observations))
@@ -104,7 +117,7 @@ class DeviceActor:
         is_finite = torch.stack([x.isfinite().all() for x in trees.leaves(inputs)]).all()
         parts = [] if mask is None else mask.split_with_sizes(self._sizes, 1)
         has_choice = torch.stack([is_finite, *(part.any(1).all() for part in parts)]).all()
-        self._faults |= torch.stack([~is_finite, ~has_choice, is_nan.any()])
+        self._faults[:3] |= torch.stack([~is_finite, ~has_choice, is_nan.any()])
         if self._sizes:
             scores = masked(self._perturbed(outputs, explorer, rate), mask).split_with_sizes(
                 self._sizes, 1
@@ -135,7 +148,12 @@ class DeviceActor:
 
     def require_no_faults(self) -> None:
         """Raise if, since the last look, some step had no action that could be picked."""
-        is_infinite, has_no_choice, is_nan = self._faults.cpu().unbind()
+        is_infinite, has_no_choice, is_nan, is_outside = self._faults.cpu().unbind()
+        if is_outside:
+            raise UsageError(
+                f"An observation does not fit the state space {self._learner.spaces.state}. Widen "
+                "the space, or clip the env's state."
+            )
         if is_infinite:
             leaves = trees.leaves(self._latest[1][0])  # Only the latest observations are kept.
             lanes = [int(at[0]) for x in leaves for at in (~x.isfinite()).nonzero()[:1]]

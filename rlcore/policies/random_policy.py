@@ -11,7 +11,7 @@ from rlcore._base.checks import UsageError, UsageTypeError
 from rlcore._runner.dispatch import plan_each_lane, prob_each_lane
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs import masks, spaces
-from rlcore.envs.base import AbstractEnv, has_lanes
+from rlcore.envs.base import AbstractEnv, has_lanes, is_masked
 from rlcore.envs.queries import choices_of, is_legal, legal_set, random_action
 from rlcore.policies.legality import allowed_in, evenly
 from rlcore.policies.picking import for_each_mover
@@ -42,6 +42,11 @@ class RandomPolicy(AbstractPolicy):
         if not has_lanes(env):
             return random_action(env, self.rng) if self._actions is None else self._draw(env)
         space = env.action_space()
+        is_free = self._actions is None and type(space) is Box and not is_masked(env)
+        if is_free and space.dtype.kind == "f" and np.isfinite([space.low, space.high]).all():
+            share = self.rng.random((env.n, *space.shape))
+            drawn = (1 - share) * space.low + share * space.high
+            return drawn.astype(space.dtype).clip(space.low, space.high)
         if not isinstance(space, Discrete) or self._actions is not None:
             return plan_each_lane(self.plan, env)
         draws, mask = self.rng.random((env.n, space.n)), choices_of(env)

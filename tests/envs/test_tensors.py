@@ -475,3 +475,40 @@ def test_a_masked_stack_of_frames_is_evaluated_inside_a_run():
     env, hook = LegalActionsEnv(frames, lambda env: [True, False]), Evaluate(every=6, episodes=2)
     run(RandomPolicy(), env, StopAfterNSteps(6), hook, seed=0)
     assert 8 <= hook.history[0].score <= 11  # That is how long pushing left lasts.
+
+
+@pytest.mark.parametrize("space", [Discrete(5), MultiDiscrete([5, 5])], ids=str)
+def test_a_state_outside_a_discrete_space_is_refused(space):
+    class Counter(TensorEnv):
+        def reset(self, lanes):
+            self.t = torch.zeros(self.n, dtype=torch.int64)
+
+        def act(self, action):
+            self.t = self.t + 1
+
+        def state(self):
+            return torch.stack([self.t, 0 * self.t], 1) if space.shape else self.t
+
+        def reward(self):
+            return 1.0
+
+        def is_terminated(self):
+            return False
+
+        def state_space(self):
+            return space
+
+        def action_space(self):
+            return Discrete(2)
+
+    run(PPO(env := Counter(2), n_steps=4), env, StopAfterNSteps(2 * 5), seed=0)
+    with pytest.raises(ValueError, match="does not fit the state space"):
+        run(PPO(env), env, StopAfterNSteps(2 * 6), seed=0)
+
+
+def test_random_continuous_actions_on_lanes_fill_their_box_evenly():
+    (env := make_vec("Pendulum-v1", 4_000, arrays=True)).reset()
+    (policy := RandomPolicy()).seed(0)
+    actions = policy.plan(env)
+    assert (actions.shape, actions.dtype) == ((4_000, 1), np.float32)
+    assert np.allclose(np.quantile(actions, [0, 0.25, 0.5, 0.75, 1]), [-2, -1, 0, 1, 2], atol=0.1)

@@ -71,7 +71,9 @@ class LaneView(AbstractEnv):
     @per_player
     def state(self, player: Player) -> Any:
         # It is a copy, so that a hook that scales it in place changes nobody else's.
-        state = trees.tree_map(lambda rows: copied(rows[self.lane]), self._lanes.state(player))
+        if type(rows := self._lanes.state(player)) is np.ndarray and rows.ndim > 1:
+            return rows[self.lane].copy()
+        state = trees.tree_map(lambda part: copied(part[self.lane]), rows)
         return int(state) if isinstance(state, np.integer) else state
 
     @per_player
