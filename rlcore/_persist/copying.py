@@ -244,22 +244,30 @@ def _fails_to_copy(place: Place) -> bool:
 
 def uncopyable_in(original: object) -> str:
     """Which attribute keeps `original` from being copied, as words for a message."""
+
+    def blame(place: Place) -> tuple[bool, int]:
+        return place.kind in (Kind.HANDLE, Kind.OPAQUE, Kind.SIMULATOR), len(place.trail())
+
+    # A method's object may lead to the same culprit by a way that the user would not know.
+    failing = _failing_in(original, enters_code=False)
+    if not any(blame(place)[0] for place in failing):
+        failing = _failing_in(original, enters_code=True)
+    trail = max(failing, key=blame).trail() if failing else []
+    return f", because of {' -> '.join(place.name for place in trail)}" if trail else ""
+
+
+def _failing_in(original: object, enters_code: bool) -> list[Place]:
     failing: list[Place] = []
 
     def enters(place: Place) -> bool:
         if place.parent is None or not _fails_to_copy(place):
             return place.parent is None
         failing.append(place)
-        # One that refuses by itself may hold connections, which a trial copy would close. And a
-        # method's object may lead to the same culprit by a way that the user would not know.
+        # One that refuses by itself may hold connections, which a trial copy would close.
         cls: Any = type(place.value)
         refuses = place.kind is Kind.OBJECT and cls.__reduce__ is not object.__reduce__
-        return not refuses and place.kind is not Kind.CODE
-
-    def blame(place: Place) -> tuple[bool, int]:
-        return place.kind in (Kind.HANDLE, Kind.OPAQUE, Kind.SIMULATOR), len(place.trail())
+        return not refuses and (enters_code or place.kind is not Kind.CODE)
 
     for _ in walk(original, enters):
         pass
-    trail = max(failing, key=blame).trail() if failing else []
-    return f", because of {' -> '.join(place.name for place in trail)}" if trail else ""
+    return failing
