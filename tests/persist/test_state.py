@@ -5,6 +5,7 @@ import enum
 import io
 import random
 import sys
+from types import SimpleNamespace
 
 import Box2D
 import numpy as np
@@ -14,6 +15,7 @@ from gymnasium.spaces import Discrete
 
 from rlcore._base.checks import UsageError
 from rlcore._persist import archive, names
+from rlcore._persist.copying import uncopyable_in
 from rlcore._persist.state import Stateful
 
 
@@ -170,3 +172,17 @@ def test_nested_default_dicts_keep_their_defaults(carry):
 def test_a_saved_class_name_never_causes_an_import():
     with pytest.raises(UsageError, match="import its module first"):
         names.find_class("this_module_is_not_imported:Thing", object)
+
+
+def test_what_can_not_be_copied_is_named_also_behind_a_method():
+    class Reader:
+        def __init__(self):
+            self.lines = (line for line in "ab")
+
+        def read(self):
+            return next(self.lines)
+
+    holder = SimpleNamespace(read=(reader := Reader()).read)
+    assert uncopyable_in(holder).endswith(" -> Reader.lines")
+    holder.reader = reader
+    assert uncopyable_in(holder) == ", because of SimpleNamespace.reader -> Reader.lines"
