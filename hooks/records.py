@@ -12,7 +12,7 @@ import numpy as np
 from rlcore._base import checks
 from rlcore._base.checks import UsageError
 from rlcore._persist.names import stored
-from rlcore.core.context import Episode, active, current_run, outwards
+from rlcore.core.context import Episode, active, outwards
 from rlcore.core.hook import AbstractHook, takes_all_lanes, when_nested
 from rlcore.core.policy import AbstractPolicy
 from rlcore.envs.base import (
@@ -71,9 +71,9 @@ class Tally(AbstractHook):
 
     @takes_all_lanes
     def post_episode(self, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        if not self._stands_in_run():
+        if (run := active.run) is None or not self._stands_in_run():
             self._add_episodes(env, [self._close_tallies(env)])
-        elif (run := current_run()).traits.lanes is None or has_lanes(env):
+        elif run.traits.lanes is None or has_lanes(env):
             self._add_episodes(env, run.finished)
         else:
             self._add_episodes(env, [run.episode_in(seat_of(env)[0])])

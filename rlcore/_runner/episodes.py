@@ -59,7 +59,8 @@ class Episodes(Stateful):
 
     Attributes:
         idle: Whether some lane has no episode under way.
-        ended: The lanes, as single envs, whose episodes ended on this step.
+        ended: The lanes, as single envs, whose episodes ended on this step and that some part is
+            waiting to hear of.
         unheard: The episode stages that no part has, for which no lane need be picked out.
     """
 
@@ -73,6 +74,7 @@ class Episodes(Stateful):
         "_is_checked",
         "_advance",
         "_ends",
+        "_is_done",
     )
 
     def __init__(self, env: AbstractEnv, run: Run, limit: float) -> None:
@@ -86,6 +88,7 @@ class Episodes(Stateful):
         self._is_checked = False
         self._ends: Ends | None = None  # How the latest episode ended.
         self._advance: Callable[[AbstractEnv, object], object] = advance
+        self._is_done = env.is_done  # Looking it up through a layer takes as long as the call.
 
     def reset(self) -> Sequence[AbstractEnv]:
         """Reset what is idle, and return the lanes that have started an episode."""
@@ -111,7 +114,7 @@ class Episodes(Stateful):
         run.step += 1
         self.length += 1
         self._collect()
-        if env.is_done():
+        if self._is_done():
             return self._end()
         if self.length >= self.limit:
             self._warn_of_limit()
@@ -121,28 +124,24 @@ class Episodes(Stateful):
 
     def cut(self, env: AbstractEnv, is_due: object) -> AbstractEnv:
         """End the episodes that are due and still going, as truncated. Return what `act` would."""
-        return self._end(is_cut=True) if is_due and not self.ended else env
+        return self._end(is_cut=True) if is_due and not self.run.finished else env
 
     def decide(self, env: AbstractEnv) -> AbstractEnv:
         """Settle whether the episode has ended, since a `post_act` may have changed the env."""
-        if env is not self.env:  # The run has cut the episode off, which stands.
-            return env
-        if not self.ended:
-            return self._end() if env.is_done() else env
-        if env.is_done():
-            self._ends = _ends_of(env)
-        else:
+        if not self.run.finished:
+            return self._end() if self._is_done() else env
+        if env is self.env and not self._is_done():  # If the run has cut it off, that stands.
             self.run.episodes -= 1
             self.run.finished, self.ended, self.idle = (), (), False
         return env
 
     def shown(self) -> AbstractEnv:
-        """The env, showing the end that was decided whatever has been done to it since."""
+        """The env, with the end that it first showed here, whatever has been done to it since."""
         if not self.run.finished:
             return self.env
         now = _ends_of(self.env)
-        if self._ends is None:  # The run has just been resumed.
-            self._ends = now if self.env.is_done() else _ends_of(self.env, is_cut=True)
+        if self._ends is None:
+            self._ends = now if self._is_done() else _ends_of(self.env, is_cut=True)
         return self.env if now == self._ends else Ended(self.env, self._ends)
 
     def abandon(self) -> None:
@@ -180,9 +179,10 @@ class Episodes(Stateful):
     def _end(self, is_cut: bool = False) -> AbstractEnv:
         self.run.episodes += 1
         self.run.finished = (_as_episode((0, self.length, self.total)),)
-        self._ends = _ends_of(self.env, is_cut)
-        self.ended, self.idle = (Ended(self.env, self._ends) if is_cut else self.env,), True
-        return self.ended[0]
+        self._ends = _ends_of(self.env, is_cut) if is_cut else None
+        env = Ended(self.env, self._ends) if self._ends else self.env
+        self.ended, self.idle = () if "post_episode" in self.unheard else (env,), True
+        return env
 
     def _warn_of_limit(self) -> None:
         if self.limit == EVALUATION_LIMIT:
@@ -362,7 +362,7 @@ class LaneEpisodes(Episodes):
 
 
 def _ends_of(env: AbstractEnv, is_cut: bool = False) -> Ends:
-    if not env._multiplayer:  # It is asked three times an episode, which tells in short ones.
+    if not env._multiplayer:  # It is asked twice an episode, which tells in short ones.
         return {None: (bool(env.is_terminated()), is_cut or bool(env.is_truncated()))}
     return {
         player: (

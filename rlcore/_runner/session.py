@@ -300,18 +300,18 @@ class PlaySession(Session):
         name = "post_episode"
         hooks = [hook for hook in self.hooks if handler(hook, name) is not None]
         together: list[AbstractHook] = []
-        while has_lanes and hooks and is_for_all_lanes(handler(hooks[-1], name)):
+        while hooks and is_for_all_lanes(handler(hooks[-1], name)):
             together.insert(0, hooks.pop())
         calls = self._calls(name, [self.policy, *hooks] if name in self._policy_stages else hooks)
         if not has_lanes:  # One hook may change the env, and the next must still see the end.
-            calls[1:] = [functools.partial(self._call_with_end, call) for call in calls[1:]]
+            calls = list(map(self._shown_the_end, calls))
         self.post_episode = dispatch.fuse(calls, name)
         self.post_episodes = dispatch.fuse(self._calls(name, together), name) if together else None
         heard = {"pre_episode": self._calls("pre_episode"), name: calls}
         self.episodes.unheard = {stage for stage, its_calls in heard.items() if not its_calls}
 
-    def _call_with_end(self, call: dispatch.Call, agent: AbstractPolicy, env: AbstractEnv) -> None:
-        call(agent, self.episodes.shown())
+    def _shown_the_end(self, call: dispatch.Call) -> dispatch.Call:
+        return lambda agent, env: call(agent, self.episodes.shown())
 
     def _bind_resets(self) -> None:
         episodes, condition = self.episodes, self.run.reset_condition
