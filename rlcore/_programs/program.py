@@ -18,7 +18,7 @@ from rlcore._persist.values import SCALARS
 from rlcore._programs.backends import Replay, captured, compiled
 from rlcore._programs.kernels import QuickKernels
 from rlcore._programs.recording import Recording
-from rlcore._programs.watching import Watch, are_identical
+from rlcore._programs.watching import Watch, addresses_of
 
 PLAIN_CALLS = 64
 """A small function is recorded after this many calls, which is about when that starts to pay."""
@@ -229,7 +229,7 @@ def _obstacle(recording: Recording, draft: Recording | None, watch: Watch) -> st
         return "it draws from a generator of Python's or NumPy's"
     if draft and not (
         (draft.source, draft.used) == (recording.source, recording.used)
-        and are_identical(draft.held, recording.held)
+        and addresses_of(draft.held) == addresses_of(recording.held)
     ):
         return recording.obstacle or "it does something else at each call"
     return recording.obstacle

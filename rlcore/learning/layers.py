@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
+import gc
 import math
 import operator
 import uuid
@@ -117,7 +117,7 @@ class Structure:
         self._members = self._members_now()
 
     def _members_now(self) -> list[object]:
-        return list(itertools.chain.from_iterable(map(dict.values, self._tables)))
+        return gc.get_referents(*self._tables)  # It lists all their values in one call.
 
     def is_current(self) -> bool:
         """False once a layer or a parameter has been added, removed or replaced."""

@@ -91,7 +91,10 @@ class GradientStep(Follower, Stateful):
     max_grad_norm = FromSettings()
     count: int = changing()
     norm = LazyNumber()
-    _unwatched = ("_other",)
+    _unwatched = (
+        *("_other", "_given", "_structure", "_parameters", "_tracked", "_users_layers"),
+        *("_addresses", "_packed", "_grads"),
+    )
 
     def __init__(
         self,
@@ -247,7 +250,7 @@ class GradientStep(Follower, Stateful):
         if program is None:
             report, norm, skips, unused = self._descend(*call[1:])
         else:
-            is_large = device.type == "cpu" and _rows(args) * len(self._gradient) >= _LARGE
+            is_large = device.type == "cpu" and _rows(args) * self._gradient.numel() >= _LARGE
             report, norm, skips, unused = program(*call, is_large=is_large)
         for parameter, grad in zip(self._trainable, self._grads, strict=True):
             if parameter.grad is not grad:
@@ -406,7 +409,7 @@ def _rows(args: tuple[object, ...]) -> int:
     """The length of the first batch or tensor among a loss's arguments."""
     first = next(trees.leaves(args), None)
     first = first.rewards if isinstance(first, Batch) else first
-    return len(first) if isinstance(first, Tensor) and first.ndim else 0
+    return first.shape[0] if isinstance(first, Tensor) and first.ndim else 0
 
 
 def own_rate(step: GradientStep) -> float | None:

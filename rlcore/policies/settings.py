@@ -75,6 +75,7 @@ class _History:
     built: dict[str, Any] | None = None
     before_runs: dict[str, Any] | None = None
     unread: Collection[str] = ()
+    _unwatched = ("built", "before_runs", "unread")
 
 
 _KEYS = "assigned", "assigned by the run", "callables", "values"
