@@ -179,6 +179,6 @@ def _hides_state(place: Place) -> bool:
 
 
 def addresses_of(objects: Iterable[object]) -> bytes:
-    """The objects' ids, read from a tuple in one go, which is six times as quick as `is` on each."""
+    """The objects' ids, read from a tuple in one go, which is six times as quick as `is`."""
     held = tuple(objects)
     return ctypes.string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
