@@ -183,7 +183,11 @@ class Settings(_InPlace):
     reward_transform: Callable[[float], float] | None = code()
     """A function that changes each reward before the agent learns from it. Scores are unchanged."""
 
-    limits: ClassVar[dict[str, tuple[float, float]]] = {"seed": (0, math.inf), "gamma": (0, 1)}
+    limits: ClassVar[dict[str, tuple[float, float]]] = {
+        "seed": (0, math.inf),
+        "gamma": (0, 1),
+        "learning_rate": (0, 1e38),  # Float32 holds little more.
+    }
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

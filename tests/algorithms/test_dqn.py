@@ -163,6 +163,7 @@ def test_a_nested_learning_run_keeps_both_runs_transitions_apart():
         ({"gradient_steps": 0}, "gradient_steps must be"),
         ({"gamma": 1.5}, "gamma must be between 0 and 1"),
         ({"learning_rate": float("nan")}, "learning_rate must be between"),
+        ({"learning_rate": float("inf")}, "learning_rate must be between"),
         ({"hidden": 64}, r"tuple of sizes such as \(64, 64\)"),
         ({"double": "no"}, "True or False"),
         ({"activation": "gelu"}, "one of"),
