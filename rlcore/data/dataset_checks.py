@@ -16,6 +16,10 @@ from rlcore.envs import masks as masking
 from rlcore.envs.spaces import AnySpace, Choices, infer, unstack
 
 
+class NoRowsError(UsageError):
+    """No row of the source gave a transition."""
+
+
 def describe_drops(dropped: Mapping[str, int]) -> str:
     """Counts by reason, on one line."""
     return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
@@ -75,7 +79,7 @@ def rewards(value: object, dropped: Mapping[str, int]) -> np.ndarray:
     array = numbers("rewards", value)
     if not len(array):
         why = f" Dropped: {describe_drops(dropped)}." if dropped else ""
-        raise UsageError(f"A dataset needs at least one transition, and this has none.{why}")
+        raise NoRowsError(f"A dataset needs at least one transition, and this has none.{why}")
     return _finite("rewards", shaped("rewards", array, len(array), ()))
 
 

@@ -16,9 +16,10 @@ from rlcore._base.files import PathLike
 from rlcore.core.stages import check_parameters
 from rlcore.data import dataset_checks, signature
 from rlcore.data.dataset import Dataset, RowFunction
+from rlcore.data.dataset_checks import NoRowsError
 from rlcore.data.framing import Framing, checked_history, checked_max_change
 from rlcore.envs.spaces import AnySpace, Choices, numbered
-from rlcore.offline.loaders import base, cells, table
+from rlcore.offline.loaders import cells, table
 from rlcore.offline.loaders.base import COPY, END, REASONS, BaseDataLoader, Steps, clipped
 from rlcore.offline.loaders.cells import Texts
 from rlcore.offline.loaders.sources import LOG_SUFFIX, Frame, read_tables
@@ -179,10 +180,8 @@ class AppDataLoader(BaseDataLoader):
                 action_names=names["action"],
                 has_episodes=bool((steps.breaks == END).any()),
             )
-        except UsageError as error:
-            if base.INCOMPLETE in str(error):  # Every row was dropped.
-                error.args = (f"{error}{where}",)
-            raise
+        except NoRowsError as error:
+            raise NoRowsError(f"{error}{where}") from None
         _warn_of_losses(dataset, where)
         return dataset
 
