@@ -152,6 +152,16 @@ def raise_level(config):
     return config.level
 
 
+def count_a_visit(visits):
+    visits[key := visits.total() // 5] += 1
+    return key + visits[key]
+
+
+def add_to_the_first(table):
+    table[0] += 1
+    return float(np.sum(table[0]))
+
+
 def function_with_a_level():
     def function():
         pass
@@ -175,6 +185,12 @@ def seeded_distribution():
         ),
         (function_with_a_level, raise_level),
         (itertools.count, next),
+        (collections.Counter, count_a_visit),
+        (lambda: collections.defaultdict(int), add_to_the_first),
+        (lambda: dict.fromkeys(range(1_000), 0), add_to_the_first),
+        (lambda: {n: np.zeros(2) for n in range(500)}, add_to_the_first),
+        (lambda: {n: n for n in range(10_000)}, lambda tasks: tasks.popitem()[1]),
+        (set, lambda seen: seen.add(len(seen)) or len(seen)),
         (lambda: np.zeros(1), lambda visits: visits.__iadd__(1)[0]),
         (seeded_distribution, lambda demand: demand.rvs()),
         (lambda: Box(0, 1, (), seed=0), lambda space: float(space.sample())),
@@ -216,6 +232,30 @@ def test_a_weak_reference_to_the_env_leads_to_its_copy(link):
     assert (env.child(0).hits, env.hits) == ([1], [0])
 
 
+def test_a_weak_dict_leads_to_the_copies_of_what_the_env_holds():
+    class Unit:
+        hits = 0
+
+    class Linked(AbstractEnvWrapper):
+        def __init__(self, env, stranger):
+            super().__init__(env)
+            self.unit = Unit()
+            self.by_name = weakref.WeakValueDictionary(own=self.unit, other=stranger)
+            self.scores = weakref.WeakKeyDictionary({self.unit: 0})
+
+        def act(self, action):
+            self.env.act(action)
+            self.by_name["own"].hits += 1
+            self.scores[self.unit] += 1
+
+    env = Linked(pole(), stranger := Unit())
+    returns(RandomPolicy(), env, Evaluate(every=13, episodes=1))
+    assert env.unit.hits == env.scores[env.unit] == 60
+    child = env.child(0)
+    assert child.unit.hits == child.scores[child.unit] == 61
+    assert child.by_name["other"] is stranger
+
+
 def test_a_defaultdict_whose_factory_draws_from_its_owner_is_left_as_it_was():
     class Table(AbstractPolicy):
         def __init__(self):
@@ -230,15 +270,16 @@ def test_a_defaultdict_whose_factory_draws_from_its_owner_is_left_as_it_was():
 
 
 def test_a_list_that_a_method_fills_gets_the_evaluations_entries():
-    log = []
+    log, by_env = [], collections.defaultdict(list)
 
     class Logged(AbstractEnvWrapper):
         def act(self, action):
             log.append(action)
+            by_env[self].append(action)
             self.env.act(action)
 
     returns(RandomPolicy(), Logged(pole()), Evaluate(every=13, episodes=1))
-    assert len(log) > 60
+    assert len(log) == sum(map(len, by_env.values())) > 60
 
 
 def test_the_evaluation_starts_from_the_present_value_and_an_error_restores_it():

@@ -82,12 +82,15 @@ class _TyingMemo(dict[int, Any]):
 
     def __init__(self, memo: dict[int, Any], references: Iterable[object]) -> None:
         super().__init__(memo)
-        self.waiting = {id(reference): reference for reference in references}
+        self.waiting: dict[int, Any] = {id(reference): reference for reference in references}
 
     def get(self, key: int, default: Any = None) -> Any:
-        if key in self.waiting:
-            kind = weakref.ref if type(self.waiting[key]) is weakref.ref else weakref.proxy
-            self[key] = kind(copy.deepcopy(values.weak_target(self.waiting[key]), self))
+        if type(weak := self.waiting.pop(key, None)) in values.WEAK_TABLES:
+            self[key] = type(weak)()
+            self[key].update(copy.deepcopy(dict(weak), self))
+        elif weak is not None:
+            kind = weakref.ref if type(weak) is weakref.ref else weakref.proxy
+            self[key] = kind(copy.deepcopy(values.weak_target(weak), self))
         return super().get(key, default)
 
 
@@ -123,8 +126,10 @@ class _Copier:
             pass
         overlaps.copy_overlapping(self.arrays, memo)
         functions = [place.value for place in self.functions if self._gets_a_twin(place)]
-        if tied := [r for r in self.references if id(values.weak_target(r)) in self.inside]:
-            memo = _TyingMemo(memo, tied)
+        if tied := [weak for weak in self.references if self._leads_inside(weak)]:
+            targets = (target for weak in tied for target in _targets_of(weak))
+            outside = {id(target): target for target in targets if id(target) not in self.inside}
+            memo = _TyingMemo(outside | memo, tied)
         for method in self.methods:
             if id(method.__self__) in self.inside:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
@@ -139,8 +144,11 @@ class _Copier:
                 own = copy.copy(own) if self.kept is None else copy.deepcopy(own, memo)
                 setattr(memo[id(function)], name, own)
         if tied:
-            self.memo.update(memo)
+            self.memo.update({key: made for key, made in memo.items() if key not in outside})
         return twin
+
+    def _leads_inside(self, weak: object) -> bool:
+        return not self.inside.isdisjoint(map(id, _targets_of(weak)))
 
     def _enters(self, place: Place) -> bool:
         """Note what needs more than `deepcopy` does, and say whether to look inside."""
@@ -150,10 +158,8 @@ class _Copier:
         if kind is Kind.CODE:
             return self._enters_code(place)
         self.inside.add(id(value))
-        if kind is Kind.HANDLE and values.weak_target(value) is not None:
+        if kind is Kind.HANDLE and _targets_of(value):
             self.references.append(value)
-            memo[id(value)] = value
-            return False
         if self._is_shared(place):
             memo[id(value)] = value
         elif kind is Kind.OPAQUE and hasattr(type(value), "__deepcopy__"):
@@ -173,6 +179,8 @@ class _Copier:
         value = place.value
         if self.shares is not None and place.parent is not None and self.shares(value):
             return True
+        if place.kind is Kind.HANDLE and values.weak_target(value) is not None:
+            return True  # Unless it turns out to lead into the twin.
         if place.kind is Kind.GENERATOR:
             return any(value is each for each in seeds.global_generators().values())
         is_constant = place.kind is Kind.ARRAY and values.is_constant(value)
@@ -212,6 +220,13 @@ class _Copier:
         twin.__qualname__, twin.__module__ = function.__qualname__, function.__module__
         self.memo[id(function)] = twin
         return True
+
+
+def _targets_of(value: Any) -> list[object]:
+    """What a weak reference, a proxy or a weak dict refers to without holding it."""
+    if type(value) in values.WEAK_TABLES:
+        return list(value if type(value) is weakref.WeakKeyDictionary else value.values())
+    return [] if (target := values.weak_target(value)) is None else [target]
 
 
 def _owners_class(place: Place) -> type:

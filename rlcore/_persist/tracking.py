@@ -26,7 +26,6 @@ _LONG = 1_000
 _DEEP = 40
 """What is nested more deeply than this is pickled, so that a reader never runs out of stack."""
 _LOST = SKIP | {"lost": True}
-_WEAK_TABLES = weakref.WeakKeyDictionary, weakref.WeakValueDictionary
 _USERS, _VARIABLE = Scope(is_users=True), Scope(is_users=True, is_variable=True)
 
 
@@ -237,7 +236,7 @@ class TrackedCapture(Capture):
         value, kind = place.value, place.kind
         if kind is Kind.OPAQUE:
             return self._pickled(place) or self._unstorable(place)
-        is_weak_table = isinstance(value, _WEAK_TABLES) and place.scope.is_env and len(value) > 0
+        is_weak_table = isinstance(value, values.WEAK_TABLES) and place.scope.is_env and bool(value)
         if kind not in NEVER_STORED or values.is_being_read(value) or is_weak_table:
             return self._unstorable(place)
         first = self.baseline.first(place.holder, place.key)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 CONTAINERS = list, tuple, dict, set, frozenset, deque
+WEAK_TABLES = weakref.WeakKeyDictionary, weakref.WeakValueDictionary
 CONSTANT_BYTES = 1 << 20
 """A read-only array of this size is shared by copies, and stored once."""
 MISSING: Any = object()

@@ -47,6 +47,31 @@ class _GeneratorState(Variable):
         standard.generator_at(kind, state, self.holder)
 
 
+class _Entries(Variable):
+    """The entries that a dict or a set had when it was found, which are put back in place."""
+
+    def __init__(self, table: Any) -> None:
+        super().__init__(table, "@entries")
+        self.before: Any = set(table) if isinstance(table, set) else dict(table)
+
+    def get(self) -> Any:
+        return self.holder
+
+    def put_back(self) -> None:
+        """Undo every change, except the addition of an entry that holds a log."""
+        table = self.holder
+        if isinstance(table, set):
+            table &= self.before
+            table |= self.before
+            return
+        for key in table.keys() - self.before.keys():
+            if _is_no_log(table[key]):
+                del table[key]
+        for key, value in self.before.items():
+            if table.get(key, MISSING) is not value:
+                table[key] = value
+
+
 def set_aside(players: list[object], watchers: list[object], parent: Run) -> Callable[[], None]:
     """Give the shared variables copies of their values, and return what puts the originals back.
 
@@ -73,9 +98,16 @@ def _swap_for_copies(variables: list[Variable]) -> Callable[[], None]:
             if variable.get() is not value:
                 variable.set(value)
 
+    def put_back() -> None:
+        for table in tables:
+            table.put_back()
+        assign(originals)
+
+    tables = [one for one in variables if isinstance(one, _Entries)]
+    variables = [one for one in variables if not isinstance(one, _Entries)]
     originals = [variable.get() for variable in variables]
     assign(_copies_of(variables))
-    return lambda: assign(originals)
+    return put_back
 
 
 def _is_no_log(value: Any) -> bool:
@@ -106,12 +138,22 @@ def _variables_in(
     for place in walk(users, _is_searched):
         if _is_own_code(place):
             found += (one for one in values.variables_of(place.value) if of_methods(one.get()))
-        elif _is_record(place):
-            table = place.value if place.key == "__dict__" else vars(place.value)
-            found += (Variable(table, name) for name, held in table.items() if of_methods(held))
+        elif _is_record(place) or isinstance(place.value, dict | set):
+            table = place.value if isinstance(place.value, dict | set) else vars(place.value)
+            found += _Entries(table), *_changed_in_place(table, of_methods)
         elif place.kind is Kind.GENERATOR:
             found.append(_GeneratorState(place.value, "state"))
     return list({variable.key: variable for variable in found}.values())
+
+
+def _changed_in_place(table: Any, picks: Callable[[object], bool]) -> list[Variable]:
+    """A dict's entries that hold an array or the like. Many large ones are taken to be data."""
+    if isinstance(table, set) or values.SCALARS.issuperset(map(type, table.values())):
+        return []
+    keys = [key for key, held in table.items() if picks(held) and not values.is_setting(held)]
+    size = sum(getattr(table[key], "nbytes", 0) for key in keys)
+    is_small = len(keys) <= _FEW or size < values.CONSTANT_BYTES
+    return [Variable(table, key) for key in keys] if is_small else []
 
 
 def _non_empty_contents(place: Place) -> list[tuple[object, object]]:
@@ -144,10 +186,9 @@ def _is_searched(place: Place) -> bool:
 
 
 def _is_record(place: Place) -> bool:
-    """Whether it holds variables of its own, as a config and a function's attributes do."""
-    if place.kind not in (Kind.OBJECT, Kind.OPAQUE):
-        return bool(place.key == "__dict__")
-    return hasattr(place.value, "__dict__") and not _is_a_part(place.value)
+    """Whether it holds variables of its own, as a config does."""
+    is_object = place.kind in (Kind.OBJECT, Kind.OPAQUE) and hasattr(place.value, "__dict__")
+    return is_object and not _is_a_part(place.value)
 
 
 def _is_a_part(value: object) -> bool:
